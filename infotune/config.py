@@ -1,0 +1,72 @@
+"""The types that every layer shares: a task's target, and the settings of a run."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from infotune.errors import UsageError, unknown
+
+Kind = Literal["classification", "regression"]
+Value = bool | int | float | str
+Point = dict[str, Value]
+
+
+class Frozen(BaseModel):
+    """Immutable, and an unknown key or a number that is not finite is an error."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Target(Frozen):
+    """What a model predicts, and how that is scored."""
+
+    kind: Kind
+    names: tuple[str, ...]  # of the classes, or of the numeric targets
+    metrics: tuple[str, ...]  # the task's score is their mean
+
+
+class Settings(Frozen):
+    """How one model is trained. The defaults are the papers' protocol.
+
+    An objective with settings of its own subclasses this.
+    """
+
+    learning_rate: float = Field(default=5e-5, gt=0)
+    weight_decay: float = Field(default=0.0, ge=0)
+    dropout: float = Field(default=0.2, ge=0, lt=1)
+    batch_size: int = Field(default=128, ge=1)
+    epochs: int = Field(default=20, ge=1)
+    patience: int = Field(default=5, ge=1)
+    warmup: float = Field(default=0.1, ge=0, le=1)
+    max_tokens: int = Field(default=128, ge=8)
+    recipe: Literal["paper", "released"] = "paper"
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], objective: str) -> Self:
+        """Settings from a user's values, which may be strings."""
+        for name, value in values.items():
+            if name not in cls.model_fields:
+                raise unknown("setting", name, cls.model_fields, owner=objective)
+            # pydantic would read `true` as the number 1.
+            if isinstance(value, bool) and cls.model_fields[name].annotation is not bool:
+                raise UsageError(f"{name}={value} is not allowed: it is not a true/false setting.")
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            rule = fault["msg"].replace("Input", "it", 1)
+            raise UsageError(
+                f"{fault['loc'][0]}={fault['input']} is not allowed: {rule}."
+            ) from None
+
+
+def describe(point: Mapping[str, Value]) -> str:
+    """Settings as `--set` would take them, such as `beta=0.1 normalize=true`."""
+    return " ".join(f"{name}={show(value)}" for name, value in point.items())
+
+
+def show(value: Value) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)

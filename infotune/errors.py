@@ -1,0 +1,27 @@
+"""The errors that the command line turns into exit statuses."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UsageError(Exception):
+    """The user's mistake, told with its cause and its cure. Exit status 2."""
+
+
+class StudyFailedError(Exception):
+    """Training began but did not give every result asked for. Exit status 1."""
+
+
+def unknown(what: str, name: str, known: Iterable[str], owner: str = "") -> UsageError:
+    """The error for a name that is not among `known`, with the nearest one if any is close."""
+    choices = list(known)
+    close = get_close_matches(name.lower(), choices, n=1)
+    where = f" for {owner}" if owner else ""
+    guess = f" Did you mean '{close[0]}'?" if close else ""
+    return UsageError(f"unknown {what} '{name}'{where}.{guess} Choose from: {', '.join(choices)}.")
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, cut to what fits in one of our messages."""
+    lines = str(error).strip().splitlines()
+    return lines[0].rstrip(". ") if lines else type(error).__name__

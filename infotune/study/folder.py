@@ -1,0 +1,146 @@
+"""Create, open and update a study folder."""
+
+import json
+from pathlib import Path
+from typing import Any, Self
+
+from numpy.typing import NDArray
+
+from infotune.errors import UsageError
+from infotune.study.files import write_csv, write_json
+from infotune.study.plan import FORMAT, Arm, Manifest, Plan
+from infotune.study.runs import Run, Stage
+
+_TRIAL_COLUMNS = (
+    "task",
+    "objective",
+    "trial",
+    "status",
+    "epochs",
+    "best_epoch",
+    "validation_score",
+    "seconds",
+    "settings",
+    "reason",
+)
+
+
+def check_unused(path: Path) -> None:
+    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
+        raise _taken(path)
+
+
+def _taken(path: Path) -> UsageError:
+    return UsageError(f"{path} already exists, and is never overwritten. Give --out a new folder.")
+
+
+class Study:
+    def __init__(self, path: Path, manifest: Manifest, runs: list[Run]) -> None:
+        self.path = path.resolve()
+        self.manifest = manifest
+        self.runs = {run.key: run for run in runs}
+
+    @classmethod
+    def create(cls, path: Path, manifest: Manifest) -> Self:
+        study = cls(path, manifest, [])
+        try:
+            check_unused(path)
+            path.mkdir(parents=True, exist_ok=True)
+            # Of two commands that were given the same folder at once, only one passes this.
+            study.log_file.touch(exist_ok=False)
+        except FileExistsError:
+            raise _taken(path) from None
+        except OSError as error:
+            raise UsageError(
+                f"cannot create {path} ({error.strerror}). Give --out a folder that you can write."
+            ) from error
+        study.update()
+        study._write_trials()
+        return study
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        file = path / "study.json"
+        if not file.is_file():
+            raise UsageError(f"{path} has no study.json. Name a folder that infotune wrote.")
+        try:
+            content = json.loads(file.read_text("utf-8"))
+            if content["format"] > FORMAT:
+                raise UsageError(
+                    f"{path} has format {content['format']}, and this version of infotune reads "
+                    f"up to {FORMAT}. Upgrade infotune."
+                )
+            manifest = Manifest.model_validate(content)
+            runs = []
+            for file in sorted(path.glob("records/*/*/*.json")):
+                runs.append(Run.model_validate_json(file.read_bytes()))
+        except (ValueError, KeyError, TypeError) as error:
+            raise UsageError(f"{file} is damaged. Restore it from a copy.") from error
+        return cls(path, manifest, runs)
+
+    @property
+    def plan(self) -> Plan:
+        return self.manifest.plan
+
+    @property
+    def log_file(self) -> Path:
+        return self.path / "infotune.log"
+
+    @property
+    def report_folder(self) -> Path:
+        return self.path / "report"
+
+    def model_folder(self, arm: Arm) -> Path:
+        return self.path / "models" / arm.key
+
+    def weights_file(self, run: Run) -> Path:
+        return self.path / "weights" / f"{run.key}.safetensors"
+
+    def predictions_file(self, run: Run) -> Path:
+        return self.path / "predictions" / f"{run.key}.csv"
+
+    def runs_of(self, arm: Arm, stage: Stage) -> list[Run]:
+        wanted = (arm.task, arm.objective, stage)
+        runs = [run for run in self.runs.values() if (run.task, run.objective, run.stage) == wanted]
+        return sorted(runs, key=lambda run: run.number)
+
+    def update(self, **changes: Any) -> None:
+        """Change fields of `study.json`."""
+        self.manifest = self.manifest.model_copy(update=changes)
+        write_json(self.path / "study.json", self.manifest.model_dump(mode="json"))
+
+    def save(self, run: Run) -> None:
+        self.runs[run.key] = run
+        write_json(self.path / "records" / f"{run.key}.json", run.model_dump(mode="json"))
+        if run.stage == "trial":
+            self._write_trials()
+
+    def save_predictions(self, run: Run, rows: NDArray, labels: NDArray, guesses: NDArray) -> None:
+        target = self.plan.tasks[run.task].target
+        header = ["row", "label", "prediction"]
+        if target.kind == "classification":
+            columns = [[target.names[index] for index in ids] for ids in (labels, guesses)]
+        else:
+            columns = [*labels.T.tolist(), *guesses.T.tolist()]
+            if len(target.names) > 1:
+                header[1:] = [f"{part}:{name}" for part in header[1:] for name in target.names]
+        write_csv(self.predictions_file(run), header, zip(rows.tolist(), *columns, strict=True))
+
+    def _write_trials(self) -> None:
+        rows = [
+            (
+                run.task,
+                run.objective,
+                run.number,
+                run.status,
+                len(run.epochs),
+                run.best_epoch,
+                run.validation_score,
+                round(run.seconds, 2),
+                json.dumps(run.settings),
+                run.reason,
+            )
+            for arm in self.plan.arms
+            for run in self.runs_of(arm, "trial")
+        ]
+        write_csv(self.path / "trials.csv", _TRIAL_COLUMNS, rows)

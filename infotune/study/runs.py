@@ -1,0 +1,72 @@
+"""The record of one training run: a search trial, or a re-run of the chosen settings."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from infotune.config import Frozen, Point
+
+Stage = Literal["trial", "seed"]
+Status = Literal["running", "completed", "pruned", "failed", "interrupted"]
+
+
+class Epoch(Frozen):
+    number: int  # from 1
+    losses: dict[str, float]  # each training term's mean over the steps that had it
+    validation_loss: float
+    metrics: dict[str, float]  # on validation
+    score: float  # the mean of `metrics`
+    best_epoch: int  # the epoch that would be kept if training ended here
+    seconds: float
+
+
+class Run(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    task: str
+    objective: str
+    stage: Stage
+    number: int  # the trial's number, from 1; or the seed
+    seed: int
+    settings: Point
+    status: Status = "running"
+    reason: str = ""  # why it failed
+    epochs: list[Epoch] = []
+    test_metrics: dict[str, float] = {}
+    test_score: float | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.stage}-{self.number}"
+
+    @property
+    def key(self) -> str:
+        """Unique in the study, and the run's place under each of the study's folders."""
+        return f"{self.task}/{self.objective}/{self.name}"
+
+    @property
+    def best_epoch(self) -> int | None:
+        return self.epochs[-1].best_epoch if self.epochs else None
+
+    @property
+    def validation_score(self) -> float | None:
+        """The score of the best epoch so far. A failed run has none, so it cannot win."""
+        if self.status == "failed" or not self.epochs:
+            return None
+        return score_after(self.epochs, len(self.epochs))
+
+    @property
+    def seconds(self) -> float:
+        return sum(epoch.seconds for epoch in self.epochs)
+
+
+def score_after(epochs: Sequence[Epoch], count: int) -> float:
+    """The score of the best of the first `count` epochs, or of all if there are fewer."""
+    return epochs[epochs[min(count, len(epochs)) - 1].best_epoch - 1].score
+
+
+def best_on_validation(runs: Iterable[Run]) -> Run | None:
+    """The best of the runs that ended well; in a tie, the lowest number."""
+    ended = [run for run in runs if run.status in ("completed", "pruned")]
+    return max(ended, key=lambda run: (run.validation_score, -run.number), default=None)

@@ -1,0 +1,56 @@
+"""A task's rows in memory."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from infotune.config import Target
+
+SPLITS = ("train", "validation", "test")
+
+
+@dataclass(frozen=True)
+class Split:
+    texts: list[str]
+    pairs: list[str] | None
+    labels: NDArray  # class ids, (rows,); or numbers, (rows, targets)
+    rows: NDArray  # each row's place in the whole split
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def take(self, rows: NDArray) -> "Split":
+        pairs = None if self.pairs is None else [self.pairs[row] for row in rows]
+        return Split([self.texts[row] for row in rows], pairs, self.labels[rows], self.rows[rows])
+
+    def inputs(self) -> list[str] | list[tuple[str, str]]:
+        """What the model is shown of each row."""
+        return self.texts if self.pairs is None else list(zip(self.texts, self.pairs, strict=True))
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    target: Target
+    splits: Mapping[str, Split]
+    credit: str = ""  # who made the data, and its licence
+
+    def sample(self, limit: int) -> "Dataset":
+        """At most `limit` rows of each split: always the same ones, in their own order."""
+        splits = {}
+        for name, split in self.splits.items():
+            rows = np.random.default_rng(0).permutation(len(split))[:limit]
+            splits[name] = split.take(np.sort(rows))
+        return replace(self, splits=splits)
+
+    def fingerprint(self) -> str:
+        """SHA-256 of the label names and of every row."""
+        digest = hashlib.sha256(json.dumps(self.target.names).encode())
+        for name in SPLITS:
+            split = self.splits[name]
+            digest.update(json.dumps([split.texts, split.pairs, split.labels.tolist()]).encode())
+        return digest.hexdigest()
