@@ -1,0 +1,94 @@
+"""Load a pretrained encoder once, and refuse one that would give a meaningless score."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from transformers import AutoModel, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
+
+from infotune.errors import UsageError, first_line
+from infotune.tasks.dataset import Split
+from infotune.trainables.batches import tokenize
+from infotune.trainables.encoders import StockEncoder
+
+_CURE = "Give --model a text encoder's name on the Hugging Face Hub, or a folder that holds one."
+
+
+@dataclass(frozen=True)
+class Backbone:
+    name: str
+    model: PreTrainedModel
+    tokenizer: PreTrainedTokenizerBase
+
+    def fingerprint(self) -> str:
+        """SHA-256 of the pretrained weights."""
+        digest = hashlib.sha256()
+        for name, tensor in sorted(self.model.state_dict().items()):
+            digest.update(name.encode())
+            digest.update(tensor.contiguous().numpy().data)
+        return digest.hexdigest()
+
+    def token_limit(self) -> int:
+        """The longest row that the model has positions for."""
+        limit = self.tokenizer.model_max_length
+        positions = getattr(getattr(self.model, "embeddings", None), "position_embeddings", None)
+        if isinstance(positions, torch.nn.Embedding):
+            reserved = 0 if positions.padding_idx is None else positions.padding_idx + 1
+            limit = min(limit, positions.num_embeddings - reserved)
+        return int(limit)
+
+
+def load_backbone(name: str) -> Backbone:
+    """From a folder or the Hugging Face cache if it is there, so that nothing calls out."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    folder = Path(name).expanduser()
+    if folder.is_dir():
+        name = str(folder.resolve())
+    elif folder.is_absolute() or name.startswith((".", "~")):
+        raise UsageError(f"the model folder {name} does not exist. {_CURE}")
+    # The libraries raise a dozen unrelated types for a model that they cannot find or read.
+    try:
+        try:
+            backbone = _load(name, local_only=True)
+        except Exception:
+            if folder.is_dir():
+                raise
+            backbone = _load(name, local_only=False)
+        _check_reads_whole_text(backbone)
+    except Exception as error:
+        raise UsageError(f"cannot use the model '{name}': {first_line(error)}.\n{_CURE}") from error
+    return backbone
+
+
+def _load(name: str, local_only: bool) -> Backbone:
+    options: dict[str, Any] = {"local_files_only": local_only, "trust_remote_code": False}
+    # Seeded, since a pooler that the checkpoint lacks is drawn at random.
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        model, loading = AutoModel.from_pretrained(
+            name, dtype=torch.float32, output_loading_info=True, **options
+        )
+    if missing := sorted(key for key in loading["missing_keys"] if "pooler" not in key):
+        raise ValueError(f"its files lack {len(missing)} weights, such as {missing[0]}")
+    tokenizer = AutoTokenizer.from_pretrained(name, **options)
+    # Without its files, transformers builds a tokenizer that reads every word as unknown.
+    if len(tokenizer) <= len(tokenizer.all_special_tokens):
+        raise ValueError("it has no tokenizer files")
+    if len(tokenizer) > model.get_input_embeddings().num_embeddings:
+        raise ValueError("its tokenizer has more tokens than the model has embeddings")
+    return Backbone(name, model.eval(), tokenizer)
+
+
+def _check_reads_whole_text(backbone: Backbone) -> None:
+    if backbone.model.config.is_encoder_decoder:
+        raise ValueError("it is an encoder-decoder model")
+    texts = Split(["the cat", "the cat sat on a mat"], None, np.zeros(2), np.arange(2))
+    with torch.no_grad():
+        short, long = StockEncoder(backbone.model)(tokenize(backbone.tokenizer, texts, 16))
+    if torch.allclose(short, long, rtol=1e-4, atol=1e-5):
+        raise ValueError("its first token does not see the rest of the text, as in a decoder")

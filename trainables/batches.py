@@ -1,0 +1,96 @@
+"""Tokenised rows, stored end to end with no padding, and batches of them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from transformers import PreTrainedTokenizerBase
+
+from infotune.config import Target
+from infotune.tasks.dataset import Split
+
+# The tokenizer's own objects take far more memory than the arrays that we keep.
+_ROWS_PER_CALL = 4096
+
+
+@dataclass(frozen=True)
+class Tokens:
+    ids: NDArray  # (tokens,)
+    segments: NDArray  # (tokens,) BERT's token types: 1 in the second text of a pair
+    lengths: NDArray  # (rows,)
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @cached_property
+    def starts(self) -> NDArray:
+        return np.cumsum(self.lengths) - self.lengths
+
+    def take(self, rows: NDArray) -> "Tokens":
+        lengths = self.lengths[rows]
+        places = np.repeat(self.starts[rows], lengths) + places_in_row(lengths)
+        return Tokens(self.ids[places], self.segments[places], lengths)
+
+
+@dataclass(frozen=True)
+class Batch:
+    tokens: Tokens
+    labels: Tensor  # class ids, (rows,); or numbers, (rows, targets)
+
+
+@dataclass(frozen=True)
+class Examples:
+    tokens: Tokens
+    labels: NDArray
+
+    def batch(self, rows: NDArray, device: torch.device) -> Batch:
+        return Batch(self.tokens.take(rows), label_tensor(self.labels[rows]).to(device))
+
+    def shuffled(self, size: int, seed: int, device: torch.device) -> Iterator[Batch]:
+        """Every row once. Which rows meet must not depend on length: it would bias the losses."""
+        order = np.random.default_rng(seed).permutation(len(self.tokens))
+        for start in range(0, len(order), size):
+            yield self.batch(order[start : start + size], device)
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """All that training may see of a task. It has no place for the test split."""
+
+    target: Target
+    train: Examples
+    validation: Examples
+
+
+def label_tensor(labels: NDArray) -> Tensor:
+    return torch.tensor(labels, dtype=torch.long if labels.ndim == 1 else torch.float32)
+
+
+def places_in_row(lengths: NDArray) -> NDArray:
+    """0, 1, 2, ... through each row, for rows laid end to end."""
+    return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+
+
+def tokenize(tokenizer: PreTrainedTokenizerBase, split: Split, max_tokens: int) -> Tokens:
+    ids, segments, lengths = [], [], []
+    for start in range(0, len(split), _ROWS_PER_CALL):
+        part = slice(start, start + _ROWS_PER_CALL)
+        encoded = tokenizer(
+            split.texts[part],
+            None if split.pairs is None else split.pairs[part],
+            truncation=True,
+            max_length=max_tokens,
+            return_attention_mask=False,
+        )
+        lengths.append(np.array([len(row) for row in encoded["input_ids"]]))
+        ids.append(np.fromiter(chain.from_iterable(encoded["input_ids"]), np.int32))
+        if "token_type_ids" in encoded:
+            segments.append(np.fromiter(chain.from_iterable(encoded["token_type_ids"]), np.int8))
+        else:
+            segments.append(np.zeros(len(ids[-1]), np.int8))
+    return Tokens(np.concatenate(ids), np.concatenate(segments), np.concatenate(lengths))

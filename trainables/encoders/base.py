@@ -1,0 +1,85 @@
+"""What an objective may ask of an encoder."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from infotune.trainables.batches import Tokens
+
+# On a CPU, a row joins a group if it is at least this share of the group's longest row.
+_SIMILAR_LENGTH = 0.75
+
+
+class Encoder(nn.Module, ABC):
+    """Turns rows of tokens into `z`, the last hidden state of each row's first token."""
+
+    def __init__(self, model: PreTrainedModel) -> None:
+        super().__init__()
+        self.model: Any = model
+        self.width: int = model.config.hidden_size
+        self.train(model.training)
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device(self.model.device)
+
+    def forward(self, tokens: Tokens, views: int = 1) -> Tensor:
+        """`z` in float32, (views * rows, width): each view in turn, with dropout of its own."""
+        rows = np.tile(np.arange(len(tokens)), views)
+        longest_first = np.argsort(-tokens.lengths[rows], kind="stable")
+        ordered = tokens.take(rows[longest_first])
+        # Entered for each pass: autocast caches its copies of the weights, and CIFM moves them.
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.uses_bfloat16()):
+            z = self.encode(ordered, self.length_groups(ordered.lengths))
+        return z.float().index_select(0, self.indices(np.argsort(longest_first)))
+
+    @abstractmethod
+    def encode(self, tokens: Tokens, groups: list[slice]) -> Tensor:
+        """`z` of rows that come longest first. Rows of one group may be padded to one length."""
+
+    def uses_bfloat16(self) -> bool:
+        on_gpu = self.device.type == "cuda"
+        return on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
+
+    def prefers_few_kernels(self) -> bool:
+        """On a GPU a small kernel costs more than the padding that it saves."""
+        return self.device.type != "cpu"
+
+    def length_groups(self, lengths: NDArray) -> list[slice]:
+        if self.prefers_few_kernels():
+            return [slice(0, len(lengths))]
+        groups, start = [], 0
+        while start < len(lengths):
+            stop = int(np.count_nonzero(lengths >= _SIMILAR_LENGTH * lengths[start]))
+            groups.append(slice(start, stop))
+            start = stop
+        return groups
+
+    def indices(self, values: NDArray) -> Tensor:
+        return torch.from_numpy(values.astype(np.int64)).to(self.device, non_blocking=True)
+
+    def word_embeddings(self) -> nn.Parameter:
+        weight: nn.Parameter = self.model.get_input_embeddings().weight
+        return weight
+
+    def first_layer(self) -> nn.Module:
+        stacks = [part for part in self.model.modules() if isinstance(part, nn.ModuleList)]
+        depth = self.model.config.num_hidden_layers
+        # ALBERT shares one layer between all depths, so none of its lists is that long.
+        return next((stack for stack in stacks if len(stack) == depth), stacks[0])[0]
+
+
+def padded_places(tokens: Tokens, group: slice) -> tuple[NDArray, NDArray]:
+    """Where each slot of a padded group finds its token, and which slots are not padding.
+
+    Both are (rows, longest). Padding points at its row's first token.
+    """
+    lengths = tokens.lengths[group]
+    columns = np.arange(lengths.max())
+    real = columns < lengths[:, None]
+    return tokens.starts[group, None] + columns * real, real

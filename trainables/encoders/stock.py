@@ -1,0 +1,25 @@
+"""Any Hugging Face encoder, through its own forward pass."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from infotune.trainables.batches import Tokens
+from infotune.trainables.encoders.base import Encoder, padded_places
+
+
+class StockEncoder(Encoder):
+    def encode(self, tokens: Tokens, groups: list[slice]) -> Tensor:
+        padding = getattr(self.model.config, "pad_token_id", None) or 0
+        has_segments = tokens.segments.any()
+        states = []
+        for group in groups:
+            places, real = padded_places(tokens, group)
+            inputs = {
+                "input_ids": self.indices(np.where(real, tokens.ids[places], padding)),
+                "attention_mask": self.indices(real),
+            }
+            if has_segments:
+                inputs["token_type_ids"] = self.indices(tokens.segments[places] * real)
+            states.append(self.model(**inputs).last_hidden_state[:, 0])
+        return torch.cat(states)

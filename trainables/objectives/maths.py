@@ -1,0 +1,44 @@
+"""The losses, as pure functions of tensors."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from infotune.config import Kind
+
+
+def task_loss(outputs: Tensor, labels: Tensor, kind: Kind) -> Tensor:
+    """Cross-entropy, or the mean squared error over rows and targets."""
+    if kind == "classification":
+        return functional.cross_entropy(outputs, labels)
+    return functional.mse_loss(outputs, labels)
+
+
+def info_nce(first: Tensor, second: Tensor, tau: float) -> Tensor:
+    """How badly each row of one view picks itself out of the other. Both are (rows, width)."""
+    cosines = functional.normalize(first, dim=1) @ functional.normalize(second, dim=1).T
+    return functional.cross_entropy(cosines / tau, torch.arange(len(first), device=first.device))
+
+
+def gaussian_kl(mean: Tensor, log_variance: Tensor) -> Tensor:
+    """KL from N(mean, variance) to the standard normal, element by element."""
+    return 0.5 * (mean.square() + log_variance.exp() - 1 - log_variance)
+
+
+def sum_of_class_means(values: Tensor, labels: Tensor, classes: int) -> Tensor:
+    """The mean of `values`, (rows,), within each class of the batch, summed over the classes."""
+    members = functional.one_hot(labels, classes).to(values.dtype)  # (rows, classes)
+    return (values @ members / members.sum(dim=0).clamp(min=1)).sum()
+
+
+def batch_entropy(logits: Tensor) -> Tensor:
+    """Entropy of the batch's mean prediction. `logits` is (rows, classes)."""
+    # In logarithms, so that a class that nothing predicts gives 0 and not NaN.
+    log_mean = logits.log_softmax(dim=1).logsumexp(dim=0).log_softmax(dim=0)
+    return -(log_mean.exp() * log_mean).sum()
+
+
+def ascent_step(gradient: Tensor, radius: float) -> Tensor:
+    """The step of length `radius` along `gradient`; no step if that is zero or not finite."""
+    scale = radius / torch.linalg.vector_norm(gradient)
+    return (gradient * scale).nan_to_num_(nan=0.0, posinf=0.0, neginf=0.0)
