@@ -1,0 +1,1 @@
+"""Where trials run: the machine's resources, and starting Ray on it."""

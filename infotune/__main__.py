@@ -1,0 +1,5 @@
+import sys
+
+from infotune.cli import main
+
+sys.exit(main())

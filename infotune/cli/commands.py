@@ -1,0 +1,59 @@
+"""What each command does with its flags."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from dataclasses import fields
+
+from infotune.config import Value
+from infotune.errors import StudyFailedError, UsageError
+from infotune.reports.tables import terminal_table
+from infotune.search.request import Request
+from infotune.study.folder import check_unused
+
+
+def _study(options: Namespace, command: str) -> None:
+    request = _request(options, command)
+    if request.out:
+        check_unused(request.out)
+    from infotune.search.driver import run_study
+
+    if (outcome := run_study(request)) is None:
+        return
+    study, report = outcome
+    if report.results:
+        print(file=sys.stderr)
+        print(terminal_table(report))
+        print(f"Report: {study.report_folder / 'report.md'}")
+    if report.failures:
+        raise StudyFailedError("\n".join([*report.failures, f"See {study.log_file}"]))
+
+
+def _request(options: Namespace, command: str) -> Request:
+    overrides: dict[str, list[Value]] = {}
+    for name, values in options.set:
+        if name in overrides:
+            raise UsageError(f"--set names {name} twice. Give its values once, as in {name}=1,2.")
+        overrides[name] = values
+    same_name = vars(options).keys() & {field.name for field in fields(Request)}
+    return Request(
+        **{name: getattr(options, name) for name in same_name},
+        command=command,
+        tasks=options.task,
+        objectives=options.objective,
+        search=options.subcommand == "search",
+        overrides=overrides,
+    )
+
+
+def _ui(options: Namespace, command: str) -> None:
+    from infotune.search.ui import serve_ui
+
+    serve_ui(options.study, options.tracking_uri, options.port)
+
+
+COMMANDS: dict[str, Callable[[Namespace, str], None]] = {
+    "search": _study,
+    "train": _study,
+    "ui": _ui,
+}

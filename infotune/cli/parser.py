@@ -1,0 +1,161 @@
+"""The commands' flags."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+import infotune
+from infotune.errors import UsageError
+
+_EXAMPLES = """examples:
+  infotune search --task demo --objective cifm --preset smoke
+  infotune search --task meld --objective ce,cifm,spc
+  infotune train --task meld --objective spc --published"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today would break when a later release adds a flag.
+        formatter = argparse.RawDescriptionHelpFormatter
+        super().__init__(allow_abbrev=False, formatter_class=formatter, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See `{self.prog} --help`.")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="infotune", description=infotune.__doc__, epilog=_EXAMPLES)
+    parser.add_argument("--version", action="version", version=infotune.__version__)
+    commands = parser.add_subparsers(dest="subcommand", required=True, metavar="COMMAND")
+
+    def command(name: str, job: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=job, description=f"{job[0].upper()}{job[1:]}.")
+
+    search = command("search", "search for the best settings, re-run them on five seeds, report")
+    _add_study_flags(search, searches=True)
+    train = command("train", "train given settings on five seeds and report, with no search")
+    _add_study_flags(train, searches=False)
+
+    ui = command("ui", "serve the MLflow UI, and print the link to the runs")
+    ui.add_argument("study", nargs="?", type=Path, help="use the store that this study logged to")
+    _add_tracking_uri(ui.add_argument)
+    ui.add_argument(
+        "--port", type=_number(int, 1, 65535), metavar="N", help="default: 5000, or a free one"
+    )
+    return parser
+
+
+def _add_study_flags(parser: argparse.ArgumentParser, searches: bool) -> None:
+    add = parser.add_argument_group("what to train").add_argument
+    add("--task", required=True, type=_names, metavar="T[,T]", help="demo or meld")
+    add(
+        "--objective",
+        required=True,
+        type=_names,
+        metavar="O[,O]",
+        help="ce (or mse), ifm, cifm, pc or spc",
+    )
+    add("--model", metavar="NAME_OR_FOLDER", help="a text encoder (default: the preset's)")
+    add(
+        "--preset",
+        default="auto",
+        choices=["auto", "paper", "cpu", "smoke"],
+        help="backbone, protocol and budget (default: auto, which is paper with a GPU, else cpu)",
+    )
+    add(
+        "--set",
+        action="extend",
+        nargs="+",
+        default=[],
+        type=_assignment,
+        metavar="NAME=V[,V]" if searches else "NAME=V",
+        help="fix a setting, such as beta, epochs, learning_rate or recipe"
+        + ("; several values replace its grid" if searches else ""),
+    )
+    if searches:
+        add("--space", default="paper", help="paper (default), wide, or a YAML file of grids")
+    else:
+        add("--published", action="store_true", help="start from the papers' best settings")
+
+    add = parser.add_argument_group("budget").add_argument
+    if searches:
+        add(
+            "--trials",
+            type=_number(int, 1),
+            metavar="N",
+            help="for each task and objective (default: the preset's)",
+        )
+        add(
+            "--search-seed",
+            type=_number(int, 0, 2**31 - 1),
+            default=0,
+            metavar="N",
+            help="seeds the sampler and the trials (default: 0)",
+        )
+    add(
+        "--seeds",
+        type=_number(int, 1, 1000),
+        default=5,
+        metavar="N",
+        help="re-runs for the test report (default: 5)",
+    )
+    add(
+        "--concurrency",
+        type=_number(int, 1),
+        metavar="N",
+        help="runs at once (default: as many as fit)",
+    )
+    add("--cpus-per-trial", type=_number(float, 0.01), metavar="X", help="default: 1")
+    add(
+        "--gpus-per-trial",
+        type=_number(float, 0),
+        metavar="X",
+        help="0 to 1 (default: 1 if there is a GPU)",
+    )
+
+    add = parser.add_argument_group("output").add_argument
+    add("--out", type=Path, metavar="DIR", help="the study folder (default: a new one in runs/)")
+    _add_tracking_uri(add)
+    add(
+        "--keep",
+        choices=["all", "best"],
+        default="all",
+        help="whose weights to keep: every seed's (default), or the exported seed's",
+    )
+    add("--dry-run", action="store_true", help="check everything and print the plan; train nothing")
+
+
+def _add_tracking_uri(add: Callable[..., Any]) -> None:
+    add(
+        "--tracking-uri",
+        metavar="URI",
+        help="the MLflow store (default: MLFLOW_TRACKING_URI, else runs/mlflow.db)",
+    )
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
+def _assignment(text: str) -> tuple[str, list[str]]:
+    name, _, values = text.partition("=")
+    if not name.strip() or not values.strip():
+        raise argparse.ArgumentTypeError(f"'{text}' is not NAME=VALUE, as in beta=0.1")
+    return name.strip().replace("-", "_"), _names(values)
+
+
+def _number(
+    kind: Callable[[str], float], least: float, most: float = float("inf")
+) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        try:
+            if least <= (value := kind(text)) <= most:
+                return value
+        except ValueError:
+            pass  # told below, with the range
+        what = "a whole number" if kind is int else "a number"
+        limits = f"of at least {least}" if most == float("inf") else f"from {least} to {most}"
+        raise argparse.ArgumentTypeError(f"'{text}' is not {what} {limits}")
+
+    return parse

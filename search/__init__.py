@@ -1,0 +1,1 @@
+"""The driver's side: planning, choosing and stopping trials, re-runs, and tracking."""

@@ -1,0 +1,130 @@
+"""Check a request and load all that it needs, so that a mistake shows before Ray starts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from infotune.cluster.resources import Machine, share_out
+from infotune.errors import UsageError
+from infotune.search.arms import Notify, plan_arms
+from infotune.search.request import Request
+from infotune.spaces.presets import Preset, load_preset
+from infotune.study.plan import Arm, Plan, TaskRecord
+from infotune.tasks.builtin import load_task, resolve_task
+from infotune.tasks.dataset import Dataset
+from infotune.trainables.backbone import Backbone, load_backbone
+from infotune.trainables.batches import Tokens, tokenize
+
+# Above this, an encoder is too large for the learning rate that suits the two-layer BERT.
+_SMALL_MODEL_PARAMETERS = 15e6
+_SMALL_MODEL_RATE = 5e-4
+# A worker that has imported Ray, PyTorch and transformers.
+_IDLE_WORKER_BYTES = 0.6e9
+
+
+@dataclass(frozen=True)
+class Prepared:
+    plan: Plan
+    machine: Machine
+    backbone: Backbone
+    datasets: dict[str, Dataset]
+    tokens: dict[tuple[str, int], dict[str, Tokens]]  # by task and max_tokens, then by split
+
+    def shared_bytes(self) -> int:
+        """About how much the workers are handed."""
+        tokens = sum(len(part.ids) for splits in self.tokens.values() for part in splits.values())
+        return int(4 * self.backbone.model.num_parameters() + 8 * tokens)
+
+
+def prepare(request: Request, notify: Notify) -> Prepared:
+    machine = Machine.detect()
+    has_gpu = machine.gpus > 0 and request.gpus_per_trial != 0
+    preset = load_preset(request.preset, has_gpu)
+    model = request.model or preset.model
+    datasets = {name: load_task(name) for name in dict.fromkeys(map(resolve_task, request.tasks))}
+    if preset.rows:
+        datasets = {name: dataset.sample(preset.rows) for name, dataset in datasets.items()}
+    kinds = {name: dataset.target.kind for name, dataset in datasets.items()}
+    arms = plan_arms(request, preset, model, kinds, notify)
+
+    backbone = load_backbone(model)
+    tokens = _tokenize(backbone, datasets, arms)
+    resources = share_out(
+        machine,
+        concurrency=request.concurrency,
+        cpus_per_trial=request.cpus_per_trial,
+        gpus_per_trial=request.gpus_per_trial,
+        bytes_per_trial=_bytes_per_trial(backbone, tokens, arms),
+    )
+    plan = Plan(
+        preset=preset.name,
+        model=backbone.name,
+        model_fingerprint=backbone.fingerprint(),
+        tasks={name: _record(dataset) for name, dataset in datasets.items()},
+        arms=arms,
+        search_seed=request.search_seed,
+        seeds=list(range(request.seeds)),
+        keep=request.keep,
+        resources=resources,
+    )
+    _advise(request, preset, plan, backbone, notify)
+    return Prepared(plan, machine, backbone, datasets, tokens)
+
+
+def _record(dataset: Dataset) -> TaskRecord:
+    return TaskRecord(
+        target=dataset.target,
+        rows={name: len(split) for name, split in dataset.splits.items()},
+        fingerprint=dataset.fingerprint(),
+        credit=dataset.credit,
+    )
+
+
+def _tokenize(
+    backbone: Backbone, datasets: dict[str, Dataset], arms: list[Arm]
+) -> dict[tuple[str, int], dict[str, Tokens]]:
+    tokens = {}
+    for task, limit in {(arm.task, int(n)) for arm in arms for n in arm.values("max_tokens")}:
+        if limit > backbone.token_limit():
+            raise UsageError(
+                f"max_tokens={limit} is more than {backbone.name} can read. "
+                f"Pass --set max_tokens={backbone.token_limit()}, or less."
+            )
+        splits = datasets[task].splits
+        tokens[task, limit] = {
+            name: tokenize(backbone.tokenizer, split, limit) for name, split in splits.items()
+        }
+    return tokens
+
+
+def _bytes_per_trial(
+    backbone: Backbone, tokens: dict[tuple[str, int], dict[str, Tokens]], arms: list[Arm]
+) -> float:
+    """A rough upper bound, which only decides how many CPU trials run at once."""
+    config = backbone.model.config
+    rows = max(int(size) for arm in arms for size in arm.values("batch_size"))
+    length = max(float(np.mean(splits["train"].lengths)) for splits in tokens.values())
+    # Two views of each token keep about 20 vectors in each layer for the backward pass.
+    activations = 2 * rows * length * 20 * config.num_hidden_layers * config.hidden_size
+    # Pretrained, trained and best weights, gradients, and Adamax's two moments.
+    return float(_IDLE_WORKER_BYTES + 4 * (activations + 6 * backbone.model.num_parameters()))
+
+
+def _advise(
+    request: Request, preset: Preset, plan: Plan, backbone: Backbone, notify: Notify
+) -> None:
+    if request.preset == "auto":
+        why = "trials have a GPU" if plan.resources.gpus_per_trial else "trials have no GPU"
+        notify(f"--preset auto chose '{preset.name}', since {why}.")
+    if request.concurrency and request.concurrency > plan.resources.concurrency:
+        notify(f"only {plan.resources.concurrency} trials fit on this machine at once.")
+    lowest_rate = min(float(rate) for arm in plan.arms for rate in arm.values("learning_rate"))
+    large = backbone.model.num_parameters() > _SMALL_MODEL_PARAMETERS
+    if large and lowest_rate >= _SMALL_MODEL_RATE:
+        notify(
+            f"learning_rate={lowest_rate:g} suits a two-layer BERT, and may wreck {plan.model}. "
+            "Consider --set learning_rate=5e-5, or --preset paper."
+        )
+    for arm in plan.arms:
+        if arm.trials and not arm.grid:
+            notify(f"{arm.key} has nothing to search. `infotune train` would save its one trial.")

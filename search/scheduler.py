@@ -1,0 +1,42 @@
+"""ASHA (asynchronous successive halving), decided from the study's own record."""
+
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+
+from infotune.study.runs import Run, score_after
+
+# One earlier trial, which is often the published one, says too little about the grid.
+_FEWEST_PEERS = 2
+
+
+def rungs_for(epochs: int, warmup: float, grace: int) -> list[int]:
+    """The first rung comes `grace` epochs after warm-up, and each next one twice as late."""
+    rungs, rung = [], math.ceil(round(warmup * epochs, 6)) + grace
+    while rung < epochs:
+        rungs.append(rung)
+        rung *= 2
+    return rungs
+
+
+def should_prune(trial: Run, trials: Iterable[Run], rungs: Sequence[int]) -> bool:
+    """Whether `trial` stands at a rung, out of reach of the median of those that got as far.
+
+    A slow starter is behind but still climbing, so its latest gain is counted once more.
+    """
+    rung = len(trial.epochs)
+    if rung not in rungs:
+        return False
+    peers = [score_after(peer.epochs, rung) for peer in trials if _is_peer(peer, trial, rung)]
+    if len(peers) < _FEWEST_PEERS:
+        return False
+    score = score_after(trial.epochs, rung)
+    gain = max(0.0, score - score_after(trial.epochs, max(1, rung - 1)))
+    return score + gain < statistics.median(peers)
+
+
+def _is_peer(other: Run, trial: Run, rung: int) -> bool:
+    if other is trial or other.status == "failed":
+        return False
+    # A trial that ended on patience keeps its score, or later rungs would lose their best.
+    return len(other.epochs) >= rung or other.status == "completed"

@@ -1,0 +1,1 @@
+"""The grids, presets and published settings, as YAML, and the code that reads them."""
