@@ -13,6 +13,7 @@ from functools import partial
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -63,6 +64,22 @@ class UsualStep:
         self.optimizer.step()
 
 
+def typical_batches(lengths: NDArray, count: int) -> list[NDArray]:
+    """Batches of a shuffled epoch, at even quantiles of their padding.
+
+    One long row decides a batch's padding, so a few taken at random would not stand for the epoch.
+    """
+    order = np.random.default_rng(0).permutation(len(lengths))
+    size = SETTINGS.batch_size
+    batches = order[: len(order) // size * size].reshape(-1, size)
+    by_padding = batches[np.argsort(lengths[batches].max(axis=1) / lengths[batches].mean(axis=1))]
+    chosen = by_padding[((np.arange(count) + 0.5) / count * len(batches)).astype(int)]
+    for name, rows in (("the epoch", batches), ("the timed batches", chosen)):
+        padding = lengths[rows].max(axis=1).mean() / lengths[rows].mean()
+        print(f"padded/real tokens in {name}: {padding:.2f}")
+    return list(chosen)
+
+
 def seconds(step: Callable[[], object]) -> float:
     started = time.perf_counter()
     step()
@@ -84,11 +101,11 @@ def main() -> None:
     ours = Trainer(backbone.model, data, Cifm, SETTINGS, seed=0, device=CPU)
     usual = UsualStep(backbone, len(meld.target.names))
 
-    order = np.random.default_rng(0).permutation(len(train))
+    batches = typical_batches(examples.tokens.lengths, options.steps)
     print(f"{options.model}, batch {SETTINGS.batch_size}, {options.threads} threads")
     print("step  padded/real tokens  usual (s)  infotune (s)  ratio")
     times = []
-    for step, rows in enumerate(np.resize(order, (options.steps + 1, SETTINGS.batch_size))):
+    for step, rows in enumerate([batches[0], *batches]):
         batch = examples.batch(rows, CPU)
         padded = backbone.tokenizer(
             train.take(rows).texts,
