@@ -3,6 +3,7 @@
 import logging
 import platform
 import sys
+import uuid
 from datetime import datetime
 from importlib.metadata import version
 from itertools import count
@@ -103,6 +104,7 @@ def _export(prepared: Prepared, study: Study) -> None:
 def _manifest(request: Request, plan: Plan) -> Manifest:
     versions = {"infotune": infotune.__version__, "python": platform.python_version()}
     return Manifest(
+        id=uuid.uuid4().hex,
         created=datetime.now().astimezone().isoformat(timespec="seconds"),
         command=without_password(request.command),
         versions=versions | {name: version(name) for name in _LIBRARIES},

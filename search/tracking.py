@@ -2,6 +2,7 @@
 
 import logging
 import time
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -73,7 +74,7 @@ class Tracker:
         try:
             yield
         except Exception as error:  # each store and driver has errors of its own
-            logger.exception("MLflow failed")
+            logger.error("MLflow failed:\n%s", without_password(traceback.format_exc()))
             self._failing = True
             outcome = "Its copy is incomplete" if last_try else "It is tried again at the end"
             problem = f"cannot log to MLflow at {self._uri}: {first_line(error)[:200]}"
@@ -83,7 +84,7 @@ class Tracker:
         study, plan = self._study, self._study.plan
         if study.manifest.tracking is None:
             self._client, experiment = open_experiment(self._uri)
-            tags = {"study": str(study.path), "command": study.manifest.command}
+            tags = {"stage": "study", "folder": str(study.path), "command": study.manifest.command}
             params: dict[str, Value] = {
                 "task": ",".join(plan.tasks),
                 "objective": ",".join(dict.fromkeys(arm.objective for arm in plan.arms)),
@@ -126,11 +127,12 @@ class Tracker:
 
     def _create_child(self, run: Run) -> _Child:
         parent = self._parent()
-        name = f"{run.task} {run.objective} {run.stage} {run.number}"
+        name = f"{run.objective} {run.stage} {run.number} on {run.task}"
         searched = self._arms[run.task, run.objective].searched(run.settings)
         if run.stage == "trial" and searched:
             name += f": {describe(searched)}"
         tags = {"mlflow.parentRunId": parent.run_id, "stage": run.stage, "run": run.key}
+        tags["mlflow.runType"] = "evaluation"  # the UI unfolds the parents of such runs
         params = run.settings | run.model_dump(include={"task", "objective", "seed"})
         self._children[run.key] = _Child(self._create(parent.experiment_id, name, tags, params))
         return self._children[run.key]
@@ -142,7 +144,9 @@ class Tracker:
 
         plan = self._study.plan
         created = self._client.create_run(
-            experiment, tags=tags | {"status": "running"}, run_name=name
+            experiment,
+            tags=tags | {"study": self._study.manifest.id, "status": "running"},
+            run_name=name,
         )
         params = {"preset": plan.preset, "model": plan.model, **params}
         run_id: str = created.info.run_id

@@ -1,12 +1,13 @@
 """Run every arm's trials and re-runs through one Ray Tune experiment, on reused workers."""
 
 import logging
+import pickle
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from ray import tune
-from ray.exceptions import RayActorError, RayTaskError
+from ray.exceptions import RayTaskError
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
@@ -16,8 +17,6 @@ from infotune.errors import first_line
 from infotune.search.dispatch import Dispatcher
 from infotune.study.plan import Resources
 from infotune.trainables.trainable import FineTuning
-
-logger = logging.getLogger(__name__)
 
 
 def run_tuner(
@@ -102,14 +101,15 @@ class _Watcher(_Unsaved, tune.Callback):
     ) -> None:
         # A signal sent to the whole process group kills workers too; that is no failure.
         self._checkpoint()
-        error = trial.get_pickled_error() or trial.get_error()
-        logger.error("A run crashed:\n%s", error)
-        self._dispatcher.crashed(trial.trial_id, _reason(error))
+        self._dispatcher.crashed(trial.trial_id, _reason(trial))
 
 
-def _reason(error: BaseException | None) -> str:
-    if isinstance(error, RayTaskError) and error.cause is not None:
+def _reason(trial: Trial) -> str:
+    """Tune has put the whole traceback in the log."""
+    # Not `get_pickled_error`, which looks in a storage folder that this file has not yet reached.
+    if trial.pickled_error_file is None:
+        return "Ray Tune ended it; see the log"
+    error = pickle.loads(Path(trial.pickled_error_file).read_bytes())
+    if isinstance(error, RayTaskError):
         return f"{type(error.cause).__name__}: {first_line(error.cause)}"
-    if error is None or isinstance(error, RayActorError) or "ActorDiedError" in str(error):
-        return "its worker process died, perhaps for lack of memory"
-    return first_line(error)
+    return "its worker process died, perhaps for lack of memory"

@@ -1,5 +1,6 @@
 """Serve the MLflow UI on loopback."""
 
+import json
 import os
 import signal
 import socket
@@ -22,11 +23,12 @@ _START_SECONDS = 120
 
 def serve_ui(study: Path | None, tracking_uri: str | None, port: int | None) -> None:
     """Print the link to the runs and, unless a server already shows them, serve until stopped."""
-    if study and not tracking_uri:
+    parent = None
+    if study:
         tracking = Study.open(study).manifest.tracking
         if tracking is None:
             raise UsageError(f"{study} never reached MLflow. See its report/ and trials.csv.")
-        tracking_uri = tracking.uri
+        tracking_uri, parent = tracking_uri or tracking.uri, tracking.run_id
     uri = resolve_uri(tracking_uri)
     database = database_file(uri)
     if database and not database.is_file():
@@ -35,15 +37,33 @@ def serve_ui(study: Path | None, tracking_uri: str | None, port: int | None) -> 
             "Run a search first, name a study folder, or pass --tracking-uri."
         )
     try:
-        _, experiment = open_experiment(uri)
+        page = _runs_page(uri, parent)
     except Exception as error:  # each store and driver has errors of its own
         problem = without_password(f"cannot open MLflow at {uri}: {first_line(error)[:200]}")
         raise UsageError(f"{problem}. Check --tracking-uri.") from error
-    page = f"/#/experiments/{experiment}/runs?workflowType=machine_learning"
     if uri.startswith("http"):
         print(without_password(uri).rstrip("/") + page)
     else:
         _serve(uri, _free_port(port), page)
+
+
+def _runs_page(uri: str, parent: str | None) -> str:
+    """The runs and validation curves of one study, by default the latest."""
+    client, experiment = open_experiment(uri)
+    page = f"/#/experiments/{experiment}/runs?workflowType=machine_learning"
+    if parent is None:
+        studies = client.search_runs([experiment], "tags.stage = 'study'", max_results=1)
+        if not studies:
+            return page
+        parent = studies[0].info.run_id
+    # What the UI's own button for sharing a view stores.
+    view = {
+        "searchFilter": f"tags.study = '{client.get_run(parent).data.tags['study']}'",
+        "chartsSearchFilter": "validation/",
+        "runsHiddenMode": "SHOW_ALL",
+    }
+    client.set_experiment_tag(experiment, f"mlflow.sharedViewState.{parent}", json.dumps(view))
+    return f"{page}&compareRunsMode=CHART&viewStateShareKey={parent}"
 
 
 def _serve(uri: str, port: int, page: str) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub.constants
 import numpy as np
 import torch
 import transformers
@@ -44,6 +45,8 @@ class Backbone:
 
 def load_backbone(name: str) -> Backbone:
     """From a folder or the Hugging Face cache if it is there, so that nothing calls out."""
+    # Its telemetry calls the Hub even when every file is read from the cache.
+    huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     folder = Path(name).expanduser()

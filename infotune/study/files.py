@@ -17,7 +17,14 @@ def atomically(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
+        draft.touch()
+        usual_mode = draft.stat().st_mode
+        draft.unlink()
         yield draft
+        # safetensors makes files that only their owner can read, whatever the umask.
+        for file in [draft, *draft.rglob("*")]:
+            if file.is_file():
+                file.chmod(usual_mode)
         draft.replace(path)
     finally:
         if draft.is_dir():

@@ -73,6 +73,7 @@ class Tracking(Frozen):
 class Manifest(Frozen):
     format: int = FORMAT
     status: Literal["running", "completed", "failed", "interrupted"] = "running"
+    id: str
     created: str
     command: str
     versions: dict[str, str]
