@@ -1,0 +1,58 @@
+import functools
+import os
+import sys
+
+import pytest
+from hypothesis import settings
+from support import ROOT, run, save_tiny_model
+
+from infotune.errors import UsageError
+from infotune.trainables.backbone import load_backbone
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+# Tests must never write to the user's own store, or join the user's cluster.
+for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
+    os.environ.pop(name, None)
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """A tiny random backbone of the given family. Its `name` is its folder."""
+
+    @functools.cache
+    def build(family="bert"):
+        return load_backbone(str(save_tiny_model(tmp_path_factory.mktemp(family), family)))
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def pretrained():
+    @functools.cache
+    def load(name):
+        try:
+            return load_backbone(name)
+        except UsageError as error:
+            if os.environ.get("CI"):
+                raise
+            pytest.skip(f"needs the Hugging Face Hub: {error}")
+
+    return load
+
+
+@pytest.fixture
+def benchmarks():
+    if not os.environ.get("INFOTUNE_DATA_MIRROR"):
+        pytest.skip("needs the benchmarks: set INFOTUNE_DATA_MIRROR")
+
+
+@pytest.fixture(scope="session")
+def searched(tiny, tmp_path_factory):
+    """A working folder in which `search/run.py` has written the study `study`, and its output."""
+    folder = tmp_path_factory.mktemp("searched")
+    arguments = ["--task", "demo", "--objective", "ce,cifm", "--preset", "cpu", "--out", "study"]
+    arguments += ["--model", tiny().name, "--trials", 8, "--gpus-per-trial", 0]
+    arguments += ["--set", "batch_size=32", "learning_rate=0.01"]
+    return folder, run(arguments, folder, command=[sys.executable, ROOT / "search" / "run.py"])

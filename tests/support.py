@@ -1,0 +1,156 @@
+"""Tiny models, and running the command line as a user would."""
+
+import csv
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+import transformers
+from tokenizers.pre_tokenizers import ByteLevel
+
+from infotune.config import Target
+from infotune.tasks.builtin import load_task
+from infotune.tasks.dataset import Split
+from infotune.trainables.batches import Examples, TrainingData, tokenize
+from infotune.trainables.loop import Trainer
+from infotune.trainables.objectives import objective_type
+
+ROOT = Path(__file__).parent.parent
+FIXTURES = Path(__file__).parent / "fixtures"
+CPU = torch.device("cpu")
+INFOTUNE = [sys.executable, "-m", "infotune"]
+
+
+def save_tiny_model(folder, family, width=32, words=600):
+    """A random three-layer model whose vocabulary suits the demo task."""
+    if "roberta" in family:
+        tokens = ["<s>", "<pad>", "</s>", "<unk>", "<mask>", *sorted(ByteLevel.alphabet())]
+        vocabulary = {token: index for index, token in enumerate(tokens)}
+        tokenizer = transformers.RobertaTokenizer(vocab=vocabulary, merges=[])
+    else:
+        text = " ".join(t for split in load_task("demo").splits.values() for t in split.texts)
+        common = Counter(re.findall(r"\w+|\S", text.lower())).most_common(words)
+        tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *(word for word, _ in common)]
+        tokenizer = transformers.BertTokenizer(vocab={t: i for i, t in enumerate(tokens)})
+    if family in ("distilbert", "gpt2"):
+        tokenizer.model_input_names = ["input_ids", "attention_mask"]
+    sizes = {"hidden_size": width, "num_hidden_layers": 3, "num_attention_heads": 4}
+    sizes["hidden_dim" if family == "distilbert" else "intermediate_size"] = 2 * width
+    config = transformers.AutoConfig.for_model(
+        family,
+        vocab_size=len(tokens),
+        max_position_embeddings=130,
+        initializer_range=0.1,
+        pad_token_id=tokenizer.pad_token_id,
+        **sizes,
+    )
+    torch.manual_seed(0)
+    model = transformers.AutoModel.from_config(config)
+    for name, tensor in model.named_parameters():
+        if name.endswith("bias"):  # they start at 0, which would hide a forgotten one
+            torch.nn.init.normal_(tensor, std=0.05)
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def without_dropout(module):
+    for part in module.modules():
+        if isinstance(part, torch.nn.Dropout):
+            part.p = 0.0
+    return module
+
+
+def split_of(texts, pairs=None):
+    return Split(list(texts), pairs, np.zeros(len(texts), int), np.arange(len(texts)))
+
+
+def demo_data(backbone, kind="classification"):
+    """The demo task; for regression, with two numbers that follow from each text."""
+    demo = load_task("demo")
+    target, parts = demo.target, []
+    for split in (demo.splits["train"], demo.splits["validation"]):
+        labels = split.labels
+        if kind == "regression":
+            target = Target(kind=kind, names=("asks", "mine"), metrics=("pearson", "spearman"))
+            labels = np.array([["?" in t, "my " in t.lower()] for t in split.texts], float)
+        parts.append(Examples(tokenize(backbone.tokenizer, split, 128), labels))
+    return TrainingData(target, *parts)
+
+
+def trainer_for(backbone, objective, kind="classification", seed=0, device=CPU, **settings):
+    objective = objective_type(objective, kind)
+    settings = objective.settings_type(**{"learning_rate": 0.01, "batch_size": 32, **settings})
+    return Trainer(backbone.model, demo_data(backbone, kind), objective, settings, seed, device)
+
+
+def start(arguments, folder, command=INFOTUNE, **variables):
+    """Every process that the command starts can later be found by `survivors(folder)`."""
+    return subprocess.Popen(
+        [*command, *map(str, arguments)],
+        cwd=folder,
+        env=os.environ | {"INFOTUNE_TEST_MARK": str(folder)} | variables,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+
+
+def finish(process, seconds=300):
+    try:
+        out, err = process.communicate(timeout=seconds)
+    finally:
+        process.kill()
+    return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+
+def run(arguments, folder, status=0, **options):
+    done = finish(start(arguments, folder, **options))
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def survivors(folder):
+    return [
+        process
+        for process in psutil.process_iter(["environ"])
+        if (process.info["environ"] or {}).get("INFOTUNE_TEST_MARK") == str(folder)
+    ]
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the wait timed out"
+        time.sleep(0.1)
+    return result
+
+
+def read_csv(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def read_json(path):
+    return json.loads(path.read_text("utf-8"))
+
+
+def mlflow_runs(folder):
+    """The client, the one parent run, and the children by their key."""
+    from infotune.search.store import open_experiment
+
+    client, experiment = open_experiment(f"sqlite:///{folder}/runs/mlflow.db")
+    runs = client.search_runs([experiment])
+    [parent] = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]
+    children = {run.data.tags["run"]: run for run in runs if run is not parent}
+    assert len(children) == len(runs) - 1
+    return client, parent, children

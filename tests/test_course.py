@@ -1,0 +1,116 @@
+"""Pruning, ranking and the order of runs, replayed from given learning curves."""
+
+import pytest
+
+from infotune.search.course import Course
+from infotune.search.scheduler import rungs_for
+from infotune.spaces.presets import load_preset
+from infotune.study.plan import Arm
+from infotune.study.runs import Epoch
+
+
+def course_of(trials, rungs=(), search_seed=0):
+    arm = Arm(
+        task="task",
+        objective="objective",
+        fixed={"epochs": 20},
+        grid={"beta": list(range(20))} if trials else {},
+        first=None,
+        trials=trials,
+        rungs=rungs,
+        departures=[],
+    )
+    return Course(arm, search_seed, seeds=[0, 1, 2])
+
+
+def play(course, curve, finishes=True):
+    run = course.next_run()
+    for number, score in enumerate(curve, 1):
+        best = curve.index(max(curve[:number])) + 1
+        blanks = {"losses": {}, "validation_loss": 0, "metrics": {}, "seconds": 1}
+        epoch = Epoch(number=number, score=score, best_epoch=best, **blanks)
+        course.record(run, epoch, finished=finishes and number == len(curve))
+        if run.status != "running":
+            break
+    return run
+
+
+def rungs_of(name, **changes):
+    preset = load_preset(name, has_gpu=False)
+    return rungs_for((preset.settings | changes).get("epochs", 20), 0.1, preset.grace)
+
+
+def test_rungs_wait_for_the_warm_up():
+    assert rungs_of("paper") == [5, 10]
+    assert rungs_of("cpu") == [3]
+    assert rungs_of("smoke") == []
+    assert rungs_of("paper", epochs=100) == [13, 26, 52]
+
+
+def test_the_best_epoch_ranks_a_trial_and_not_the_last():
+    course = course_of(2)
+    peaked, _ = play(course, [50, 90, 10]), play(course, [60, 70, 80])
+    assert (peaked.validation_score, peaked.best_epoch) == (90, 2)
+    assert course.next_run().settings == peaked.settings
+
+
+def test_a_failed_trial_cannot_win_or_prune_others():
+    course = course_of(3, rungs=[2])
+    for _ in range(2):
+        course.fail(play(course, [99, 99, 99], finishes=False), "crashed")
+    modest = play(course, [10, 10, 11])
+    assert modest.status == "completed"
+    assert course.next_run().settings == modest.settings
+
+
+def test_no_rerun_starts_when_every_trial_failed():
+    course = course_of(1)
+    course.fail(course.next_run(), "diverged")
+    assert course.next_run() is None
+    assert course.exhausted
+
+
+def test_reruns_wait_for_the_last_trial():
+    course = course_of(2)
+    play(course, [50])
+    play(course, [60], finishes=False)
+    assert course.next_run() is None
+    assert not course.exhausted
+
+
+@pytest.mark.parametrize("trials", [0, 1])
+def test_each_seed_runs_once_unpruned_and_no_trial_had_that_seed(trials):
+    course = course_of(trials, rungs=[1])
+    assert all(play(course, [50, 50]).seed not in range(1000) for _ in range(trials))
+    reruns = [play(course, [score, score]) for score in (90, 90, 1)]
+    assert [(run.seed, run.status) for run in reruns] == [(n, "completed") for n in range(3)]
+    assert course.exhausted
+
+
+def test_a_flat_trial_below_the_median_is_pruned_at_the_rung():
+    course = course_of(4, rungs=[2])
+    runs = [play(course, [score] * 4) for score in (60, 40, 49, 50)]
+    assert [len(run.epochs) for run in runs] == [4, 4, 2, 4]
+    assert runs[2].status == "pruned"
+
+
+def test_trials_that_ended_on_patience_still_count_at_later_rungs():
+    course = course_of(3, rungs=[5])
+    play(course, [80, 70])
+    play(course, [80, 70])
+    assert play(course, [50] * 8).status == "pruned"
+
+
+@pytest.mark.parametrize(
+    ("preset", "peer", "slow"),
+    [
+        # SPC's published settings: emotion with roberta-base, and MELD with the two-layer BERT.
+        ("paper", [73.0] * 14, [15, 15, 50.8, 64.2, 72.5, 72.9, 71.5, 71.8, 73.4, 73, 71.8, 72.7]),
+        ("cpu", [22.6, 30.3, 32.1, 33.0, 31.2, 32.5], [19.2, 21.4, 27.9, 32.4, 32.5, 33.0]),
+    ],
+)
+def test_a_slow_starter_survives_among_quick_peers(preset, peer, slow):
+    course = course_of(4, rungs_of(preset))
+    for _ in range(3):
+        play(course, peer)
+    assert play(course, slow).status == "completed"

@@ -1,0 +1,136 @@
+import copy
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from support import split_of, without_dropout
+
+from infotune.trainables.batches import tokenize
+from infotune.trainables.encoders import PackedEncoder, StockEncoder, encoder_for
+from infotune.trainables.encoders.dropout import dropout
+
+TEXTS = ["", "No.", "Where is my parcel? " * 40, "a <pad> or [PAD] in it", "ünï 🙂", "It broke."]
+PAIRS = ["Why?", "I was charged twice for the order.", "help " * 90, "no", "x", "Yes it did."]
+
+
+class FewKernels(PackedEncoder):
+    """The form that a GPU runs."""
+
+    def prefers_few_kernels(self):
+        return True
+
+
+def assert_matches_transformers(backbone, encoder_type, texts, pairs=None):
+    """Outputs and every gradient, against one padded pass through the model's own `forward`."""
+    model = copy.deepcopy(backbone.model).eval()
+    encoder = encoder_type(copy.deepcopy(model))
+    padded = backbone.tokenizer(
+        texts, pairs, padding=True, truncation=True, max_length=128, return_tensors="pt"
+    )
+    expected = model(**padded).last_hidden_state[:, 0]
+    actual = encoder(tokenize(backbone.tokenizer, split_of(texts, pairs), 128))
+    torch.testing.assert_close(actual, expected, atol=2e-5, rtol=1e-4)
+
+    direction = torch.randn(expected.shape, generator=torch.Generator().manual_seed(0))
+    expected.backward(direction)
+    actual.backward(direction)
+    ours, theirs = (
+        {name: 0 * p if p.grad is None else p.grad for name, p in side.named_parameters()}
+        for side in (encoder.model, model)
+    )
+    torch.testing.assert_close(ours, theirs, atol=2e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("pairs", [None, PAIRS], ids=["single", "pairs"])
+@pytest.mark.parametrize("encoder_type", [PackedEncoder, FewKernels, StockEncoder])
+@pytest.mark.parametrize("family", ["bert", "roberta", "xlm-roberta"])
+def test_outputs_and_gradients_match(tiny, family, encoder_type, pairs):
+    assert_matches_transformers(tiny(family), encoder_type, TEXTS, pairs)
+
+
+@pytest.mark.parametrize("name", ["google/bert_uncased_L-2_H-128_A-2", "FacebookAI/roberta-base"])
+def test_pretrained_models_match_on_pairs(pretrained, name):
+    assert_matches_transformers(pretrained(name), PackedEncoder, TEXTS, PAIRS)
+
+
+@given(lengths=st.lists(st.integers(0, 40), min_size=1, max_size=12))
+def test_any_mix_of_lengths_matches(tiny, lengths):
+    words = ["my", "parcel", "is", "not", "the", "order", "?"]
+    texts = [" ".join(words[(n + k) % 7] for k in range(n)) for n in lengths]
+    assert_matches_transformers(tiny(), PackedEncoder, texts)
+
+
+@pytest.mark.parametrize("family", ["distilbert", "electra", "albert"])
+def test_other_encoders_fall_back_to_the_stock_model(tiny, family):
+    encoder = encoder_for(tiny(family).model)
+    assert type(encoder) is StockEncoder
+    assert_matches_transformers(tiny(family), StockEncoder, TEXTS, PAIRS)
+    first = {id(tensor) for tensor in encoder.first_layer().parameters()}
+    names = [name for name, tensor in encoder.named_parameters() if id(tensor) in first]
+    assert len(names) == 16
+    assert all(".0." in name for name in names)
+
+
+@pytest.mark.parametrize("family", ["bert", "roberta"])
+def test_bert_and_roberta_take_the_padding_free_path(tiny, family):
+    assert type(encoder_for(tiny(family).model)) is PackedEncoder
+
+
+def test_views_repeat_the_rows_with_their_own_dropout(tiny):
+    tokens = tokenize(tiny().tokenizer, split_of(TEXTS), 128)
+    encoder = PackedEncoder(copy.deepcopy(tiny().model)).train()
+    first, second = encoder(tokens, views=2).chunk(2)
+    assert (first != second).any(dim=1).all()
+    without_dropout(encoder)
+    torch.testing.assert_close(encoder(tokens, views=2), encoder(tokens).repeat(2, 1))
+
+
+@pytest.mark.parametrize("encoder_type", [PackedEncoder, FewKernels])
+@pytest.mark.parametrize(
+    "site",
+    [
+        "embeddings.dropout",
+        "encoder.layer.0.attention.self.dropout",
+        "encoder.layer.0.attention.output.dropout",
+        "encoder.layer.0.output.dropout",
+        "encoder.layer.2.attention.self.dropout",
+    ],
+)
+def test_each_dropout_adds_as_much_noise_as_in_the_stock_model(tiny, encoder_type, site):
+    model = without_dropout(copy.deepcopy(tiny().model)).train()
+    model.get_submodule(site).p = 0.2
+    model.encoder.layer[2].attention.self.value.bias.data *= 20  # dropout scales it too
+    tokens = tokenize(tiny().tokenizer, split_of(["Where is my parcel?"]), 128)
+    torch.manual_seed(0)
+    with torch.no_grad():
+        ours, stock = (kind(model)(tokens, views=3000) for kind in (encoder_type, StockEncoder))
+    ours, stock = (z.std(dim=0).mean().item() for z in (ours, stock))
+    assert stock > 0.01
+    assert ours == pytest.approx(stock, rel=0.05)
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.5, 0.9])
+def test_dropout_drops_its_share_and_keeps_the_mean(rate):
+    values = torch.ones(1001, 999, requires_grad=True)
+    torch.manual_seed(0)
+    dropped = dropout(values, rate, training=True)
+    assert (dropped == 0).float().mean().item() == pytest.approx(rate, abs=0.002)
+    assert dropped.max().item() == pytest.approx(1 / (1 - rate), rel=1e-3)
+    dropped.sum().backward()
+    assert torch.equal(values.grad, dropped)
+    assert not torch.equal(dropout(values, rate, training=True), dropped)
+    torch.manual_seed(0)
+    assert torch.equal(dropout(values, rate, training=True), dropped)
+
+
+@pytest.mark.parametrize("encoder_type", [FewKernels, StockEncoder])
+def test_bfloat16_gives_nearly_the_same_float32_output(tiny, encoder_type):
+    tokens = tokenize(tiny().tokenizer, split_of(TEXTS), 128)
+    encoder = encoder_type(copy.deepcopy(tiny().model))
+    exact = encoder(tokens)
+    encoder.uses_bfloat16 = lambda: True
+    rough = encoder(tokens)
+    rough.sum().backward()
+    assert not torch.equal(rough, exact)
+    torch.testing.assert_close(rough, exact, atol=0.1, rtol=0)

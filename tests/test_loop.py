@@ -1,0 +1,108 @@
+import copy
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from support import CPU, demo_data, trainer_for, without_dropout
+from torch.nn import functional
+
+from infotune.tasks.builtin import load_task
+from infotune.trainables.loop import DivergedError
+
+
+def train(trainer):
+    while not trainer.finished:
+        trainer.run_epoch()
+    return [epoch.model_dump(exclude={"seconds"}) for epoch in trainer.epochs]
+
+
+@pytest.mark.parametrize("weight_decay", [0, 0.01])
+@pytest.mark.parametrize("family", ["bert", "roberta"])
+def test_steps_equal_a_plain_pytorch_loop_with_the_whole_vocabulary(tiny, family, weight_decay):
+    backbone = replace(tiny(family), model=without_dropout(copy.deepcopy(tiny(family).model)))
+    # 40 planned steps, so 4 of warm-up.
+    settings = {"epochs": 10, "batch_size": 52, "learning_rate": 0.002, "dropout": 0}
+    trainer = trainer_for(backbone, "ce", weight_decay=weight_decay, **settings)
+    model, head = copy.deepcopy(backbone.model), copy.deepcopy(trainer.objective.head.linear)
+    tensors = [*model.parameters(), *head.parameters()]
+    optimizer = torch.optim.Adamax(tensors, weight_decay=weight_decay)
+    split = load_task("demo").splits["train"]
+
+    for step, share in enumerate([0.25, 0.5, 0.75, 1, 1, 1]):
+        rows = np.arange(8) + 8 * step
+        trainer.step(trainer.data.train.batch(rows, CPU))
+        trainer.outputs(trainer.data.validation.tokens)  # scoring must disturb nothing
+        inputs = backbone.tokenizer(split.take(rows).texts, padding=True, return_tensors="pt")
+        logits = head(model(**inputs).last_hidden_state[:, 0].relu())
+        optimizer.zero_grad()
+        functional.cross_entropy(logits, torch.tensor(split.labels[rows])).backward()
+        torch.nn.utils.clip_grad_norm_(tensors, 1)
+        optimizer.param_groups[0]["lr"] = 0.002 * share
+        optimizer.step()
+
+    ours = trainer.weights()
+    for name, expected in model.state_dict().items():
+        # A key's bias cancels in the softmax, so Adamax moves it on rounding noise alone.
+        if not name.endswith("key.bias"):
+            torch.testing.assert_close(ours[f"encoder.{name}"], expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(ours["head.linear.weight"], head.weight.data, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("objective", ["cifm", "spc"])
+def test_a_run_depends_on_its_seed_and_on_nothing_before_it(tiny, objective):
+    first = train(trainer_for(tiny(), objective, epochs=2))
+    assert train(trainer_for(tiny(), objective, epochs=2, seed=1, weight_decay=0.01)) != first
+    assert train(trainer_for(tiny(), objective, epochs=2, seed=1)) != first
+    assert train(trainer_for(tiny(), objective, epochs=2)) == first
+
+
+def test_an_epoch_has_every_row_once(tiny):
+    examples = replace(demo_data(tiny()).train, labels=np.arange(208))
+    batches = list(examples.shuffled(50, seed=0, device=CPU))
+    rows = torch.cat([batch.labels for batch in batches]).tolist()
+    assert [len(batch.labels) for batch in batches] == [50, 50, 50, 50, 8]
+    assert rows != sorted(rows) == list(range(208))
+
+
+@pytest.mark.parametrize("recipe", ["paper", "released"])
+def test_patience_counts_from_the_best_epoch_of_the_recipe(tiny, recipe):
+    epochs = train(trainer_for(tiny(), "ce", recipe=recipe, epochs=40, patience=4))
+    by_score = np.argmax([epoch["score"] for epoch in epochs]) + 1
+    by_loss = np.argmin([epoch["validation_loss"] for epoch in epochs]) + 1
+    assert by_score != by_loss
+    assert epochs[-1]["best_epoch"] == (by_score if recipe == "paper" else by_loss)
+    assert len(epochs) == epochs[-1]["best_epoch"] + 4
+
+
+def test_loading_earlier_weights_gives_the_earlier_outputs(tiny):
+    trainer = trainer_for(tiny(), "spc", weight_decay=0.01)
+    tokens = trainer.data.validation.tokens
+    trainer.run_epoch()
+    weights, outputs = trainer.weights(), trainer.outputs(tokens)
+    trainer.run_epoch()
+    assert not np.array_equal(trainer.outputs(tokens), outputs)
+    trainer.load(weights)
+    assert np.array_equal(trainer.outputs(tokens), outputs)
+
+
+def test_a_loss_that_is_not_finite_ends_the_run(tiny):
+    with pytest.raises(DivergedError, match="'task' is nan"):
+        trainer_for(tiny(), "ce", learning_rate=1e30).run_epoch()
+
+
+@pytest.mark.parametrize("family", ["distilbert", "electra", "albert"])
+def test_other_encoders_train(tiny, family):
+    settings = {"epochs": 10, "patience": 10, "radius": 0.1, "learning_rate": 0.003}
+    epochs = train(trainer_for(tiny(family), "cifm", **settings))
+    assert epochs[-1]["losses"]["task"] < 0.8 * epochs[0]["losses"]["task"]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("objective", ["cifm", "spc"])
+def test_a_gpu_agrees_with_the_cpu_and_learns(tiny, objective):
+    on_cpu = trainer_for(tiny(), objective, epochs=10)
+    on_gpu = trainer_for(tiny(), objective, epochs=10, device=torch.device("cuda"))
+    tokens = on_cpu.data.validation.tokens
+    np.testing.assert_allclose(on_gpu.outputs(tokens), on_cpu.outputs(tokens), atol=0.1)
+    assert max(epoch["score"] for epoch in train(on_gpu)) > 40

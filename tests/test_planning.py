@@ -1,0 +1,134 @@
+import pytest
+
+from infotune.cluster.resources import Machine, share_out
+from infotune.errors import UsageError
+from infotune.search.arms import plan_arms
+from infotune.search.request import Request
+from infotune.spaces.presets import load_preset
+
+ROBERTA, BERT = "FacebookAI/roberta-base", "google-bert/bert-base-uncased"
+
+
+def arms(objectives, task="meld", kind="classification", preset="paper", model=ROBERTA, **asked):
+    notes = []
+    request = Request([task], objectives.split(","), **asked)
+    return *plan_arms(request, load_preset(preset, False), model, {task: kind}, notes.append), notes
+
+
+@pytest.mark.parametrize(
+    ("objective", "classification", "regression"),
+    [("ce", 3, 3), ("ifm", 36, 27), ("cifm", 216, 162), ("pc", 30, 30), ("spc", 210, 30)],
+)
+def test_grids_have_the_papers_sizes(objective, classification, regression):
+    assert arms(objective)[0].points == classification
+    assert arms(objective, task="other", kind="regression")[0].points == regression
+    assert arms(objective, space="wide")[0].points == 15 * classification
+
+
+def test_the_paper_preset_is_the_papers_protocol():
+    arm, notes = arms("cifm")
+    assert (arm.trials, arm.departures, notes) == (32, [], [])
+    assert arm.fixed == {
+        "learning_rate": 5e-5,
+        "dropout": 0.2,
+        "batch_size": 128,
+        "epochs": 20,
+        "patience": 5,
+        "warmup": 0.1,
+        "max_tokens": 128,
+        "recipe": "paper",
+    }
+
+
+def test_auto_follows_the_gpu():
+    assert [load_preset("auto", gpu).name for gpu in (True, False)] == ["paper", "cpu"]
+
+
+def test_departures_from_the_protocol_are_named_whatever_the_preset():
+    arm, _ = arms("ce", model="tiny", overrides={"epochs": ["3"], "dropout": ["0", "0.2"]})
+    assert arm.departures == ["another backbone", "dropout=0,0.2", "epochs=3"]
+
+
+def test_published_settings_go_first_and_follow_the_backbone():
+    roberta = {"beta": 1, "tau": 1, "rate": 1, "radius": 1, "weight_decay": 0}
+    assert arms("cifm")[0].first == roberta
+    assert arms("cifm", model=BERT)[0].first == roberta | {
+        "beta": 0.1,
+        "tau": 0.1,
+        "weight_decay": 0.001,
+    }
+    arm, [note] = arms("cifm", model="tiny", space="wide")
+    assert arm.first == roberta | {"learning_rate": 5e-5, "dropout": 0.2}
+    assert "borrows" in note
+    assert arms("cifm", task="demo")[0].first is None
+    assert arms("cifm", overrides={"beta": ["2", "3"]})[0].first is None
+
+
+def test_set_fixes_a_setting_or_replaces_its_grid_in_the_objectives_that_have_it():
+    overrides = {"beta": ["0.5"], "gamma": ["2", "1", "1.0"], "normalize": ["true"]}
+    ce, spc, _ = arms("mse,spc,ce", overrides=overrides)
+    assert (ce.objective, ce.trials, "beta" in ce.fixed) == ("ce", 3, False)
+    assert spc.grid == {"gamma": [1, 2], "weight_decay": [0, 0.001, 0.01]}
+    assert (spc.fixed["beta"], spc.fixed["normalize"], spc.trials) == (0.5, True, 6)
+
+
+def test_train_takes_the_defaults_then_the_published_settings_then_set():
+    def own(**asked):
+        arm, _ = arms("spc", search=False, **asked)
+        assert arm.trials == 0
+        return [arm.fixed[name] for name in ("beta", "gamma", "normalize")]
+
+    assert own() == [0.1, 0.1, False]
+    assert own(published=True) == [1, 0.05, True]
+    assert own(published=True, overrides={"beta": ["7"]}) == [7, 0.05, True]
+
+
+def test_gamma_is_refused_for_regression_where_it_would_do_nothing():
+    with pytest.raises(UsageError, match="unknown setting 'gamma'"):
+        arms("spc", kind="regression", overrides={"gamma": ["1", "2"]})
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_space_file(tmp_path, encoding):
+    file = tmp_path / "space.yaml"
+    file.write_text("ifm:\r\n  learning_rate: [1e-4, 2e-5]\r\n  tau: 0.3\r\n", encoding)
+    arm, _ = arms("ifm", space=str(file))
+    assert (arm.grid, arm.fixed["tau"]) == ({"learning_rate": [2e-5, 1e-4]}, 0.3)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "no grid for ifm"),
+        ("spc: {beta: [1]}", "no grid for ifm"),
+        ("ifm: {beta: [1}", "line 1"),
+        ("ifm:\n  beta: [1]\n  beta: [2]", "line 3: 'beta' is given twice"),
+        ("ifm: {beta: []}", "no values"),
+        ("ifm: {bta: [1]}", "Did you mean 'beta'"),
+        ("ifm: {beta: [yes]}", "not a true/false setting"),
+        ("ifm: {beta: [[1]]}", "valid number"),
+    ],
+)
+def test_a_bad_space_file(tmp_path, text, message):
+    (tmp_path / "space.yaml").write_text(text)
+    with pytest.raises(UsageError, match=message):
+        arms("ifm", space=str(tmp_path / "space.yaml"))
+
+
+@pytest.mark.parametrize(
+    ("machine", "asked", "expected"),
+    [
+        (Machine(8, 0, 64e9), {}, (8, 0)),
+        (Machine(8, 0, 8e9), {}, (3, 0)),
+        (Machine(8, 0, 1e9), {}, (1, 0)),
+        (Machine(8, 0, 8e9), {"concurrency": 99}, (8, 0)),
+        (Machine(8, 0, 64e9), {"cpus_per_trial": 3}, (2, 0)),
+        (Machine(8, 2, 64e9), {}, (2, 1)),
+        (Machine(8, 2, 64e9), {"gpus_per_trial": 0.4}, (4, 0.4)),
+        (Machine(8, 2, 64e9), {"gpus_per_trial": 0}, (8, 0)),
+    ],
+)
+def test_as_many_trials_run_at_once_as_fit(machine, asked, expected):
+    unset = dict.fromkeys(["concurrency", "cpus_per_trial", "gpus_per_trial"])
+    resources = share_out(machine, **unset | asked, bytes_per_trial=2e9)
+    assert (resources.concurrency, resources.gpus_per_trial) == expected

@@ -1,0 +1,53 @@
+import itertools
+import statistics
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from infotune.search.sampler import Sampler
+from infotune.spaces.grids import load_grid
+
+CIFM = load_grid("paper", "cifm", "classification", 5e-5)
+
+
+def search(sampler, trials, score):
+    points = []
+    while len(points) < trials and (point := sampler.ask()) is not None:
+        points.append(point)
+        sampler.tell(point, score(point))
+    return points
+
+
+def quality(point):
+    return 10 * (point["beta"] == 0.1) + 5 * (point["radius"] == 1) + 3 * point["rate"]
+
+
+@given(
+    sizes=st.lists(st.integers(1, 3), max_size=3), seed=st.integers(0, 99), lag=st.integers(0, 4)
+)
+def test_each_point_comes_once_and_then_the_grid_ends(sizes, seed, lag):
+    grid = {f"setting{axis}": list(range(size)) for axis, size in enumerate(sizes)}
+    sampler, points = Sampler(grid, trials=30, seed=seed), []
+    while (point := sampler.ask()) is not None:
+        points.append(point)
+        if len(points) > lag:  # as with several workers, scores arrive late
+            sampler.tell(points[-1 - lag], sum(points[-1 - lag].values()))
+    assert sorted(tuple(p.values()) for p in points) == list(itertools.product(*grid.values()))
+
+
+def test_the_given_point_goes_first():
+    first = {name: values[-1] for name, values in CIFM.items()}
+    points = search(Sampler(CIFM, 40, seed=0, first=first), 40, lambda point: point == first)
+    assert points[0] == first
+    assert first not in points[1:]
+
+
+def test_the_seed_decides_the_order():
+    first, again, other = (search(Sampler(CIFM, 12, seed), 12, quality) for seed in (0, 0, 1))
+    assert first == again != other
+
+
+def test_later_points_are_better_than_the_grids_average():
+    grid = [dict(zip(CIFM, values, strict=True)) for values in itertools.product(*CIFM.values())]
+    later = [p for seed in range(10) for p in search(Sampler(CIFM, 12, seed), 12, quality)[6:]]
+    assert statistics.fmean(map(quality, later)) > 1.5 * statistics.fmean(map(quality, grid))

@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+
+from infotune.config import Target
+from infotune.tasks.builtin import load_task
+from infotune.tasks.metrics import measure, overall
+
+
+def test_meld_has_its_published_rows(benchmarks):
+    meld = load_task("MELD")
+    assert {name: np.bincount(split.labels).tolist() for name, split in meld.splits.items()} == {
+        "train": [4710, 1743, 1109, 1205, 683, 271, 268],
+        "validation": [470, 163, 153, 150, 111, 22, 40],
+        "test": [1256, 402, 345, 281, 208, 68, 50],
+    }
+
+
+def test_the_demo_is_marked_as_model_written_and_repeats_no_text():
+    demo = load_task("demo")
+    texts = [text for split in demo.splits.values() for text in split.texts]
+    assert len(set(texts)) == len(texts) == 320
+    assert "model-written" in demo.credit
+
+
+def test_a_sample_keeps_each_rows_number_and_changes_the_fingerprint():
+    demo = load_task("demo")
+    sample, whole = demo.sample(20).splits["test"], demo.splits["test"]
+    assert len(sample) == 20
+    assert sample.texts == [whole.texts[row] for row in sample.rows]
+    assert demo.sample(20).fingerprint() == demo.sample(20).fingerprint() != demo.fingerprint()
+
+
+def test_macro_f1_counts_a_class_that_never_occurs():
+    target = Target(kind="classification", names=("a", "b", "c"), metrics=("macro_f1",))
+    scores = measure(target, np.array([0, 0, 1, 1]), np.array([0, 1, 1, 1]))
+    assert scores == {"macro_f1": pytest.approx(100 * (2 / 3 + 4 / 5 + 0) / 3)}
+
+
+def test_correlations_are_taken_for_each_target_and_a_constant_scores_zero():
+    target = Target(kind="regression", names=("x", "y"), metrics=("pearson", "spearman"))
+    labels = np.array([[1.0, 1], [2, 2], [3, 3]])
+    scores = measure(target, labels, np.array([[1.0, 5], [2, 5], [9, 5]]))
+    pearson = 100 * 8 / np.sqrt(2 * 38)
+    expected = {"pearson:x": pearson, "pearson:y": 0, "spearman:x": 100, "spearman:y": 0}
+    assert scores == pytest.approx(expected)
+    assert overall(scores) == pytest.approx((pearson + 100) / 4)

@@ -1,0 +1,37 @@
+import shutil
+import signal
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+from support import finish, start, survivors, wait_until
+
+STAY_ON_LOOPBACK = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+    "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+def test_the_link_opens_on_the_nested_runs_and_their_curves(searched, tmp_path):
+    server = start(["ui", searched[0] / "study"], tmp_path)
+    try:
+        link = server.stdout.readline().strip()
+        assert link.startswith("http://127.0.0.1:")
+        with sync_playwright() as playwright:
+            browser = playwright.chromium.launch(
+                executable_path=shutil.which("chromium"), args=STAY_ON_LOOPBACK
+            )
+            page = browser.new_page(viewport={"width": 1600, "height": 1400})
+            page.goto(link)
+            for name in ("study", "cifm seed 4 on demo"):
+                expect(page.get_by_role("link", name=name, exact=True)).to_be_visible(timeout=60000)
+            curves = page.locator(".js-plotly-plot").first.locator(".scatterlayer .js-line")
+            expect(curves).to_have_count(2 * 21, timeout=60000)  # each run, raw and smoothed
+    finally:
+        server.send_signal(signal.SIGINT)
+        done = finish(server)
+    assert done.returncode == 130
+    assert wait_until(lambda: not survivors(tmp_path), seconds=10)
