@@ -1,11 +1,13 @@
-"""The types that every layer shares: a task's target, and the settings of a run."""
+"""Configuration that every layer shares: a task's target, a run's settings, and YAML files."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Literal, Self
 
+import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from infotune.errors import UsageError, unknown
+from infotune.errors import UsageError, first_line, unknown
 
 Kind = Literal["classification", "regression"]
 Value = bool | int | float | str
@@ -24,6 +26,9 @@ class Target(Frozen):
     kind: Kind
     names: tuple[str, ...]  # of the classes, or of the numeric targets
     metrics: tuple[str, ...]  # the task's score is their mean
+    # If given, the head learns (target - center) / spread.
+    center: tuple[float, ...] = ()
+    spread: tuple[float, ...] = ()
 
 
 class Settings(Frozen):
@@ -70,3 +75,28 @@ def show(value: Value) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def read_yaml(file: Path) -> Any:
+    """A file that the user wrote."""
+    try:
+        return yaml.load(file.read_bytes(), _UniqueKeyLoader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise UsageError(f"{file}, line {line}: {error.problem}. Mend the YAML.") from error
+    except yaml.YAMLError as error:
+        raise UsageError(f"cannot read {file}: {first_line(error)}. Save it as UTF-8.") from error
+    except OSError as error:
+        raise UsageError(f"cannot read {file} ({error.strerror}). Check the path.") from error
+
+
+class _UniqueKeyLoader(yaml.SafeLoader):
+    """PyYAML keeps only the last of two equal keys, which would drop values in silence."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        names = [key.value for key, _ in node.value]
+        for place, (key, _) in enumerate(node.value):
+            if key.value in names[:place]:
+                problem = f"'{key.value}' is given twice"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+        return super().construct_mapping(node, deep)

@@ -89,7 +89,7 @@ def _plan_arm(
         first=first,
         trials=min(request.trials or preset.trials, points) if request.search else 0,
         rungs=rungs_for(longest, slowest, preset.grace) if request.search else [],
-        departures=_departures(model, preset, choices),
+        departures=_departures(request, model, preset, choices),
     )
 
 
@@ -119,8 +119,10 @@ def _checked(schema: type[Settings], objective: str, name: str, values: list[Val
     return sorted({getattr(schema.parse({name: value}, objective), name) for value in values})
 
 
-def _departures(model: str, preset: Preset, choices: Grid) -> list[str]:
+def _departures(request: Request, model: str, preset: Preset, choices: Grid) -> list[str]:
     departures = [] if model in PAPERS_BACKBONES else ["another backbone"]
+    if request.metric:
+        departures.append("a chosen metric")
     if preset.rows:
         departures.append(f"at most {preset.rows} rows of each split")
     for name, value in Settings().model_dump().items():

@@ -9,7 +9,7 @@ from infotune.search.course import Course
 from infotune.search.plan import Prepared
 from infotune.study.folder import Study
 from infotune.study.runs import Run
-from infotune.tasks.metrics import measure, overall, predictions_from
+from infotune.tasks.metrics import measure, outputs_for, overall, predictions_from
 from infotune.trainables.batches import Examples, TrainingData
 from infotune.trainables.objectives import objective_type
 from infotune.trainables.trainable import Final, Job, Step
@@ -23,12 +23,13 @@ class Dispatcher:
         plan = prepared.plan
         self._courses = [Course(arm, plan.search_seed, plan.seeds) for arm in plan.arms]
         self._running: dict[str, tuple[Course, Run]] = {}
-        self._model = ray.put(prepared.backbone.model)
+        shared = {model: ray.put(model) for model in {b.model for b in prepared.backbones.values()}}
+        self._models = {task: shared[b.model] for task, b in prepared.backbones.items()}
         self._data, self._test_tokens = {}, {}
         for (task, limit), tokens in prepared.tokens.items():
             dataset = prepared.datasets[task]
             train, validation = (
-                Examples(tokens[name], dataset.splits[name].labels)
+                Examples(tokens[name], outputs_for(dataset.splits[name].labels, dataset.target))
                 for name in ("train", "validation")
             )
             self._data[task, limit] = ray.put(TrainingData(dataset.target, train, validation))
@@ -81,7 +82,7 @@ class Dispatcher:
         if run.stage == "seed":
             final = Final(self._test_tokens[key], self._study.weights_file(run))
         return Job(
-            model=self._model,
+            model=self._models[run.task],
             data=self._data[key],
             objective=objective,
             settings=settings,

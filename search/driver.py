@@ -35,12 +35,14 @@ def run_study(request: Request) -> tuple[Study, Report] | None:
     """The finished study and its report, which lists what failed. None for a dry run."""
     tracking_uri = resolve_uri(request.tracking_uri)
     notes: list[str] = []
-    prepared = prepare(request, notes.append)
+    warnings: list[str] = []
+    prepared = prepare(request, notes.append, warnings.append)
     folder = request.out or _new_folder(prepared.plan)
     study = None if request.dry_run else Study.create(folder, _manifest(request, prepared.plan))
     print(
         plan_text(prepared.plan, folder, without_password(tracking_uri)),
         *(f"note: {note}" for note in notes),
+        *(f"warning: {warning}" for warning in warnings),
         sep="\n",
         file=sys.stdout if request.dry_run else sys.stderr,
     )
@@ -61,6 +63,9 @@ def _carry_out(prepared: Prepared, study: Study, tracking_uri: str) -> Report:
 
         report = None
         try:
+            for dataset in prepared.datasets.values():
+                if dataset.own:
+                    study.save_rows(dataset.name, dataset.records())
             interruption.check()
             with local_ray(prepared.machine, prepared.shared_bytes()) as scratch:
                 interruption.listen()
@@ -94,7 +99,7 @@ def _export(prepared: Prepared, study: Study) -> None:
             continue
         target = study.plan.tasks[arm.task].target
         weights = study.weights_file(best)
-        export_model(prepared.backbone, target, best, weights, study.model_folder(arm))
+        export_model(prepared.backbones[arm.task], target, best, weights, study.model_folder(arm))
         if study.plan.keep == "best":
             for run in reruns:
                 if run is not best:

@@ -10,10 +10,11 @@ from infotune.search.arms import Notify, plan_arms
 from infotune.search.request import Request
 from infotune.spaces.presets import Preset, load_preset
 from infotune.study.plan import Arm, Plan, TaskRecord
-from infotune.tasks.builtin import load_task, resolve_task
+from infotune.tasks.checks import warnings_about
 from infotune.tasks.dataset import Dataset
+from infotune.tasks.selection import load_tasks
 from infotune.trainables.backbone import Backbone, load_backbone
-from infotune.trainables.batches import Tokens, tokenize
+from infotune.trainables.batches import Tokens, count_cut, tokenize
 
 # Above this, an encoder is too large for the learning rate that suits the two-layer BERT.
 _SMALL_MODEL_PARAMETERS = 15e6
@@ -26,29 +27,35 @@ _IDLE_WORKER_BYTES = 0.6e9
 class Prepared:
     plan: Plan
     machine: Machine
-    backbone: Backbone
+    backbones: dict[str, Backbone]  # by task; the same object unless a task has markers
     datasets: dict[str, Dataset]
     tokens: dict[tuple[str, int], dict[str, Tokens]]  # by task and max_tokens, then by split
 
     def shared_bytes(self) -> int:
         """About how much the workers are handed."""
         tokens = sum(len(part.ids) for splits in self.tokens.values() for part in splits.values())
-        return int(4 * self.backbone.model.num_parameters() + 8 * tokens)
+        rows = sum(len(part) for splits in self.tokens.values() for part in splits.values())
+        models = {backbone.model for backbone in self.backbones.values()}
+        return int(4 * sum(model.num_parameters() for model in models) + 8 * tokens + 64 * rows)
 
 
-def prepare(request: Request, notify: Notify) -> Prepared:
+def prepare(request: Request, notify: Notify, warn: Notify) -> Prepared:
     machine = Machine.detect()
     has_gpu = machine.gpus > 0 and request.gpus_per_trial != 0
     preset = load_preset(request.preset, has_gpu)
     model = request.model or preset.model
-    datasets = {name: load_task(name) for name in dict.fromkeys(map(resolve_task, request.tasks))}
+    datasets = load_tasks(request.tasks, request.metric, notify)
+    for dataset in datasets.values():
+        for warning in warnings_about(dataset):
+            warn(warning)
     if preset.rows:
         datasets = {name: dataset.sample(preset.rows) for name, dataset in datasets.items()}
     kinds = {name: dataset.target.kind for name, dataset in datasets.items()}
     arms = plan_arms(request, preset, model, kinds, notify)
 
     backbone = load_backbone(model)
-    tokens = _tokenize(backbone, datasets, arms)
+    backbones = {name: backbone.with_markers(dataset.markers) for name, dataset in datasets.items()}
+    tokens = _tokenize(backbones, datasets, arms, warn)
     resources = share_out(
         machine,
         concurrency=request.concurrency,
@@ -68,7 +75,7 @@ def prepare(request: Request, notify: Notify) -> Prepared:
         resources=resources,
     )
     _advise(request, preset, plan, backbone, notify)
-    return Prepared(plan, machine, backbone, datasets, tokens)
+    return Prepared(plan, machine, backbones, datasets, tokens)
 
 
 def _record(dataset: Dataset) -> TaskRecord:
@@ -81,10 +88,12 @@ def _record(dataset: Dataset) -> TaskRecord:
 
 
 def _tokenize(
-    backbone: Backbone, datasets: dict[str, Dataset], arms: list[Arm]
+    backbones: dict[str, Backbone], datasets: dict[str, Dataset], arms: list[Arm], warn: Notify
 ) -> dict[tuple[str, int], dict[str, Tokens]]:
     tokens = {}
-    for task, limit in {(arm.task, int(n)) for arm in arms for n in arm.values("max_tokens")}:
+    needed = {(arm.task, int(limit)) for arm in arms for limit in arm.values("max_tokens")}
+    for task, limit in sorted(needed):
+        backbone = backbones[task]
         if limit > backbone.token_limit():
             raise UsageError(
                 f"max_tokens={limit} is more than {backbone.name} can read. "
@@ -94,6 +103,12 @@ def _tokenize(
         tokens[task, limit] = {
             name: tokenize(backbone.tokenizer, split, limit) for name, split in splits.items()
         }
+        cut = {
+            name: count_cut(backbone.tokenizer, split, tokens[task, limit][name], limit)
+            for name, split in splits.items()
+        }
+        if counts := ", ".join(f"{count:,} in {name}" for name, count in cut.items() if count):
+            warn(f"{task}: rows cut at {limit} tokens: {counts}. --set max_tokens moves the limit.")
     return tokens
 
 

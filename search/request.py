@@ -5,12 +5,14 @@ from pathlib import Path
 from typing import Literal
 
 from infotune.config import Value
+from infotune.tasks.spec import DataSpec
 
 
 @dataclass(frozen=True)
 class Request:
-    tasks: list[str]
+    tasks: list[str | DataSpec]
     objectives: list[str]
+    metric: list[str] = field(default_factory=list)
     search: bool = True  # else only the re-runs
     model: str | None = None
     preset: str = "auto"

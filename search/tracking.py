@@ -1,8 +1,10 @@
 """Mirror a study to MLflow: one parent run, and a child for each trial and seed."""
 
 import logging
+import re
 import time
 import traceback
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -157,10 +159,17 @@ class Tracker:
         from mlflow.entities import Metric
 
         now = int(time.time() * 1000)
-        # MLflow's keys may not hold a colon on Windows.
-        batch = [Metric(name.replace(":", "/"), value, now, step) for name, value, step in metrics]
+        batch = [Metric(_key(name), value, now, step) for name, value, step in metrics]
         self._client.log_batch(run_id, metrics=batch)
 
     def _end(self, run_id: str, status: str) -> None:
         self._client.set_tag(run_id, "status", status)
         self._client.set_terminated(run_id, _END_STATES[status])
+
+
+def _key(name: str) -> str:
+    """A metric's name may hold a user's label, and MLflow allows few characters."""
+    safe = re.sub(r"[^\w/ -]|/(?=/|$)", "_", name.replace(":", "/"))[:200]
+    if safe == name.replace(":", "/"):
+        return safe
+    return f"{safe}_{zlib.crc32(name.encode()):08x}"  # so that two labels stay two

@@ -1,12 +1,10 @@
 """The values that a search may give each setting."""
 
 from pathlib import Path
-from typing import Any, get_args
+from typing import get_args
 
-import yaml
-
-from infotune.config import Kind, Value
-from infotune.errors import UsageError, first_line
+from infotune.config import Kind, Value, read_yaml
+from infotune.errors import UsageError
 
 Grid = dict[str, list[Value]]
 
@@ -30,13 +28,7 @@ def load_grid(space: str, objective: str, kind: Kind, learning_rate: float) -> G
 def _read(file: Path, objective: str, kind: Kind) -> Grid:
     if not file.is_file():
         raise UsageError(f"unknown space '{file}'. Choose from: paper, wide, or a YAML file.")
-    try:
-        space = yaml.load(file.read_bytes(), _UniqueKeyLoader)
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise UsageError(f"{file}, line {line}: {error.problem}. Mend the YAML.") from error
-    except (yaml.YAMLError, OSError) as error:
-        raise UsageError(f"cannot read {file}: {first_line(error)}. Save it as UTF-8.") from error
+    space = read_yaml(file)
     section = space.get(objective) if isinstance(space, dict) else None
     if not isinstance(section, dict) or not isinstance(section.get(kind, {}), dict):
         raise UsageError(
@@ -48,15 +40,3 @@ def _read(file: Path, objective: str, kind: Kind) -> Grid:
         if name not in get_args(Kind):
             grid[str(name)] = values if isinstance(values, list) else [values]
     return grid
-
-
-class _UniqueKeyLoader(yaml.SafeLoader):
-    """PyYAML keeps only the last of two equal keys, which would drop values in silence."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        names = [key.value for key, _ in node.value]
-        for place, (key, _) in enumerate(node.value):
-            if key.value in names[:place]:
-                problem = f"'{key.value}' is given twice"
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-        return super().construct_mapping(node, deep)

@@ -1,6 +1,9 @@
 """Load a pretrained encoder once, and refuse one that would give a meaningless score."""
 
+import copy
 import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -32,6 +35,18 @@ class Backbone:
             digest.update(name.encode())
             digest.update(tensor.contiguous().numpy().data)
         return digest.hexdigest()
+
+    def with_markers(self, markers: Sequence[str]) -> "Backbone":
+        """A copy that reads each marker as one special token, with an embedding of its own."""
+        if not markers:
+            return self
+        model: Any = copy.deepcopy(self.model)
+        tokenizer = copy.deepcopy(self.tokenizer)
+        tokenizer.add_tokens(list(markers), special_tokens=True)
+        if len(tokenizer) > model.get_input_embeddings().num_embeddings:
+            with _seeded():
+                model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+        return Backbone(self.name, model, tokenizer)
 
     def token_limit(self) -> int:
         """The longest row that the model has positions for."""
@@ -68,11 +83,16 @@ def load_backbone(name: str) -> Backbone:
     return backbone
 
 
-def _load(name: str, local_only: bool) -> Backbone:
-    options: dict[str, Any] = {"local_files_only": local_only, "trust_remote_code": False}
-    # Seeded, since a pooler that the checkpoint lacks is drawn at random.
+@contextmanager
+def _seeded() -> Iterator[None]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
+        yield
+
+
+def _load(name: str, local_only: bool) -> Backbone:
+    options: dict[str, Any] = {"local_files_only": local_only, "trust_remote_code": False}
+    with _seeded():  # a pooler that the checkpoint lacks is drawn at random
         model, loading = AutoModel.from_pretrained(
             name, dtype=torch.float32, output_loading_info=True, **options
         )

@@ -94,3 +94,11 @@ def tokenize(tokenizer: PreTrainedTokenizerBase, split: Split, max_tokens: int) 
         else:
             segments.append(np.zeros(len(ids[-1]), np.int8))
     return Tokens(np.concatenate(ids), np.concatenate(segments), np.concatenate(lengths))
+
+
+def count_cut(tokenizer: PreTrainedTokenizerBase, split: Split, tokens: Tokens, limit: int) -> int:
+    """How many rows lost tokens to `limit`."""
+    full = np.flatnonzero(tokens.lengths == limit)
+    if not full.size:
+        return 0
+    return int((tokenize(tokenizer, split.take(full), limit + 1).lengths > limit).sum())

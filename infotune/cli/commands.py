@@ -5,6 +5,7 @@ from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import fields
 
+from infotune.cli.selection import chosen_tasks
 from infotune.config import Value
 from infotune.errors import StudyFailedError, UsageError
 from infotune.reports.tables import terminal_table
@@ -39,7 +40,7 @@ def _request(options: Namespace, command: str) -> Request:
     return Request(
         **{name: getattr(options, name) for name in same_name},
         command=command,
-        tasks=options.task,
+        tasks=chosen_tasks(options),
         objectives=options.objective,
         search=options.subcommand == "search",
         overrides=overrides,
@@ -52,8 +53,22 @@ def _ui(options: Namespace, command: str) -> None:
     serve_ui(options.study, options.tracking_uri, options.port)
 
 
+def _data(options: Namespace, command: str) -> None:
+    from infotune.cli.data import show_data
+
+    show_data(options)
+
+
+def _score(options: Namespace, command: str) -> None:
+    from infotune.cli.data import score
+
+    score(options)
+
+
 COMMANDS: dict[str, Callable[[Namespace, str], None]] = {
     "search": _study,
     "train": _study,
+    "data": _data,
+    "score": _score,
     "ui": _ui,
 }

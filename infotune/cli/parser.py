@@ -11,6 +11,7 @@ from infotune.errors import UsageError
 _EXAMPLES = """examples:
   infotune search --task demo --objective cifm --preset smoke
   infotune search --task meld --objective ce,cifm,spc
+  infotune search --data reviews.csv --text review --label stars --objective ce,spc
   infotune train --task meld --objective spc --published"""
 
 
@@ -37,6 +38,23 @@ def build_parser() -> argparse.ArgumentParser:
     train = command("train", "train given settings on five seeds and report, with no search")
     _add_study_flags(train, searches=False)
 
+    data = command("data", "show a task's splits, labels, overlap, licence and published scores")
+    _add_task_flags(data)
+    form = data.add_mutually_exclusive_group().add_argument
+    form("--json", action="store_true", help="print the counts as JSON, a line for each task")
+    form("--rows", action="store_true", help="print every row as a line of JSON")
+
+    score = command("score", "score predictions for a task's test split")
+    _add_task_flags(score)
+    score.add_argument(
+        "file",
+        nargs="+",
+        type=Path,
+        metavar="FILE",
+        help="a label's name or id, or numbers, on each line; several files are joined",
+    )
+    score.add_argument("--json", action="store_true", help="print the score as JSON")
+
     ui = command("ui", "serve the MLflow UI, and print the link to the runs")
     ui.add_argument("study", nargs="?", type=Path, help="use the store that this study logged to")
     _add_tracking_uri(ui.add_argument)
@@ -46,9 +64,37 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _add_task_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the data")
+    either = group.add_mutually_exclusive_group(required=True).add_argument
+    either(
+        "--task",
+        type=_names,
+        metavar="T[,T]",
+        help="demo, a benchmark such as meld, all (the 13 benchmarks), or a task's YAML file",
+    )
+    either(
+        "--data", metavar="PATH", help="your own: a file, a folder of splits, or hf:NAME[:CONFIG]"
+    )
+    add = group.add_argument
+    add("--text", metavar="COL", help="default: text")
+    add("--text-pair", metavar="COL", help="the second text of a pair")
+    add("--label", type=_names, metavar="COL[,COL]", help="default: label")
+    add("--split-column", metavar="COL", help="says train, validation or test for each row")
+    add("--kind", choices=["classification", "regression"], help="default: inferred")
+    add("--skip-unlabelled", action="store_true", help="leave out rows with no label")
+    add(
+        "--metric",
+        type=_names,
+        default=[],
+        metavar="M[,M]",
+        help="macro_f1, weighted_f1, accuracy, macro_recall or f1:CLASS; pearson or spearman",
+    )
+
+
 def _add_study_flags(parser: argparse.ArgumentParser, searches: bool) -> None:
+    _add_task_flags(parser)
     add = parser.add_argument_group("what to train").add_argument
-    add("--task", required=True, type=_names, metavar="T[,T]", help="demo or meld")
     add(
         "--objective",
         required=True,

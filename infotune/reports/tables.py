@@ -29,8 +29,10 @@ def provenance(report: Report) -> list[str]:
 
 
 def terminal_table(report: Report) -> str:
-    rows = [HEADER, *result_rows(report)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    rows.insert(1, ["-" * width for width in widths])
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    return "\n".join([*lines, "", *provenance(report)])
+    return "\n".join([aligned(HEADER, result_rows(report)), "", *provenance(report)])
+
+
+def aligned(header: list[str], rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    lines = [header, ["-" * width for width in widths], *rows]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)

@@ -1,13 +1,14 @@
 """Create, open and update a study folder."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
 
 from numpy.typing import NDArray
 
 from infotune.errors import UsageError
-from infotune.study.files import write_csv, write_json
+from infotune.study.files import atomically, write_csv, write_json
 from infotune.study.plan import FORMAT, Arm, Manifest, Plan
 from infotune.study.runs import Run, Stage
 
@@ -114,6 +115,10 @@ class Study:
         write_json(self.path / "records" / f"{run.key}.json", run.model_dump(mode="json"))
         if run.stage == "trial":
             self._write_trials()
+
+    def save_rows(self, task: str, rows: Iterable[dict[str, Any]]) -> None:
+        with atomically(self.path / "data" / f"{task}.jsonl") as draft, draft.open("w") as file:
+            file.writelines(json.dumps(row) + "\n" for row in rows)
 
     def save_predictions(self, run: Run, rows: NDArray, labels: NDArray, guesses: NDArray) -> None:
         target = self.plan.tasks[run.task].target

@@ -1,6 +1,6 @@
 """The tasks in `catalog/`, each described by one YAML file."""
 
-import csv
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -10,39 +10,49 @@ from infotune.config import Frozen, Target
 from infotune.errors import unknown
 from infotune.tasks.dataset import SPLITS, Dataset, Split
 from infotune.tasks.download import Source, fetch
+from infotune.tasks.recipes import RECIPES, Part
 
 CATALOG = Path(__file__).parent / "catalog"
 
 
 class Entry(Frozen):
+    title: str  # as the papers spell it
     target: Target
-    credit: str
+    markers: tuple[str, ...] = ()
+    licence: str = ""
+    citation: list[str]
+    recipe: str
+    splits: dict[str, list[str]]
     source: Source | None = None  # without one, the files lie in the catalogue
-    splits: dict[str, str]
-    text: str
-    label: str
+
+    def parts(self, split: str) -> list[Part]:
+        locate = partial(fetch, self.source) if self.source else CATALOG.joinpath
+        return [Part(locate, path, split, self.target.names) for path in self.splits[split]]
 
 
-def task_names() -> list[str]:
-    return sorted(file.stem for file in CATALOG.glob("*.yaml"))
+@cache
+def catalog() -> dict[str, Entry]:
+    files = sorted(CATALOG.glob("*.yaml"))
+    return {file.stem: Entry.model_validate(yaml.safe_load(file.read_bytes())) for file in files}
 
 
 def resolve_task(name: str) -> str:
-    if name.lower() not in task_names():
-        raise unknown("task", name, task_names())
-    return name.lower()
+    for key, entry in catalog().items():
+        if name.lower() in (key, entry.title.lower()):
+            return key
+    raise unknown("task", name, [*catalog(), "all", "a YAML file"])
 
 
 def load_task(name: str) -> Dataset:
     name = resolve_task(name)
-    entry = Entry.model_validate(yaml.safe_load((CATALOG / f"{name}.yaml").read_text("utf-8")))
-    splits = {split: _read(entry, entry.splits[split]) for split in SPLITS}
-    return Dataset(name, entry.target, splits, entry.credit)
+    entry = catalog()[name]
+    credit = " ".join([*entry.citation, *([f"Licence: {entry.licence}."] if entry.licence else [])])
+    splits = {split: _read(entry, split) for split in SPLITS}
+    return Dataset(name, entry.target, splits, credit, entry.markers)
 
 
-def _read(entry: Entry, path: str) -> Split:
-    file = fetch(entry.source, path) if entry.source else CATALOG / path
-    with file.open(encoding="utf-8", newline="") as lines:
-        rows = list(csv.DictReader(lines, strict=True))
-    labels = np.array([entry.target.names.index(row[entry.label]) for row in rows])
-    return Split([row[entry.text].strip() for row in rows], None, labels, np.arange(len(rows)))
+def _read(entry: Entry, split: str) -> Split:
+    rows = [row for part in entry.parts(split) for row in RECIPES[entry.recipe](part)]
+    pairs = [row.pair.strip() for row in rows if row.pair is not None]
+    labels = np.array([row.label for row in rows])
+    return Split([row.text.strip() for row in rows], pairs or None, labels, np.arange(len(rows)))

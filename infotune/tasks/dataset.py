@@ -2,8 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +28,9 @@ class Split:
         pairs = None if self.pairs is None else [self.pairs[row] for row in rows]
         return Split([self.texts[row] for row in rows], pairs, self.labels[rows], self.rows[rows])
 
+    def renumbered(self) -> "Split":
+        return replace(self, rows=np.arange(len(self)))
+
     def inputs(self) -> list[str] | list[tuple[str, str]]:
         """What the model is shown of each row."""
         return self.texts if self.pairs is None else list(zip(self.texts, self.pairs, strict=True))
@@ -38,6 +42,20 @@ class Dataset:
     target: Target
     splits: Mapping[str, Split]
     credit: str = ""  # who made the data, and its licence
+    markers: tuple[str, ...] = ()  # special tokens in the texts, which the backbone must gain
+    own: bool = False  # the user's data, which a study keeps a copy of
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        """Every row, with its class's name or its numbers."""
+        for name in SPLITS:
+            split = self.splits[name]
+            for row, label in enumerate(split.labels.tolist()):
+                if self.target.kind == "classification":
+                    label = self.target.names[label]
+                elif len(label) == 1:
+                    label = label[0]
+                pair = None if split.pairs is None else split.pairs[row]
+                yield {"split": name, "text": split.texts[row], "text_pair": pair, "label": label}
 
     def sample(self, limit: int) -> "Dataset":
         """At most `limit` rows of each split: always the same ones, in their own order."""

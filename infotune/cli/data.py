@@ -1,0 +1,104 @@
+"""The commands that need no training: `data` and `score`."""
+
+import json
+import sys
+from argparse import Namespace
+from typing import Any
+
+from infotune.cli.selection import chosen_tasks
+from infotune.errors import UsageError
+from infotune.reports.tables import aligned
+from infotune.spaces.scores import published_rows
+from infotune.tasks.checks import label_counts, overlap, warnings_about
+from infotune.tasks.dataset import SPLITS, Dataset
+from infotune.tasks.metrics import measure, overall
+from infotune.tasks.predictions import read_predictions
+from infotune.tasks.selection import load_tasks
+
+
+def show_data(options: Namespace) -> None:
+    datasets = list(load_tasks(chosen_tasks(options), options.metric, _note).values())
+    if options.rows:
+        for row in _only(datasets, "--rows").records():
+            print(json.dumps(row))
+    for dataset in datasets:
+        if options.json:
+            print(json.dumps(_facts(dataset)))
+        elif not options.rows:
+            print(_description(dataset), flush=True)
+        for warning in warnings_about(dataset):
+            print(f"warning: {warning}", file=sys.stderr)
+
+
+def score(options: Namespace) -> None:
+    datasets = list(load_tasks(chosen_tasks(options), options.metric, _note).values())
+    dataset = _only(datasets, "score")
+    predictions = read_predictions(options.file, dataset, _note)
+    metrics = measure(dataset.target, dataset.splits["test"].labels, predictions)
+    if options.json:
+        print(json.dumps({"score": overall(metrics), "metrics": metrics}))
+    else:
+        shown = metrics | {"mean": overall(metrics)} if len(metrics) > 1 else metrics
+        print("\n".join(f"{name}: {value:.2f}" for name, value in shown.items()))
+
+
+def _note(message: str) -> None:
+    print(f"note: {message}", file=sys.stderr)
+
+
+def _only(datasets: list[Dataset], what: str) -> Dataset:
+    if len(datasets) > 1:
+        raise UsageError(f"{what} takes one task, not {len(datasets)}. Name one.")
+    return datasets[0]
+
+
+def _facts(dataset: Dataset) -> dict[str, Any]:
+    target, splits = dataset.target, dataset.splits
+    facts: dict[str, Any] = {
+        "task": dataset.name,
+        "kind": target.kind,
+        "metrics": target.metrics,
+        "rows": {name: len(split) for name, split in splits.items()},
+        "labels": target.names,
+        "overlap": overlap(dataset),
+        "credit": dataset.credit,
+    }
+    if target.kind == "classification":
+        return facts | {"label_counts": label_counts(dataset)}
+    return facts | {"label_means": {n: s.labels.mean(axis=0).tolist() for n, s in splits.items()}}
+
+
+def _description(dataset: Dataset) -> str:
+    facts = _facts(dataset)
+    inputs = "single texts" if dataset.splits["train"].pairs is None else "text pairs"
+    parts = [f"{dataset.name}: {facts['kind']} of {inputs}, by {', '.join(facts['metrics'])}"]
+    parts += [dataset.credit] if dataset.credit else []
+    rows = [["rows", *(f"{facts['rows'][split]:,}" for split in SPLITS)]]
+    for index, name in enumerate(dataset.target.names):
+        if "label_counts" in facts:
+            rows.append([name, *(f"{facts['label_counts'][s][index]:,}" for s in SPLITS)])
+        else:
+            rows.append(
+                [f"mean {name}", *(f"{facts['label_means'][s][index]:.4g}" for s in SPLITS)]
+            )
+    parts.append(aligned(["", *SPLITS], rows))
+
+    if published := [row for row in published_rows() if row.on(dataset.name)]:
+        keys = published[0].on(dataset.name)
+        header = [
+            "published",
+            "backbone",
+            *(key.partition("/")[2] or "test" for key in keys),
+            "from",
+        ]
+        rows = [
+            [
+                row.method,
+                row.backbone or "",
+                *(" ± ".join(f"{x:.2f}" for x in row.scores[key]) for key in keys),
+                f"{row.paper.upper()} Table {row.table}",
+            ]
+            for row in published
+        ]
+        parts.append(aligned(header, rows))
+    return "\n\n".join(parts) + "\n"

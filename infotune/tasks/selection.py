@@ -1,0 +1,44 @@
+"""Load the tasks that a command names."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from infotune.errors import UsageError
+from infotune.tasks.builtin import catalog, load_task, resolve_task
+from infotune.tasks.dataset import Dataset
+from infotune.tasks.metrics import choose_metrics
+from infotune.tasks.own.load import load_own
+from infotune.tasks.spec import DataSpec, read_task_file
+
+
+def load_tasks(
+    tasks: Sequence[str | DataSpec], metrics: Sequence[str], notify: Callable[[str], None]
+) -> dict[str, Dataset]:
+    """`metrics`, if there are any, replace each task's own."""
+    # Every name is checked before the first download.
+    resolved = [found for task in tasks for found in _resolve(task)]
+    datasets: dict[str, Dataset] = {}
+    for task in (task for place, task in enumerate(resolved) if task not in resolved[:place]):
+        dataset = load_task(task) if isinstance(task, str) else load_own(task, notify)
+        if dataset.own and dataset.name.lower() in catalog():
+            # Or it would be given that benchmark's published settings and scores.
+            dataset = replace(dataset, name=f"own-{dataset.name}")
+        if dataset.name.lower() in map(str.lower, datasets):
+            raise UsageError(f"two tasks are named '{dataset.name}'. Give one another `name:`.")
+        if metrics:
+            target = dataset.target
+            chosen = choose_metrics(metrics, target.kind, target.names)
+            dataset = replace(dataset, target=target.model_copy(update={"metrics": chosen}))
+        datasets[dataset.name] = dataset
+    return datasets
+
+
+def _resolve(task: str | DataSpec) -> Sequence[str | DataSpec]:
+    if isinstance(task, DataSpec):
+        return [task]
+    if task.lower().endswith((".yaml", ".yml")):
+        return [read_task_file(Path(task).expanduser())]
+    if task.lower() == "all":
+        return [name for name, entry in catalog().items() if entry.source]
+    return [resolve_task(task)]
