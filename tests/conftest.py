@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 from support import ROOT, run, save_tiny_model
 
+from infotune.cli import main
 from infotune.errors import UsageError
 from infotune.trainables.backbone import load_backbone
 
@@ -56,3 +57,18 @@ def searched(tiny, tmp_path_factory):
     arguments += ["--model", tiny().name, "--trials", 8, "--gpus-per-trial", 0]
     arguments += ["--set", "batch_size=32", "learning_rate=0.01"]
     return folder, run(arguments, folder, command=[sys.executable, ROOT / "search" / "run.py"])
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Run a command in this process and in `tmp_path`; gives its output and its messages."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments, status=0):
+        capsys.readouterr()
+        actual = main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        assert actual == status, err
+        return out, err
+
+    return call

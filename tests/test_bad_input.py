@@ -34,6 +34,10 @@ def refusal(tiny, tmp_path, monkeypatch, capsys):
     ("arguments", "message"),
     [
         ("search --task mled", "unknown task 'mled'. Did you mean 'meld'?"),
+        ("search --task nowhere.yaml", "cannot read nowhere.yaml"),
+        ("search --metric pearson", "unknown metric 'pearson' for classification"),
+        ("search --label stars", "--label goes with --data"),
+        ("search --data reviews.csv", "not allowed with argument --task"),
         ("search --objective cfim", "Did you mean 'cifm'?"),
         ("search --objective cifm,", "unknown objective ''"),
         ("search --preset gpu", "invalid choice: 'gpu'"),

@@ -1,5 +1,7 @@
 import hashlib
+import multiprocessing
 import threading
+from concurrent.futures import ProcessPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -43,6 +45,14 @@ def server(monkeypatch, tmp_path):
 def test_the_pinned_commit_is_downloaded_once(server):
     assert fetch(SOURCE, PATH).read_bytes() == fetch(SOURCE, PATH).read_bytes() == CONTENT
     assert server.paths == ["/owner/repo/abc/data/rows.csv"]
+
+
+def test_several_processes_may_start_at_once(server):
+    server.faults = ["cut", 503]
+    with ProcessPoolExecutor(4, multiprocessing.get_context("spawn")) as pool:
+        files = list(pool.map(download._download, [SOURCE] * 4, [PATH] * 4, [server.url + "/"] * 4))
+    assert [file.read_bytes() for file in files] == [CONTENT] * 4
+    assert list(files[0].parent.iterdir()) == [files[0]]
 
 
 def test_a_damaged_cache_is_replaced(server):

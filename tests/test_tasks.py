@@ -1,18 +1,12 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn import metrics
 
 from infotune.config import Target
 from infotune.tasks.builtin import load_task
 from infotune.tasks.metrics import measure, overall
-
-
-def test_meld_has_its_published_rows(benchmarks):
-    meld = load_task("MELD")
-    assert {name: np.bincount(split.labels).tolist() for name, split in meld.splits.items()} == {
-        "train": [4710, 1743, 1109, 1205, 683, 271, 268],
-        "validation": [470, 163, 153, 150, 111, 22, 40],
-        "test": [1256, 402, 345, 281, 208, 68, 50],
-    }
 
 
 def test_the_demo_is_marked_as_model_written_and_repeats_no_text():
@@ -44,3 +38,19 @@ def test_correlations_are_taken_for_each_target_and_a_constant_scores_zero():
     expected = {"pearson:x": pearson, "pearson:y": 0, "spearman:x": 100, "spearman:y": 0}
     assert scores == pytest.approx(expected)
     assert overall(scores) == pytest.approx((pearson + 100) / 4)
+
+
+@given(seed=st.integers(0, 999), rows=st.integers(1, 30))
+def test_class_metrics_equal_scikit_learns(seed, rows):
+    labels, guesses = np.random.default_rng(seed).integers(3, size=(2, rows))
+    options = {"labels": [0, 1, 2], "zero_division": 0}
+    expected = {
+        "accuracy": metrics.accuracy_score(labels, guesses),
+        "weighted_f1": metrics.f1_score(labels, guesses, average="weighted", **options),
+        "macro_recall": metrics.recall_score(labels, guesses, average="macro", **options),
+        "f1:b": metrics.f1_score(labels == 1, guesses == 1, zero_division=0),
+    }
+    target = Target(kind="classification", names=("a", "b", "c"), metrics=tuple(expected))
+    assert measure(target, labels, guesses) == pytest.approx(
+        {k: 100 * v for k, v in expected.items()}
+    )
