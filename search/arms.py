@@ -106,7 +106,7 @@ def _published(
             )
         return None
     if found.borrowed_from:
-        notify(f"{task}/{objective} borrows the settings published for {found.borrowed_from}.")
+        notify(f"{objective} borrows the settings published for {found.borrowed_from}.")
     values = defaults.model_dump()
     values |= {name: value for name, value in found.settings.items() if name in values}
     return defaults.parse(values, objective).model_dump()

@@ -6,17 +6,17 @@ import sys
 import uuid
 from datetime import datetime
 from importlib.metadata import version
-from itertools import count
 from pathlib import Path
 
 import infotune
 from infotune.cluster.local import local_ray
 from infotune.reports.markdown import write_report
 from infotune.reports.summary import Report
+from infotune.search.announce import plan_text
 from infotune.search.dispatch import Dispatcher
 from infotune.search.plan import Prepared, prepare
 from infotune.search.process import Interruption, noise_to
-from infotune.search.progress import Progress, plan_text
+from infotune.search.progress import Progress
 from infotune.search.request import Request
 from infotune.search.store import RUNS_FOLDER, resolve_uri, without_password
 from infotune.search.tracking import Tracker
@@ -37,11 +37,12 @@ def run_study(request: Request) -> tuple[Study, Report] | None:
     notes: list[str] = []
     warnings: list[str] = []
     prepared = prepare(request, notes.append, warnings.append)
-    folder = request.out or _new_folder(prepared.plan)
-    study = None if request.dry_run else Study.create(folder, _manifest(request, prepared.plan))
+    manifest = _manifest(request, prepared.plan)
+    folder = request.out or _new_folder(prepared.plan, manifest.id)
+    study = None if request.dry_run else Study.create(folder, manifest)
     print(
         plan_text(prepared.plan, folder, without_password(tracking_uri)),
-        *(f"note: {note}" for note in notes),
+        *(f"note: {note}" for note in dict.fromkeys(notes)),
         *(f"warning: {warning}" for warning in warnings),
         sep="\n",
         file=sys.stdout if request.dry_run else sys.stderr,
@@ -117,9 +118,9 @@ def _manifest(request: Request, plan: Plan) -> Manifest:
     )
 
 
-def _new_folder(plan: Plan) -> Path:
+def _new_folder(plan: Plan, study_id: str) -> Path:
+    """With part of the id, since two commands may start in the same minute."""
     tasks = "+".join(plan.tasks) if len(plan.tasks) <= 3 else f"{len(plan.tasks)}-tasks"
     objectives = "+".join(dict.fromkeys(arm.objective for arm in plan.arms))
-    name = f"{tasks}-{objectives}-{plan.preset}-{datetime.now():%Y%m%d-%H%M%S}"
-    folders = (RUNS_FOLDER / (name if copy == 1 else f"{name}-{copy}") for copy in count(1))
-    return next(folder for folder in folders if not folder.exists())
+    started = f"{datetime.now():%Y%m%d-%H%M}"
+    return RUNS_FOLDER / f"{tasks}-{objectives}-{plan.preset}-{started}-{study_id[:4]}"

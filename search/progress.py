@@ -1,9 +1,7 @@
-"""Show the plan, then the runs: a live table on a terminal, plain lines when piped."""
+"""Show the runs: a live table on a terminal, plain lines when piped."""
 
 import os
-import statistics
 import time
-from pathlib import Path
 from typing import Self, TextIO
 
 from rich import box
@@ -12,91 +10,13 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from infotune.config import describe, show
+from infotune.config import describe
+from infotune.search.forecast import seconds_left
 from infotune.study.folder import Study
-from infotune.study.plan import Arm, Plan
-from infotune.study.runs import Run, best_on_validation
+from infotune.study.runs import Run
 
 _STYLES = {"running": "cyan", "pruned": "dim", "failed": "red", "interrupted": "yellow"}
 _LINES_AROUND_TABLE = 6
-
-
-def plan_text(plan: Plan, folder: Path, tracking_uri: str) -> str:
-    resources = plan.resources
-    share = f"{resources.cpus_per_trial:g} CPU"
-    if resources.gpus_per_trial:
-        share += f" and {resources.gpus_per_trial:g} GPU"
-    rows = [("Preset", f"{plan.preset}, with {plan.model}")]
-    for name, task in plan.tasks.items():
-        counts = " / ".join(f"{count:,} {split}" for split, count in task.rows.items())
-        rows += [("Task", f"{name}: {counts}; ranked by {', '.join(task.target.metrics)}")]
-        rows += [("", task.credit)] if task.credit else []
-        for arm in plan.arms:
-            if arm.task == name:
-                rows += _arm_rows(arm)
-    most = sum((arm.trials + len(plan.seeds)) * _most_epochs(arm) for arm in plan.arms)
-    rows += [
-        ("Test", f"on seeds {', '.join(map(str, plan.seeds))}"),
-        ("Compute", f"at most {most:,} epochs; {resources.concurrency} at once, each with {share}"),
-        ("Study", str(folder)),
-        ("MLflow", tracking_uri),
-    ]
-    return "\n".join(f"{label:<9}{text}" for label, text in rows)
-
-
-def _arm_rows(arm: Arm) -> list[tuple[str, str]]:
-    if not arm.trials:
-        return [("Train", f"{arm.objective}: {describe(arm.fixed)}")]
-    budget = f"{arm.objective}: {arm.trials} of {arm.points} points"
-    if arm.first:
-        budget += ", the published one first"
-    if arm.rungs:
-        budget += f"; pruned after epoch {', '.join(map(str, arm.rungs))}"
-    grid = " ".join(f"{name}={','.join(map(show, values))}" for name, values in arm.grid.items())
-    return [("Search", budget), *([("", grid)] if grid else []), ("", describe(arm.fixed))]
-
-
-def _most_epochs(arm: Arm) -> int:
-    return max(map(int, arm.values("epochs")))
-
-
-def seconds_left(study: Study) -> float | None:
-    """From the epochs so far; None before the first."""
-    plan = study.plan
-    if not (overall := _pace(list(study.runs.values()))):
-        return None
-    total = 0.0
-    for arm in plan.arms:
-        trials, reruns = study.runs_of(arm, "trial"), study.runs_of(arm, "seed")
-        most, pace = _most_epochs(arm), _pace(trials) or overall
-        winner = best_on_validation(trials)
-        if trials and not winner and len(trials) == arm.trials and not _running(trials):
-            continue
-        ended = [len(run.epochs) for run in trials if run.status in ("completed", "pruned")]
-        epochs = (arm.trials - len(trials)) * statistics.fmean(ended or [most])
-        epochs += sum(most - len(run.epochs) for run in _running(trials))
-        total += epochs * pace / plan.resources.concurrency
-
-        rerun_pace = _pace(reruns) or _pace([winner] if winner else []) or pace
-        completed = [len(run.epochs) for run in reruns + trials if run.status == "completed"]
-        length = statistics.fmean(completed or [most])
-        queue = [max(1, length - len(run.epochs)) for run in _running(reruns)]
-        queue += [length] * (len(plan.seeds) - len(reruns))
-        # Seeds are few and long, so the last ones leave workers idle, unless other arms fill them.
-        workers = [0.0] * plan.resources.concurrency
-        for run_epochs in queue:
-            workers[workers.index(min(workers))] += run_epochs
-        total += rerun_pace * (max(workers) if arm is plan.arms[-1] else statistics.fmean(workers))
-    return total
-
-
-def _running(runs: list[Run]) -> list[Run]:
-    return [run for run in runs if run.status == "running"]
-
-
-def _pace(runs: list[Run]) -> float | None:
-    seconds = [epoch.seconds for run in runs for epoch in run.epochs]
-    return statistics.fmean(seconds) if seconds else None
 
 
 def _clock(seconds: float) -> str:
@@ -191,6 +111,6 @@ class Progress:
                 Text(self._searched(run), no_wrap=True, overflow="ellipsis"),
                 style=_STYLES.get(run.status),
             )
-        ended = len(runs) - len(_running(runs))
+        ended = sum(run.status != "running" for run in runs)
         state = f"{ended} of {self._planned} runs ended" if runs else "starting Ray"
         return Group(Text(), table, Text(), Text(f"{state}; {self._times()}"))

@@ -5,7 +5,8 @@ import termios
 import pytest
 from support import FIXTURES
 
-from infotune.search.progress import Progress, seconds_left
+from infotune.search.forecast import seconds_left
+from infotune.search.progress import Progress
 from infotune.study.folder import Study
 
 

@@ -28,6 +28,10 @@ class Arm(Frozen):
     def points(self) -> int:
         return math.prod(len(values) for values in self.grid.values())
 
+    @property
+    def most_epochs(self) -> int:
+        return max(map(int, self.values("epochs")))
+
     def values(self, setting: str) -> list[Value]:
         """Those that the setting may take in this arm."""
         return self.grid.get(setting) or [self.fixed[setting]]

@@ -1,0 +1,41 @@
+"""The plan, in the words shown before a study starts."""
+
+from pathlib import Path
+
+from infotune.config import describe, show
+from infotune.study.plan import Arm, Plan
+
+
+def plan_text(plan: Plan, folder: Path, tracking_uri: str) -> str:
+    resources = plan.resources
+    share = f"{resources.cpus_per_trial:g} CPU"
+    if resources.gpus_per_trial:
+        share += f" and {resources.gpus_per_trial:g} GPU"
+    rows = [("Preset", f"{plan.preset}, with {plan.model}")]
+    for name, task in plan.tasks.items():
+        counts = " / ".join(f"{count:,} {split}" for split, count in task.rows.items())
+        rows += [("Task", f"{name}: {counts}; ranked by {', '.join(task.target.metrics)}")]
+        rows += [("", task.credit)] if task.credit else []
+        for arm in plan.arms:
+            if arm.task == name:
+                rows += _arm_rows(arm)
+    most = sum((arm.trials + len(plan.seeds)) * arm.most_epochs for arm in plan.arms)
+    rows += [
+        ("Test", f"on seeds {', '.join(map(str, plan.seeds))}"),
+        ("Compute", f"at most {most:,} epochs; {resources.concurrency} at once, each with {share}"),
+        ("Study", str(folder)),
+        ("MLflow", tracking_uri),
+    ]
+    return "\n".join(f"{label:<9}{text}" for label, text in rows)
+
+
+def _arm_rows(arm: Arm) -> list[tuple[str, str]]:
+    if not arm.trials:
+        return [("Train", f"{arm.objective}: {describe(arm.fixed)}")]
+    budget = f"{arm.objective}: {arm.trials} of {arm.points} points"
+    if arm.first:
+        budget += ", the published one first"
+    if arm.rungs:
+        budget += f"; pruned after epoch {', '.join(map(str, arm.rungs))}"
+    grid = " ".join(f"{name}={','.join(map(show, values))}" for name, values in arm.grid.items())
+    return [("Search", budget), *([("", grid)] if grid else []), ("", describe(arm.fixed))]
