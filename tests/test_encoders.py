@@ -44,7 +44,7 @@ def assert_matches_transformers(backbone, encoder_type, texts, pairs=None):
 
 @pytest.mark.parametrize("pairs", [None, PAIRS], ids=["single", "pairs"])
 @pytest.mark.parametrize("encoder_type", [PackedEncoder, FewKernels, StockEncoder])
-@pytest.mark.parametrize("family", ["bert", "roberta", "xlm-roberta"])
+@pytest.mark.parametrize("family", ["bert", "roberta", "xlm-roberta", "camembert"])
 def test_outputs_and_gradients_match(tiny, family, encoder_type, pairs):
     assert_matches_transformers(tiny(family), encoder_type, TEXTS, pairs)
 

@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -76,6 +77,8 @@ def load_backbone(name: str) -> Backbone:
         except Exception:
             if folder.is_dir():
                 raise
+            if sys.stderr.isatty():
+                transformers.logging.enable_progress_bar()
             backbone = _load(name, local_only=False)
         _check_reads_whole_text(backbone)
     except Exception as error:
