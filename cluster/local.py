@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import signal
 import site
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -36,7 +37,7 @@ def local_ray(machine: Machine, shared_bytes: int) -> Iterator[Path]:
         # Ray read RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER when it was imported.
         was_enabled, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
         try:
-            with environment(_home_for_ray(Path(scratch))):
+            with environment(_home_for_ray(Path(scratch))), _children_deaf_to_sigterm():
                 ray.init(
                     address="local",
                     num_cpus=machine.cpus,
@@ -89,6 +90,16 @@ def _home_for_ray(scratch: Path) -> dict[str, str]:
     """Ray probes cloud metadata addresses unless its home holds this file."""
     (scratch / "ray_bootstrap_config.yaml").write_text("provider:\n  type: local\n")
     return {"HOME": str(scratch), "PYTHONUSERBASE": site.getuserbase()}
+
+
+@contextmanager
+def _children_deaf_to_sigterm() -> Iterator[None]:
+    """A job scheduler signals every process at once, and Ray aborts a driver that outlives it."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _end(processes: set[psutil.Process]) -> None:

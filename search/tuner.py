@@ -99,7 +99,7 @@ class _Watcher(_Unsaved, tune.Callback):
     def on_trial_error(
         self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
     ) -> None:
-        # A signal sent to the whole process group kills workers too; that is no failure.
+        # A worker that dies while the study is being stopped has not failed.
         self._checkpoint()
         self._dispatcher.crashed(trial.trial_id, _reason(trial))
 

@@ -72,7 +72,8 @@ def _serve(uri: str, port: int, page: str) -> None:
     # By default the server takes 16 processes and 2.5 GB.
     command += ["--workers=1"]
     settings = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": uri}
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    # SIGINT too, which a shell's background job starts out ignoring.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
         server = subprocess.Popen(
