@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from infotune.errors import UsageError, first_line, unknown
 
@@ -18,6 +18,40 @@ class Frozen(BaseModel):
     """Immutable, and an unknown key or a number that is not finite is an error."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Range(Frozen):
+    """Any number from `low` to `high`; any whole number, if both ends are `int`."""
+
+    low: int | float
+    high: int | float
+    log: bool = False
+
+    @model_validator(mode="after")
+    def _rises(self) -> Self:
+        if self.low >= self.high:
+            raise ValueError("low must be below high")
+        if self.log and self.low <= 0:
+            raise ValueError("a log scale must start above 0")
+        return self
+
+    @property
+    def whole(self) -> bool:
+        return isinstance(self.low, int) and isinstance(self.high, int)
+
+    def __contains__(self, value: Value) -> bool:
+        return self.low <= float(value) <= self.high
+
+
+Grid = dict[str, list[Value] | Range]
+
+
+class Code(Frozen):
+    """A class in a file of the user's."""
+
+    file: str  # its name alone
+    name: str
+    source: str
 
 
 class Target(Frozen):
@@ -61,6 +95,8 @@ class Settings(Frozen):
         except ValidationError as error:
             fault = error.errors()[0]
             rule = fault["msg"].replace("Input", "it", 1)
+            if not fault["loc"]:  # a rule on several settings, in a user's objective
+                raise UsageError(f"the settings of {objective} are not allowed: {rule}.") from None
             raise UsageError(
                 f"{fault['loc'][0]}={fault['input']} is not allowed: {rule}."
             ) from None
@@ -75,6 +111,12 @@ def show(value: Value) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def show_choices(values: list[Value] | Range) -> str:
+    if isinstance(values, Range):
+        return f"{show(values.low)}..{show(values.high)}{'(log)' if values.log else ''}"
+    return ",".join(map(show, values))
 
 
 def read_yaml(file: Path) -> Any:

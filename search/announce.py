@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from infotune.config import describe, show
+from infotune.config import describe, show_choices
 from infotune.study.plan import Arm, Plan
 
 
@@ -32,10 +32,11 @@ def plan_text(plan: Plan, folder: Path, tracking_uri: str) -> str:
 def _arm_rows(arm: Arm) -> list[tuple[str, str]]:
     if not arm.trials:
         return [("Train", f"{arm.objective}: {describe(arm.fixed)}")]
-    budget = f"{arm.objective}: {arm.trials} of {arm.points} points"
+    among = "" if arm.points is None else f" of {arm.points}"
+    budget = f"{arm.objective}: {arm.trials}{among} points"
     if arm.first:
-        budget += ", the published one first"
+        budget += ", the published one first" if arm.first_is_published else ", the defaults first"
     if arm.rungs:
         budget += f"; pruned after epoch {', '.join(map(str, arm.rungs))}"
-    grid = " ".join(f"{name}={','.join(map(show, values))}" for name, values in arm.grid.items())
+    grid = " ".join(f"{name}={show_choices(values)}" for name, values in arm.grid.items())
     return [("Search", budget), *([("", grid)] if grid else []), ("", describe(arm.fixed))]

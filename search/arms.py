@@ -1,17 +1,20 @@
 """Turn a request into arms: each objective's fixed settings, grid, first point and rungs."""
 
-import math
 from collections.abc import Callable
+from dataclasses import dataclass
+from difflib import get_close_matches
 
-from infotune.config import Kind, Point, Settings, Value, show
+from infotune.config import Code, Grid, Kind, Point, Range, Settings, Value, show_choices
 from infotune.errors import UsageError, unknown
 from infotune.search.request import Request
 from infotune.search.scheduler import rungs_for
-from infotune.spaces.grids import Grid, load_grid
+from infotune.spaces.grids import load_grid, section_names
 from infotune.spaces.presets import Preset
 from infotune.spaces.published import PAPERS_BACKBONES, published_settings
-from infotune.study.plan import Arm
-from infotune.trainables.objectives import objective_type, resolve_objective
+from infotune.study.plan import OTHER_BACKBONE, Arm
+from infotune.trainables.objectives import OBJECTIVES
+from infotune.trainables.objectives.base import Objective
+from infotune.trainables.objectives.own import find_objective, type_of
 
 # The papers search the first, and have both recipes behind them.
 _OUTSIDE_PROTOCOL = ("weight_decay", "recipe")
@@ -19,18 +22,37 @@ _OUTSIDE_PROTOCOL = ("weight_decay", "recipe")
 Notify = Callable[[str], None]
 
 
+@dataclass(frozen=True)
+class _Entry:
+    task: str
+    kind: Kind
+    name: str
+    code: Code | None
+
+    @property
+    def objective(self) -> type[Objective]:
+        return type_of(self.name, self.code, self.kind)
+
+
 def plan_arms(
     request: Request, preset: Preset, model: str, kinds: dict[str, Kind], notify: Notify
 ) -> list[Arm]:
     """One arm for each task in `kinds` and each objective."""
-    objectives = list(dict.fromkeys(map(resolve_objective, request.objectives)))
+    objectives: dict[str, Code | None] = {}
+    for name, code in map(find_objective, request.objectives):
+        if objectives.setdefault(name, code) != code:
+            raise UsageError(f"two objectives would be named '{name}'. Rename one of the classes.")
+    entries = [
+        _Entry(*task, *objective) for task in kinds.items() for objective in objectives.items()
+    ]
+    for entry in entries:
+        if entry.kind == "regression" and entry.objective.needs_classes:
+            raise UsageError(
+                f"{entry.name} does not fit {entry.task}, whose targets are numbers: "
+                f"{entry.objective.needs_classes}. Leave out the objective or the task."
+            )
     # A setting need only belong to one of the objectives, and applies to those that have it.
-    known = dict.fromkeys(
-        name
-        for objective in objectives
-        for kind in kinds.values()
-        for name in objective_type(objective, kind).settings_type.model_fields
-    )
+    known = dict.fromkeys(name for e in entries for name in e.objective.settings_type.model_fields)
     for name, values in request.overrides.items():
         if name not in known:
             raise unknown("setting", name, known, owner=" or ".join(objectives))
@@ -39,93 +61,113 @@ def plan_arms(
                 f"--set {name} has {len(values)} values, but `infotune train` does not search. "
                 "Give one value, or use `infotune search`."
             )
-    return [
-        _plan_arm(request, preset, model, task, kind, objective, notify)
-        for task, kind in kinds.items()
-        for objective in objectives
-    ]
+    arms = [_plan_arm(request, preset, model, entry, notify) for entry in entries]
+    if request.search:
+        _check_sections(request.space, list(objectives))
+    return arms
 
 
-def _plan_arm(
-    request: Request,
-    preset: Preset,
-    model: str,
-    task: str,
-    kind: Kind,
-    objective: str,
-    notify: Notify,
-) -> Arm:
-    schema = objective_type(objective, kind).settings_type
-    defaults = schema.parse(preset.settings, objective)
+def _check_sections(space: str, objectives: list[str]) -> None:
+    """Under a misspelt name, an objective's grid would be passed over in silence."""
+    sections = section_names(space)
+    missing = [name for name in objectives if name not in sections]
+    for section in sections:
+        stray = section not in OBJECTIVES and section not in objectives
+        if stray and (close := get_close_matches(section.lower(), missing, n=1)):
+            raise UsageError(f"{space} has a section '{section}'. Did you mean '{close[0]}'?")
+
+
+def _plan_arm(request: Request, preset: Preset, model: str, entry: _Entry, notify: Notify) -> Arm:
+    schema = entry.objective.settings_type
+    defaults = schema.parse(preset.settings, entry.name)
     base: Point = defaults.model_dump()
     published = None
     if request.search or request.published:
-        published = _published(request, task, objective, model, defaults, notify)
+        published = _published(request, entry, model, defaults, notify)
 
     wanted: Grid = {}
     if request.search:
-        wanted = load_grid(request.space, objective, kind, defaults.learning_rate)
+        declared = entry.objective.grid if entry.code else None
+        wanted = load_grid(request.space, entry.name, entry.kind, defaults.learning_rate, declared)
     elif published:
         base = published
     wanted |= {name: values for name, values in request.overrides.items() if name in base}
-    choices = {name: [value] for name, value in base.items()}
-    choices |= {name: _checked(schema, objective, name, values) for name, values in wanted.items()}
+    choices: Grid = {name: [value] for name, value in base.items()}
+    choices |= {name: _checked(schema, entry.name, name, values) for name, values in wanted.items()}
     # The objective's own settings first, as they are the ones that a reader looks for.
     choices = dict(sorted(choices.items(), key=lambda item: item[0] in Settings.model_fields))
-    grid = {name: values for name, values in choices.items() if len(values) > 1}
+    fixed = {n: v[0] for n, v in choices.items() if not isinstance(v, Range) and len(v) == 1}
+    grid = {name: values for name, values in choices.items() if name not in fixed}
 
-    first = None
-    if grid and published:
-        first = {name: published[name] for name in grid}
-        if any(value not in grid[name] for name, value in first.items()):
-            first = None
-    points = math.prod(map(len, grid.values()))
-    longest, slowest = max(map(int, choices["epochs"])), max(map(float, choices["warmup"]))
-    return Arm(
-        task=task,
-        objective=objective,
-        fixed={name: values[0] for name, values in choices.items() if name not in grid},
+    # Where nothing is published the defaults go first, or only the rivals would have a head start.
+    first: Point | None = {name: (published or base)[name] for name in grid}
+    if not first or any(value not in grid[name] for name, value in first.items()):
+        first = None
+    arm = Arm(
+        task=entry.task,
+        objective=entry.name,
+        code=entry.code,
+        fixed=fixed,
         grid=grid,
         first=first,
-        trials=min(request.trials or preset.trials, points) if request.search else 0,
-        rungs=rungs_for(longest, slowest, preset.grace) if request.search else [],
+        first_is_published=bool(first and published),
+        trials=0,
+        rungs=[],
         departures=_departures(request, model, preset, choices),
     )
+    if not request.search:
+        return arm
+    rungs = rungs_for(arm.most_epochs, max(map(float, arm.values("warmup"))), preset.grace)
+    trials = arm.trials_within(request.trials or preset.trials)
+    return arm.model_copy(update={"trials": trials, "rungs": rungs})
 
 
 def _published(
-    request: Request, task: str, objective: str, model: str, defaults: Settings, notify: Notify
+    request: Request, entry: _Entry, model: str, defaults: Settings, notify: Notify
 ) -> Point | None:
     """All settings, with the published values in place of the defaults."""
-    found = published_settings(task, objective, model)
+    found = published_settings(entry.task, entry.name, model)
     if found is None:
-        if request.published and objective != "ce":
+        if request.published and entry.name != "ce":
             raise UsageError(
-                f"the papers give no settings for {objective} on {task}. "
+                f"the papers give no settings for {entry.name} on {entry.task}. "
                 "Leave out --published, or choose settings with --set."
             )
         return None
     if found.borrowed_from:
-        notify(f"{objective} borrows the settings published for {found.borrowed_from}.")
+        notify(f"{entry.name} borrows the settings published for {found.borrowed_from}.")
     values = defaults.model_dump()
     values |= {name: value for name, value in found.settings.items() if name in values}
-    return defaults.parse(values, objective).model_dump()
+    return defaults.parse(values, entry.name).model_dump()
 
 
-def _checked(schema: type[Settings], objective: str, name: str, values: list[Value]) -> list[Value]:
+def _checked(
+    schema: type[Settings], objective: str, name: str, values: list[Value] | Range
+) -> list[Value] | Range:
     """The values with their proper type, in rising order, each once."""
+
+    def typed(value: Value) -> Value:
+        parsed: Value = getattr(schema.parse({name: value}, objective), name)
+        return parsed
+
+    if isinstance(values, Range):
+        low, high = typed(values.low), typed(values.high)
+        # Texts are tokenised once for each max_tokens.
+        if isinstance(low, bool | str) or name == "max_tokens":
+            raise UsageError(f"the setting '{name}' cannot take a range. Give it a list.")
+        return values.model_copy(update={"low": low, "high": high})
     if not values:
         raise UsageError(f"the setting '{name}' has no values. Give it at least one.")
-    return sorted({getattr(schema.parse({name: value}, objective), name) for value in values})
+    return sorted(set(map(typed, values)))
 
 
 def _departures(request: Request, model: str, preset: Preset, choices: Grid) -> list[str]:
-    departures = [] if model in PAPERS_BACKBONES else ["another backbone"]
+    departures = [] if model in PAPERS_BACKBONES else [OTHER_BACKBONE]
     if request.metric:
         departures.append("a chosen metric")
     if preset.rows:
         departures.append(f"at most {preset.rows} rows of each split")
     for name, value in Settings().model_dump().items():
         if name not in _OUTSIDE_PROTOCOL and choices[name] != [value]:
-            departures.append(f"{name}={','.join(map(show, choices[name]))}")
+            departures.append(f"{name}={show_choices(choices[name])}")
     return departures

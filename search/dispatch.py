@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 from infotune.search.course import Course
 from infotune.search.plan import Prepared
 from infotune.study.folder import Study
+from infotune.study.plan import Arm
 from infotune.study.runs import Run
-from infotune.tasks.metrics import measure, outputs_for, overall, predictions_from
-from infotune.trainables.batches import Examples, TrainingData
-from infotune.trainables.objectives import objective_type
+from infotune.tasks.metrics import measure, overall, predictions_from
 from infotune.trainables.trainable import Final, Job, Step
 
 
@@ -27,12 +26,7 @@ class Dispatcher:
         self._models = {task: shared[b.model] for task, b in prepared.backbones.items()}
         self._data, self._test_tokens = {}, {}
         for (task, limit), tokens in prepared.tokens.items():
-            dataset = prepared.datasets[task]
-            train, validation = (
-                Examples(tokens[name], outputs_for(dataset.splits[name].labels, dataset.target))
-                for name in ("train", "validation")
-            )
-            self._data[task, limit] = ray.put(TrainingData(dataset.target, train, validation))
+            self._data[task, limit] = ray.put(prepared.training_data(task, limit))
             self._test_tokens[task, limit] = ray.put(tokens["test"])
 
     @property
@@ -47,7 +41,7 @@ class Dispatcher:
             if run := course.next_run():
                 self._running[ticket] = (course, run)
                 self._changed(ticket)
-                return self._job(run)
+                return self._job(course.arm, run)
         return None
 
     def report(self, ticket: str, step: Step) -> bool:
@@ -73,19 +67,18 @@ class Dispatcher:
         self._study.save(run)
         self._on_change(run)
 
-    def _job(self, run: Run) -> Job:
+    def _job(self, arm: Arm, run: Run) -> Job:
         resources = self._prepared.plan.resources
-        objective = objective_type(run.objective, self._prepared.datasets[run.task].target.kind)
-        settings = objective.settings_type.model_validate(run.settings)
-        key = (run.task, settings.max_tokens)
+        key = (run.task, int(run.settings["max_tokens"]))
         final = None
         if run.stage == "seed":
             final = Final(self._test_tokens[key], self._study.weights_file(run))
         return Job(
             model=self._models[run.task],
             data=self._data[key],
-            objective=objective,
-            settings=settings,
+            objective=arm.objective,
+            code=arm.code,
+            settings=run.settings,
             seed=run.seed,
             threads=max(1, int(resources.cpus_per_trial)),
             device="cuda" if resources.gpus_per_trial else "cpu",

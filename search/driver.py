@@ -11,6 +11,7 @@ from pathlib import Path
 import infotune
 from infotune.cluster.local import local_ray
 from infotune.reports.markdown import write_report
+from infotune.reports.model_card import model_card
 from infotune.reports.summary import Report
 from infotune.search.announce import plan_text
 from infotune.search.dispatch import Dispatcher
@@ -24,6 +25,7 @@ from infotune.search.tuner import run_tuner
 from infotune.study.folder import Study
 from infotune.study.plan import Manifest, Plan
 from infotune.study.runs import Run, best_on_validation
+from infotune.tasks.floor import fit_floor
 from infotune.trainables.export import export_model
 
 logger = logging.getLogger(__name__)
@@ -67,7 +69,10 @@ def _carry_out(prepared: Prepared, study: Study, tracking_uri: str) -> Report:
             for dataset in prepared.datasets.values():
                 if dataset.own:
                     study.save_rows(dataset.name, dataset.records())
-            interruption.check()
+                progress.doing(f"fitting the TF-IDF floor for {dataset.name}")
+                study.save_floor(fit_floor(dataset))
+                interruption.check()
+            progress.doing("starting Ray")
             with local_ray(prepared.machine, prepared.shared_bytes()) as scratch:
                 interruption.listen()
                 dispatcher = Dispatcher(prepared, study, on_change)
@@ -98,9 +103,7 @@ def _export(prepared: Prepared, study: Study) -> None:
         reruns = study.runs_of(arm, "seed")
         if (best := best_on_validation(reruns)) is None:
             continue
-        target = study.plan.tasks[arm.task].target
-        weights = study.weights_file(best)
-        export_model(prepared.backbones[arm.task], target, best, weights, study.model_folder(arm))
+        export_model(study, arm, best, prepared.backbones[arm.task], model_card(study, arm))
         if study.plan.keep == "best":
             for run in reruns:
                 if run is not best:

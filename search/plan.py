@@ -12,9 +12,11 @@ from infotune.spaces.presets import Preset, load_preset
 from infotune.study.plan import Arm, Plan, TaskRecord
 from infotune.tasks.checks import warnings_about
 from infotune.tasks.dataset import Dataset
+from infotune.tasks.metrics import outputs_for
 from infotune.tasks.selection import load_tasks
 from infotune.trainables.backbone import Backbone, load_backbone
-from infotune.trainables.batches import Tokens, count_cut, tokenize
+from infotune.trainables.batches import Examples, Tokens, TrainingData, count_cut, tokenize
+from infotune.trainables.rehearsal import rehearse
 
 # Above this, an encoder is too large for the learning rate that suits the two-layer BERT.
 _SMALL_MODEL_PARAMETERS = 15e6
@@ -30,6 +32,14 @@ class Prepared:
     backbones: dict[str, Backbone]  # by task; the same object unless a task has markers
     datasets: dict[str, Dataset]
     tokens: dict[tuple[str, int], dict[str, Tokens]]  # by task and max_tokens, then by split
+
+    def training_data(self, task: str, max_tokens: int) -> TrainingData:
+        dataset, tokens = self.datasets[task], self.tokens[task, max_tokens]
+        train, validation = (
+            Examples(tokens[name], outputs_for(dataset.splits[name].labels, dataset.target))
+            for name in ("train", "validation")
+        )
+        return TrainingData(dataset.target, train, validation)
 
     def shared_bytes(self) -> int:
         """About how much the workers are handed."""
@@ -75,7 +85,15 @@ def prepare(request: Request, notify: Notify, warn: Notify) -> Prepared:
         resources=resources,
     )
     _advise(request, preset, plan, backbone, notify)
-    return Prepared(plan, machine, backbones, datasets, tokens)
+    prepared = Prepared(plan, machine, backbones, datasets, tokens)
+    for arm in arms:
+        if arm.code:
+            values = (
+                {name: arm.values(name)[0] for name in arm.grid} | (arm.first or {}) | arm.fixed
+            )
+            data = prepared.training_data(arm.task, int(values["max_tokens"]))
+            rehearse(arm.code, values, backbones[arm.task].model, data)
+    return prepared
 
 
 def _record(dataset: Dataset) -> TaskRecord:
@@ -84,6 +102,7 @@ def _record(dataset: Dataset) -> TaskRecord:
         rows={name: len(split) for name, split in dataset.splits.items()},
         fingerprint=dataset.fingerprint(),
         credit=dataset.credit,
+        columns=dataset.columns,
     )
 
 

@@ -37,6 +37,7 @@ class Progress:
         self._ends_at: float | None = None
         self._runs: list[Run] = []  # a copy, since the table is drawn from another thread
         self._stream = stream
+        self._doing = ""
         self._console = Console(file=stream, markup=False, highlight=False, emoji=False)
         self._live = None
         if stream.isatty() and not self._console.is_dumb_terminal:
@@ -61,7 +62,14 @@ class Progress:
     def warn(self, message: str) -> None:
         self._console.print(f"warning: {message}", soft_wrap=True)
 
+    def doing(self, activity: str) -> None:
+        """What takes the time while no run does."""
+        self._doing = activity
+        if not self._live:
+            self._console.print(f"[{self._times()}] {activity}", soft_wrap=True)
+
     def update(self, run: Run) -> None:
+        self._doing = ""
         self._runs = list(self._study.runs.values())
         left = seconds_left(self._study)
         self._ends_at = None if left is None else time.monotonic() + left
@@ -112,5 +120,5 @@ class Progress:
                 style=_STYLES.get(run.status),
             )
         ended = sum(run.status != "running" for run in runs)
-        state = f"{ended} of {self._planned} runs ended" if runs else "starting Ray"
+        state = self._doing or f"{ended} of {self._planned} runs ended"
         return Group(Text(), table, Text(), Text(f"{state}; {self._times()}"))

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from infotune.config import Value, describe, show
 from infotune.errors import first_line
 from infotune.reports.summary import Report
+from infotune.search.logged_model import log_model
 from infotune.search.store import open_experiment, without_password
 from infotune.study.folder import Study
 from infotune.study.plan import Tracking
@@ -69,7 +70,17 @@ class Tracker:
                 self._log(parent, metrics)
                 self._client.log_artifacts(parent, str(self._study.report_folder), "report")
                 self._client.log_artifact(parent, str(self._study.path / "trials.csv"))
+                self._log_models(report)
             self._end(parent, self._study.manifest.status)
+
+    def _log_models(self, report: Report) -> None:
+        parent, models = self._parent(), {}
+        for result in report.results:
+            arm = self._arms[result.task, result.objective]
+            source = self._children[f"{arm.key}/seed-{result.exported_seed}"].run_id
+            folder = self._study.model_folder(arm)
+            models[arm.key] = log_model(self._client, parent.experiment_id, source, folder)
+            self._study.update(tracking=parent.model_copy(update={"models": models}))
 
     @contextmanager
     def _guarded(self, last_try: bool = False) -> Iterator[None]:

@@ -1,23 +1,49 @@
 """The values that a search may give each setting."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
-from infotune.config import Kind, Value, read_yaml
+from pydantic import ValidationError
+
+from infotune.config import Grid, Kind, Range, Value, read_yaml
 from infotune.errors import UsageError
 
-Grid = dict[str, list[Value]]
-
 PAPER_SPACE = Path(__file__).with_name("paper.yaml")
+_SHARED = "all"  # the section that every objective gets
 _WIDE_RATE_FACTORS = (0.2, 0.5, 1, 2, 4)
 _WIDE_DROPOUTS: list[Value] = [0.0, 0.1, 0.2]
 
 
-def load_grid(space: str, objective: str, kind: Kind, learning_rate: float) -> Grid:
-    """The objective's grid in the space `paper`, `wide` or a file. The values are not checked."""
-    if space not in ("paper", "wide"):
-        return _read(Path(space), objective, kind)
-    grid = _read(PAPER_SPACE, objective, kind)
+def load_grid(
+    space: str,
+    objective: str,
+    kind: Kind,
+    learning_rate: float,
+    declared: Mapping[str, Any] | None = None,
+) -> Grid:
+    """The objective's grid in the space `paper`, `wide` or a file. The values are not checked.
+
+    `declared` is the grid in a user's objective, which stands in for a missing section.
+    """
+    file = PAPER_SPACE if space in ("paper", "wide") else Path(space).expanduser()
+    if not file.is_file():
+        raise UsageError(f"unknown space '{file}'. Choose from: paper, wide, or a YAML file.")
+    content = read_yaml(file)
+    sections = content if isinstance(content, dict) else {}
+    own = sections.get(objective, {} if declared is None else declared)
+    parts = [sections.get(_SHARED, {}), own]
+    named = declared is not None or sections.keys() & {_SHARED, objective}
+    if not named or not all(_is_section(part, kind) for part in parts):
+        raise UsageError(
+            f"{file} has no grid for {objective}. "
+            f"Add one, such as `{objective}: {{weight_decay: [0, 0.01]}}`."
+        )
+    grid: Grid = {}
+    for part in parts:
+        for name, values in {**part, **part.get(kind, {})}.items():
+            if name not in get_args(Kind):
+                grid[str(name)] = _choices(str(name), values)
     if space == "wide":
         # Through text, so that 0.2 times 5e-5 is 1e-5 and not 1.0000000000000001e-5.
         grid["learning_rate"] = [float(f"{k * learning_rate:.6g}") for k in _WIDE_RATE_FACTORS]
@@ -25,18 +51,27 @@ def load_grid(space: str, objective: str, kind: Kind, learning_rate: float) -> G
     return grid
 
 
-def _read(file: Path, objective: str, kind: Kind) -> Grid:
-    if not file.is_file():
-        raise UsageError(f"unknown space '{file}'. Choose from: paper, wide, or a YAML file.")
-    space = read_yaml(file)
-    section = space.get(objective) if isinstance(space, dict) else None
-    if not isinstance(section, dict) or not isinstance(section.get(kind, {}), dict):
-        raise UsageError(
-            f"{file} has no grid for {objective}. "
-            f"Add one, such as `{objective}: {{weight_decay: [0, 0.01]}}`."
+def section_names(space: str) -> list[str]:
+    """The objectives that a space file speaks of."""
+    content = {} if space in ("paper", "wide") else read_yaml(Path(space).expanduser())
+    return [str(name) for name in content if name != _SHARED]
+
+
+def _is_section(part: Any, kind: Kind) -> bool:
+    return isinstance(part, Mapping) and isinstance(part.get(kind, {}), Mapping)
+
+
+def _choices(name: str, values: Any) -> list[Value] | Range:
+    if not isinstance(values, Mapping):
+        return list(values) if isinstance(values, list | tuple | range) else [values]
+    try:
+        return Range.model_validate(values)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        problem = ": ".join(
+            [*map(str, fault["loc"][:1]), fault["msg"].removeprefix("Value error, ")]
         )
-    grid = {}
-    for name, values in (section | section.get(kind, {})).items():
-        if name not in get_args(Kind):
-            grid[str(name)] = values if isinstance(values, list) else [values]
-    return grid
+        raise UsageError(
+            f"the range of '{name}' is not valid ({problem}). "
+            "Write it as {low: 0.001, high: 1}, with `log: true` for a log scale."
+        ) from None

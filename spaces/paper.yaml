@@ -1,21 +1,45 @@
-# The grids of the two papers. `classification` and `regression` hold what only that kind gets.
-ce:
-  weight_decay: &weight_decay [0, 0.001, 0.01]
+# `classification` and `regression` hold what only that kind gets.
+all:
+  weight_decay: [0, 0.001, 0.01]
+
+# The grids of the two papers.
 ifm: &ifm
   beta: [0.01, 0.1, 1, 10]
   tau: [0.1, 0.5, 1]
-  weight_decay: *weight_decay
-  regression:
+  regression: &small_beta
     beta: [0.001, 0.01, 0.1]
 cifm:
   <<: *ifm
-  rate: [0.1, 1]
-  radius: [0.1, 1, 5]
+  rate: &rate [0.1, 1]
+  radius: &radius [0.1, 1, 5]
 pc: &pc
   beta: [0.001, 0.01, 0.1, 1, 10]
   normalize: [false, true]
-  weight_decay: *weight_decay
 spc:
   <<: *pc
   classification:
     gamma: [0.01, 0.05, 0.1, 0.5, 1, 5, 10]
+
+# The papers give no grids for these, so they are infotune's.
+cifm-mine:
+  beta: [0.01, 0.1, 1, 10]
+  rate: *rate
+  radius: *radius
+  regression: *small_beta
+ce-cp:
+  beta: [0.01, 0.1, 0.5, 1]
+ce-at:
+  rate: *rate
+  radius: *radius
+ce-scl:
+  lam: [0.1, 0.3, 0.5, 0.7, 0.9]
+  tau: [0.1, 0.5, 1]
+vib:
+  beta: [0.0001, 0.001, 0.01, 0.1]
+  latent: &latent [16, 64, 256]
+mine-ib:
+  beta: [0.001, 0.01, 0.1, 1]
+meib:
+  beta: [0.001, 0.01, 0.1, 1]
+  margin: [1, 1.5, 2.5]
+  latent: *latent

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from support import run
 
 from infotune.tasks.own.delimited import read_delimited
+from infotune.tasks.own.table import Table
 
 TEXTS = ["NA", "None", "007", "1.50", "café – “nice”", 'say "hi", twice; go', "two\nlines", "a\tb"]
 ROWS = [(text, "pos") for text in TEXTS] + [(f"row {n}", ["neg", "pos"][n % 2]) for n in range(32)]
@@ -101,7 +102,8 @@ def test_every_form_gives_the_clean_files_rows_and_splits(rows_of, name):
 def test_whatever_a_csv_writer_writes_is_read_back(tmp_path_factory, texts, delimiter):
     file = tmp_path_factory.mktemp("any") / "any.csv"
     file.write_text(delimited([(text, "x") for text in texts], delimiter=delimiter), "utf-8")
-    assert read_delimited(file, ["text", "label"]).columns["text"] == [t.strip() for t in texts]
+    read_delimited(file, table := Table(str(file), ["text", "label"]))
+    assert table.columns["text"] == [t.strip() for t in texts]
 
 
 def test_a_tsv_without_quoting_keeps_its_quotes_and_rows(rows_of):

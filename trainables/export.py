@@ -1,34 +1,99 @@
-"""Write a re-run's weights as a model folder that plain `transformers` can load."""
+"""A model folder that plain `transformers` can load: writing one, and reading its description."""
 
 import copy
+import json
 from pathlib import Path
 
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from infotune.config import Target
-from infotune.study.files import atomically, write_json
+from infotune.config import Code, Frozen, Point, Target
+from infotune.errors import UsageError
+from infotune.study.files import atomically, write_json, write_text
+from infotune.study.folder import Study
+from infotune.study.plan import Arm
 from infotune.study.runs import Run
 from infotune.trainables.backbone import Backbone
+from infotune.trainables.objectives.base import Objective
+from infotune.trainables.objectives.heads import LinearHead
+from infotune.trainables.objectives.own import load_class, type_of
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
+HEAD_FILE = "head.safetensors"
 
 
-def export_model(backbone: Backbone, target: Target, run: Run, weights: Path, folder: Path) -> None:
-    tensors = load_file(weights)
+class Description(Frozen):
+    """`infotune.json`."""
+
+    format: int = MODEL_FORMAT
+    backbone: str
+    target: Target
+    task: str
+    objective: str
+    seed: int
+    settings: Point
+    columns: tuple[str, ...] = ()  # of the text and any second text; format 1 does not say
+    own_objective: bool = False
+    head_code: Code | None = None  # only if a user's objective has a head of its own
+
+    def head_maker(self, trust_code: bool) -> type[Objective]:
+        if self.head_code and not trust_code:
+            raise UsageError(
+                f"this model's head is made by {self.head_code.file}, whose code it carries in "
+                "infotune.json. If you trust it, pass --trust-code (trust_code=True in Python)."
+            )
+        if self.own_objective and not self.head_code:
+            return Objective
+        return type_of(self.objective, self.head_code, self.target.kind)
+
+    def check_inputs(self, paired: bool) -> None:
+        if self.columns and paired != (len(self.columns) == 2):
+            if paired:
+                raise UsageError("this model was trained on single texts. Give no second text.")
+            raise UsageError("this model was trained on pairs. Give each text a second one.")
+
+
+def read_description(folder: Path) -> Description:
+    file = folder / "infotune.json"
+    try:
+        content = json.loads(file.read_bytes())
+        if content["format"] > MODEL_FORMAT:
+            raise UsageError(
+                f"{folder} has format {content['format']}, and this version of infotune reads "
+                f"up to {MODEL_FORMAT}. Upgrade infotune."
+            )
+        return Description.model_validate(content)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise UsageError(f"{file} is damaged. Restore it from a copy.") from error
+
+
+def export_model(study: Study, arm: Arm, run: Run, backbone: Backbone, card: str) -> None:
+    task = study.plan.tasks[arm.task]
+    tensors = load_file(study.weights_file(run))
     model = copy.deepcopy(backbone.model)
     model.load_state_dict(_under("encoder.", tensors))
-    with atomically(folder) as draft:
+    description = Description(
+        backbone=study.plan.model,
+        target=task.target,
+        columns=task.columns,
+        own_objective=arm.code is not None,
+        head_code=_head_code(arm.code, run.settings, model.config.hidden_size, task.target),
+        **run.model_dump(include={"task", "objective", "seed", "settings"}),
+    )
+    with atomically(study.model_folder(arm)) as draft:
         model.save_pretrained(draft)
         backbone.tokenizer.save_pretrained(draft)
-        save_file(_under("head.", tensors), draft / "head.safetensors")
-        description = {
-            "format": MODEL_FORMAT,
-            "backbone": backbone.name,
-            "target": target.model_dump(mode="json"),
-            **run.model_dump(include={"task", "objective", "seed", "settings"}),
-        }
-        write_json(draft / "infotune.json", description)
+        save_file(_under("head.", tensors), draft / HEAD_FILE)
+        write_json(draft / "infotune.json", description.model_dump(mode="json"))
+        write_text(draft / "README.md", card)
+
+
+def _head_code(code: Code | None, settings: Point, width: int, target: Target) -> Code | None:
+    if code is None:
+        return None
+    objective = load_class(code)
+    head = objective(objective.settings_type.model_validate(settings), width, target).head
+    return None if type(head) is LinearHead else code
 
 
 def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:

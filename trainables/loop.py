@@ -16,6 +16,7 @@ from infotune.study.runs import Epoch
 from infotune.tasks.metrics import measure, overall, predictions_from
 from infotune.trainables.batches import Batch, Tokens, TrainingData, label_tensor
 from infotune.trainables.encoders import encoder_for
+from infotune.trainables.inference import outputs_of
 from infotune.trainables.objectives.base import Objective, Terms
 from infotune.trainables.objectives.maths import task_loss
 from infotune.trainables.vocabulary import TrainingVocabulary
@@ -106,19 +107,13 @@ class Trainer:
         self.epochs.append(epoch)
         return epoch
 
-    @torch.no_grad()
     def outputs(self, tokens: Tokens) -> NDArray:
         """The head's outputs without dropout, (rows, classes or targets)."""
         self._all.eval()
-        size = self.settings.batch_size
-        by_length = np.argsort(tokens.lengths, kind="stable")
+        head = self.objective.head
         with self._vocabulary.whole():
-            parts = [
-                self.objective.head(self.encoder(tokens.take(by_length[start : start + size])))
-                for start in range(0, len(tokens), size)
-            ]
+            outputs = outputs_of(self.encoder, head, tokens, self.settings.batch_size)
         self._all.train()
-        outputs: NDArray = torch.cat(parts).cpu().numpy()[np.argsort(by_length)]
         if not np.isfinite(outputs).all():
             raise DivergedError(f"the model's outputs are not finite after step {self.steps}")
         return outputs

@@ -11,11 +11,11 @@ from ray import tune
 from safetensors.torch import save_file
 from torch import Tensor
 
-from infotune.config import Settings
+from infotune.config import Code, Point
 from infotune.study.files import atomically
 from infotune.study.runs import Epoch
 from infotune.trainables.loop import DivergedError, Trainer
-from infotune.trainables.objectives.base import Objective
+from infotune.trainables.objectives.own import type_of
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,9 @@ class Final:
 class Job:
     model: ray.ObjectRef
     data: ray.ObjectRef
-    objective: type[Objective]
-    settings: Settings
+    objective: str
+    code: Code | None
+    settings: Point
     seed: int
     threads: int
     device: str
@@ -88,4 +89,6 @@ class FineTuning(tune.Trainable):
 def _start(job: Job) -> Trainer:
     torch.set_num_threads(job.threads)
     model, data = ray.get([job.model, job.data])
-    return Trainer(model, data, job.objective, job.settings, job.seed, torch.device(job.device))
+    objective = type_of(job.objective, job.code, data.target.kind)
+    settings = objective.settings_type.model_validate(job.settings)
+    return Trainer(model, data, objective, settings, job.seed, torch.device(job.device))

@@ -26,7 +26,7 @@ class Scores(Frozen):
 
 
 class Search(Frozen):
-    points: int
+    points: int | None  # None with a range
     trials: dict[str, int]  # by how they ended
     epochs: int
     seconds: float

@@ -4,11 +4,16 @@ import csv
 import io
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+_FORMULA = re.compile(r"['\s]*[=+\-@]")
+# A number, or a label such as `+` or `+/-`.
+_HARMLESS = re.compile(r"[+-](\d+\.?\d*|\.\d+)(e[+-]?\d+)?|[+\-/]+", re.ASCII | re.IGNORECASE)
 
 
 @contextmanager
@@ -46,6 +51,13 @@ def write_json(path: Path, content: Any) -> None:
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(header)
-    writer.writerows(rows)
+    writer.writerow(map(inert, header))
+    writer.writerows(map(inert, row) for row in rows)
     write_text(path, text.getvalue())
+
+
+def inert(cell: Any) -> Any:
+    """The cell, behind an apostrophe if a spreadsheet would run it as a formula."""
+    if isinstance(cell, str) and _FORMULA.match(cell) and not _HARMLESS.fullmatch(cell):
+        return f"'{cell}"
+    return cell

@@ -1,16 +1,18 @@
 """Create, open and update a study folder."""
 
+import csv
 import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import NDArray
 
 from infotune.errors import UsageError
-from infotune.study.files import atomically, write_csv, write_json
+from infotune.study.files import atomically, inert, write_csv, write_json
 from infotune.study.plan import FORMAT, Arm, Manifest, Plan
-from infotune.study.runs import Run, Stage
+from infotune.study.runs import Floor, Run, Stage
 
 _TRIAL_COLUMNS = (
     "task",
@@ -40,6 +42,7 @@ class Study:
         self.path = path.resolve()
         self.manifest = manifest
         self.runs = {run.key: run for run in runs}
+        self.floors: dict[str, Floor] = {}
 
     @classmethod
     def create(cls, path: Path, manifest: Manifest) -> Self:
@@ -75,9 +78,13 @@ class Study:
             runs = []
             for file in sorted(path.glob("records/*/*/*.json")):
                 runs.append(Run.model_validate_json(file.read_bytes()))
+            study = cls(path, manifest, runs)
+            for file in sorted(path.glob("floors/*.json")):
+                floor = Floor.model_validate_json(file.read_bytes())
+                study.floors[floor.task] = floor
         except (ValueError, KeyError, TypeError) as error:
             raise UsageError(f"{file} is damaged. Restore it from a copy.") from error
-        return cls(path, manifest, runs)
+        return study
 
     @property
     def plan(self) -> Plan:
@@ -116,6 +123,10 @@ class Study:
         if run.stage == "trial":
             self._write_trials()
 
+    def save_floor(self, floor: Floor) -> None:
+        self.floors[floor.task] = floor
+        write_json(self.path / "floors" / f"{floor.task}.json", floor.model_dump(mode="json"))
+
     def save_rows(self, task: str, rows: Iterable[dict[str, Any]]) -> None:
         with atomically(self.path / "data" / f"{task}.jsonl") as draft, draft.open("w") as file:
             file.writelines(json.dumps(row) + "\n" for row in rows)
@@ -130,6 +141,25 @@ class Study:
             if len(target.names) > 1:
                 header[1:] = [f"{part}:{name}" for part in header[1:] for name in target.names]
         write_csv(self.predictions_file(run), header, zip(rows.tolist(), *columns, strict=True))
+
+    def predictions(self, run: Run) -> tuple[NDArray, NDArray, NDArray]:
+        """The rows, labels and predictions that `save_predictions` was given."""
+        target, file = self.plan.tasks[run.task].target, self.predictions_file(run)
+        try:
+            with file.open(encoding="utf-8", newline="") as stream:
+                cells = list(csv.reader(stream))[1:]
+            rows = np.array([int(line[0]) for line in cells])
+            if len(rows) != self.plan.tasks[run.task].rows["test"]:
+                raise ValueError("rows are missing")
+            if target.kind == "regression":
+                labels, guesses = np.hsplit(np.array([line[1:] for line in cells], float), 2)
+            else:
+                ids = {name: index for index, name in enumerate(target.names)}  # as in format 1
+                ids |= {inert(name): index for name, index in ids.items()}
+                labels, guesses = np.array([[ids[line[1]], ids[line[2]]] for line in cells]).T
+        except (OSError, ValueError, LookupError) as error:
+            raise UsageError(f"{file} is missing or damaged. Restore it from a copy.") from error
+        return rows, labels, guesses
 
     def _write_trials(self) -> None:
         rows = [

@@ -3,9 +3,10 @@
 import math
 from typing import Literal
 
-from infotune.config import Frozen, Point, Target, Value
+from infotune.config import Code, Frozen, Grid, Point, Range, Target, Value
 
-FORMAT = 1
+FORMAT = 2
+OTHER_BACKBONE = "another backbone"
 
 
 class Arm(Frozen):
@@ -13,9 +14,11 @@ class Arm(Frozen):
 
     task: str
     objective: str
+    code: Code | None = None  # of a user's objective
     fixed: Point  # every setting that is not searched
-    grid: dict[str, list[Value]]
+    grid: Grid
     first: Point | None  # the grid's point to try first
+    first_is_published: bool = True  # or else it is the defaults
     trials: int  # 0 for no search
     rungs: list[int]  # the epochs at which a trial may be pruned
     departures: list[str]  # from the papers' protocol
@@ -25,16 +28,32 @@ class Arm(Frozen):
         return f"{self.task}/{self.objective}"
 
     @property
-    def points(self) -> int:
-        return math.prod(len(values) for values in self.grid.values())
+    def points(self) -> int | None:
+        """None if a range makes them countless."""
+        sizes = []
+        for values in self.grid.values():
+            if not isinstance(values, Range):
+                sizes.append(len(values))
+            elif values.whole:
+                sizes.append(int(values.high - values.low) + 1)
+            else:
+                return None
+        return math.prod(sizes)
 
     @property
     def most_epochs(self) -> int:
         return max(map(int, self.values("epochs")))
 
-    def values(self, setting: str) -> list[Value]:
-        """Those that the setting may take in this arm."""
+    def trials_within(self, budget: int) -> int:
+        return min(budget, self.points or budget)
+
+    def choices(self, setting: str) -> list[Value] | Range:
         return self.grid.get(setting) or [self.fixed[setting]]
+
+    def values(self, setting: str) -> list[Value]:
+        """Those that the setting may take in this arm; of a range, its ends."""
+        choices = self.choices(setting)
+        return [choices.low, choices.high] if isinstance(choices, Range) else choices
 
     def searched(self, settings: Point) -> Point:
         return {name: settings[name] for name in self.grid}
@@ -45,6 +64,7 @@ class TaskRecord(Frozen):
     rows: dict[str, int]  # used, in each split
     fingerprint: str
     credit: str
+    columns: tuple[str, ...] = ()  # the names of the text and of any second text
 
 
 class Resources(Frozen):
@@ -72,6 +92,7 @@ class Tracking(Frozen):
     uri: str  # without any password
     experiment_id: str
     run_id: str
+    models: dict[str, str] = {}  # by arm, the URI that `mlflow models serve` takes
 
 
 class Manifest(Frozen):

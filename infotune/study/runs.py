@@ -61,6 +61,18 @@ class Run(BaseModel):
         return sum(epoch.seconds for epoch in self.epochs)
 
 
+class Floor(Frozen):
+    """A task's linear model on TF-IDF."""
+
+    task: str
+    method: str
+    settings: Point
+    validation_score: float
+    test_metrics: dict[str, float]
+    test_score: float
+    seconds: float
+
+
 def score_after(epochs: Sequence[Epoch], count: int) -> float:
     """The score of the best of the first `count` epochs, or of all if there are fewer."""
     return epochs[epochs[min(count, len(epochs)) - 1].best_epoch - 1].score

@@ -48,7 +48,8 @@ def load_task(name: str) -> Dataset:
     entry = catalog()[name]
     credit = " ".join([*entry.citation, *([f"Licence: {entry.licence}."] if entry.licence else [])])
     splits = {split: _read(entry, split) for split in SPLITS}
-    return Dataset(name, entry.target, splits, credit, entry.markers)
+    columns = ("text",) if splits["train"].pairs is None else ("text", "text_pair")
+    return Dataset(name, entry.target, splits, credit, entry.markers, columns=columns)
 
 
 def _read(entry: Entry, split: str) -> Split:

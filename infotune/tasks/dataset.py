@@ -44,6 +44,7 @@ class Dataset:
     credit: str = ""  # who made the data, and its licence
     markers: tuple[str, ...] = ()  # special tokens in the texts, which the backbone must gain
     own: bool = False  # the user's data, which a study keeps a copy of
+    columns: tuple[str, ...] = ("text",)  # the names of the text and of any second text
 
     def records(self) -> Iterator[dict[str, Any]]:
         """Every row, with its class's name or its numbers."""

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from infotune.config import Target
 from infotune.errors import UsageError
+from infotune.study.files import inert
 from infotune.tasks.dataset import Dataset
 from infotune.tasks.own.labels import as_number, label_key
-from infotune.tasks.text_files import read_text
+from infotune.tasks.text_files import TextFile
 
 
 def read_predictions(
@@ -21,7 +22,7 @@ def read_predictions(
     parse, expected = _classes(target) if target.kind == "classification" else _numbers(target)
     predictions = []
     for file in files:
-        for number, line in enumerate(read_text(file, notify).rstrip().split("\n"), 1):
+        for number, line in enumerate("".join(TextFile(file, notify)).rstrip().split("\n"), 1):
             if (prediction := parse(line.strip())) is None:
                 raise UsageError(f"{file}, line {number}: cannot score '{line[:40]}'. {expected}.")
             predictions.append(prediction)
@@ -38,6 +39,7 @@ Parser = tuple[Callable[[str], object], str]
 
 def _classes(target: Target) -> Parser:
     ids = {label_key(name): index for index, name in enumerate(target.names)}
+    ids |= {label_key(inert(name)): index for index, name in enumerate(target.names)}
     expected = f"Give one of: {', '.join(target.names[:30])}"
     # Where the names are themselves numbers, as ratings are, an id would be ambiguous.
     if all(as_number(name) is None for name in target.names):

@@ -1,7 +1,8 @@
 """Read a user's text file, however their editor or spreadsheet encoded it."""
 
 import codecs
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from infotune.errors import UsageError
@@ -13,39 +14,58 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8-sig",
 }
+# What the error handler `surrogateescape` puts in place of a byte that it cannot decode.
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_BLOCK_BYTES = 2**20
 
 
-def read_text(file: Path, notify: Callable[[str], None]) -> str:
-    """The content, with line feeds for line ends."""
-    try:
-        content = file.read_bytes()
-    except OSError as error:
-        raise UsageError(f"cannot read {file} ({error.strerror}). Check the path.") from error
-    encoding = _encoding(content)
-    try:
-        text = content.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = content[: error.start].decode(encoding, "ignore").count("\n") + 1
-        raise UsageError(f"{file}, line {line}: not valid {encoding}. Save it as UTF-8.") from None
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise UsageError(f"{file}, line {line}: binary data, not text. Save it as UTF-8 text.")
-    if encoding == "cp1252":
-        notify(f"{file} is not UTF-8, and is read as Windows-1252.")
-    # Old DOS tools end a file with Ctrl-Z.
-    return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+class TextFile:
+    """Its lines, each with a line feed. They can be gone through again, and are never all held."""
+
+    def __init__(self, path: Path, notify: Callable[[str], None]) -> None:
+        self.path = path
+        try:
+            self._encoding = _encoding(path)
+        except OSError as error:
+            raise UsageError(f"cannot read {path} ({error.strerror}). Check the path.") from error
+        if self._encoding == "cp1252":
+            notify(f"{path} is not UTF-8, and is read as Windows-1252.")
+
+    def __iter__(self) -> Iterator[str]:
+        number = 0
+        with self.path.open(encoding=self._encoding, errors="surrogateescape") as stream:
+            try:
+                for number, line in enumerate(stream, 1):
+                    if "\0" in line:
+                        raise self._fault(number, "binary data, not text")
+                    if not line.isascii() and _UNDECODED.search(line):
+                        raise self._fault(number, f"not valid {self._encoding}")
+                    if line.endswith("\n"):
+                        yield line
+                    elif line := line.removesuffix("\x1a"):  # old DOS tools end with Ctrl-Z
+                        yield line + "\n"
+            except UnicodeError:
+                raise self._fault(number + 1, f"not valid {self._encoding}") from None
+
+    def _fault(self, line: int, problem: str) -> UsageError:
+        return UsageError(f"{self.path}, line {line}: {problem}. Save it as UTF-8 text.")
 
 
-def _encoding(content: bytes) -> str:
-    for mark, encoding in _MARKS.items():
-        if content.startswith(mark):
-            return encoding
-    if content[:4].count(0) == 2:
-        return "utf-16-be" if content[0] == 0 else "utf-16-le"
-    if content.isascii():
-        return "utf-8"
+def _encoding(path: Path) -> str:
+    with path.open("rb") as stream:
+        start = stream.read(4)
+        for mark, encoding in _MARKS.items():
+            if start.startswith(mark):
+                return encoding
+        if start.count(0) == 2:
+            return "utf-16-be" if start[0] == 0 else "utf-16-le"
+        stream.seek(0)
+        decoder = codecs.getincrementaldecoder("utf-8")("ignore")
+        good = bad = 0
+        while block := stream.read(_BLOCK_BYTES):
+            text = decoder.decode(block)
+            valid = len(text.encode())
+            good += valid - len(text.encode("ascii", "ignore"))
+            bad += len(block) - valid
     # Windows-1252 is seldom valid UTF-8 by chance, so a mix of the two is refused as bad UTF-8.
-    valid = content.decode("utf-8", "ignore").encode()
-    bad = len(content) - len(valid)
-    good = len(valid) - len(valid.decode().encode("ascii", "ignore"))
     return "cp1252" if good < bad / 10 else "utf-8"

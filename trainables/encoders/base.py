@@ -67,6 +67,14 @@ class Encoder(nn.Module, ABC):
         weight: nn.Parameter = self.model.get_input_embeddings().weight
         return weight
 
+    @torch.no_grad()
+    def mean_embeddings(self, tokens: Tokens) -> Tensor:
+        """The mean of each row's word embeddings, detached."""
+        embedded = self.model.get_input_embeddings()(self.indices(tokens.ids))
+        rows = self.indices(np.repeat(np.arange(len(tokens)), tokens.lengths))
+        sums = embedded.new_zeros(len(tokens), embedded.shape[1]).index_add_(0, rows, embedded)
+        return sums / self.indices(tokens.lengths)[:, None]
+
     def first_layer(self) -> nn.Module:
         stacks = [part for part in self.model.modules() if isinstance(part, nn.ModuleList)]
         depth = self.model.config.num_hidden_layers

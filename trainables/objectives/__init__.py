@@ -2,26 +2,38 @@
 
 from infotune.config import Kind
 from infotune.errors import unknown
-from infotune.trainables.objectives.base import Objective, TaskOnly
+from infotune.trainables.objectives.adversarial import AdversarialTraining
+from infotune.trainables.objectives.base import Objective
+from infotune.trainables.objectives.bottleneck import Meib, Vib
 from infotune.trainables.objectives.coding import Pc, Spc
 from infotune.trainables.objectives.flow import Cifm, Ifm
+from infotune.trainables.objectives.mine import CifmMine, MineIb
+from infotune.trainables.objectives.penalties import ConfidencePenalty, SupervisedContrast
 
 OBJECTIVES: dict[str, type[Objective]] = {
-    "ce": TaskOnly,
+    "ce": Objective,
     "ifm": Ifm,
     "cifm": Cifm,
+    "cifm-mine": CifmMine,
     "pc": Pc,
     "spc": Spc,
+    "ce-cp": ConfidencePenalty,
+    "ce-at": AdversarialTraining,
+    "ce-scl": SupervisedContrast,
+    "vib": Vib,
+    "mine-ib": MineIb,
+    "meib": Meib,
 }
-_ALIASES = {"mse": "ce"}
+ALIASES = {"mse": "ce", "mse-at": "ce-at"}
 # Numeric targets have no class distribution whose entropy SPC could raise.
 _FOR_REGRESSION = {"spc": "pc"}
 
 
 def resolve_objective(name: str) -> str:
-    resolved = _ALIASES.get(name.lower(), name.lower())
+    plain = name.lower().replace("+", "-")  # the papers write CE+CP
+    resolved = ALIASES.get(plain, plain)
     if resolved not in OBJECTIVES:
-        raise unknown("objective", name, OBJECTIVES)
+        raise unknown("objective", name, [*OBJECTIVES, "FILE.py:Name"])
     return resolved
 
 

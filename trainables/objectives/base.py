@@ -1,8 +1,7 @@
-"""What the training loop asks of an objective, and the plain task loss."""
+"""What the training loop asks of an objective. By itself, it is the plain task loss."""
 
-from abc import ABC, abstractmethod
-from collections import OrderedDict
-from typing import ClassVar
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -10,46 +9,45 @@ from torch import Tensor, nn
 from infotune.config import Settings, Target
 from infotune.trainables.batches import Batch
 from infotune.trainables.encoders import Encoder
+from infotune.trainables.objectives.heads import LinearHead
 from infotune.trainables.objectives.maths import task_loss
 
 Terms = dict[str, Tensor]
 
 
-class Objective(nn.Module, ABC):
-    """A head and a loss. A subclass takes `(settings, width, target)`."""
+class Objective(nn.Module):
+    """A head and a loss: cross-entropy or the mean squared error, until `terms` is overridden."""
 
     settings_type: ClassVar[type[Settings]] = Settings
-    head: nn.Module  # from z to logits or numeric targets; all that prediction needs
+    # For a user's objective: the values to search, written as in a space file.
+    grid: ClassVar[Mapping[str, Sequence[Any] | Mapping[str, Any]]] = {}
+    # Why numeric targets do not suit it; empty if they do.
+    needs_classes: ClassVar[str] = ""
 
     def __init__(self, settings: Settings, width: int, target: Target) -> None:
         super().__init__()
+        self.settings: Any = settings
         self.target = target
-        self.weights: dict[str, float] = {}  # of the terms in the loss; 1 where not given
+        self.head: Any = self.make_head(width, len(target.names))
 
-    @abstractmethod
+    def make_head(self, width: int, outputs: int) -> nn.Module:
+        """From `z` to logits or numeric targets: all that prediction needs."""
+        return LinearHead(width, outputs, self.settings.dropout)
+
     def terms(self, encoder: Encoder, batch: Batch) -> Terms:
         """The loss terms by name, unweighted."""
+        return {"task": self.task_loss(self.head(encoder(batch.tokens)), batch.labels)}
+
+    def weights(self) -> dict[str, float]:
+        """Of the terms in the loss; 1 where not given."""
+        return {}
+
+    def task_loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        return task_loss(outputs, labels, self.target.kind)
 
     def backward(self, encoder: Encoder, batch: Batch) -> Terms:
         """Add one step's gradients, and return the terms and their weighted `total` to log."""
-        terms = self.terms(encoder, batch)
-        weighted = [self.weights.get(name, 1.0) * term for name, term in terms.items()]
-        total = torch.stack(weighted).sum()
+        terms, weights = self.terms(encoder, batch), self.weights()
+        total = torch.stack([weights.get(name, 1.0) * term for name, term in terms.items()]).sum()
         total.backward()
         return {name: term.detach() for name, term in (terms | {"total": total}).items()}
-
-
-class TaskOnly(Objective):
-    """Cross-entropy, or the mean squared error: the baseline."""
-
-    def __init__(self, settings: Settings, width: int, target: Target) -> None:
-        super().__init__(settings, width, target)
-        layers: OrderedDict[str, nn.Module] = OrderedDict(
-            relu=nn.ReLU(),
-            dropout=nn.Dropout(settings.dropout),
-            linear=nn.Linear(width, len(target.names)),
-        )
-        self.head = nn.Sequential(layers)
-
-    def terms(self, encoder: Encoder, batch: Batch) -> Terms:
-        return {"task": task_loss(self.head(encoder(batch.tokens)), batch.labels, self.target.kind)}

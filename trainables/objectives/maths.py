@@ -1,5 +1,7 @@
 """The losses, as pure functions of tensors."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -23,6 +25,33 @@ def info_nce(first: Tensor, second: Tensor, tau: float) -> Tensor:
 def gaussian_kl(mean: Tensor, log_variance: Tensor) -> Tensor:
     """KL from N(mean, variance) to the standard normal, element by element."""
     return 0.5 * (mean.square() + log_variance.exp() - 1 - log_variance)
+
+
+def gaussian_entropy(log_variance: Tensor) -> Tensor:
+    """In nats, element by element."""
+    return 0.5 * (math.log(2 * math.pi * math.e) + log_variance)
+
+
+def mean_entropy(logits: Tensor) -> Tensor:
+    """The mean over rows of each prediction's entropy. `logits` is (rows, classes)."""
+    log_p = logits.log_softmax(dim=1)
+    return -(log_p.exp() * log_p).sum(dim=1).mean()
+
+
+def supervised_contrast(z: Tensor, labels: Tensor, tau: float) -> Tensor:
+    """How badly a row picks those of its class out of the others; over the rows that have any."""
+    unit = functional.normalize(z, dim=1)
+    itself = torch.eye(len(z), dtype=torch.bool, device=z.device)
+    logits = (unit @ unit.T / tau).masked_fill(itself, torch.finfo(z.dtype).min)
+    partners = (labels[:, None] == labels) & ~itself
+    counts = partners.sum(dim=1)
+    losses = -logits.log_softmax(dim=1).where(partners, 0).sum(dim=1) / counts.clamp(min=1)
+    return losses.sum() / counts.count_nonzero().clamp(min=1)
+
+
+def reverse_gradient(values: Tensor) -> Tensor:
+    """The same values, whose gradient flows back negated."""
+    return 2 * values.detach() - values
 
 
 def sum_of_class_means(values: Tensor, labels: Tensor, classes: int) -> Tensor:

@@ -73,7 +73,8 @@ def load_own(spec: DataSpec, notify: Notify) -> Dataset:
         problem = f"the label '{name}' is not in the train split. Mend it, or add it to train."
         raise rows.error(unseen[0], problem)
     splits = {name: whole.take(rows.of(name)).renumbered() for name in SPLITS}
-    return Dataset(_task_name(spec), target, splits, own=True)
+    columns = (spec.text, *filter(None, [spec.text_pair]))
+    return Dataset(_task_name(spec), target, splits, own=True, columns=columns)
 
 
 def _follow_split_column(rows: _Rows, column: str) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from infotune.errors import UsageError, first_line
 from infotune.tasks.own.delimited import read_delimited
-from infotune.tasks.own.structured import from_arrow, read_json, read_parquet, read_xlsx
+from infotune.tasks.own.structured import add_arrow, read_json, read_parquet, read_xlsx
 from infotune.tasks.own.table import MAX_FILE_BYTES, Table
 
 HUB_PREFIX = "hf:"
@@ -46,14 +46,22 @@ def read_tables(data: str, wanted: Sequence[str], notify: Notify) -> Tables:
     return tables
 
 
+def read_file(file: Path, table: Table) -> None:
+    if not file.is_file():
+        raise UsageError(f"{file} does not exist, or is no file. Check the path.")
+    if file.suffix.lower() not in _READERS:
+        raise UsageError(f"cannot read {file}. Save it as one of: {', '.join(_READERS)}.")
+    _READERS[file.suffix.lower()](file, table)
+
+
 def _read(file: Path, wanted: Sequence[str]) -> Table:
     if not file.is_file():
         raise UsageError(f"{file} does not exist. Give --data a file, a folder or hf:NAME.")
-    if file.suffix.lower() not in _READERS:
-        raise UsageError(f"cannot read {file}. Save it as one of: {', '.join(_READERS)}.")
     if file.stat().st_size > MAX_FILE_BYTES:
         raise UsageError(f"{file} is over the limit of {MAX_FILE_BYTES >> 30} GiB. Use a sample.")
-    return _READERS[file.suffix.lower()](file, wanted)
+    table = Table(str(file), wanted)
+    read_file(file, table)
+    return table
 
 
 def _split_files(folder: Path, notify: Notify) -> list[tuple[str, Path]]:
@@ -104,7 +112,8 @@ def _read_with_datasets(data: str, wanted: Sequence[str], notify: Notify) -> Tab
                 f"{data} is over the limit of {MAX_FILE_BYTES >> 30} GiB. Use a sample."
             )
         else:
-            table = from_arrow(f"{data}, split '{name}'", part.with_format("arrow")[:], wanted)
+            table, arrow = Table(f"{data}, split '{name}'", wanted), part.with_format("arrow")[:]
+            add_arrow(table, arrow.schema, arrow.to_batches())
             tables.append((SPLIT_NAMES[name.lower()], table))
     if "train" not in dict(tables):
         raise UsageError(f"{data} has no train split, only: {', '.join(parts)}. Use other data.")

@@ -4,14 +4,21 @@ import json
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from infotune.errors import UsageError, first_line
-from infotune.tasks.own.table import HEADER_ROWS, MAX_FILE_BYTES, Table, find_columns, likeness
-from infotune.tasks.text_files import read_text
+from infotune.tasks.own.table import (
+    HEADER_ROWS,
+    MAX_FILE_BYTES,
+    Table,
+    TextStream,
+    find_columns,
+    likeness,
+)
+from infotune.tasks.text_files import TextFile
 
 _SPACE = re.compile(r"\s*")
 
@@ -28,13 +35,18 @@ class _Object(dict[str, Any]):
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, object_pairs_hook=_Object)
 
 
-def read_json(file: Path, wanted: Sequence[str]) -> Table:
+def read_json(file: Path, table: Table) -> None:
     """An object a line, a list of objects, an object that holds one such list, or columns."""
-    table = Table(str(file), wanted)
-    values = _json_values(table, read_text(file, table.notes.append))
-    if len(values) == 1:
-        table.unit = "record"
-        values = list(enumerate(_records_in(file, values[0][1], wanted), 1))
+    lines, wanted = TextFile(file, table.notes.append), table.wanted
+    values: Iterable[tuple[int, Any]]
+    if _has_a_value_a_line(lines):
+        values = (v for n, line in enumerate(lines, 1) for v in _json_values(table, line, n))
+    else:
+        _check_unpacked(file, file.stat().st_size)
+        values = found_values = _json_values(table, "".join(lines), 1)
+        if len(found_values) == 1:
+            table.unit = "record"
+            values = enumerate(_records_in(file, found_values[0][1], wanted), 1)
     columns: dict[tuple[str, ...], list[str]] = {}
     for place, record in values:
         if not isinstance(record, _Object):
@@ -43,17 +55,26 @@ def read_json(file: Path, wanted: Sequence[str]) -> Table:
             found = find_columns(f"{file}, {table.unit} {place}", record.names, wanted)
             columns[record.names] = [record.names[index] for index in found]
         table.add(place, [record[name] for name in columns[record.names]])
-    return table
 
 
-def _json_values(table: Table, text: str) -> list[tuple[int, Any]]:
-    values, line, counted, end = [], 1, 0, 0
+def _has_a_value_a_line(lines: TextFile) -> bool:
+    first_two = list(islice(filter(str.strip, lines), 2))
+    try:
+        return len(first_two) == 2 and isinstance(json.loads(first_two[0]), dict)
+    except (ValueError, RecursionError):
+        return False
+
+
+def _json_values(table: Table, text: str, top: int) -> list[tuple[int, Any]]:
+    text = text.rstrip()
+    values, line, counted, end = [], top, 0, 0
     while (start := end + len(_SPACE.match(text, end)[0])) < len(text):  # type: ignore[index]
         line, counted = line + text.count("\n", counted, start), start
         try:
             value, end = _DECODER.raw_decode(text, start)
         except json.JSONDecodeError as error:
-            raise table.error(error.lineno, f"not valid JSON ({error.msg}). Mend it.") from None
+            line = top + error.lineno - 1
+            raise table.error(line, f"not valid JSON ({error.msg}). Mend it.") from None
         except RecursionError:
             raise table.error(line, "the JSON is nested too deeply. Flatten it.") from None
         values.append((line, value))
@@ -83,39 +104,44 @@ def _records_in(file: Path, value: Any, wanted: Sequence[str]) -> list[Any]:
     ]
 
 
-def read_parquet(file: Path, wanted: Sequence[str]) -> Table:
+def read_parquet(file: Path, table: Table) -> None:
     import pyarrow
     from pyarrow import parquet
 
     try:
         with parquet.ParquetFile(file) as source:
             groups = map(source.metadata.row_group, range(source.num_row_groups))
-            _check_unpacked(file, sum(group.total_byte_size for group in groups))
+            if not isinstance(table, TextStream):
+                _check_unpacked(file, sum(group.total_byte_size for group in groups))
             names = source.schema_arrow.names
-            chosen = [names[index] for index in find_columns(str(file), names, wanted)]
-            return from_arrow(str(file), source.read(chosen), wanted)
+            chosen = [names[index] for index in find_columns(str(file), names, table.wanted)]
+            add_arrow(table, source.schema_arrow, source.iter_batches(8192, columns=chosen))
     except (pyarrow.ArrowException, OSError) as error:
         raise UsageError(f"cannot read {file}: {first_line(error)}. Save it again.") from error
 
 
-def from_arrow(source: str, arrow: Any, wanted: Sequence[str]) -> Table:
-    table = Table(source, wanted, unit="row")
-    about = json.loads((arrow.schema.metadata or {}).get(b"huggingface", "{}"))
+def add_arrow(table: Table, schema: Any, batches: Iterable[Any]) -> None:
+    table.unit = "row"
+    about = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
     features = about.get("info", {}).get("features", {})
-    columns = []
-    for name, index in zip(wanted, find_columns(source, arrow.schema.names, wanted), strict=True):
-        columns.append(arrow.column(index).to_pylist())
-        feature = features.get(arrow.schema.names[index])
+    found = [schema.names[i] for i in find_columns(table.source, schema.names, table.wanted)]
+    for name, column in zip(table.wanted, found, strict=True):
+        feature = features.get(column)
         if isinstance(feature, dict) and feature.get("_type") == "ClassLabel":
             table.class_names[name] = feature["names"]
-            names = dict(enumerate(feature["names"]))
-            columns[-1] = [names.get(label) for label in columns[-1]]  # -1 is no label
-    for place, row in enumerate(zip(*columns, strict=True), 1):
-        table.add(place, row)
-    return table
+    place = 0
+    for batch in batches:
+        columns = [batch.column(column).to_pylist() for column in found]
+        for index, name in enumerate(table.wanted):
+            if classes := dict(enumerate(table.class_names.get(name, []))):
+                columns[index] = [classes.get(label) for label in columns[index]]  # -1 is no label
+        for row in zip(*columns, strict=True):
+            place += 1
+            table.add(place, row)
 
 
-def read_xlsx(file: Path, wanted: Sequence[str]) -> Table:
+def read_xlsx(file: Path, table: Table) -> None:
+    wanted = table.wanted
     try:
         with zipfile.ZipFile(file) as archive:
             _check_unpacked(file, sum(member.file_size for member in archive.infolist()))
@@ -135,13 +161,12 @@ def read_xlsx(file: Path, wanted: Sequence[str]) -> Table:
         )
     name = max(sheets, key=lambda name: rank(headers[name]))
     rows, header = sheets[name], headers[name]
-    table = Table(f"{file}, sheet '{name}'" if len(sheets) > 1 else str(file), wanted, unit="row")
+    table.source, table.unit = f"{file}, sheet '{name}'" if len(sheets) > 1 else str(file), "row"
     table.note_title(start := rows.index(header))
     # A sheet has no ragged rows: a short one ends in empty cells, and a long one in remarks.
     width = len(header)
     body = ((row + [None] * width)[:width] for row in rows[start + 1 :])
     table.add_rows([name or "(unnamed)" for name in _names(header)], enumerate(body, start + 2))
-    return table
 
 
 def _sheets(file: Path) -> dict[str, list[list[Any]]]:

@@ -1,6 +1,6 @@
 """The wanted columns of one file, as text, and how columns are found by name."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +10,12 @@ MAX_FILE_BYTES = 2 * 2**30
 MAX_CELL_CHARACTERS = 1_000_000
 # How far down a file its header is looked for.
 HEADER_ROWS = 50
+
+
+class MissingColumnError(UsageError):
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"{cause} Name yours with --text and --label.")
+        self.cause = cause
 
 
 @dataclass
@@ -34,7 +40,8 @@ class Table:
     def add(self, place: int, values: Sequence[Any]) -> None:
         """A row, with a value for each wanted column."""
         cells = [self._text(place, *pair) for pair in zip(self.wanted, values, strict=True)]
-        if all(
+        # With one column, a text may well be the word that heads it.
+        if len(cells) > 1 and all(
             len(cell) < 99 and plain(cell) == key
             for cell, key in zip(cells, self._keys, strict=True)
         ):
@@ -49,7 +56,9 @@ class Table:
         width = max(index for index, name in enumerate(header) if name.strip()) + 1
         empty = 0
         for place, row in rows:
-            if all(map(_blank, row)):
+            if all(map(_blank, row)) and width == 1:
+                self.add(place, [""])  # the only way to write an empty text
+            elif all(map(_blank, row)):
                 empty += 1
             elif len(row) < width or not all(map(_blank, row[width:])):
                 raise self.error(
@@ -61,6 +70,10 @@ class Table:
                 self.add(place, [row[index] for index in indices])
         if empty:
             self.notes.append(f"{self.source}: passed over {empty:,} empty {self.unit}(s).")
+
+    def for_checking(self) -> "Table":
+        """One that refuses the same rows, and keeps none."""
+        return TextStream(self.source, self.wanted, lambda columns: None, size=1000)
 
     def note_title(self, count: int) -> None:
         if count:
@@ -88,6 +101,31 @@ class Table:
         return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+class TextStream(Table):
+    """Hands its rows on, `size` at a time, and so holds a file of any length."""
+
+    def __init__(
+        self,
+        source: str,
+        wanted: Sequence[str],
+        take: Callable[[dict[str, list[str]]], None],
+        size: int,
+    ) -> None:
+        super().__init__(source, wanted)
+        self._take, self._size = take, size
+        self.count = 0
+
+    def add(self, place: int, values: Sequence[Any]) -> None:
+        super().add(place, values)
+        self.count += 1
+        if len(self) >= self._size:
+            self.flush()
+
+    def flush(self) -> None:
+        self._take(self.columns)
+        self.places, self.columns = [], {name: [] for name in self.wanted}
+
+
 def _blank(value: Any) -> bool:
     return value is None or (isinstance(value, str) and not value.strip())
 
@@ -110,9 +148,8 @@ def find_columns(source: str, header: Sequence[str], wanted: Sequence[str]) -> l
         matches = [i for i in alike if header[i] == name] or alike
         if not matches:
             found = ", ".join(repr(name.strip()[:40]) for name in header[:30] if name.strip())
-            raise UsageError(
-                f"{source} has no column '{name}'. Its columns: {found or 'none'}. "
-                "Name yours with --text and --label."
+            raise MissingColumnError(
+                f"{source} has no column '{name}'. Its columns: {found or 'none'}."
             )
         if len(matches) > 1:
             raise UsageError(f"{source} has {len(matches)} columns named '{name}'. Rename one.")

@@ -1,0 +1,95 @@
+"""Label a file of any length, a part at a time."""
+
+import csv
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from tqdm import tqdm
+
+from infotune.errors import UsageError
+from infotune.predictor.model import ROWS_PER_PART, Model
+from infotune.study.files import atomically, inert
+from infotune.tasks.own.sources import read_file
+from infotune.tasks.own.table import MissingColumnError, Table, TextStream, plain
+from infotune.tasks.text_files import TextFile
+
+Notify = Callable[[str], None]
+Reader = Callable[[Path, Table], None]
+
+
+def predict_file(
+    model: Model,
+    file: Path,
+    out: Path,
+    text: str | None,
+    text_pair: str | None,
+    copied: Sequence[str],
+    notify: Notify,
+) -> int:
+    """Returns the number of rows. `out` appears whole or not at all."""
+    trained_on = list(model._about.columns)
+    paired = bool(text_pair) or len(trained_on) == 2
+    model._about.check_inputs(paired)
+    # The columns that the model was trained on, or else the usual names.
+    usual = ["text", "text_pair"]
+    candidates = [
+        [text or first, text_pair or second][: 1 + paired]
+        for first, second in (trained_on + usual[len(trained_on) :], usual)
+    ]
+    bare_lines = file.suffix.lower() == ".txt" and not (text or paired or copied)
+    read = _read_lines if bare_lines else read_file
+    # The whole file is checked first, so that a fault in its last row wastes no compute.
+    checked = _check(file, read, [[*copied, *inputs] for inputs in candidates])
+    for note in checked.notes:
+        notify(note)
+    inputs = checked.wanted[len(copied) :]
+    header = [*checked.wanted, *model._columns([], [] if paired else None)]
+    if len(set(map(plain, checked.wanted))) < len(checked.wanted) or len(set(header)) < len(header):
+        raise UsageError(
+            f"the output would have a column twice: {', '.join(header[:9])}. Drop one."
+        )
+
+    try:
+        with (
+            atomically(out) as draft,
+            draft.open("w", encoding="utf-8", newline="") as stream,
+            tqdm(total=checked.count, unit=" rows", disable=not sys.stderr.isatty()) as bar,
+        ):
+            writer = csv.writer(stream, lineterminator="\n")
+            writer.writerow(map(inert, header))
+
+            def label(columns: dict[str, list[str]]) -> None:
+                seconds = columns[inputs[1]] if paired else None
+                cells = [*columns.values(), *model._columns(columns[inputs[0]], seconds).values()]
+                writer.writerows(map(inert, row) for row in zip(*cells, strict=True))
+                bar.update(len(cells[0]))
+
+            rows = TextStream(str(file), checked.wanted, label, ROWS_PER_PART)
+            read(file, rows)
+            rows.flush()
+    except OSError as error:
+        raise UsageError(f"cannot write {out} ({error.strerror}). Give --out another.") from error
+    if model._rows_cut:
+        notify(f"{model._rows_cut:,} row(s) were cut at {model._settings.max_tokens} tokens.")
+    return rows.count
+
+
+def _check(file: Path, read: Reader, candidates: list[list[str]]) -> TextStream:
+    faults = []
+    for wanted in candidates:
+        rows = TextStream(str(file), wanted, lambda columns: None, ROWS_PER_PART)
+        try:
+            read(file, rows)
+        except MissingColumnError as error:
+            faults.append(error)
+            continue
+        if not rows.count:
+            raise UsageError(f"{file} has no rows. Add some texts.")
+        return rows
+    raise UsageError(f"{faults[0].cause} Name yours with --text.")
+
+
+def _read_lines(file: Path, table: Table) -> None:
+    for number, line in enumerate(TextFile(file, table.notes.append), 1):
+        table.add(number, [line])

@@ -1,0 +1,146 @@
+"""Load an exported model, and label texts with it."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from scipy.special import softmax
+
+from infotune.errors import UsageError, first_line
+from infotune.predictor.choice import find_model
+from infotune.tasks.dataset import Split
+from infotune.tasks.metrics import predictions_from
+from infotune.trainables.backbone import load_backbone
+from infotune.trainables.batches import count_cut, tokenize
+from infotune.trainables.encoders import encoder_for
+from infotune.trainables.export import HEAD_FILE, read_description
+from infotune.trainables.inference import outputs_of
+
+# Rows are sorted by length within such a part, and no more than this are tokenised at once.
+ROWS_PER_PART = 16_384
+
+
+class Model:
+    """A fine-tuned encoder with its head. `labels` names its classes or its numeric targets."""
+
+    def __init__(self, folder: Path, device: str | None, trust_code: bool) -> None:
+        self._about = about = read_description(folder)
+        self.path = folder
+        self.labels = list(about.target.names)
+        objective = about.head_maker(trust_code)
+        place = _device(device)
+        self._backbone = load_backbone(str(folder.resolve()))
+        self._encoder = encoder_for(self._backbone.model).to(place)
+        known = objective.settings_type.model_fields
+        self._settings = objective.settings_type.model_validate(
+            {name: value for name, value in about.settings.items() if name in known}
+        )
+        with torch.random.fork_rng(devices=[]):  # the caller's random state is not ours to move
+            self._head = objective(self._settings, self._encoder.width, about.target).head
+        try:
+            self._head.load_state_dict(load_file(folder / HEAD_FILE))
+        except (OSError, RuntimeError, SafetensorError) as error:
+            raise UsageError(
+                f"cannot use {folder / HEAD_FILE}: {first_line(error)}. Restore it from a copy."
+            ) from error
+        self._head.to(place).eval()
+        self._rows_cut = 0
+
+    def __repr__(self) -> str:
+        return f"<infotune model {self._about.task}/{self._about.objective} at {self.path}>"
+
+    def predict(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> list[Any]:
+        """For each text, its class's name, its number, or its list of numbers.
+
+        `pairs` holds the second texts, for a model that was trained on pairs.
+        """
+        columns = [c for name, c in self._columns(texts, pairs).items() if name.startswith("pred")]
+        return columns[0] if len(columns) == 1 else [list(r) for r in zip(*columns, strict=True)]
+
+    def predict_proba(
+        self, texts: Iterable[str], pairs: Iterable[str] | None = None
+    ) -> pd.DataFrame:
+        """A row for each text, and a column of probabilities for each class."""
+        if self._about.target.kind == "regression":
+            raise UsageError("this model predicts numbers, which have no probabilities.")
+        probabilities = list(self._columns(texts, pairs).values())[1:]
+        return pd.DataFrame(dict(zip(self.labels, probabilities, strict=True)))
+
+    def _columns(self, texts: Iterable[str], pairs: Iterable[str] | None) -> dict[str, list[Any]]:
+        """The output's columns by name, as `infotune predict` and a served model give them."""
+        target, outputs = self._about.target, self._outputs(texts, pairs)
+        guesses = predictions_from(outputs, target)
+        if target.kind == "regression":
+            one = len(target.names) == 1
+            names = ["prediction" if one else f"prediction:{name}" for name in target.names]
+            return dict(zip(names, guesses.T.tolist(), strict=True))
+        probabilities = softmax(outputs.astype(np.float64), axis=1).T.tolist()
+        return {
+            "prediction": [target.names[index] for index in guesses],
+            **{f"probability:{n}": p for n, p in zip(target.names, probabilities, strict=True)},
+        }
+
+    def _outputs(self, texts: Iterable[str], pairs: Iterable[str] | None) -> NDArray:
+        firsts = _cleaned(texts, "texts")
+        seconds = None if pairs is None else _cleaned(pairs, "pairs")
+        self._about.check_inputs(paired=seconds is not None)
+        if seconds is not None and len(seconds) != len(firsts):
+            raise UsageError(f"there are {len(firsts)} texts but {len(seconds)} second texts.")
+        rows = np.arange(len(firsts))
+        whole = Split(firsts, seconds, rows, rows)
+        parts = [np.empty((0, len(self.labels)), np.float32)]
+        tokenizer, limit = self._backbone.tokenizer, self._settings.max_tokens
+        for start in range(0, len(rows), ROWS_PER_PART):
+            part = whole.take(rows[start : start + ROWS_PER_PART])
+            tokens = tokenize(tokenizer, part, limit)
+            self._rows_cut += count_cut(tokenizer, part, tokens, limit)
+            parts.append(outputs_of(self._encoder, self._head, tokens, self._settings.batch_size))
+        return np.concatenate(parts)
+
+
+def load_model(
+    path: str | os.PathLike[str],
+    *,
+    task: str | None = None,
+    objective: str | None = None,
+    device: str | None = None,
+    trust_code: bool = False,
+) -> Model:
+    """The model in a folder under a study's `models/`, or a study's best on validation.
+
+    `task` and `objective` choose among a study's models. `device` defaults to a GPU if there is
+    one. `trust_code` lets a model whose head is a user's own run the code that it carries.
+    """
+    return Model(find_model(Path(path).expanduser(), task, objective), device, trust_code)
+
+
+def _cleaned(texts: Iterable[str], name: str) -> list[str]:
+    """As the training texts were."""
+    if isinstance(texts, str | pd.DataFrame | dict) or not isinstance(texts, Iterable):
+        raise UsageError(f"{name} is a {type(texts).__name__}. Give a list of strings.")
+    cleaned = []
+    for place, text in enumerate(texts):
+        if not isinstance(text, str):
+            raise UsageError(f"{name}[{place}] is {text!r:.40}. Give a string for each row.")
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            raise UsageError(f"{name}[{place}] holds half a character. Remove it.") from None
+        cleaned.append(text.strip().replace("\r\n", "\n").replace("\r", "\n"))
+    return cleaned
+
+
+def _device(name: str | None) -> torch.device:
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise UsageError(f"cannot use the device '{name}': {first_line(error)}. Try cpu.") from None
+    return device

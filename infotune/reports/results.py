@@ -1,0 +1,136 @@
+"""What one objective achieved on one task, and what it was given."""
+
+import statistics
+from collections import Counter
+from collections.abc import Iterable
+from typing import Self
+
+from infotune.config import Frozen, Point
+from infotune.study.folder import Study
+from infotune.study.plan import Arm
+from infotune.study.runs import Run, best_on_validation
+
+
+class Scores(Frozen):
+    values: list[float]  # one for each seed
+    mean: float
+    std: float | None  # the sample standard deviation; one seed has none
+
+    @classmethod
+    def of(cls, scores: Iterable[float | None]) -> Self:
+        values = [score for score in scores if score is not None]
+        std = statistics.stdev(values) if len(values) > 1 else None
+        return cls(values=values, mean=statistics.fmean(values), std=std)
+
+    def __str__(self) -> str:
+        return f"{self.mean:.2f}" if self.std is None else f"{self.mean:.2f} ± {self.std:.2f}"
+
+
+class Search(Frozen):
+    points: int | None  # None with a range
+    trials: dict[str, int]  # by how they ended
+    epochs: int
+    seconds: float
+    best_trial: int
+    validation_score: float
+
+
+class Budget(Frozen):
+    """The search and the seeds together."""
+
+    trials: int
+    epochs: int
+    seconds: float  # that runs held a device, summed
+    device: str
+
+
+class Result(Frozen):
+    task: str
+    objective: str
+    model: str
+    preset: str
+    departures: list[str]  # from the papers' protocol
+    metrics: list[str]  # a score is their mean
+    settings: Point
+    seeds: list[int]
+    failed_seeds: list[int]
+    exported_seed: int
+    test: Scores
+    test_metrics: dict[str, Scores]
+    validation: Scores
+    search: Search | None
+    budget: Budget
+
+    @property
+    def metric(self) -> str:
+        listed = ", ".join(self.metrics)
+        return f"mean of {listed}" if len(self.metrics) > 1 else listed
+
+
+def result_of(study: Study, arm: Arm) -> Result | None:
+    """None until a seed has completed."""
+    trials, reruns = study.runs_of(arm, "trial"), study.runs_of(arm, "seed")
+    if (exported := best_on_validation(reruns)) is None:
+        return None
+    completed = [run for run in reruns if run.status == "completed"]
+    return Result(
+        task=arm.task,
+        objective=arm.objective,
+        model=study.plan.model,
+        preset=study.plan.preset,
+        departures=arm.departures,
+        metrics=list(exported.test_metrics),
+        settings=exported.settings,
+        seeds=[run.seed for run in completed],
+        failed_seeds=[run.seed for run in reruns if run.status == "failed"],
+        exported_seed=exported.seed,
+        test=Scores.of(run.test_score for run in completed),
+        test_metrics={
+            name: Scores.of(run.test_metrics[name] for run in completed)
+            for name in exported.test_metrics
+        },
+        validation=Scores.of(run.validation_score for run in completed),
+        search=_search(arm, trials),
+        budget=Budget(
+            trials=len(trials),
+            epochs=sum(len(run.epochs) for run in trials + reruns),
+            seconds=round(sum(run.seconds for run in trials + reruns), 2),
+            device=study.plan.resources.device,
+        ),
+    )
+
+
+def failures_of(study: Study, arm: Arm) -> list[str]:
+    """What was asked for and is missing, and why."""
+    trials, reruns = study.runs_of(arm, "trial"), study.runs_of(arm, "seed")
+    if trials and len(trials) >= arm.trials and all(run.status == "failed" for run in trials):
+        return [f"{arm.key}: every trial failed. {_reasons(trials)}"]
+    failures, planned = [], len(study.plan.seeds)
+    if failed := [run for run in reruns if run.status == "failed"]:
+        failures.append(
+            f"{arm.key}: {len(failed)} of {planned} seeds failed, and count in no score. "
+            + _reasons(failed)
+        )
+    if unfinished := planned - sum(run.status in ("completed", "failed") for run in reruns):
+        failures.append(f"{arm.key}: {unfinished} of {planned} seeds have not finished.")
+    return failures
+
+
+def _reasons(runs: list[Run]) -> str:
+    """Each distinct reason, with the first run that had it."""
+    first = {run.reason: run.name for run in reversed(runs)}
+    return "; ".join(f"{name}: {reason}" for reason, name in reversed(first.items())) + "."
+
+
+def _search(arm: Arm, trials: list[Run]) -> Search | None:
+    winner = best_on_validation(trials)
+    if winner is None or winner.validation_score is None:
+        return None
+    return Search(
+        points=arm.points,
+        trials=Counter(trial.status for trial in trials),
+        epochs=sum(len(trial.epochs) for trial in trials),
+        seconds=round(sum(trial.seconds for trial in trials), 2),
+        best_trial=winner.number,
+        validation_score=winner.validation_score,
+    )

@@ -1,0 +1,75 @@
+"""TF-IDF with a linear SVM, or ridge: the floor that a fine-tuned model should clear."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.dummy import DummyClassifier
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import Ridge
+from sklearn.svm import LinearSVC
+
+from infotune.config import Point
+from infotune.study.runs import Floor
+from infotune.tasks.dataset import Dataset, Split
+from infotune.tasks.metrics import measure, overall
+
+# Scripts without spaces give a token for each character, as do punctuation and emoji.
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_TOKEN = rf"[^\W{_UNSPACED}]+|\S"
+_MOST_FEATURES = 200_000
+
+
+def fit_floor(dataset: Dataset) -> Floor:
+    """Validation picks the settings, and only the winner sees the test split."""
+    started = time.perf_counter()
+    target, train = dataset.target, dataset.splits["train"]
+    words = TfidfVectorizer(
+        token_pattern=_TOKEN, ngram_range=(1, 2), sublinear_tf=True, max_features=_MOST_FEATURES
+    ).fit(train.texts + (train.pairs or []))
+    features = {name: _features(words, split) for name, split in dataset.splits.items()}
+
+    def scored(model: Any, split: str) -> dict[str, float]:
+        labels = dataset.splits[split].labels
+        return measure(target, labels, model.predict(features[split]).reshape(labels.shape))
+
+    fitted = (
+        (overall(scored(model.fit(features["train"], train.labels), "validation")), settings, model)
+        for settings, model in _candidates(dataset)
+    )
+    validation, settings, model = max(fitted, key=lambda candidate: candidate[0])
+    metrics = scored(model, "test")
+    return Floor(
+        task=dataset.name,
+        method="tfidf-svm" if target.kind == "classification" else "tfidf-ridge",
+        settings=settings,
+        validation_score=validation,
+        test_metrics=metrics,
+        test_score=overall(metrics),
+        seconds=round(time.perf_counter() - started, 2),
+    )
+
+
+def _features(words: TfidfVectorizer, split: Split) -> Any:
+    first = words.transform(split.texts)
+    if split.pairs is None:
+        return first
+    second = words.transform(split.pairs)
+    shared = first.multiply(second)
+    # Each text, what they share, and their cosine.
+    return sparse.hstack([first, second, shared, sparse.csr_matrix(shared.sum(axis=1))], "csr")
+
+
+def _candidates(dataset: Dataset) -> Iterator[tuple[Point, Any]]:
+    if dataset.target.kind == "regression":
+        for alpha in (0.3, 1.0, 3.0, 10.0):
+            yield {"alpha": alpha}, Ridge(alpha)
+    elif np.ptp(dataset.splits["train"].labels) == 0:  # a preset's sample may hold one class
+        yield {}, DummyClassifier()
+    else:
+        for c in (0.1, 1.0):
+            for weight in (None, "balanced"):
+                model = LinearSVC(C=c, class_weight=weight, dual=True, random_state=0)
+                yield {"C": c, "balanced": bool(weight)}, model

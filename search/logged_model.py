@@ -1,0 +1,57 @@
+"""Log an exported model, so that `mlflow models serve` serves it."""
+
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from infotune.cluster.package import copy_package
+from infotune.trainables.export import read_description
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+# infotune itself travels with the model, so that it needs no index to come from.
+_NEEDED = (
+    "mlflow",
+    "numpy",
+    "pandas",
+    "pydantic",
+    "pyyaml",
+    "safetensors",
+    "scikit-learn",
+    "scipy",
+    "torch",
+    "transformers",
+)
+
+
+def log_model(client: "MlflowClient", experiment: str, run_id: str, folder: Path) -> str:
+    """Returns the model's URI."""
+    from mlflow import pyfunc
+    from mlflow.models import Model, ModelSignature
+    from mlflow.types import ColSpec, Schema
+
+    about = read_description(folder)
+    inputs = [ColSpec("string", "text")]
+    if len(about.columns) != 1:
+        inputs.append(ColSpec("string", "text_pair", required=bool(about.columns)))
+    name = f"{about.task}-{about.objective}"
+    logged = client.create_logged_model(experiment, name, source_run_id=run_id)
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            pyfunc.save_model(
+                f"{scratch}/model",
+                loader_module="infotune.predictor.serving",
+                data_path=str(folder),
+                code_paths=[str(copy_package(Path(scratch)))],
+                signature=ModelSignature(Schema([*inputs])),
+                pip_requirements=[f"{n}=={version(n).partition('+')[0]}" for n in _NEEDED],
+                mlflow_model=Model(run_id=run_id, model_id=logged.model_id),
+            )
+            client.log_model_artifacts(logged.model_id, f"{scratch}/model")
+    except BaseException:
+        client.delete_logged_model(logged.model_id)
+        raise
+    client.finalize_logged_model(logged.model_id, "READY")
+    return str(logged.model_uri)

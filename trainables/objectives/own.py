@@ -1,0 +1,88 @@
+"""A user's objective, carried as the text of its file, so that workers need no copy of it."""
+
+import hashlib
+import linecache
+import re
+import sys
+import tokenize
+import traceback
+import types
+from functools import cache
+from pathlib import Path
+
+from infotune.config import Code, Kind, Settings
+from infotune.errors import UsageError, first_line
+from infotune.trainables.objectives import ALIASES, OBJECTIVES, objective_type, resolve_objective
+from infotune.trainables.objectives.base import Objective
+
+
+def find_objective(given: str) -> tuple[str, Code | None]:
+    """The name that a study uses for `cifm` or `path.py:Name`, and the code of the latter."""
+    path, _, class_name = given.rpartition(":")
+    if given.endswith(".py"):
+        raise UsageError(f"--objective {given} names no class. Write it as {given}:Name.")
+    if not path.endswith(".py"):
+        return resolve_objective(given), None
+    file = Path(path).expanduser()
+    try:
+        with tokenize.open(file) as stream:
+            code = Code(file=file.name, name=class_name, source=stream.read())
+    except (OSError, SyntaxError, UnicodeError) as error:
+        raise UsageError(f"cannot read {file}: {first_line(error)}. Check the file.") from error
+    load_class(code)
+    name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|\W", "-", class_name).lower()
+    # Or it would be given the built-in one's grid and published scores.
+    return (f"own-{name}" if name in OBJECTIVES or name in ALIASES else name), code
+
+
+def type_of(name: str, code: Code | None, kind: Kind) -> type[Objective]:
+    return load_class(code) if code else objective_type(name, kind)
+
+
+def load_class(code: Code) -> type[Objective]:
+    """Runs the user's file, once in a process."""
+    found = vars(_module(code.file, code.source))
+    fitting = {
+        name: value
+        for name, value in found.items()
+        if isinstance(value, type) and issubclass(value, Objective) and value is not Objective
+    }
+    if code.name not in fitting:
+        raise UsageError(
+            f"{code.file} has no subclass of infotune.Objective named '{code.name}'. "
+            f"It has: {', '.join(fitting) or 'none'}."
+        )
+    schema = fitting[code.name].settings_type
+    if not (isinstance(schema, type) and issubclass(schema, Settings)):
+        raise UsageError(f"{code.file}: make {code.name}.settings_type an infotune.Settings class.")
+    for name, field in schema.model_fields.items():
+        if not isinstance(field.default, bool | int | float | str):
+            raise UsageError(
+                f"{code.file}: give the setting '{name}' a default: a number, a word or a boolean."
+            )
+    return fitting[code.name]
+
+
+def fault_in(file: str, error: Exception) -> UsageError:
+    """An error that the user's code raised, at the last of its lines that took part."""
+    lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == file]
+    if isinstance(error, SyntaxError):
+        lines.append(error.lineno)
+    where = f"{file}, line {lines[-1]}" if lines else file
+    cure = "Mend the objective."
+    if isinstance(error, ModuleNotFoundError):
+        cure = "An objective is one file, and may import only installed packages."
+    return UsageError(f"{where}: {type(error).__name__}: {first_line(error)}. {cure}")
+
+
+@cache
+def _module(file: str, source: str) -> types.ModuleType:
+    module = types.ModuleType(f"infotune_own_{hashlib.sha256(source.encode()).hexdigest()[:12]}")
+    module.__file__ = file
+    sys.modules[module.__name__] = module  # where pydantic looks up annotations
+    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
+    try:
+        exec(compile(source, file, "exec"), vars(module))
+    except Exception as error:
+        raise fault_in(file, error) from error
+    return module
