@@ -1,9 +1,50 @@
 """Find the best way to fine-tune a text encoder with CIFM and SPC."""
 
+import typing as _typing
+from importlib import import_module as _import_module
 from pathlib import Path as _Path
+
+from infotune.errors import StudyFailedError, UsageError
 
 __version__ = "0.1.0"
 
 # A clone without symbolic links has plain files where search/ and its siblings should be.
 if not (_Path(__file__).parent / "search").is_dir():
     __path__.append(str(_Path(__file__).parent.parent))
+
+# The whole public API. Each name is imported on first use, since most need PyTorch.
+_HOMES = {
+    "Learner": "trainables.learner",
+    "Objective": "trainables.objectives.base",
+    "Settings": "config",
+    "load_model": "predictor.model",
+    "load_study": "api.results",
+    "tune": "api.tuning",
+}
+__all__ = [
+    "Learner",
+    "Objective",
+    "Settings",
+    "StudyFailedError",
+    "UsageError",
+    "load_model",
+    "load_study",
+    "tune",
+]
+
+if _typing.TYPE_CHECKING:
+    from infotune.api.results import load_study
+    from infotune.api.tuning import tune
+    from infotune.config import Settings
+    from infotune.predictor.model import load_model
+    from infotune.trainables.learner import Learner
+    from infotune.trainables.objectives.base import Objective
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'infotune' has no attribute '{name}'")
+        return getattr(_import_module(f"infotune.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

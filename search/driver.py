@@ -10,9 +10,9 @@ from pathlib import Path
 
 import infotune
 from infotune.cluster.local import local_ray
-from infotune.reports.markdown import write_report
 from infotune.reports.model_card import model_card
 from infotune.reports.summary import Report
+from infotune.reports.writing import write_report
 from infotune.search.announce import plan_text
 from infotune.search.dispatch import Dispatcher
 from infotune.search.plan import Prepared, prepare
@@ -78,7 +78,7 @@ def _carry_out(prepared: Prepared, study: Study, tracking_uri: str) -> Report:
                 dispatcher = Dispatcher(prepared, study, on_change)
                 run_tuner(dispatcher, study.plan.resources, scratch, interruption.check)
             _export(prepared, study)
-            report = write_report(study)
+            report = write_report([study], study.report_folder)
             study.update(status="failed" if report.failures else "completed")
         except BaseException as error:
             stopped = isinstance(error, KeyboardInterrupt | SystemExit)

@@ -1,5 +1,6 @@
 """The test scores that the papers print."""
 
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -22,6 +23,7 @@ class PublishedRow(Frozen):
         return {key: score for key, score in self.scores.items() if key.split("/")[0] == task}
 
 
+@cache
 def published_rows() -> list[PublishedRow]:
     rows = yaml.safe_load(Path(__file__).with_name("scores.yaml").read_bytes())
     return [PublishedRow.model_validate(row) for row in rows]

@@ -8,15 +8,13 @@ from dataclasses import fields
 from infotune.cli.selection import chosen_tasks
 from infotune.config import Value
 from infotune.errors import StudyFailedError, UsageError
-from infotune.reports.tables import terminal_table
 from infotune.search.request import Request
 from infotune.study.folder import check_unused
 
 
 def _study(options: Namespace, command: str) -> None:
-    request = _request(options, command)
-    if request.out:
-        check_unused(request.out)
+    request = request_from(options, command)
+    from infotune.cli.outputs import show_report
     from infotune.search.driver import run_study
 
     if (outcome := run_study(request)) is None:
@@ -24,13 +22,19 @@ def _study(options: Namespace, command: str) -> None:
     study, report = outcome
     if report.results:
         print(file=sys.stderr)
-        print(terminal_table(report))
-        print(f"Report: {study.report_folder / 'report.md'}")
+        show_report(report, [study], study.report_folder)
+        served = study.manifest.tracking.models if study.manifest.tracking else {}
+        for arm in study.plan.arms:
+            if study.model_folder(arm).is_dir():
+                logged = f" (in MLflow: {served[arm.key]})" if arm.key in served else ""
+                print(f"Model:  {study.model_folder(arm)}{logged}")
     if report.failures:
         raise StudyFailedError("\n".join([*report.failures, f"See {study.log_file}"]))
 
 
-def _request(options: Namespace, command: str) -> Request:
+def request_from(options: Namespace, command: str) -> Request:
+    if options.out:
+        check_unused(options.out)
     overrides: dict[str, list[Value]] = {}
     for name, values in options.set:
         if name in overrides:
@@ -45,6 +49,18 @@ def _request(options: Namespace, command: str) -> Request:
         search=options.subcommand == "search",
         overrides=overrides,
     )
+
+
+def _report(options: Namespace, command: str) -> None:
+    from infotune.cli.outputs import report
+
+    report(options)
+
+
+def _predict(options: Namespace, command: str) -> None:
+    from infotune.cli.outputs import predict
+
+    predict(options)
 
 
 def _ui(options: Namespace, command: str) -> None:
@@ -68,6 +84,8 @@ def _score(options: Namespace, command: str) -> None:
 COMMANDS: dict[str, Callable[[Namespace, str], None]] = {
     "search": _study,
     "train": _study,
+    "report": _report,
+    "predict": _predict,
     "data": _data,
     "score": _score,
     "ui": _ui,

@@ -12,7 +12,8 @@ _EXAMPLES = """examples:
   infotune search --task demo --objective cifm --preset smoke
   infotune search --task meld --objective ce,cifm,spc
   infotune search --data reviews.csv --text review --label stars --objective ce,spc
-  infotune train --task meld --objective spc --published"""
+  infotune train --task meld --objective spc --published
+  infotune predict runs/STUDY new.csv --out labelled.csv"""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -38,6 +39,11 @@ def build_parser() -> argparse.ArgumentParser:
     train = command("train", "train given settings on five seeds and report, with no search")
     _add_study_flags(train, searches=False)
 
+    report = command("report", "rebuild a study's report, or join several studies into one")
+    report.add_argument("studies", nargs="+", type=Path, metavar="STUDY")
+    report.add_argument("--out", type=Path, metavar="DIR", help="default: the study's report/")
+    _add_predict_flags(command("predict", "label the texts of a file with an exported model"))
+
     data = command("data", "show a task's splits, labels, overlap, licence and published scores")
     _add_task_flags(data)
     form = data.add_mutually_exclusive_group().add_argument
@@ -62,6 +68,21 @@ def build_parser() -> argparse.ArgumentParser:
         "--port", type=_number(int, 1, 65535), metavar="N", help="default: 5000, or a free one"
     )
     return parser
+
+
+def _add_predict_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", type=Path, metavar="MODEL_OR_STUDY")
+    add("file", type=Path, metavar="FILE", help="a table, or a .txt file with a text on each line")
+    add("--out", required=True, type=Path, metavar="FILE.csv")
+    add("--overwrite", action="store_true", help="replace that file if it exists")
+    add("--text", metavar="COL", help="default: the column that it was trained on, else text")
+    add("--text-pair", metavar="COL", help="the second text of a pair")
+    add("--copy", type=_names, default=[], metavar="COL[,COL]", help="to keep, such as an id")
+    add("--task", metavar="T", help="which of a study's tasks")
+    add("--objective", metavar="O", help="which of its objectives (default: best on validation)")
+    add("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+    add("--trust-code", action="store_true", help="run the code of a head that a user wrote")
 
 
 def _add_task_flags(parser: argparse.ArgumentParser) -> None:
@@ -100,7 +121,8 @@ def _add_study_flags(parser: argparse.ArgumentParser, searches: bool) -> None:
         required=True,
         type=_names,
         metavar="O[,O]",
-        help="ce (or mse), ifm, cifm, pc or spc",
+        help="ce (or mse), cifm, spc; ifm, pc, cifm-mine; ce-cp, ce-at, ce-scl, vib, mine-ib, "
+        "meib; or your own as FILE.py:Name",
     )
     add("--model", metavar="NAME_OR_FOLDER", help="a text encoder (default: the preset's)")
     add(

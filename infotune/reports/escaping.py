@@ -46,7 +46,7 @@ def _latex_character(character: str) -> str:
         return _LATEX_SIGNS[character]
     if character.isascii() and character.isprintable():
         return character
-    base, *marks = unicodedata.normalize("NFD", character)
+    base, *marks = list(unicodedata.normalize("NFD", character))
     if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in _LATEX_ACCENTS:
         return f"\\{_LATEX_ACCENTS[marks[0]]}{{{base}}}"
     return f"(U+{ord(character):04X})"

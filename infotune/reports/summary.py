@@ -1,121 +1,166 @@
-"""A study's results, as `report.json` holds them."""
+"""The results of one or more studies, as `report.json` holds them."""
 
+import shlex
 import statistics
-from collections import Counter
-from typing import Any, Self
+from collections.abc import Iterator, Sequence
+from typing import get_args
 
-from infotune.config import Frozen, Point
+from infotune.config import Frozen, Kind
+from infotune.reports.contests import Contest
+from infotune.reports.fairness import budget_notes
+from infotune.reports.published import PublishedScore, published_beside
+from infotune.reports.results import Result, Scores, failures_of
+from infotune.reports.significance import Difference, differences
 from infotune.study.folder import Study
-from infotune.study.plan import FORMAT, Arm
-from infotune.study.runs import Run, best_on_validation
+from infotune.study.plan import TaskRecord
+from infotune.study.runs import Floor
+
+REPORT_FORMAT = 1
 
 
-class Scores(Frozen):
-    values: list[float]  # one for each seed
-    mean: float
-    std: float | None  # the sample standard deviation; one seed has none
-
-    @classmethod
-    def of(cls, scores: list[float | None]) -> Self:
-        values = [score for score in scores if score is not None]
-        std = statistics.stdev(values) if len(values) > 1 else None
-        return cls(values=values, mean=statistics.fmean(values), std=std)
-
-    def __str__(self) -> str:
-        return f"{self.mean:.2f}" if self.std is None else f"{self.mean:.2f} ± {self.std:.2f}"
-
-
-class Search(Frozen):
-    points: int | None  # None with a range
-    trials: dict[str, int]  # by how they ended
-    epochs: int
-    seconds: float
-    best_trial: int
-    validation_score: float
-
-
-class Result(Frozen):
+class Comparison(Difference):
     task: str
-    objective: str
     model: str
-    preset: str
-    departures: list[str]  # from the papers' protocol
-    metrics: list[str]  # a score is their mean
-    settings: Point
-    seeds: list[int]
-    failed_seeds: list[int]
-    exported_seed: int
-    test: Scores
-    test_metrics: dict[str, Scores]
-    validation: Scores
-    search: Search | None
+    objective: str
+    against: str
+
+
+class Average(Frozen):
+    """The papers' overall score: the mean over tasks of each task's mean metric."""
+
+    over: str  # "all", or a kind of task
+    tasks: list[str]
+    model: str
+    objective: str
+    mean: float
+    std: float | None  # over the seeds' own averages, if every task has the same seeds
+
+
+class Note(Frozen):
+    task: str
+    model: str
+    text: str
+
+
+class Source(Frozen):
+    """A study that the report draws on."""
+
+    name: str
+    id: str
+    created: str
+    status: str
+    command: str  # that repeats it
+    versions: dict[str, str]
+    model: str
+    model_fingerprint: str
+    tasks: dict[str, TaskRecord]
 
 
 class Report(Frozen):
-    format: int = FORMAT
+    format: int = REPORT_FORMAT
     preset: str
     model: str
     results: list[Result]
-    comparisons: list[Any] = []
+    comparisons: list[Comparison]
+    averages: list[Average]
+    floors: list[Floor]
+    published: list[PublishedScore]
+    notes: list[Note]  # where a comparison was not even
     failures: list[str]  # what was asked for and is missing, and why
+    studies: list[Source]
 
 
-def summarise(study: Study) -> Report:
-    results, failures = [], []
-    for arm in study.plan.arms:
-        trials, reruns = study.runs_of(arm, "trial"), study.runs_of(arm, "seed")
-        if trials and not best_on_validation(trials):
-            failures.append(f"{arm.key}: every trial failed. {_reasons(trials)}")
-        if failed := [run for run in reruns if run.status == "failed"]:
-            failures.append(
-                f"{arm.key}: {len(failed)} of {len(reruns)} seeds failed, and count in no score. "
-                + _reasons(failed)
-            )
-        if exported := best_on_validation(reruns):
-            results.append(_result(study, arm, exported))
-    plan = study.plan
-    return Report(preset=plan.preset, model=plan.model, results=results, failures=failures)
-
-
-def _reasons(runs: list[Run]) -> str:
-    """Each distinct reason, with the first run that had it."""
-    first = {run.reason: run.name for run in reversed(runs)}
-    return "; ".join(f"{name}: {reason}" for reason, name in reversed(first.items())) + "."
-
-
-def _result(study: Study, arm: Arm, exported: Run) -> Result:
-    reruns = study.runs_of(arm, "seed")
-    completed = [run for run in reruns if run.status == "completed"]
-    return Result(
-        task=arm.task,
-        objective=arm.objective,
-        model=study.plan.model,
-        preset=study.plan.preset,
-        departures=arm.departures,
-        metrics=list(exported.test_metrics),
-        settings=exported.settings,
-        seeds=[run.seed for run in completed],
-        failed_seeds=[run.seed for run in reruns if run.status == "failed"],
-        exported_seed=exported.seed,
-        test=Scores.of([run.test_score for run in completed]),
-        test_metrics={
-            name: Scores.of([run.test_metrics[name] for run in completed])
-            for name in exported.test_metrics
-        },
-        validation=Scores.of([run.validation_score for run in completed]),
-        search=_search(arm, study.runs_of(arm, "trial")),
+def summarise(studies: Sequence[Study], contests: Sequence[Contest]) -> Report:
+    plans = [study.plan for study in studies]
+    return Report(
+        preset=", ".join(dict.fromkeys(plan.preset for plan in plans)),
+        model=", ".join(dict.fromkeys(plan.model for plan in plans)),
+        results=[entry.result for contest in contests for entry in contest.entries],
+        comparisons=_comparisons(contests),
+        averages=list(_averages(contests)),
+        floors=list({c.task: c.floor for c in contests if c.floor}.values()),
+        published=[score for contest in contests for score in published_beside(contest)],
+        notes=[
+            Note(task=contest.task, model=contest.model, text=text)
+            for contest in contests
+            for text in [*contest.notes, *budget_notes(contest)]
+        ],
+        failures=[
+            f for study in studies for arm in study.plan.arms for f in failures_of(study, arm)
+        ],
+        studies=[_source(study) for study in studies],
     )
 
 
-def _search(arm: Arm, trials: list[Run]) -> Search | None:
-    winner = best_on_validation(trials)
-    if winner is None or winner.validation_score is None:
-        return None
-    return Search(
-        points=arm.points,
-        trials=Counter(trial.status for trial in trials),
-        epochs=sum(len(trial.epochs) for trial in trials),
-        seconds=round(sum(trial.seconds for trial in trials), 2),
-        best_trial=winner.number,
-        validation_score=winner.validation_score,
+def _comparisons(contests: Sequence[Contest]) -> list[Comparison]:
+    pairs = [
+        (entry.result, contest.baseline.result)
+        for contest in contests
+        for entry in contest.entries
+        if contest.baseline and entry is not contest.baseline
+    ]
+    tested = differences([(ours.test, baseline.test) for ours, baseline in pairs])
+    return [
+        Comparison(
+            task=ours.task,
+            model=ours.model,
+            objective=ours.objective,
+            against=baseline.objective,
+            **found.model_dump(),
+        )
+        for (ours, baseline), found in zip(pairs, tested, strict=True)
+    ]
+
+
+def _averages(contests: Sequence[Contest]) -> Iterator[Average]:
+    for model in dict.fromkeys(contest.model for contest in contests):
+        every = [contest for contest in contests if contest.model == model]
+        groups = {"all": every}
+        for kind in get_args(Kind):  # as in the papers' tables
+            if len(group := [c for c in every if c.record.target.kind == kind]) < len(every):
+                groups[kind] = group
+        for over, group in groups.items():
+            results = [entry.result for contest in group for entry in contest.entries]
+            for objective in dict.fromkeys(result.objective for result in results):
+                own = [result for result in results if result.objective == objective]
+                # An average over fewer tasks could not stand beside the others.
+                if len(own) == len(group) > 1:
+                    yield _average(over, own)
+
+
+def _average(over: str, results: list[Result]) -> Average:
+    std = None
+    if all(result.seeds == results[0].seeds for result in results):
+        by_seed = zip(*(result.test.values for result in results), strict=True)
+        std = Scores.of(map(statistics.fmean, by_seed)).std
+    return Average(
+        over=over,
+        tasks=[result.task for result in results],
+        model=results[0].model,
+        objective=results[0].objective,
+        mean=statistics.fmean(result.test.mean for result in results),
+        std=std,
     )
+
+
+def _source(study: Study) -> Source:
+    manifest, plan = study.manifest, study.plan
+    return Source(
+        name=study.path.name,
+        command=_repeating(manifest.command, plan.preset),
+        model=plan.model,
+        model_fingerprint=plan.model_fingerprint,
+        tasks=plan.tasks,
+        **manifest.model_dump(include={"id", "created", "status", "versions"}),
+    )
+
+
+def _repeating(command: str, preset: str) -> str:
+    """Without the folder, which is taken, and with the preset, which `auto` chose by machine."""
+    kept, words = [], iter(shlex.split(command))
+    for word in words:
+        if word in ("--out", "--preset"):
+            next(words, None)
+        elif not word.startswith(("--out=", "--preset=")):
+            kept.append(word)
+    return shlex.join([*kept, "--preset", preset])

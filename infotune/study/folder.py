@@ -131,16 +131,22 @@ class Study:
         with atomically(self.path / "data" / f"{task}.jsonl") as draft, draft.open("w") as file:
             file.writelines(json.dumps(row) + "\n" for row in rows)
 
-    def save_predictions(self, run: Run, rows: NDArray, labels: NDArray, guesses: NDArray) -> None:
+    def prediction_columns(
+        self, run: Run, rows: NDArray, labels: NDArray, guesses: NDArray
+    ) -> dict[str, list[Any]]:
         target = self.plan.tasks[run.task].target
-        header = ["row", "label", "prediction"]
-        if target.kind == "classification":
-            columns = [[target.names[index] for index in ids] for ids in (labels, guesses)]
-        else:
-            columns = [*labels.T.tolist(), *guesses.T.tolist()]
-            if len(target.names) > 1:
-                header[1:] = [f"{part}:{name}" for part in header[1:] for name in target.names]
-        write_csv(self.predictions_file(run), header, zip(rows.tolist(), *columns, strict=True))
+        columns = {"row": rows.tolist()}
+        for part, values in (("label", labels), ("prediction", guesses)):
+            if target.kind == "classification":
+                columns[part] = [target.names[index] for index in values]
+                continue
+            for name, numbers in zip(target.names, values.T.tolist(), strict=True):
+                columns[f"{part}:{name}" if len(target.names) > 1 else part] = numbers
+        return columns
+
+    def save_predictions(self, run: Run, rows: NDArray, labels: NDArray, guesses: NDArray) -> None:
+        columns = self.prediction_columns(run, rows, labels, guesses)
+        write_csv(self.predictions_file(run), list(columns), zip(*columns.values(), strict=True))
 
     def predictions(self, run: Run) -> tuple[NDArray, NDArray, NDArray]:
         """The rows, labels and predictions that `save_predictions` was given."""

@@ -19,6 +19,7 @@ class Entry(Frozen):
     title: str  # as the papers spell it
     target: Target
     markers: tuple[str, ...] = ()
+    unlike_papers: bool = False  # the papers' rows or splits are not known to be these
     licence: str = ""
     citation: list[str]
     recipe: str

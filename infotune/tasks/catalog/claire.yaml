@@ -4,6 +4,7 @@ target:
   names: [score]
   metrics: [spearman, pearson]
 markers: [<e>, </e>]
+unlike_papers: true
 licence: CC BY-NC-SA 3.0
 citation:
   - "Roth, Anthonio, Sauer. 2022. SemEval-2022 Task 7: Identifying Plausible Clarifications of Implicit and Underspecified Phrases in Instructional Texts."

@@ -5,6 +5,7 @@ target:
     disappointment, disapproval, disgust, embarrassment, excitement, fear, gratitude, grief, joy,
     love, nervousness, optimism, pride, realization, relief, remorse, sadness, surprise, neutral]
   metrics: [macro_f1]
+unlike_papers: true
 licence: CC BY 4.0; read from a third party's copy
 citation:
   - "Demszky et al. 2020. GoEmotions: A Dataset of Fine-Grained Emotions. ACL."

@@ -3,6 +3,7 @@ target:
   kind: classification
   names: [joy, fear, anger, sadness, disgust, shame, guilt]
   metrics: [macro_f1]
+unlike_papers: true
 licence: none stated; read from a third party's copy, in a GPL-3.0 repository
 citation:
   - "Scherer, Wallbott. 1994. Evidence for universality and cultural variation of differential emotion response patterning. Journal of Personality and Social Psychology 66(2):310."

@@ -3,6 +3,7 @@ target:
   kind: classification
   names: [negative, neutral, positive]
   metrics: [macro_recall]
+unlike_papers: true
 licence: CC BY 3.0; the terms of Twitter and of the original task may apply
 citation:
   - "Barbieri, Camacho-Collados, Espinosa-Anke, Neves. 2020. TweetEval: Unified Benchmark and Comparative Evaluation for Tweet Classification. Findings of EMNLP."

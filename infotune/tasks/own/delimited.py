@@ -60,7 +60,7 @@ class _Records:
         self, table: Table, lines: TextFile, start: int, delimiter: str, quotes: bool
     ) -> None:
         self._table, self._lines, self._start, self._delimiter = table, lines, start, delimiter
-        self._quoting = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
+        self._quotes = quotes
 
     def checked(self) -> Iterator[tuple[int, list[str]]]:
         """Each record, with the number of its first line."""
@@ -105,7 +105,7 @@ class _Records:
         reader = csv.reader(
             feed(),
             delimiter=self._delimiter,
-            quoting=self._quoting,
+            quoting=csv.QUOTE_MINIMAL if self._quotes else csv.QUOTE_NONE,
             skipinitialspace=True,
             strict=True,
         )

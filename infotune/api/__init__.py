@@ -1,0 +1,1 @@
+"""What `import infotune` offers beside `load_model`: searching, and reading a study."""

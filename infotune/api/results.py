@@ -1,0 +1,89 @@
+"""A study folder as pandas tables."""
+
+import json
+import os
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+
+from infotune.errors import unknown
+from infotune.reports.contests import contests_of
+from infotune.reports.flat import COLUMNS, flat_rows
+from infotune.reports.summary import summarise
+from infotune.study.folder import Study
+from infotune.study.runs import Stage
+
+_RUN = ["task", "objective", "stage", "number"]
+
+
+class StudyResults:
+    """The study as it stood when it was loaded. `path` is its folder."""
+
+    def __init__(self, path: Path) -> None:
+        self._study = Study.open(path)
+        self.path = self._study.path
+
+    def __repr__(self) -> str:
+        return f"<infotune study at {self.path}, {self._study.manifest.status}>"
+
+    @cached_property
+    def results(self) -> pd.DataFrame:
+        """`report.csv`: a row for each task and objective, with its comparison, and the floors."""
+        report = summarise([self._study], contests_of([self._study]))
+        table = pd.DataFrame(flat_rows(report), columns=COLUMNS)
+        for name in ("settings", "test_values"):
+            table[name] = table[name].map(json.loads, na_action="ignore")
+        return table
+
+    @cached_property
+    def trials(self) -> pd.DataFrame:
+        """A row for each searched point, with a column for each setting."""
+        return self._runs("trial", []).rename(columns={"number": "trial"})
+
+    @cached_property
+    def seeds(self) -> pd.DataFrame:
+        """A row for each re-run, with its test score."""
+        return self._runs("seed", ["test_score"]).rename(columns={"number": "seed"})
+
+    @cached_property
+    def curves(self) -> pd.DataFrame:
+        """A row for each epoch of each trial and seed, with a `loss:NAME` for each term."""
+        columns = [*_RUN, "epoch", "validation_score", "validation_loss", "seconds"]
+        rows = [
+            {name: getattr(run, name) for name in _RUN}
+            | {"epoch": epoch.number, "validation_score": epoch.score}
+            | {"validation_loss": epoch.validation_loss, "seconds": epoch.seconds}
+            | {f"loss:{name}": value for name, value in epoch.losses.items()}
+            for arm in self._study.plan.arms
+            for run in self._study.runs_of(arm, "trial") + self._study.runs_of(arm, "seed")
+            for epoch in run.epochs
+        ]
+        return pd.DataFrame(rows) if rows else pd.DataFrame(columns=columns)
+
+    def predictions(self, task: str, objective: str, seed: int) -> pd.DataFrame:
+        """That seed's `row`, `label` and `prediction` on the test split."""
+        runs = {k: r for k, r in self._study.runs.items() if r.test_score is not None}
+        if (key := f"{task}/{objective}/seed-{seed}") not in runs:
+            raise unknown("run", key, runs)
+        return pd.DataFrame(
+            self._study.prediction_columns(runs[key], *self._study.predictions(runs[key]))
+        )
+
+    def _runs(self, stage: Stage, more: list[str]) -> pd.DataFrame:
+        facts = ["task", "objective", "number", "status", "best_epoch", "validation_score", *more]
+        facts += ["seconds", "reason"]
+        runs = [run for arm in self._study.plan.arms for run in self._study.runs_of(arm, stage)]
+        # The setting `epochs` is the most that a run may take.
+        rows = [
+            {name: getattr(run, name) for name in facts}
+            | {"epochs_run": len(run.epochs)}
+            | {name: value for name, value in run.settings.items() if name not in facts}
+            for run in runs
+        ]
+        return pd.DataFrame(rows) if rows else pd.DataFrame(columns=[*facts, "epochs_run"])
+
+
+def load_study(path: str | os.PathLike[str]) -> StudyResults:
+    """Read a study folder, finished or not. Starts neither Ray nor MLflow."""
+    return StudyResults(Path(path).expanduser())

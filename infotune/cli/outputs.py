@@ -1,0 +1,62 @@
+"""The commands that work from what a study left: `report` and `predict`."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+
+from infotune.errors import UsageError
+from infotune.reports.contests import contests_of
+from infotune.reports.summary import Report
+from infotune.reports.tables import terminal_text
+from infotune.reports.writing import write_report
+from infotune.study.folder import Study
+
+
+def show_report(report: Report, studies: Sequence[Study], folder: Path) -> None:
+    print(terminal_text(report, contests_of(studies)))
+    print(f"Report: {folder / 'report.html'}")
+
+
+def report(options: Namespace) -> None:
+    studies = [Study.open(path) for path in dict.fromkeys(p.resolve() for p in options.studies)]
+    if len(studies) > 1 and not options.out:
+        raise UsageError("a joined report belongs to none of its studies. Give it --out DIR.")
+    folder = options.out or studies[0].report_folder
+    try:
+        written = write_report(studies, folder)
+    except OSError as error:
+        raise UsageError(
+            f"cannot write {folder} ({error.strerror}). Give --out another."
+        ) from error
+    show_report(written, studies, folder)
+    for failure in written.failures:
+        print(f"warning: {failure}", file=sys.stderr)
+
+
+def predict(options: Namespace) -> None:
+    out = options.out
+    if out.suffix.lower() != ".csv":
+        raise UsageError(f"--out {out}: the output is CSV. Give it a name that ends in .csv.")
+    if out.exists() and not options.overwrite:
+        raise UsageError(f"{out} already exists. Give --out a new name, or pass --overwrite.")
+    if out.exists() and options.file.exists() and out.samefile(options.file):
+        raise UsageError(f"{out} is the input too. Give --out another name.")
+    from infotune.predictor.files import predict_file
+    from infotune.predictor.model import load_model
+
+    def note(message: str) -> None:
+        print(f"note: {message}", file=sys.stderr)
+
+    model = load_model(
+        options.model,
+        task=options.task,
+        objective=options.objective,
+        device=options.device,
+        trust_code=options.trust_code,
+    )
+    if model.path != options.model and not options.objective:
+        note(f"using {model.path}, the study's best on validation.")
+    texts = (options.text, options.text_pair)
+    count = predict_file(model, options.file, out, *texts, options.copy, note)
+    print(f"Wrote {count:,} predictions to {out}")

@@ -1,0 +1,92 @@
+"""`report.tex`: a booktabs table that compiles by itself, and under `\\input`."""
+
+from collections.abc import Sequence
+
+from infotune.reports import answers, tables
+from infotune.reports.contests import Contest
+from infotune.reports.escaping import latex
+from infotune.reports.summary import Report
+
+_OPENING = r"""% Compile this file by itself, or \input it in a document that loads booktabs.
+\expandafter\ifx\csname @nodocument\endcsname\relax
+  \let\infotuneend\relax
+\else
+  \documentclass{article}\usepackage{booktabs}\begin{document}
+  \def\infotuneend{\end{document}}
+\fi"""
+_TASKS_IN_A_ROW = 4
+_MARKS = {"better": r"$^{\uparrow}$", "worse": r"$^{\downarrow}$", "inconclusive": ""}
+
+
+def render_latex(report: Report, contests: Sequence[Contest]) -> str:
+    parts = [_OPENING]
+    for model in dict.fromkeys(contest.model for contest in contests):
+        own = [contest for contest in contests if contest.model == model]
+        results = [entry.result for contest in own for entry in contest.entries]
+        counts = sorted({len(result.seeds) for result in results})
+        seeds = " to ".join(map(str, dict.fromkeys([counts[0], counts[-1]])))
+        over = (
+            "one seed" if counts == [1] else f"mean ± sample standard deviation over {seeds} seeds"
+        )
+        scores = f"Test {results[0].metric} on {own[0].task}" if len(own) == 1 else "Test scores"
+        presets = ", ".join(dict.fromkeys(result.preset for result in results))
+        caption = latex(f"{scores} (%) with {model} under the {presets} preset: {over}.")
+        if against := sorted({c.against for c in report.comparisons if c.model == model}):
+            test = f"against {latex(', '.join(against))} by Welch's $t$-test with Holm's correction"
+            caption += (
+                f" Each $p$ is {test}."
+                if len(own) == 1
+                else rf" $\uparrow$ and $\downarrow$: $p < 0.05$ {test}."
+            )
+        body = _one_task(report, own[0]) if len(own) == 1 else _several_tasks(report, own)
+        lines = [r"\begin{table}[htbp]", r"\centering\small", rf"\caption{{{caption}}}", body]
+        parts.append("\n".join([*lines, r"\end{table}"]))
+    return "\n".join([*parts, "" if contests else "No results.", r"\infotuneend"]) + "\n"
+
+
+def _one_task(report: Report, contest: Contest) -> str:
+    header, rows = tables.results_table(report, contest)
+    kept = [place for place, name in enumerate(header) if name not in ("validation", "seeds")]
+    return _tabular([[_cell(line[place]) for place in kept] for line in [header, *rows]])
+
+
+def _several_tasks(report: Report, contests: Sequence[Contest]) -> str:
+    """As in the papers: a row for each method and a column for each task."""
+    columns: list[tuple[str, dict[str, str]]] = []
+    for contest in contests:
+        found = answers.comparisons_in(report, contest)
+        cells = {
+            entry.name: _cell(str(entry.result.test))
+            + (_MARKS[found[entry.name].verdict] if entry.name in found else "")
+            for entry in contest.entries
+        }
+        floor = {"tfidf": _cell(f"{contest.floor.test_score:.2f}")} if contest.floor else {}
+        columns.append((contest.task, floor | cells))
+    averages = [average for average in report.averages if average.model == contests[0].model]
+    for over in dict.fromkeys(average.over for average in averages):
+        cells = {
+            a.objective: _cell(tables.spread(a.mean, a.std)) for a in averages if a.over == over
+        }
+        columns.append(("average" if over == "all" else over, cells))
+    methods = dict.fromkeys(name for _, cells in columns for name in cells)
+    blocks = []
+    for start in range(0, len(columns), _TASKS_IN_A_ROW):
+        block = columns[start : start + _TASKS_IN_A_ROW]
+        rows = [[latex(name), *(cells.get(name, "--") for _, cells in block)] for name in methods]
+        blocks.append(_tabular([["objective", *(latex(title) for title, _ in block)], *rows]))
+    return "\n\\par\\medskip\n".join(blocks)
+
+
+def _cell(text: str) -> str:
+    words = [
+        f"$-${latex(w[1:])}" if w[0] == "-" and w[1:2].isdigit() else latex(w) for w in text.split()
+    ]
+    return " ".join(words)
+
+
+def _tabular(lines: list[list[str]]) -> str:
+    header, *rows = (" & ".join(line) + r" \\" for line in lines)
+    opening = rf"\begin{{tabular}}{{l{'c' * (len(lines[0]) - 1)}}}"
+    return "\n".join(
+        [opening, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"]
+    )

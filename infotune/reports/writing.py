@@ -1,0 +1,26 @@
+"""Write a report in all of its forms."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from infotune.reports.contests import contests_of
+from infotune.reports.flat import COLUMNS, flat_rows
+from infotune.reports.latex import render_latex
+from infotune.reports.markdown import render_markdown
+from infotune.reports.page import render_page
+from infotune.reports.summary import Report, summarise
+from infotune.study.files import write_csv, write_json, write_text
+from infotune.study.folder import Study
+
+
+def write_report(studies: Sequence[Study], folder: Path) -> Report:
+    contests = contests_of(studies)
+    report = summarise(studies, contests)
+    # All are made before any is written, so that a fault leaves the earlier report whole.
+    forms = {"md": render_markdown, "tex": render_latex, "html": render_page}
+    texts = {suffix: render(report, contests) for suffix, render in forms.items()}
+    write_json(folder / "report.json", report.model_dump(mode="json"))
+    write_csv(folder / "report.csv", COLUMNS, flat_rows(report))
+    for suffix, text in texts.items():
+        write_text(folder / f"report.{suffix}", text)
+    return report

@@ -1,0 +1,82 @@
+"""An objective around a Hugging Face encoder, for a training loop of the user's own."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from infotune.config import Kind, Settings, Target, Value
+from infotune.errors import UsageError
+from infotune.trainables.batches import Batch, Tokens
+from infotune.trainables.encoders import encoder_for
+from infotune.trainables.objectives import objective_type, resolve_objective
+from infotune.trainables.objectives.base import Objective, Terms
+
+# The other shared settings belong to the loop, which is the caller's.
+_OF_THE_OBJECTIVE = ("dropout", "recipe")
+_KEYS = ("input_ids", "attention_mask", "token_type_ids")
+
+
+class Learner(nn.Module):
+    """Trains `model` in place, with a new head for `classes` classes or `targets` numbers."""
+
+    def __init__(
+        self,
+        model: PreTrainedModel,
+        objective: str | type[Objective],
+        *,
+        classes: int | None = None,
+        targets: int | None = None,
+        **settings: Value,
+    ) -> None:
+        super().__init__()
+        if (classes is None) == (targets is None):
+            raise UsageError("give Learner one of classes= and targets=.")
+        kind: Kind = "regression" if classes is None else "classification"
+        name = objective if isinstance(objective, str) else objective.__name__
+        if isinstance(objective, str):
+            objective = objective_type(resolve_objective(objective), kind)
+        if kind == "regression" and objective.needs_classes:
+            raise UsageError(f"{name} does not fit numeric targets: {objective.needs_classes}.")
+        for setting in settings:
+            if setting in Settings.model_fields and setting not in _OF_THE_OBJECTIVE:
+                raise UsageError(f"{setting} would do nothing here. Set it in your own loop.")
+        names = tuple(map(str, range(classes or targets or 0)))
+        target = Target(kind=kind, names=names, metrics=())
+        encoder: Any = model.base_model  # without any head that it came with
+        self._encoder = encoder_for(encoder)
+        parsed = objective.settings_type.parse(settings, name)
+        self._objective = objective(parsed, self._encoder.width, target)
+        self.to(model.device).train()  # `from_pretrained` turns dropout off, and InfoNCE needs it
+
+    def forward(self, inputs: Mapping[str, Any]) -> Tensor:
+        """Logits or numbers, (rows, classes or targets), for a tokenizer's padded output."""
+        outputs: Tensor = self._objective.head(self._encoder(_tokens(inputs)))
+        return outputs
+
+    def backward(self, inputs: Mapping[str, Any], labels: Tensor) -> Terms:
+        """Add one step's gradients, and return the loss terms with their weighted `total`."""
+        tokens, target = _tokens(inputs), self._objective.target
+        labels = torch.as_tensor(labels, device=self._encoder.device)
+        if target.kind == "regression":  # or (rows,) would be broadcast against (rows, 1)
+            labels = labels.float().reshape(len(tokens), len(target.names))
+        # CIFM moves along this batch's gradient alone, so set aside what has accumulated.
+        earlier = [(tensor, tensor.grad) for tensor in self.parameters() if tensor.grad is not None]
+        for tensor, _ in earlier:
+            tensor.grad = None
+        try:
+            return self._objective.backward(self._encoder, Batch(tokens, labels))
+        finally:
+            for tensor, gradient in earlier:
+                tensor.grad = gradient if tensor.grad is None else gradient.add_(tensor.grad)
+
+
+def _tokens(inputs: Mapping[str, Any]) -> Tokens:
+    if not {"input_ids", "attention_mask"} <= set(inputs):
+        raise UsageError("give the output of tokenizer(texts, padding=True, return_tensors='pt').")
+    arrays = {name: torch.as_tensor(inputs[name]).cpu().numpy() for name in inputs if name in _KEYS}
+    real, ids = arrays["attention_mask"].astype(bool), arrays["input_ids"]
+    return Tokens(ids[real], arrays.get("token_type_ids", np.zeros_like(ids))[real], real.sum(1))
