@@ -59,6 +59,15 @@ def searched(tiny, tmp_path_factory):
     return folder, run(arguments, folder, command=[sys.executable, ROOT / "search" / "run.py"])
 
 
+@pytest.fixture(scope="session")
+def own_study(tiny, tmp_path_factory):
+    """A working folder in which `own_study.py` has written the study `study`."""
+    folder = tmp_path_factory.mktemp("own")
+    done = run([tiny().name], folder, command=[sys.executable, ROOT / "tests" / "own_study.py"])
+    assert "pairs,tfidf-ridge," in done.stdout
+    return folder
+
+
 @pytest.fixture
 def cli(tmp_path, monkeypatch, capsys):
     """Run a command in this process and in `tmp_path`; gives its output and its messages."""

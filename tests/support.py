@@ -17,7 +17,13 @@ import transformers
 from tokenizers.pre_tokenizers import ByteLevel
 
 from infotune.config import Target
-from infotune.tasks.builtin import load_task
+from infotune.search.arms import plan_arms
+from infotune.search.request import Request
+from infotune.spaces.presets import load_preset
+from infotune.study.folder import Study
+from infotune.study.plan import Manifest, Plan, Resources, TaskRecord
+from infotune.study.runs import Epoch, Run
+from infotune.tasks.builtin import catalog, load_task
 from infotune.tasks.dataset import Split
 from infotune.trainables.batches import Examples, TrainingData, tokenize
 from infotune.trainables.loop import Trainer
@@ -27,6 +33,13 @@ ROOT = Path(__file__).parent.parent
 FIXTURES = Path(__file__).parent / "fixtures"
 CPU = torch.device("cpu")
 INFOTUNE = [sys.executable, "-m", "infotune"]
+STAY_ON_LOOPBACK = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+    "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
 
 
 def save_tiny_model(folder, family, width=32, words=600):
@@ -90,6 +103,56 @@ def trainer_for(backbone, objective, kind="classification", seed=0, device=CPU, 
     objective = objective_type(objective, kind)
     settings = objective.settings_type(**{"learning_rate": 0.01, "batch_size": 32, **settings})
     return Trainer(backbone.model, demo_data(backbone, kind), objective, settings, seed, device)
+
+
+def study_with(folder, scores, preset="paper", model="FacebookAI/roberta-base", fingerprint="rows"):
+    """A study whose seeds have the given test scores, by task and objective. Nothing is trained."""
+    targets = {task: catalog()[task].target for task in scores}
+    arms = [
+        arm
+        for task, target in targets.items()
+        for arm in plan_arms(
+            Request([task], list(scores[task]), search=False),
+            load_preset(preset, False),
+            model,
+            {task: target.kind},
+            print,
+        )
+    ]
+    facts = {"rows": {"test": 2}, "fingerprint": fingerprint, "credit": ""}
+    plan = Plan(
+        preset=preset,
+        model=model,
+        model_fingerprint=model,
+        tasks={task: TaskRecord(target=target, **facts) for task, target in targets.items()},
+        arms=arms,
+        search_seed=0,
+        seeds=range(max(len(values) for task in scores.values() for values in task.values())),
+        keep="all",
+        resources=Resources(concurrency=1, cpus_per_trial=1, gpus_per_trial=0, device="CPU"),
+    )
+    manifest = Manifest(id=folder.name, created="today", command="infotune", versions={}, plan=plan)
+    study = Study.create(folder, manifest)
+    blanks = {"losses": {}, "validation_loss": 0, "metrics": {}, "seconds": 1}
+    for arm in arms:
+        target = targets[arm.task]
+        labels = np.arange(2) if target.kind == "classification" else np.eye(2, len(target.names))
+        for seed, score in enumerate(scores[arm.task][arm.objective]):
+            run = Run(
+                task=arm.task,
+                objective=arm.objective,
+                stage="seed",
+                number=seed,
+                seed=seed,
+                settings=arm.fixed,
+                status="completed",
+                epochs=[Epoch(number=1, score=50, best_epoch=1, **blanks)],
+                test_metrics={target.metrics[0]: score},
+                test_score=score,
+            )
+            study.save(run)
+            study.save_predictions(run, np.arange(2), labels, labels)
+    return study
 
 
 def start(arguments, folder, command=INFOTUNE, **variables):

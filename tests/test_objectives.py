@@ -1,3 +1,5 @@
+"""The contract that every objective keeps, and what CIFM and SPC add to it."""
+
 import numpy as np
 import pytest
 import torch
@@ -6,11 +8,15 @@ from support import CPU, trainer_for, without_dropout
 from infotune.spaces.grids import load_grid
 from infotune.trainables.objectives import OBJECTIVES
 
-KINDS = ["classification", "regression"]
+CASES = [
+    (name, kind)
+    for name, objective in OBJECTIVES.items()
+    for kind in ("classification", "regression")
+    if kind == "classification" or not objective.needs_classes
+]
 SEARCHED = [
     pytest.param(objective, kind, name, values, id=f"{objective}-{kind}-{name}")
-    for objective in OBJECTIVES
-    for kind in KINDS
+    for objective, kind in CASES
     for name, values in load_grid("wide", objective, kind, learning_rate=0.01).items()
 ]
 
@@ -36,9 +42,34 @@ def test_each_searched_setting_changes_the_update(tiny, objective, kind, name, v
     assert (low - high).abs().mean() > 1e-5
 
 
-@pytest.mark.parametrize("recipe", ["paper", "released"])
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("objective", OBJECTIVES)
+@pytest.mark.parametrize("rows", [1, 16])
+@pytest.mark.parametrize(("objective", "kind"), CASES)
+def test_a_step_gives_finite_terms_and_gradients_and_moves_nothing(tiny, objective, kind, rows):
+    trainer = trainer_for(tiny(), objective, kind)
+    before, batch = trainer.weights(), trainer.data.train.batch(np.arange(rows), CPU)
+    terms = trainer.objective.backward(trainer.encoder, batch)
+    assert {"task", "total", *trainer.objective.weights()} <= terms.keys()
+    assert all(term.isfinite() and not term.requires_grad for term in terms.values())
+    tensors = [*trainer.objective.parameters(), trainer.encoder.word_embeddings()]
+    assert all(tensor.grad.isfinite().all() for tensor in tensors)
+    torch.testing.assert_close(trainer.weights(), before, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(("objective", "kind"), CASES)
+def test_the_saved_weights_alone_decide_the_predictions(tiny, objective, kind):
+    trained, fresh = (trainer_for(tiny(), objective, kind, seed=seed) for seed in (0, 1))
+    trained.step(first_batch(trained))
+    fresh.load(trained.weights())
+    tokens = trained.data.validation.tokens
+    assert trained.outputs(tokens).shape == (len(tokens), len(trained.data.target.names))
+    assert np.array_equal(trained.outputs(tokens), fresh.outputs(tokens))
+
+
+@pytest.mark.parametrize(
+    ("objective", "kind", "recipe"),
+    [(*case, "paper") for case in CASES]
+    + [(*case, "released") for case in CASES if case[0] in ("cifm", "spc")],
+)
 def test_every_objective_learns(tiny, objective, kind, recipe):
     trainer = trainer_for(tiny(), objective, kind, recipe=recipe, epochs=10)
     epochs = [trainer.run_epoch() for _ in range(10)]

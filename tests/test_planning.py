@@ -1,10 +1,13 @@
 import pytest
 
 from infotune.cluster.resources import Machine, share_out
+from infotune.config import Range, Settings
 from infotune.errors import UsageError
 from infotune.search.arms import plan_arms
 from infotune.search.request import Request
 from infotune.spaces.presets import load_preset
+from infotune.study.plan import Arm
+from infotune.trainables.objectives import OBJECTIVES
 
 ROBERTA, BERT = "FacebookAI/roberta-base", "google-bert/bert-base-uncased"
 
@@ -60,8 +63,40 @@ def test_published_settings_go_first_and_follow_the_backbone():
     arm, [note] = arms("cifm", model="tiny", space="wide")
     assert arm.first == roberta | {"learning_rate": 5e-5, "dropout": 0.2}
     assert "borrows" in note
-    assert arms("cifm", task="demo")[0].first is None
     assert arms("cifm", overrides={"beta": ["2", "3"]})[0].first is None
+
+
+def test_where_nothing_is_published_the_defaults_go_first():
+    ce, cifm, _ = arms("ce,cifm", space="wide")
+    assert ce.first == {"weight_decay": 0, "learning_rate": 5e-5, "dropout": 0.2}
+    assert ce.first.items() <= cifm.first.items()
+
+
+@pytest.mark.parametrize("space", ["paper", "wide"])
+def test_every_objective_gets_the_same_shared_settings(space):
+    *planned, _ = arms(",".join(OBJECTIVES), space=space)
+    shared = [{name: arm.choices(name) for name in Settings.model_fields} for arm in planned]
+    assert shared == [shared[0]] * 12
+    assert {arm.trials for arm in planned} == ({32} if space == "wide" else {3, 12, 18, 30, 32})
+
+
+@pytest.mark.parametrize(("objective", "reason"), [("ce-cp", "entropy"), ("CE+SCL", "one class")])
+def test_an_objective_that_needs_classes_is_refused_for_numbers(objective, reason):
+    with pytest.raises(UsageError, match=f"does not fit stsb, whose targets are numbers.*{reason}"):
+        arms(objective, task="stsb", kind="regression")
+
+
+def test_a_space_file_with_ranges_and_a_shared_section(tmp_path):
+    file = tmp_path / "space.yaml"
+    file.write_text(
+        "all: {epochs: {low: 2, high: 30}}\n"
+        "ifm: {beta: {low: 1e-3, high: 1, log: true}, tau: {low: 1, high: 2}}"
+    )
+    ce, ifm, _ = arms("ce,ifm", space=str(file))
+    assert (ce.points, ce.trials, ce.most_epochs, ifm.points, ifm.trials) == (29, 29, 30, None, 32)
+    assert ifm.grid["beta"] == Range(low=0.001, high=1, log=True)
+    stored = Arm.model_validate_json(ifm.model_dump_json())
+    assert (stored.grid["tau"].whole, stored.grid["epochs"].whole) == (False, True)
 
 
 def test_set_fixes_a_setting_or_replaces_its_grid_in_the_objectives_that_have_it():
@@ -107,6 +142,13 @@ def test_a_space_file(tmp_path, encoding):
         ("ifm: {bta: [1]}", "Did you mean 'beta'"),
         ("ifm: {beta: [yes]}", "not a true/false setting"),
         ("ifm: {beta: [[1]]}", "valid number"),
+        ("ifm: {beta: {low: 2, high: 1}}", "low must be below high"),
+        ("ifm: {beta: {low: 0, high: 1, log: true}}", "must start above 0"),
+        ("ifm: {beta: {min: 0, max: 1}}", "Write it as {low"),
+        ("ifm: {tau: {low: 0, high: 1}}", "tau=0 is not allowed"),
+        ("ifm: {epochs: {low: 1.5, high: 3}}", "valid integer"),
+        ("ifm: {max_tokens: {low: 8, high: 99}}", "cannot take a range"),
+        ("all: {dropout: 0}\nIFM: {beta: 1}", "Did you mean 'ifm'"),
     ],
 )
 def test_a_bad_space_file(tmp_path, text, message):

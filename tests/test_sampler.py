@@ -4,6 +4,7 @@ import statistics
 from hypothesis import given
 from hypothesis import strategies as st
 
+from infotune.config import Range
 from infotune.search.sampler import Sampler
 from infotune.spaces.grids import load_grid
 
@@ -51,3 +52,23 @@ def test_later_points_are_better_than_the_grids_average():
     grid = [dict(zip(CIFM, values, strict=True)) for values in itertools.product(*CIFM.values())]
     later = [p for seed in range(10) for p in search(Sampler(CIFM, 12, seed), 12, quality)[6:]]
     assert statistics.fmean(map(quality, later)) > 1.5 * statistics.fmean(map(quality, grid))
+
+
+def test_ranges_are_drawn_on_their_scale_and_searched():
+    grid = {"rate": Range(low=1e-6, high=1.0, log=True), "share": Range(low=0.0, high=1.0)}
+    drawn = [Sampler(grid, 9, seed).ask() for seed in range(100)]
+    assert 1e-4 < statistics.median(point["rate"] for point in drawn) < 1e-2
+    assert 0.35 < statistics.median(point["share"] for point in drawn) < 0.65
+    assert all(point[name] in grid[name] for point in drawn for name in grid)
+    assert all(len(f"{point['rate']:e}".partition("e")[0].rstrip("0")) <= 5 for point in drawn)
+    later = search(Sampler(grid, 40, seed=0), 40, lambda point: -abs(point["share"] - 0.9))[20:]
+    assert statistics.median(point["share"] for point in later) > 0.75
+
+
+def test_a_range_of_whole_numbers_is_used_up_like_a_list():
+    grid = {"epochs": Range(low=3, high=7), "normalize": [False, True]}
+    points = search(
+        Sampler(grid, 99, 0, {"epochs": 7, "normalize": True}), 99, lambda p: p["epochs"]
+    )
+    assert sorted(tuple(p.values()) for p in points) == [*itertools.product(range(3, 8), (0, 1))]
+    assert {type(point["epochs"]) for point in points} == {int}

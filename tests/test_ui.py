@@ -3,15 +3,7 @@ import signal
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from support import finish, start, survivors, wait_until
-
-STAY_ON_LOOPBACK = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-quic",
-    "--disable-sync",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
+from support import STAY_ON_LOOPBACK, finish, start, survivors, wait_until
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")

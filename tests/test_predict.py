@@ -1,0 +1,268 @@
+"""An exported model gives its seed's stored predictions, however it is asked."""
+
+import csv
+import json
+import os
+import shutil
+import signal
+import socket
+import sys
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import requests
+import torch
+import yaml
+from own_study import LABELS
+from support import FIXTURES, finish, read_csv, read_json, start, wait_until
+from transformers import AutoModel, AutoTokenizer
+
+import infotune
+from infotune.predictor import files
+
+MODEL = FIXTURES / "study-format-1/models/demo/spc"
+ARMS = [(task, name) for task in ("topics", "pairs") for name in ("shrink", "deep-head", "vib")]
+
+
+@pytest.fixture(scope="module")
+def test_rows(own_study):
+    return pd.read_csv(own_study / "rows.csv").query("split == 'test'").reset_index(drop=True)
+
+
+def stored(folder, task, objective):
+    seed = read_json(folder / f"study/models/{task}/{objective}/infotune.json")["seed"]
+    file = folder / f"study/predictions/{task}/{objective}/seed-{seed}.csv"
+    return file, infotune.load_study(folder / "study").predictions(task, objective, seed)
+
+
+@pytest.mark.parametrize(("task", "objective"), ARMS)
+def test_the_command_and_the_api_give_the_stored_predictions(
+    own_study, test_rows, cli, tmp_path, task, objective
+):
+    test_rows.to_csv(tmp_path / "new.csv")
+    choice = ["--task", task, "--objective", objective, "--trust-code"]
+    cli("predict", own_study / "study", "new.csv", "--out=out.csv", *choice)
+    model = infotune.load_model(
+        own_study / "study", task=task, objective=objective, trust_code=True
+    )
+
+    file, expected = stored(own_study, task, objective)
+    written, recorded = (
+        pd.read_csv(f).filter(like="prediction") for f in (tmp_path / "out.csv", file)
+    )
+    if task == "pairs":
+        numbers = expected.filter(like="prediction").to_numpy()
+        # To rounding: the number of threads changes the order of sums.
+        np.testing.assert_allclose(written, numbers, atol=1e-3)
+        np.testing.assert_allclose(
+            model.predict(test_rows.message, test_rows.reply), numbers, atol=1e-3
+        )
+        assert 20 < numbers[:, 1].mean() < 100  # characters, and not standard deviations
+    else:
+        assert written.equals(recorded)
+        assert model.predict(test_rows.message) == list(expected.prediction)
+        probabilities = model.predict_proba(test_rows.message)
+        assert list(probabilities.idxmax(axis=1)) == list(expected.prediction)
+        np.testing.assert_allclose(probabilities.sum(axis=1), 1)
+        in_file = pd.read_csv(tmp_path / "out.csv").filter(like="probability:")
+        np.testing.assert_allclose(in_file, probabilities)
+        assert set(model.labels) == set(LABELS.values())
+
+
+def test_a_served_mlflow_model_gives_them_too(own_study, test_rows, tmp_path):
+    tracking = read_json(own_study / "study/study.json")["tracking"]
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    model = tracking["models"]["topics/deep-head"]
+    server = start(
+        ["models", "serve", "-m", model, "--env-manager=local", "--port", port, "--workers=1"],
+        tmp_path,
+        command=[sys.executable, "-m", "mlflow"],
+        MLFLOW_TRACKING_URI=tracking["uri"],
+        MLFLOW_DISABLE_TELEMETRY="true",
+        PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+    )
+
+    def post(body):
+        assert server.poll() is None, server.stderr.read()
+        try:
+            return requests.post(f"http://127.0.0.1:{port}/invocations", json=body, timeout=60)
+        except requests.ConnectionError:
+            return None
+
+    try:
+        texts = list(test_rows.message)
+        expected = list(stored(own_study, "topics", "deep-head")[1].prediction)
+        wait_until(lambda: post({"inputs": {"text": ["hello"]}}) is not None)
+        for body in (
+            {"inputs": {"text": texts}},
+            {"dataframe_records": [{"text": t} for t in texts]},
+        ):
+            assert [row["prediction"] for row in post(body).json()["predictions"]] == expected
+    finally:
+        os.killpg(server.pid, signal.SIGTERM)
+        finish(server)
+
+
+def test_a_logged_pair_model_needs_nothing_that_no_index_has(own_study, test_rows):
+    import mlflow
+
+    tracking = read_json(own_study / "study/study.json")["tracking"]
+    logged = mlflow.MlflowClient(tracking["uri"]).get_logged_model(
+        tracking["models"]["pairs/vib"][8:]
+    )
+    folder = Path(logged.artifact_location.removeprefix("file://"))
+    assert "infotune" not in (folder / "requirements.txt").read_text()
+    assert (folder / "code/infotune/trainables/encoders/packed.py").is_file()
+    rows = pd.DataFrame({"text": test_rows.message, "text_pair": test_rows.reply})
+    expected = stored(own_study, "pairs", "vib")[1].filter(like="prediction")
+    pd.testing.assert_frame_equal(
+        mlflow.pyfunc.load_model(folder).predict(rows), expected, atol=1e-3
+    )
+
+
+def test_words_that_training_never_saw_keep_their_pretrained_embeddings(own_study, test_rows, tiny):
+    folder = own_study / "study/models/topics/shrink"
+    tokenizer, encoder = AutoTokenizer.from_pretrained(folder), AutoModel.from_pretrained(folder)
+    train = pd.read_csv(own_study / "rows.csv").query("split == 'train'")
+    seen = {index for ids in tokenizer(list(train.message))["input_ids"] for index in ids}
+    unseen = sorted(set(range(5, len(tokenizer))) - seen)[:20]
+    trained, pretrained = (m.get_input_embeddings().weight for m in (encoder, tiny().model))
+    assert torch.equal(trained[unseen], pretrained[unseen])
+    assert not torch.equal(trained, pretrained)
+    words = [*tokenizer.convert_ids_to_tokens(unseen), "Donaudampfschiff"]
+    assert len(infotune.load_model(folder).predict_proba(words).drop_duplicates()) == 21
+
+
+def test_a_users_head_runs_only_when_trusted(own_study):
+    with pytest.raises(infotune.UsageError, match="--trust-code"):
+        infotune.load_model(own_study / "study/models/topics/deep-head")
+    assert (
+        "class Shrink" not in (own_study / "study/models/topics/shrink/infotune.json").read_text()
+    )
+
+
+def test_a_study_stands_for_its_best_model_on_validation(own_study):
+    results = infotune.load_study(own_study / "study").results.dropna(subset="model")
+    best = results.query("task == 'topics'").sort_values("validation_mean").objective.iloc[-1]
+    assert (
+        infotune.load_model(own_study / "study", task="topics", trust_code=True).path.name == best
+    )
+    with pytest.raises(infotune.UsageError, match="Choose one with --task: topics, pairs"):
+        infotune.load_model(own_study / "study")
+
+
+def test_the_model_card(own_study):
+    _, front, card = (own_study / "study/models/topics/vib/README.md").read_text().split("---\n", 2)
+    file, _ = stored(own_study, "topics", "vib")
+    record = read_json(own_study / f"study/records/topics/vib/{file.stem}.json")
+    assert yaml.safe_load(front)["library_name"] == "transformers"
+    assert f"| {record['test_score']:.2f} |" in card
+    assert r"\<img src=x" in card
+
+
+TEXTS = ["Where is my order?", "", 'a "quoted", comma', "=1+1", "text", "naïve café"]
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("a.csv", lambda rows, file: rows.to_csv(file, index=False)),
+        ("a.csv", lambda rows, file: rows[["text"]].to_csv(file, index=False)),
+        ("a.csv", lambda rows, file: rows.to_csv(file, sep=";", encoding="cp1252")),
+        ("a.tsv", lambda rows, file: rows.to_csv(file, sep="\t", encoding="utf-16")),
+        ("a.jsonl", lambda rows, file: rows.to_json(file, orient="records", lines=True)),
+        ("a.json", lambda rows, file: rows.to_json(file)),
+        ("a.parquet", lambda rows, file: rows.to_parquet(file)),
+        ("a.txt", lambda rows, file: file.write_text("\r\n".join(rows.text), "utf-8-sig")),
+    ],
+)
+def test_every_row_of_every_format_gets_its_line(cli, tmp_path, monkeypatch, name, write):
+    monkeypatch.setattr(files, "ROWS_PER_PART", 4)
+    write(pd.DataFrame({"id": range(6), "text": TEXTS}), tmp_path / name)
+    assert "Wrote 6 predictions" in cli("predict", MODEL, name, "--out=out.csv")[0]
+    rows = read_csv(tmp_path / "out.csv")
+    assert [row["text"] for row in rows] == [text.replace("=", "'=") for text in TEXTS]
+    expected = infotune.load_model(MODEL).predict_proba(TEXTS)["billing"]
+    assert [float(r["probability:billing"]) for r in rows] == pytest.approx(
+        list(expected), abs=1e-5
+    )
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch, suffix):
+    monkeypatch.setattr(files, "ROWS_PER_PART", 100)
+    monkeypatch.setattr("infotune.tasks.text_files._BLOCK_BYTES", 2**14)
+    model, peaks = infotune.load_model(MODEL), []
+    for count in (300, 3000):
+        rows = pd.DataFrame({"text": "my order", "id": [f"{n:02000}" for n in range(count)]})
+        file = tmp_path / f"rows.{suffix}"
+        rows.to_csv(file) if suffix == "csv" else rows.to_json(file, orient="records", lines=True)
+        tracemalloc.start()
+        files.predict_file(model, file, tmp_path / "out.csv", None, None, ["id"], print)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 1.5 * peaks[0]
+    assert [row["id"] for row in read_csv(tmp_path / "out.csv")] == list(rows.id)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("{model} absent.csv --out=out.csv", "absent.csv does not exist"),
+        ("{model} good.csv --out=out.json", "ends in .csv"),
+        ("{model} good.csv --out=broken.csv", "pass --overwrite"),
+        ("{model} good.csv --out=good.csv --overwrite", "is the input too"),
+        ("{model} good.csv --out=good.csv/out.csv", "cannot write"),
+        ("{model} good.csv --out=out.csv --text=body", "no column 'body'. Its columns: 'text'"),
+        ("{model} good.csv --out=out.csv --copy=text", "a column twice"),
+        ("{model} good.csv --out=out.csv --device=abacus", "cannot use the device"),
+        ("{model} broken.csv --out=out.csv", "broken.csv, line 3"),
+        (". good.csv --out=out.csv", "is no model or study"),
+        ("{study} good.csv --out=out.csv --task=topic", "Did you mean 'topics'"),
+        ("{study}/models/pairs/vib good.csv --out=out.csv", "no column 'message'"),
+        ("{study}/models/topics/vib good.csv --out=out.csv --text-pair=id", "on single texts"),
+    ],
+)
+def test_mistakes_leave_no_output(cli, own_study, tmp_path, arguments, message):
+    (tmp_path / "good.csv").write_text("text,id\nhello,1\n")
+    (tmp_path / "broken.csv").write_text('text,id\nhello,1\n"open,2\n')
+    arguments = arguments.format(model=MODEL, study=own_study / "study").split()
+    assert message in cli("predict", *arguments, status=2)[1]
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["broken.csv", "good.csv"]
+
+
+@pytest.mark.parametrize(
+    ("texts", "message"), [("one text", "Give a list"), (["a", None], r"texts\[1\] is None")]
+)
+def test_the_api_refuses_what_is_no_list_of_texts(texts, message):
+    with pytest.raises(infotune.UsageError, match=message):
+        infotune.load_model(MODEL).predict(texts)
+
+
+def test_no_texts_give_no_predictions():
+    assert infotune.load_model(MODEL).predict([]) == []
+
+
+def test_a_damaged_or_later_model_is_refused(tmp_path):
+    folder = shutil.copytree(MODEL, tmp_path / "model")
+    (folder / "head.safetensors").write_text("no weights")
+    with pytest.raises(infotune.UsageError, match="head.safetensors"):
+        infotune.load_model(folder)
+    (folder / "infotune.json").write_text(json.dumps({"format": 99}))
+    with pytest.raises(infotune.UsageError, match="Upgrade infotune"):
+        infotune.load_model(folder)
+
+
+def test_no_csv_of_a_study_holds_a_live_formula(own_study):
+    cells = {
+        cell
+        for file in own_study.glob("study/**/*.csv")
+        for row in csv.reader(file.open(encoding="utf-8"))
+        for cell in row
+    }
+    assert "'=HYPERLINK(A1)" in cells
+    assert not [cell for cell in cells if cell.startswith(("=", "@"))]

@@ -1,0 +1,244 @@
+"""The report's forms, on a real study, and its rules, on studies with given scores."""
+
+import re
+import shlex
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+from own_study import LABELS
+from playwright.sync_api import sync_playwright
+from scipy import stats
+from sklearn.metrics import confusion_matrix, f1_score
+from support import STAY_ON_LOOPBACK, read_csv, read_json, study_with
+
+import infotune
+from infotune.reports import answers, classes
+from infotune.reports.contests import contests_of
+from infotune.reports.escaping import markdown_table
+from infotune.reports.summary import summarise
+from infotune.reports.writing import write_report
+from infotune.study.files import inert
+from infotune.study.folder import Study
+
+ROBERTA = "FacebookAI/roberta-base"
+LOW, HIGH, NEAR = [40, 41, 42], [50, 51, 53], [40.5, 42, 43]
+needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex on PATH")
+
+
+def report_of(*studies):
+    return summarise(studies, contests_of(studies))
+
+
+def compiled(folder, file):
+    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-no-shell-escape", file]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+    assert done.returncode == 0, done.stdout[-2000:]
+    assert "Output written" in done.stdout
+    return done.stdout
+
+
+def test_the_comparisons_follow_from_the_seeds(searched):
+    report = read_json(searched[0] / "study/report/report.json")
+    ce, cifm = (result["test"]["values"] for result in report["results"])
+    [found], expected = report["comparisons"], stats.ttest_ind(cifm, ce, equal_var=False)
+    assert (report["format"], found["objective"], found["against"]) == (1, "cifm", "ce")
+    assert found["p_value"] == pytest.approx(expected.pvalue)
+    assert found["interval"] == pytest.approx(list(expected.confidence_interval()))
+    assert f"{found['difference']:+.2f} points" in searched[1].stdout
+    assert "The trials differ: ce 3 (its whole grid); cifm 8" in searched[1].stdout
+    rows = read_csv(searched[0] / "study/report/report.csv")
+    assert [row["objective"] for row in rows] == ["ce", "cifm", "tfidf-svm"]
+    assert float(rows[1]["interval_low"]) == found["interval"][0]
+
+
+def test_the_report_is_rebuilt_from_the_folder_alone_byte_for_byte(own_study, cli, tmp_path):
+    copy = shutil.copytree(own_study / "study", tmp_path / "study")
+    for part in ("report", "models", "weights", "data"):
+        shutil.rmtree(copy / part)
+    cli("report", "study")
+    files = sorted((own_study / "study/report").iterdir())
+    assert [file.suffix for file in files] == [".csv", ".html", ".json", ".md", ".tex"]
+    assert all(file.read_bytes() == (copy / "report" / file.name).read_bytes() for file in files)
+
+
+def test_the_stated_command_repeats_the_study(own_study, cli, monkeypatch):
+    [source] = read_json(own_study / "study/report/report.json")["studies"]
+    monkeypatch.chdir(own_study)
+    plan, _ = cli(*shlex.split(source["command"])[1:], "--dry-run")
+    assert "learning_rate=0.003..0.03(log)" in plan
+    assert "latent=4" in plan
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+def test_the_page_in_a_browser(searched, own_study):
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=STAY_ON_LOOPBACK
+        )
+        page, events = browser.new_page(), []
+        for kind in ("console", "pageerror", "dialog"):
+            page.on(kind, lambda event: events.append(str(event)))
+        page.on("request", lambda request: events.append(request.url))
+        links = [
+            (folder / "study/report/report.html").as_uri() for folder in (searched[0], own_study)
+        ]
+
+        page.goto(links[0], wait_until="networkidle")
+        assert re.fullmatch(r"On demo, cifm .* ce\.", page.locator("h1").inner_text())
+        assert page.locator(".plot svg").count() == 5  # seeds, curves, compute, and two of settings
+        assert page.locator("table.confusion").count() == 2
+        assert "--objective ce,cifm" in page.locator("footer pre").inner_text()
+
+        page.goto(links[1], wait_until="networkidle")
+        assert all(label in page.locator("body").inner_text() for label in LABELS.values())
+        assert page.locator("img, script").count() == 0
+        assert page.get_by_role("img", name="against labels").count() == 3
+        assert events == links
+
+
+@needs_latex
+def test_the_latex_compiles_alone_and_inside_a_paper(searched, own_study, tmp_path):
+    own = Study.open(own_study / "study")
+    arms = [arm for arm in own.plan.arms if arm.task == "topics"]  # its caption names the labels
+    own.manifest = own.manifest.model_copy(
+        update={"plan": own.plan.model_copy(update={"arms": arms})}
+    )
+    tasks = ["meld", "emotion", "hate", "irony", "stance", "stsb", "claire"]
+    many = study_with(tmp_path / "many", {t: {"ce": LOW, "spc": HIGH} for t in tasks})
+    for study in (Study.open(searched[0] / "study"), own, many):
+        write_report([study], tmp_path)
+        assert "Overfull" not in compiled(tmp_path, "report.tex")
+    paper = r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{report}"
+    (tmp_path / "paper.tex").write_text(paper + r"\typeout{and on}\end{document}")
+    assert "and on" in compiled(tmp_path, "paper.tex")
+    assert r"51.33 $\pm$ 1.53$^{\uparrow}$" in (tmp_path / "report.tex").read_text()
+
+
+@given(st.lists(st.sampled_from([*"\\`*_[]()<>|&~#!a; ", "http://x.y", "amp"])).map("".join))
+def test_any_label_stays_text_in_markdown(label):
+    tokens = (
+        MarkdownIt("commonmark")
+        .enable(["table", "strikethrough"])
+        .parse(markdown_table(["a", "b"], [[label, "end"]]))
+    )
+    *_, cell, last = (token for token in tokens if token.type == "inline")
+    assert {child.type for child in cell.children} <= {"text"}
+    assert "".join(child.content for child in cell.children) == " ".join(label.split())
+    assert last.content == "end"
+
+
+def test_formulas_are_disarmed_and_numbers_and_signs_are_not():
+    risky = ["=1+1", "+A1", "-2+3", "@user", " =x", "\t=x", "'=x"]
+    assert [inert(cell) for cell in risky] == [f"'{cell}" for cell in risky]
+    harmless = ["-1", "+0.5", "-1e-3", "+", "+/-", "a=b", "'tis", -3.5]
+    assert [inert(cell) for cell in harmless] == harmless
+
+
+def test_the_classes_are_scikit_learns(searched):
+    [contest] = contests_of([Study.open(searched[0] / "study")])
+    study, names = infotune.load_study(searched[0] / "study"), list(contest.record.target.names)
+    seeds = [study.predictions("demo", "cifm", seed) for seed in range(5)]
+    f1 = [100 * f1_score(s.label, s.prediction, labels=names, average=None) for s in seeds]
+    expected = [f"{m:.2f} ± {s:.2f}" for m, s in zip(np.mean(f1, 0), stats.tstd(f1), strict=True)]
+    assert [row[-1] for row in classes.class_scores(contest).rows] == expected
+    counts = sum(confusion_matrix(s.label, s.prediction, labels=names) for s in seeds)
+    assert np.array_equal(classes.confusion(contest, contest.entries[1]).counts, counts)
+
+
+@pytest.mark.parametrize(
+    ("scores", "headline"),
+    [
+        ({"spc": HIGH, "ce": LOW, "vib": NEAR}, "spc beats ce; vib cannot be told from ce"),
+        ({"spc": HIGH, "cifm": LOW, "pc": LOW}, "cifm and pc are worse than spc"),
+        ({"spc": HIGH}, "spc scores 51.33 ± 1.53"),
+        ({"ce": [], "spc": HIGH, "pc": LOW}, "spc scores 51.33 ± 1.53; pc scores 41.00 ± 1.00"),
+    ],
+)
+def test_the_baseline_is_ce_or_else_the_first_named(tmp_path, scores, headline):
+    study = study_with(tmp_path, {"meld": scores})
+    assert answers.headline(report_of(study), contests_of([study])[0]) == f"On meld, {headline}."
+
+
+def test_one_seed_claims_no_spread(tmp_path):
+    study = study_with(
+        tmp_path, {"meld": {"ce": [10], "spc": [90]}, "hate": {"ce": [1], "spc": [9]}}
+    )
+    report = write_report([study], study.report_folder)
+    assert {c.verdict for c in report.comparisons} == {"inconclusive"}
+    assert [average.std for average in report.averages] == [None, None]
+    text = (study.report_folder / "report.md").read_text()
+    assert "One seed shows no spread" in text
+    assert "| spc | 90.00 | " in text
+
+
+def test_the_average_is_over_tasks_that_the_objective_has_in_full(tmp_path):
+    scores = {task: {"ce": LOW, "spc": HIGH} for task in ("meld", "stsb")}
+    report = report_of(study_with(tmp_path, scores | {"hate": {"ce": HIGH, "spc": []}}))
+    assert [(a.over, a.objective) for a in report.averages] == [
+        ("all", "ce"),
+        ("classification", "ce"),
+    ]
+    by_seed = np.mean([LOW, LOW, HIGH], axis=0)
+    assert report.averages[0].mean == pytest.approx(by_seed.mean())
+    assert report.averages[0].std == pytest.approx(by_seed.std(ddof=1))
+    assert report.failures == ["hate/spc: 3 of 3 seeds have not finished."]
+
+
+@pytest.mark.parametrize(
+    ("task", "options", "expected"),
+    [
+        ("meld", {}, {"roberta-base": [], "bert-base": ["backbone"], None: []}),
+        (
+            "isear",
+            {},
+            {"roberta-base": ["split"], "bert-base": ["backbone", "split"], None: ["split"]},
+        ),
+        (
+            "meld",
+            {"preset": "cpu", "model": "tiny"},
+            dict.fromkeys(["roberta-base", "bert-base"], ["backbone", "protocol"]) | {None: []},
+        ),
+        ("demo", {}, {}),
+    ],
+)
+def test_published_scores_say_why_they_are_not_comparable(tmp_path, task, options, expected):
+    published = report_of(study_with(tmp_path, {task: {"spc": HIGH}}, **options)).published
+    assert {score.backbone: score.differences for score in published} == expected
+    assert all(score.comparable == (not score.differences) for score in published)
+
+
+def test_the_papers_own_rows_stand_beside_ours(tmp_path):
+    published = report_of(study_with(tmp_path, {"emotion": {"cifm": HIGH}})).published
+    assert [(s.method, s.mean) for s in published if s.backbone != "bert-base"] == [
+        ("cifm", 79.63),
+        ("svm", 64.7),
+        ("fasttext", 65.2),
+        ("bilstm", 66.0),
+        ("gpt-3.5", 73.23),
+    ]
+
+
+def test_joined_studies_are_compared_and_their_differences_named(cli, tmp_path):
+    study_with(tmp_path / "a", {"meld": {"ce": LOW}})
+    study_with(tmp_path / "b", {"meld": {"ce": HIGH, "spc": [*HIGH, 52]}}, preset="cpu")
+    study_with(tmp_path / "c", {"meld": {"vib": HIGH}}, model="other")
+    assert "--out DIR" in cli("report", "a", "b", status=2)[1]
+    out, _ = cli("report", "a", "b", "c", "--out=joined")
+    [found] = read_json(tmp_path / "joined/report.json")["comparisons"]
+    assert (found["objective"], found["difference"]) == ("spc", 10.5)
+    assert "ce is taken from a, which was named first, and not from b" in out
+    assert "The seeds differ: ce 3; spc 4" in out
+    assert "The shared setting learning_rate differs: ce 5e-05; spc 0.001" in out
+    assert "meld with other" in out
+
+
+def test_studies_on_other_rows_are_not_joined(cli, tmp_path):
+    study_with(tmp_path / "a", {"meld": {"ce": LOW}})
+    study_with(tmp_path / "b", {"meld": {"spc": HIGH}}, fingerprint="changed")
+    assert "different rows for 'meld'" in cli("report", "a", "b", "--out=joined", status=2)[1]
+    assert not (tmp_path / "joined").exists()
