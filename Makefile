@@ -17,7 +17,7 @@ demo: setup
 	$(BIN)/python search/run.py --task demo --objective cifm --preset cpu --set batch_size=16
 
 test: setup
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup
 
 lint: setup
 	$(BIN)/ruff check .

@@ -2,36 +2,58 @@
 
 import os
 import secrets
+import shutil
 import signal
 import site
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 import psutil
 import ray
-from ray._private import ray_constants
+from filelock import FileLock, Timeout
+from ray._private import ray_constants, worker
 
 import infotune
+from infotune.cluster.checks import probe
 from infotune.cluster.resources import Machine
+from infotune.study.storage import Storage
 
 # Ray reads its token once in a process, so every local cluster of this process shares one.
 _TOKEN = secrets.token_hex(32)
 # Ray's sockets lie under its folder, and a socket's path may be about 100 characters.
 _LONGEST_TEMPORARY_FOLDER = 20
+_LOCKED_MARK = "locked-by-its-driver"
 _SMALLEST_OBJECT_STORE = 256 * 2**20
+
+
+class ThisMachine:
+    is_local = True
+
+    def __init__(self) -> None:
+        self._machine = Machine.detect()
+
+    def nodes(self) -> list[Machine]:
+        return [self._machine]
+
+    def check(self, storage: Storage | None) -> None:
+        with probe(storage):
+            """Writing it is the whole check."""
+
+    def for_workers(self, storage: Storage, shared: bool) -> Storage:
+        return storage
+
+    def running(self, shared_bytes: int) -> AbstractContextManager[Path]:
+        return local_ray(self._machine, shared_bytes)
 
 
 @contextmanager
 def local_ray(machine: Machine, shared_bytes: int) -> Iterator[Path]:
     """Run Ray, with room to share `shared_bytes`. Yields a scratch folder that ends with it."""
-    parent = tempfile.gettempdir()
-    if len(parent) > _LONGEST_TEMPORARY_FOLDER:
-        parent = "/tmp"
     earlier = set(psutil.Process().children(recursive=True))
     with (
-        tempfile.TemporaryDirectory(prefix="infotune", dir=parent) as scratch,
+        _scratch_folder() as scratch,
         environment(_private_settings()),
     ):
         # Ray read RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER when it was imported.
@@ -40,8 +62,8 @@ def local_ray(machine: Machine, shared_bytes: int) -> Iterator[Path]:
             with environment(_home_for_ray(Path(scratch))), _children_deaf_to_sigterm():
                 ray.init(
                     address="local",
-                    num_cpus=machine.cpus,
-                    num_gpus=machine.gpus,
+                    num_cpus=int(machine.cpus),
+                    num_gpus=int(machine.gpus),
                     object_store_memory=_SMALLEST_OBJECT_STORE + 2 * shared_bytes,
                     include_dashboard=False,
                     _temp_dir=scratch,
@@ -49,9 +71,30 @@ def local_ray(machine: Machine, shared_bytes: int) -> Iterator[Path]:
             yield Path(scratch)
         finally:
             started = set(psutil.Process().children(recursive=True)) - earlier
+            if node := worker._global_node:
+                node.all_processes.clear()  # or Ray waits for each to heed a SIGTERM, in vain
             ray.shutdown()
             _end(started)
             ray_constants.ENABLE_RAY_CLUSTER = was_enabled
+
+
+@contextmanager
+def _scratch_folder() -> Iterator[str]:
+    """Also removes those of drivers that were killed, whose locks the system has lifted."""
+    parent = tempfile.gettempdir()
+    if len(parent) > _LONGEST_TEMPORARY_FOLDER:
+        parent = "/tmp"
+    for mark in list(Path(parent).glob(f"infotune*/{_LOCKED_MARK}")):
+        with suppress(Timeout, OSError), FileLock(mark.with_name("lock"), blocking=False):
+            shutil.rmtree(mark.parent)
+    with (
+        tempfile.TemporaryDirectory(
+            prefix="infotune", dir=parent, ignore_cleanup_errors=True
+        ) as new,
+        FileLock(Path(new, "lock")),
+    ):
+        Path(new, _LOCKED_MARK).touch()
+        yield new
 
 
 @contextmanager

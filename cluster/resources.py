@@ -1,13 +1,13 @@
-"""What this machine has, and how many trials fit on it."""
+"""What the nodes have, and how many trials fit on them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 import joblib
 import psutil
-import torch
 
 from infotune.errors import UsageError
 from infotune.study.plan import Resources
@@ -19,12 +19,14 @@ _RESERVED_BYTES = 1.5e9
 
 @dataclass(frozen=True)
 class Machine:
-    cpus: int
-    gpus: int
-    memory: int  # bytes
+    cpus: float
+    gpus: float
+    memory: float = math.inf  # bytes
 
     @classmethod
     def detect(cls) -> Self:
+        import torch
+
         memory = psutil.virtual_memory().total
         if _CONTAINER_MEMORY.is_file() and _CONTAINER_MEMORY.read_text().strip().isdigit():
             memory = min(memory, int(_CONTAINER_MEMORY.read_text()))
@@ -32,9 +34,17 @@ class Machine:
         gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
         return cls(joblib.cpu_count(), gpus, memory)
 
+    def slots(self, cpus: float, gpus: float, bytes_per_trial: float = 0) -> int:
+        fitting = _whole(self.cpus / cpus)
+        if gpus:  # a trial cannot be split between two GPUs
+            return min(fitting, _whole(self.gpus) * _whole(1 / gpus))
+        if bytes_per_trial and self.memory < math.inf:
+            return min(fitting, max(1, _whole((self.memory - _RESERVED_BYTES) / bytes_per_trial)))
+        return fitting
+
 
 def share_out(
-    machine: Machine,
+    nodes: Sequence[Machine],
     *,
     concurrency: int | None,
     cpus_per_trial: float | None,
@@ -44,24 +54,19 @@ def share_out(
     """Fill in what the user left open. Ray would wait forever for a trial that fits nowhere."""
     # One thread unless asked: their number changes the order of sums, and so the score.
     cpus = 1.0 if cpus_per_trial is None else cpus_per_trial
-    gpus = float(machine.gpus > 0) if gpus_per_trial is None else gpus_per_trial
-    for unit, asked, present in (("cpu", cpus, machine.cpus), ("gpu", gpus, machine.gpus)):
-        if asked > present:
-            raise UsageError(
-                f"--{unit}s-per-trial {asked:g} is more than this machine's {present} "
-                f"{unit.upper()}s. Ask for at most {present}."
-            )
+    gpus = float(any(node.gpus for node in nodes)) if gpus_per_trial is None else gpus_per_trial
     if gpus > 1:
         raise UsageError(f"--gpus-per-trial {gpus:g}: a trial uses one GPU. Ask for at most 1.")
-
-    fitting = _whole(machine.cpus / cpus)
-    if gpus:
-        fitting = min(fitting, machine.gpus * _whole(1 / gpus))
-    if concurrency is None:
-        in_memory = max(1, int((machine.memory - _RESERVED_BYTES) // bytes_per_trial))
-        concurrency = fitting if gpus else in_memory
+    fitting = sum(node.slots(cpus, gpus, 0 if concurrency else bytes_per_trial) for node in nodes)
+    if not fitting:
+        sizes = dict.fromkeys(f"{node.cpus:g} CPU and {node.gpus:g} GPU" for node in nodes)
+        raise UsageError(
+            f"a trial of {cpus:g} CPU and {gpus:g} GPU fits on no machine here, which have "
+            f"{'; '.join(sizes)}. Lower --cpus-per-trial or --gpus-per-trial, or add a node."
+        )
     return Resources(
-        concurrency=min(concurrency, fitting),
+        concurrency=min(concurrency or fitting, fitting),
+        concurrency_asked=concurrency,
         cpus_per_trial=cpus,
         gpus_per_trial=gpus,
         device="GPU" if gpus else "CPU",

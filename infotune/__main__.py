@@ -1,5 +1,5 @@
 import sys
 
-from infotune.cli import main
+from infotune.cli import run
 
-sys.exit(main())
+sys.exit(run())

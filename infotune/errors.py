@@ -1,5 +1,7 @@
 """The errors that the command line turns into exit statuses."""
 
+import errno
+import os
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -25,3 +27,12 @@ def first_line(error: BaseException) -> str:
     """A library's error, cut to what fits in one of our messages."""
     lines = str(error).strip().splitlines()
     return lines[0].rstrip(". ") if lines else type(error).__name__
+
+
+def is_disk_full(error: BaseException | None) -> bool:
+    """By its words, which libraries and workers pass on under types of their own."""
+    while error is not None:
+        if any(os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT)):
+            return True
+        error = error.__cause__
+    return False

@@ -1,13 +1,19 @@
 """The plan, in the words shown before a study starts."""
 
+import math
+import sys
 from pathlib import Path
 
 from infotune.config import describe, show_choices
-from infotune.study.plan import Arm, Plan
+from infotune.study.plan import Arm, Manifest
 
 
-def plan_text(plan: Plan, folder: Path, tracking_uri: str) -> str:
-    resources = plan.resources
+def tell(message: str) -> None:
+    print(f"note: {message}", file=sys.stderr, flush=True)
+
+
+def plan_text(manifest: Manifest, folder: Path, disk_bytes: int) -> str:
+    plan, resources = manifest.plan, manifest.plan.resources
     share = f"{resources.cpus_per_trial:g} CPU"
     if resources.gpus_per_trial:
         share += f" and {resources.gpus_per_trial:g} GPU"
@@ -23,8 +29,10 @@ def plan_text(plan: Plan, folder: Path, tracking_uri: str) -> str:
     rows += [
         ("Test", f"on seeds {', '.join(map(str, plan.seeds))}"),
         ("Compute", f"at most {most:,} epochs; {resources.concurrency} at once, each with {share}"),
+        ("Disk", f"at most {math.ceil(disk_bytes / 1e6):,} MB of weights and checkpoints"),
         ("Study", str(folder)),
-        ("MLflow", tracking_uri),
+        *([("Storage", manifest.storage)] if manifest.storage else []),
+        ("MLflow", manifest.tracking_uri or ""),
     ]
     return "\n".join(f"{label:<9}{text}" for label, text in rows)
 

@@ -1,5 +1,7 @@
 """The course of one arm: which run comes next, and when each one ends. Knows nothing of Ray."""
 
+from collections.abc import Sequence
+
 from infotune.config import Point
 from infotune.search.sampler import Sampler
 from infotune.search.scheduler import should_prune
@@ -9,66 +11,124 @@ from infotune.tasks.metrics import WORST_SCORE
 
 # Trials train with this plus the search seed, so that no lucky trial is also a reported seed.
 TRIAL_SEED_OFFSET = 10_000
+OUT_OF_TIME = "the time limit ended the search"
 
 
 class Course:
-    def __init__(self, arm: Arm, search_seed: int, seeds: list[int]) -> None:
+    """Goes on from `earlier`, the arm's runs on the record. The unfinished ones come first."""
+
+    def __init__(
+        self, arm: Arm, search_seed: int, seeds: list[int], earlier: Sequence[Run] = ()
+    ) -> None:
         self.arm = arm
-        self.trials: list[Run] = []
-        self.reruns: list[Run] = []
+        self.trials = [run for run in earlier if run.stage == "trial"]
+        self.reruns = [run for run in earlier if run.stage == "seed"]
         self._seeds = seeds
         self._trial_seed = TRIAL_SEED_OFFSET + search_seed
         self._sampler = Sampler(arm.grid, arm.trials, search_seed, arm.first)
+        self._waiting = [run for run in earlier if not run.ended]
+        self._open_trials = len(self.trials)
+        self._out_of_time = False
+        self._choice: list[Point | None] = []  # once the search has ended
+        for trial in self.trials:
+            self._sampler.claim(trial.settings)
+            self._tell_if_ended(trial)
+
+    @property
+    def searching(self) -> bool:
+        return bool(self._open_trials) or len(self.trials) < self.arm.trials
 
     @property
     def exhausted(self) -> bool:
-        """Whether no further run will ever start."""
-        if self._searching():
+        """Whether no further run will start, unless a running one is put back."""
+        if self.searching or self._outdated():
             return False
-        return self._chosen() is None or len(self.reruns) == len(self._seeds)
+        return self._chosen() is None or not (self._waiting or self._missing_seeds())
 
-    def next_run(self) -> Run | None:
-        """A run to start now. None while the last trials are still running, and at the end."""
-        if len(self.trials) < self.arm.trials:
-            point = self._sampler.ask()
-            assert point is not None, "a plan never has more trials than points"
-            settings = point | self.arm.fixed
-            self.trials.append(self._run("trial", len(self.trials) + 1, self._trial_seed, settings))
-            return self.trials[-1]
-        if self._searching() or self.exhausted:
+    def next_trial(self) -> Run | None:
+        if waiting := self._take_waiting("trial"):
+            return waiting
+        if len(self.trials) >= self.arm.trials:
             return None
-        seed = self._seeds[len(self.reruns)]
-        self.reruns.append(self._run("seed", seed, seed, self._chosen() or {}))
+        point = self._sampler.ask()
+        assert point is not None, "a plan never has more trials than points"
+        # A record that was copied from the storage may have a gap.
+        number = max((trial.number for trial in self.trials), default=0) + 1
+        self.trials.append(self._run("trial", number, self._trial_seed, point | self.arm.fixed))
+        self._open_trials += 1
+        return self.trials[-1]
+
+    def next_seed(self) -> Run | None:
+        """None while the last trials are still running, and at the end."""
+        if self.searching or (settings := self._chosen()) is None:
+            return None
+        if waiting := self._take_waiting("seed"):
+            return waiting
+        if not (missing := self._missing_seeds()):
+            return None
+        self.reruns.append(self._run("seed", missing[0], missing[0], settings))
         return self.reruns[-1]
 
+    def drop_outdated(self) -> list[Run]:
+        """The seeds of settings that an extended search has beaten."""
+        outdated = self._outdated()
+        self.reruns = [run for run in self.reruns if run not in outdated]
+        self._waiting = [run for run in self._waiting if run not in outdated]
+        return outdated
+
     def record(self, run: Run, epoch: Epoch, finished: bool) -> None:
-        """Add an epoch. The run's status then says whether it goes on."""
-        run.epochs.append(epoch)
+        """Add an epoch, or repeat one whose checkpoint was lost. The status says what follows."""
+        run.epochs[epoch.number - 1 :] = [epoch]
         if finished:
             run.status = "completed"
         elif run.stage == "trial" and should_prune(run, self.trials, self.arm.rungs):
             run.status = "pruned"
+        elif run.stage == "trial" and self._out_of_time:
+            run.status, run.reason = "pruned", OUT_OF_TIME
         self._tell_if_ended(run)
 
     def fail(self, run: Run, reason: str) -> None:
         run.status, run.reason = "failed", reason
         self._tell_if_ended(run)
 
+    def put_back(self, run: Run) -> None:
+        self._waiting.append(run)
+
+    def end_search(self) -> None:
+        """Start no new trial but the first, and end each running one after its next epoch."""
+        self._out_of_time = True
+        if (trials := max(1, len(self.trials))) < self.arm.trials:
+            changes = {"trials": trials, "trials_asked": self.arm.trials}
+            self.arm = self.arm.model_copy(update=changes)
+
+    def _take_waiting(self, stage: Stage) -> Run | None:
+        for place, run in enumerate(self._waiting):
+            if run.stage == stage:
+                run.status = "running"
+                return self._waiting.pop(place)
+        return None
+
     def _tell_if_ended(self, run: Run) -> None:
-        if run.stage == "trial" and run.status != "running":
+        if run.stage == "trial" and run.ended:
+            self._open_trials -= 1
             # A failure counts as the worst score, so that TPE steers away from it.
             score = run.validation_score
             self._sampler.tell(run.settings, WORST_SCORE if score is None else score)
 
-    def _searching(self) -> bool:
-        running = any(trial.status == "running" for trial in self.trials)
-        return running or len(self.trials) < self.arm.trials
-
     def _chosen(self) -> Point | None:
-        if not self.arm.trials:
-            return self.arm.fixed
-        winner = best_on_validation(self.trials)
-        return winner.settings if winner else None
+        if not self._choice:
+            winner = best_on_validation(self.trials)
+            self._choice = [
+                (winner.settings if winner else None) if self.trials else self.arm.fixed
+            ]
+        return self._choice[0]
+
+    def _outdated(self) -> list[Run]:
+        return [] if self.searching else [r for r in self.reruns if r.settings != self._chosen()]
+
+    def _missing_seeds(self) -> list[int]:
+        started = {run.seed for run in self.reruns}
+        return [seed for seed in self._seeds if seed not in started]
 
     def _run(self, stage: Stage, number: int, seed: int, settings: Point) -> Run:
         return Run(

@@ -1,94 +1,146 @@
 """Hand the arms' runs to workers as jobs, and put what comes back on the record."""
 
-from collections.abc import Callable
+from collections import Counter
+from typing import Any, Protocol
 
-import ray
 from numpy.typing import NDArray
 
+from infotune.errors import StudyFailedError
 from infotune.search.course import Course
-from infotune.search.plan import Prepared
 from infotune.study.folder import Study
 from infotune.study.plan import Arm
 from infotune.study.runs import Run
-from infotune.tasks.metrics import measure, overall, predictions_from
-from infotune.trainables.trainable import Final, Job, Step
+from infotune.trainables.job import Step
+
+# Deaths of a run's worker, on a node that lives on, with no epoch between them.
+_DEATHS_BEFORE_SAVING_MEMORY = 2
+_MOST_DEATHS = 3
+_DIED = (
+    f"its worker died {_MOST_DEATHS} times in a row, perhaps for lack of memory, even with "
+    "activation checkpointing. Try a lower --concurrency, or --set a lower max_tokens"
+)
+
+
+class JobSource(Protocol):
+    def job(self, arm: Arm, run: Run, save_memory: bool) -> Any: ...
+
+    def score_test(self, run: Run, outputs: NDArray) -> None: ...
+
+
+class Listener(Protocol):
+    def changed(self, run: Run) -> None: ...
+
+    def superseded(self, run: Run) -> None: ...
+
+    def warn(self, message: str) -> None: ...
 
 
 class Dispatcher:
-    """Needs a running Ray. Calls `on_change` whenever a run has changed and been saved."""
+    """A ticket stands for one stay of a run on a worker. At most `slots` are out at once."""
 
-    def __init__(self, prepared: Prepared, study: Study, on_change: Callable[[Run], None]) -> None:
-        self._prepared, self._study, self._on_change = prepared, study, on_change
-        plan = prepared.plan
-        self._courses = [Course(arm, plan.search_seed, plan.seeds) for arm in plan.arms]
+    def __init__(self, study: Study, jobs: JobSource, listener: Listener) -> None:
+        self._study, self._jobs, self._listener = study, jobs, listener
+        self._courses = courses_of(study)
         self._running: dict[str, tuple[Course, Run]] = {}
-        shared = {model: ray.put(model) for model in {b.model for b in prepared.backbones.values()}}
-        self._models = {task: shared[b.model] for task, b in prepared.backbones.items()}
-        self._data, self._test_tokens = {}, {}
-        for (task, limit), tokens in prepared.tokens.items():
-            self._data[task, limit] = ray.put(prepared.training_data(task, limit))
-            self._test_tokens[task, limit] = ray.put(tokens["test"])
+        self._deaths: Counter[str] = Counter()
+        self._short_of_memory: set[str] = set()
+        self.slots = study.plan.resources.concurrency
 
     @property
-    def exhausted(self) -> bool:
-        return all(course.exhausted for course in self._courses)
+    def searching(self) -> bool:
+        return any(course.searching for course in self._courses)
 
-    def start(self, ticket: str) -> Job | None:
+    @property
+    def finished(self) -> bool:
+        return not self._running and all(course.exhausted for course in self._courses)
+
+    def start(self, ticket: str) -> Any:
         """The next job, if a worker is free. Asked no sooner, so that TPE knows all it can."""
-        if len(self._running) >= self._prepared.plan.resources.concurrency:
+        if len(self._running) >= self.slots or not (found := self._next()):
             return None
-        for course in self._courses:
-            if run := course.next_run():
-                self._running[ticket] = (course, run)
-                self._changed(ticket)
-                return self._job(course.arm, run)
-        return None
+        self._running[ticket] = course, run = found
+        self._changed(ticket)
+        return self._jobs.job(course.arm, run, run.key in self._short_of_memory)
 
     def report(self, ticket: str, step: Step) -> bool:
         """Take in an epoch, and say whether the run goes on."""
         course, run = self._running[ticket]
+        if step.obstacle:
+            raise StudyFailedError(f"{step.obstacle}.")
+        for warning in step.warnings:
+            self._listener.warn(f"{run.key} {warning}.")
+        if step.node and step.node not in run.nodes:
+            run.nodes.append(step.node)
         if step.test_outputs is not None:
-            self._score_test(run, step.test_outputs)
+            self._jobs.score_test(run, step.test_outputs)
         if step.epoch is None:
             course.fail(run, step.failure)
         else:
             course.record(run, step.epoch, step.finished)
+        self._deaths.pop(run.key, None)
         self._changed(ticket)
-        return run.status == "running"
+        return not run.ended
 
     def crashed(self, ticket: str, reason: str) -> None:
-        if ticket in self._running:  # a worker may also die just after its run has ended
+        if ticket in self._running:  # a worker may also fail just after its run has ended
             self.report(ticket, Step(failure=reason))
+
+    def lost(self, ticket: str, with_its_node: bool) -> None:
+        """The worker is gone, so the run waits for another, and goes on from its checkpoint."""
+        if ticket not in self._running:
+            return
+        course, run = self._running[ticket]
+        self._deaths[run.key] += not with_its_node
+        if self._deaths[run.key] >= _MOST_DEATHS:
+            self.crashed(ticket, _DIED)
+            return
+        if self._deaths[run.key] >= _DEATHS_BEFORE_SAVING_MEMORY:
+            self._short_of_memory.add(run.key)
+        del self._running[ticket]
+        course.put_back(run)
+        what = "node" if with_its_node else "worker"
+        self._listener.warn(
+            f"{run.key} lost its {what}, and goes on after epoch {len(run.epochs)}."
+        )
+
+    def lost_all(self) -> None:
+        for ticket in list(self._running):
+            self.lost(ticket, with_its_node=False)
+
+    def end_search(self) -> None:
+        for course in self._courses:
+            course.end_search()
+        self._study.update_plan(arms=[course.arm for course in self._courses])
+
+    def _next(self) -> tuple[Course, Run] | None:
+        # Arms take turns, so that a time limit cuts all alike. Seeds fill what trials leave free.
+        for course in sorted(self._courses, key=lambda course: len(course.trials)):
+            if run := course.next_trial():
+                return course, run
+        for course in self._courses:
+            for outdated in course.drop_outdated():
+                self._study.supersede(outdated)
+                self._listener.superseded(outdated)
+            if run := course.next_seed():
+                return course, run
+        return None
 
     def _changed(self, ticket: str) -> None:
         _, run = self._running[ticket]
-        if run.status != "running":
+        if run.ended:
             del self._running[ticket]
         self._study.save(run)
-        self._on_change(run)
+        self._listener.changed(run)
 
-    def _job(self, arm: Arm, run: Run) -> Job:
-        resources = self._prepared.plan.resources
-        key = (run.task, int(run.settings["max_tokens"]))
-        final = None
-        if run.stage == "seed":
-            final = Final(self._test_tokens[key], self._study.weights_file(run))
-        return Job(
-            model=self._models[run.task],
-            data=self._data[key],
-            objective=arm.objective,
-            code=arm.code,
-            settings=run.settings,
-            seed=run.seed,
-            threads=max(1, int(resources.cpus_per_trial)),
-            device="cuda" if resources.gpus_per_trial else "cpu",
-            final=final,
+
+def courses_of(study: Study) -> list[Course]:
+    plan = study.plan
+    return [
+        Course(
+            arm,
+            plan.search_seed,
+            plan.seeds,
+            study.runs_of(arm, "trial") + study.runs_of(arm, "seed"),
         )
-
-    def _score_test(self, run: Run, outputs: NDArray) -> None:
-        dataset = self._prepared.datasets[run.task]
-        test = dataset.splits["test"]
-        predictions = predictions_from(outputs, dataset.target)
-        self._study.save_predictions(run, test.rows, test.labels, predictions)
-        run.test_metrics = measure(dataset.target, test.labels, predictions)
-        run.test_score = overall(run.test_metrics)
+        for arm in plan.arms
+    ]

@@ -1,9 +1,37 @@
 """How long a running study still needs."""
 
+import heapq
 import statistics
 
 from infotune.study.folder import Study
 from infotune.study.runs import Run, best_on_validation
+
+# For workers to start and stop, and for each arm to be exported, reported and logged.
+_SECONDS_TO_END = 10
+_SECONDS_TO_END_AN_ARM = 3
+_MARGIN = 1.15
+
+
+def seconds_after_search(study: Study, slots: int) -> float:
+    """If the search ended now: one more epoch, the seeds, and the report. On the long side."""
+    plan = study.plan
+    slowest = max((_pace([run]) or 0.0 for run in study.runs.values()), default=0.0)
+    queue = []
+    for arm in plan.arms:
+        trials = study.runs_of(arm, "trial")
+        contenders = [*filter(None, [best_on_validation(trials)]), *_running(trials)]
+        pace = max((_pace([run]) or 0.0 for run in contenders), default=0.0) or slowest
+        lengths = [len(run.epochs) for run in trials if run.status == "completed"]
+        # Seeds that have run count too, unless the search has ended: another point may win.
+        searching = len(trials) < arm.trials or _running(trials)
+        done = 0 if searching else sum(run.ended for run in study.runs_of(arm, "seed"))
+        queue += [pace * max(lengths or [arm.most_epochs])] * (len(plan.seeds) - done)
+    workers = [0.0] * slots
+    for seconds in sorted(queue, reverse=True):
+        heapq.heapreplace(workers, workers[0] + seconds)
+    # A slow epoch stands for a large model, which is slow to export too.
+    ending = _SECONDS_TO_END + (_SECONDS_TO_END_AN_ARM + min(slowest / 4, 30)) * len(plan.arms)
+    return _MARGIN * (slowest + max(workers)) + ending
 
 
 def seconds_left(study: Study) -> float | None:
@@ -37,7 +65,7 @@ def seconds_left(study: Study) -> float | None:
 
 
 def _running(runs: list[Run]) -> list[Run]:
-    return [run for run in runs if run.status == "running"]
+    return [run for run in runs if not run.ended]
 
 
 def _pace(runs: list[Run]) -> float | None:

@@ -27,7 +27,7 @@ _NEEDED = (
 
 
 def log_model(client: "MlflowClient", experiment: str, run_id: str, folder: Path) -> str:
-    """Returns the model's URI."""
+    """Returns the model's URI. The model of one run is logged once."""
     from mlflow import pyfunc
     from mlflow.models import Model, ModelSignature
     from mlflow.types import ColSpec, Schema
@@ -37,21 +37,21 @@ def log_model(client: "MlflowClient", experiment: str, run_id: str, folder: Path
     if len(about.columns) != 1:
         inputs.append(ColSpec("string", "text_pair", required=bool(about.columns)))
     name = f"{about.task}-{about.objective}"
-    logged = client.create_logged_model(experiment, name, source_run_id=run_id)
-    try:
-        with tempfile.TemporaryDirectory() as scratch:
-            pyfunc.save_model(
-                f"{scratch}/model",
-                loader_module="infotune.predictor.serving",
-                data_path=str(folder),
-                code_paths=[str(copy_package(Path(scratch)))],
-                signature=ModelSignature(Schema([*inputs])),
-                pip_requirements=[f"{n}=={version(n).partition('+')[0]}" for n in _NEEDED],
-                mlflow_model=Model(run_id=run_id, model_id=logged.model_id),
-            )
-            client.log_model_artifacts(logged.model_id, f"{scratch}/model")
-    except BaseException:
-        client.delete_logged_model(logged.model_id)
-        raise
+    for earlier in client.search_logged_models([experiment], f"tags.source = '{run_id}'"):
+        if earlier.status == "READY":
+            return str(earlier.model_uri)
+        client.delete_logged_model(earlier.model_id)  # its upload was cut off
+    logged = client.create_logged_model(experiment, name, run_id, tags={"source": run_id})
+    with tempfile.TemporaryDirectory() as scratch:
+        pyfunc.save_model(
+            f"{scratch}/model",
+            loader_module="infotune.predictor.serving",
+            data_path=str(folder),
+            code_paths=[str(copy_package(Path(scratch)))],
+            signature=ModelSignature(Schema([*inputs])),
+            pip_requirements=[f"{n}=={version(n).partition('+')[0]}" for n in _NEEDED],
+            mlflow_model=Model(run_id=run_id, model_id=logged.model_id),
+        )
+        client.log_model_artifacts(logged.model_id, f"{scratch}/model")
     client.finalize_logged_model(logged.model_id, "READY")
     return str(logged.model_uri)

@@ -1,5 +1,6 @@
 """Check a request and load all that it needs, so that a mistake shows before Ray starts."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,9 +8,9 @@ import numpy as np
 from infotune.cluster.resources import Machine, share_out
 from infotune.errors import UsageError
 from infotune.search.arms import Notify, plan_arms
-from infotune.search.request import Request
+from infotune.search.request import Placement, Request
 from infotune.spaces.presets import Preset, load_preset
-from infotune.study.plan import Arm, Plan, TaskRecord
+from infotune.study.plan import Arm, Plan, Resources, TaskRecord
 from infotune.tasks.checks import warnings_about
 from infotune.tasks.dataset import Dataset
 from infotune.tasks.metrics import outputs_for
@@ -28,10 +29,11 @@ _IDLE_WORKER_BYTES = 0.6e9
 @dataclass(frozen=True)
 class Prepared:
     plan: Plan
-    machine: Machine
+    backbone: Backbone
     backbones: dict[str, Backbone]  # by task; the same object unless a task has markers
     datasets: dict[str, Dataset]
     tokens: dict[tuple[str, int], dict[str, Tokens]]  # by task and max_tokens, then by split
+    bytes_per_trial: float
 
     def training_data(self, task: str, max_tokens: int) -> TrainingData:
         dataset, tokens = self.datasets[task], self.tokens[task, max_tokens]
@@ -41,6 +43,17 @@ class Prepared:
         )
         return TrainingData(dataset.target, train, validation)
 
+    def disk_bytes(self) -> int:
+        """The most that weights take in the study's folder, however many trials run."""
+        plan = self.plan
+        runs = sum(max(arm.trials, len(plan.seeds)) for arm in plan.arms)
+        # A checkpoint has the weights, Adamax's two moments and a seed's best weights, and for a
+        # moment it lies beside the one that it replaces.
+        copies = 2 * 4 * min(plan.resources.concurrency, runs)
+        # Each seed's weights, the exported model and its draft, and a copy of the backbone.
+        copies += len(plan.arms) * (len(plan.seeds) + 1) + 2
+        return int(4 * self.backbone.model.num_parameters() * copies)
+
     def shared_bytes(self) -> int:
         """About how much the workers are handed."""
         tokens = sum(len(part.ids) for splits in self.tokens.values() for part in splits.values())
@@ -49,9 +62,8 @@ class Prepared:
         return int(4 * sum(model.num_parameters() for model in models) + 8 * tokens + 64 * rows)
 
 
-def prepare(request: Request, notify: Notify, warn: Notify) -> Prepared:
-    machine = Machine.detect()
-    has_gpu = machine.gpus > 0 and request.gpus_per_trial != 0
+def prepare(request: Request, nodes: Sequence[Machine], notify: Notify, warn: Notify) -> Prepared:
+    has_gpu = any(node.gpus for node in nodes) and request.gpus_per_trial != 0
     preset = load_preset(request.preset, has_gpu)
     model = request.model or preset.model
     datasets = load_tasks(request.tasks, request.metric, notify)
@@ -64,36 +76,52 @@ def prepare(request: Request, notify: Notify, warn: Notify) -> Prepared:
     arms = plan_arms(request, preset, model, kinds, notify)
 
     backbone = load_backbone(model)
-    backbones = {name: backbone.with_markers(dataset.markers) for name, dataset in datasets.items()}
-    tokens = _tokenize(backbones, datasets, arms, warn)
-    resources = share_out(
-        machine,
-        concurrency=request.concurrency,
-        cpus_per_trial=request.cpus_per_trial,
-        gpus_per_trial=request.gpus_per_trial,
-        bytes_per_trial=_bytes_per_trial(backbone, tokens, arms),
-    )
-    plan = Plan(
-        preset=preset.name,
-        model=backbone.name,
-        model_fingerprint=backbone.fingerprint(),
-        tasks={name: _record(dataset) for name, dataset in datasets.items()},
-        arms=arms,
-        search_seed=request.search_seed,
-        seeds=list(range(request.seeds)),
-        keep=request.keep,
-        resources=resources,
-    )
-    _advise(request, preset, plan, backbone, notify)
-    prepared = Prepared(plan, machine, backbones, datasets, tokens)
+
+    def plan_with(resources: Resources) -> Plan:
+        return Plan(
+            preset=preset.name,
+            model=backbone.name,
+            model_fingerprint=backbone.fingerprint(),
+            tasks={name: _record(dataset) for name, dataset in datasets.items()},
+            arms=arms,
+            search_seed=request.search_seed,
+            seeds=list(range(request.seeds)),
+            keep=request.keep,
+            resources=resources,
+        )
+
+    prepared = assemble(backbone, datasets, arms, request, nodes, plan_with, warn)
+    _advise(request, preset, prepared.plan, backbone, notify)
     for arm in arms:
         if arm.code:
             values = (
                 {name: arm.values(name)[0] for name in arm.grid} | (arm.first or {}) | arm.fixed
             )
             data = prepared.training_data(arm.task, int(values["max_tokens"]))
-            rehearse(arm.code, values, backbones[arm.task].model, data)
+            rehearse(arm.code, values, prepared.backbones[arm.task].model, data)
     return prepared
+
+
+def assemble(
+    backbone: Backbone,
+    datasets: dict[str, Dataset],
+    arms: list[Arm],
+    placement: Placement,
+    nodes: Sequence[Machine],
+    plan_with: Callable[[Resources], Plan],
+    warn: Notify,
+) -> Prepared:
+    backbones = {name: backbone.with_markers(dataset.markers) for name, dataset in datasets.items()}
+    tokens = _tokenize(backbones, datasets, arms, warn)
+    bytes_per_trial = _bytes_per_trial(backbone, tokens, arms)
+    resources = share_out(
+        nodes,
+        concurrency=placement.concurrency,
+        cpus_per_trial=placement.cpus_per_trial,
+        gpus_per_trial=placement.gpus_per_trial,
+        bytes_per_trial=bytes_per_trial,
+    )
+    return Prepared(plan_with(resources), backbone, backbones, datasets, tokens, bytes_per_trial)
 
 
 def _record(dataset: Dataset) -> TaskRecord:
@@ -103,6 +131,7 @@ def _record(dataset: Dataset) -> TaskRecord:
         fingerprint=dataset.fingerprint(),
         credit=dataset.credit,
         columns=dataset.columns,
+        source=dataset.source,
     )
 
 
@@ -151,7 +180,7 @@ def _advise(
         why = "trials have a GPU" if plan.resources.gpus_per_trial else "trials have no GPU"
         notify(f"--preset auto chose '{preset.name}', since {why}.")
     if request.concurrency and request.concurrency > plan.resources.concurrency:
-        notify(f"only {plan.resources.concurrency} trials fit on this machine at once.")
+        notify(f"only {plan.resources.concurrency} trials fit at once.")
     lowest_rate = min(float(rate) for arm in plan.arms for rate in arm.values("learning_rate"))
     large = backbone.model.num_parameters() > _SMALL_MODEL_PARAMETERS
     if large and lowest_rate >= _SMALL_MODEL_RATE:

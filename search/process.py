@@ -53,12 +53,21 @@ def noise_to(log_file: Path) -> Iterator[TextIO]:
         terminal = stack.enter_context(
             os.fdopen(os.dup(2), "w", buffering=1, encoding=sys.stderr.encoding, errors="replace")
         )
-        log = stack.enter_context(log_file.open("a", buffering=1, encoding="utf-8"))
+        log = stack.enter_context(log_file.open("ab", buffering=0))
         for descriptor, stream in ((1, sys.stdout), (2, sys.stderr)):
             stream.flush()
             saved = os.dup(descriptor)
             stack.callback(os.close, saved)
             stack.callback(os.dup2, saved, descriptor)
-            stack.callback(stream.flush)
+            stack.callback(_flush_to_log, stream)
             os.dup2(log.fileno(), descriptor)
         yield terminal
+
+
+def _flush_to_log(stream: TextIO) -> None:
+    try:
+        stream.flush()
+    except OSError:  # the disk is full, and what waits is noise that must not reach the terminal
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
+            stream.flush()

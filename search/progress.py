@@ -17,6 +17,7 @@ from infotune.study.runs import Run
 
 _STYLES = {"running": "cyan", "pruned": "dim", "failed": "red", "interrupted": "yellow"}
 _LINES_AROUND_TABLE = 6
+_SECONDS_BETWEEN_FORECASTS = 2  # one reads every run
 
 
 def _clock(seconds: float) -> str:
@@ -32,12 +33,12 @@ class Progress:
     def __init__(self, study: Study, stream: TextIO) -> None:
         self._study = study
         self._arms = {(arm.task, arm.objective): arm for arm in study.plan.arms}
-        self._planned = sum(arm.trials + len(study.plan.seeds) for arm in study.plan.arms)
         self._started = time.monotonic()
         self._ends_at: float | None = None
         self._runs: list[Run] = []  # a copy, since the table is drawn from another thread
         self._stream = stream
         self._doing = ""
+        self._next_forecast = 0.0
         self._console = Console(file=stream, markup=False, highlight=False, emoji=False)
         self._live = None
         if stream.isatty() and not self._console.is_dumb_terminal:
@@ -71,8 +72,10 @@ class Progress:
     def update(self, run: Run) -> None:
         self._doing = ""
         self._runs = list(self._study.runs.values())
-        left = seconds_left(self._study)
-        self._ends_at = None if left is None else time.monotonic() + left
+        if self._ends_at is None or time.monotonic() >= self._next_forecast:
+            self._next_forecast = time.monotonic() + _SECONDS_BETWEEN_FORECASTS
+            left = seconds_left(self._study)
+            self._ends_at = None if left is None else time.monotonic() + left
         if run.status == "failed":
             self.warn(f"{run.key} failed: {run.reason}")
         elif not self._live:
@@ -119,6 +122,7 @@ class Progress:
                 Text(self._searched(run), no_wrap=True, overflow="ellipsis"),
                 style=_STYLES.get(run.status),
             )
-        ended = sum(run.status != "running" for run in runs)
-        state = self._doing or f"{ended} of {self._planned} runs ended"
+        ended, plan = sum(run.ended for run in runs), self._study.plan
+        planned = sum(arm.trials + len(plan.seeds) for arm in plan.arms)
+        state = self._doing or f"{ended} of {planned} runs ended"
         return Group(Text(), table, Text(), Text(f"{state}; {self._times()}"))

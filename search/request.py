@@ -1,5 +1,6 @@
 """What the user asked for, before any of it is checked against tasks, models or the machine."""
 
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -8,8 +9,35 @@ from infotune.config import Value
 from infotune.tasks.spec import DataSpec
 
 
+@dataclass(frozen=True, kw_only=True)
+class Placement:
+    """Where and how long a driver runs: the same for a new study and a resumed one."""
+
+    trials: int | None = None
+    time_limit: float | None = None  # seconds
+    concurrency: int | None = None
+    cpus_per_trial: float | None = None
+    gpus_per_trial: float | None = None
+    address: str | None = None
+    storage: str | None = None
+    out: Path | None = None
+    tracking_uri: str | None = None
+    command: str = ""
+    started: float = field(default_factory=time.monotonic)
+
+    @property
+    def deadline(self) -> float | None:
+        return self.time_limit and self.started + self.time_limit
+
+
 @dataclass(frozen=True)
-class Request:
+class Resumption(Placement):
+    study: str
+    seeds: int | None = None
+
+
+@dataclass(frozen=True)
+class Request(Placement):
     tasks: list[str | DataSpec]
     objectives: list[str]
     metric: list[str] = field(default_factory=list)
@@ -19,14 +47,7 @@ class Request:
     space: str = "paper"
     overrides: dict[str, list[Value]] = field(default_factory=dict)
     published: bool = False
-    trials: int | None = None
     seeds: int = 5
     search_seed: int = 0
     keep: Literal["all", "best"] = "all"
-    concurrency: int | None = None
-    cpus_per_trial: float | None = None
-    gpus_per_trial: float | None = None
-    out: Path | None = None
-    tracking_uri: str | None = None
     dry_run: bool = False
-    command: str = ""

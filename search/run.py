@@ -5,6 +5,7 @@ from pathlib import Path
 
 if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).resolve().parent.parent)
-    from infotune.cli import main
+    from infotune.cli import run
 
-    sys.exit(main(["search", *sys.argv[1:]]))
+    sys.argv.insert(1, "search")
+    sys.exit(run())

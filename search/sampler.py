@@ -1,9 +1,12 @@
 """Optuna's TPE over lists and ranges, never giving the same point twice."""
 
+import heapq
 import math
 import random
 from collections.abc import Iterator
+from typing import Any
 
+import numpy as np
 import optuna
 from optuna.distributions import (
     BaseDistribution,
@@ -11,41 +14,44 @@ from optuna.distributions import (
     FloatDistribution,
     IntDistribution,
 )
+from optuna.trial import TrialState
 
 from infotune.config import Grid, Point, Range, Value
 
 # A point, with an index for each setting that has a list, and the number itself for a range.
 Place = tuple[float, ...]
 
+_MOST_REMEMBERED = 200
+
 
 class Sampler:
+    """A point follows from the seed and the history alone, so a resumed search picks the same."""
+
     def __init__(self, grid: Grid, trials: int, seed: int, first: Point | None = None) -> None:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
-        self._grid = grid
+        self._grid, self._seed, self._first = grid, seed, first
         self._choices = {name: _distribution(values) for name, values in grid.items()}
         # TPE's default of ten random trials would use up most of a small budget.
-        tpe = optuna.samplers.TPESampler(seed=seed, n_startup_trials=min(10, max(4, trials // 3)))
-        self._study = optuna.create_study(direction="maximize", sampler=tpe)
-        self._random = random.Random(seed)
-        self._first = first
-        self._asked: dict[Place, optuna.Trial] = {}
+        self._random_trials = min(10, max(4, trials // 3))
+        self._scores: dict[Place, float | None] = {}  # None while it runs
 
     def ask(self) -> Point | None:
         """The next point, or None when the grid is used up."""
-        if self._first is not None and not self._asked:
+        if self._first is not None and not self._scores:
             self.claim(self._first)
             return self._first
-        trial = self._study.ask(self._choices)
-        drawn = tuple(trial.params[name] for name in self._grid)
-        place: Place | None = tuple(map(_rounded, self._grid.values(), drawn))
-        if place in self._asked:
-            self._study.tell(trial, state=optuna.trial.TrialState.FAIL)  # so TPE ignores it
-            place = self._nearest_unseen(place)
-            if place is None:
-                return None
-            trial = self._trial_at(place)
-        assert place is not None
-        self._asked[place] = trial
+        seed = int(np.random.SeedSequence([self._seed, len(self._scores)]).generate_state(1)[0])
+        tpe = optuna.samplers.TPESampler(seed=seed, n_startup_trials=self._random_trials)
+        study = optuna.create_study(direction="maximize", sampler=tpe)
+        study.add_trials(self._history())
+        drawn = study.ask(self._choices).params
+        place = self._nearest_unseen(
+            tuple(_rounded(values, drawn[name]) for name, values in self._grid.items()),
+            random.Random(seed),
+        )
+        if place is None:
+            return None
+        self._scores[place] = None
         return {
             name: at if isinstance(values, Range) else values[int(at)]
             for (name, values), at in zip(self._grid.items(), place, strict=True)
@@ -53,39 +59,51 @@ class Sampler:
 
     def claim(self, point: Point) -> None:
         """Count a point as asked for."""
-        self._asked[self._place(point)] = self._trial_at(self._place(point))
+        self._scores[self._place(point)] = None
 
     def tell(self, point: Point, score: float) -> None:
-        self._study.tell(self._asked[self._place(point)], score)
+        self._scores[self._place(point)] = score
+
+    def _history(self) -> Iterator[optuna.trial.FrozenTrial]:
+        """The best and the latest, so that the thousandth point costs no more than the 200th."""
+        scored = {place: score for place, score in self._scores.items() if score is not None}
+        best = set(heapq.nlargest(_MOST_REMEMBERED // 10, scored, key=scored.__getitem__))
+        latest = [place for place in scored if place not in best][len(best) - _MOST_REMEMBERED :]
+        kept = best.union(latest)
+        for place, score in self._scores.items():
+            if score is None or place in kept:
+                yield optuna.trial.create_trial(
+                    state=TrialState.RUNNING if score is None else TrialState.COMPLETE,
+                    value=score,
+                    params=dict(zip(self._grid, place, strict=True)),
+                    distributions=self._choices,
+                )
 
     def _place(self, point: Point) -> Place:
-        return tuple(
-            float(point[name]) if isinstance(values, Range) else values.index(point[name])
+        place: list[Any] = [
+            point[name] if isinstance(values, Range) else values.index(point[name])
             for name, values in self._grid.items()
-        )
+        ]
+        return tuple(place)
 
-    def _trial_at(self, place: Place) -> optuna.Trial:
-        self._study.enqueue_trial(dict(zip(self._grid, place, strict=True)))
-        return self._study.ask(self._choices)
-
-    def _nearest_unseen(self, start: Place) -> Place | None:
+    def _nearest_unseen(self, start: Place, chance: random.Random) -> Place | None:
         """TPE repeats the points that it likes best, so look next to them."""
         ring, visited = {start}, {start}
         while ring:
-            ring = {near for place in ring for near in self._neighbours(place)} - visited
-            if unseen := sorted(ring - self._asked.keys()):
-                return self._random.choice(unseen)
+            if unseen := sorted(place for place in ring if place not in self._scores):
+                return chance.choice(unseen)
+            ring = {n for place in sorted(ring) for n in self._neighbours(place, chance)} - visited
             visited |= ring
         return None
 
-    def _neighbours(self, place: Place) -> Iterator[Place]:
+    def _neighbours(self, place: Place, chance: random.Random) -> Iterator[Place]:
         for axis, values in enumerate(self._grid.values()):
             low, high, steps = 0.0, 0.0, [place[axis] - 1, place[axis] + 1]
             if not isinstance(values, Range):
                 high = len(values) - 1
             else:
                 low, high = values.low, values.high
-                steps = steps if values.whole else [self._random.uniform(low, high)]
+                steps = steps if values.whole else [chance.uniform(low, high)]
             for at in steps:
                 if low <= at <= high:
                     yield (*place[:axis], at, *place[axis + 1 :])

@@ -2,12 +2,14 @@
 
 import logging
 import pickle
-from collections.abc import Callable
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from ray import tune
-from ray.exceptions import RayTaskError
+from ray.exceptions import RayError, RayTaskError
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
@@ -16,29 +18,44 @@ from infotune.cluster.local import environment
 from infotune.errors import first_line
 from infotune.search.dispatch import Dispatcher
 from infotune.study.plan import Resources
-from infotune.trainables.trainable import FineTuning
+
+logger = logging.getLogger(__name__)
+
+_TUNE_SETTINGS = {
+    # With Tune's own handler, `fit` returns after Ctrl-C as if the search had ended.
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "RAY_AIR_NEW_OUTPUT": "0",  # the new one prints tables however quiet it is asked to be
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_MAX_PENDING_TRIALS_PG": "100000",  # the dispatcher sets the limit
+    "TUNE_GLOBAL_CHECKPOINT_S": "1e9",  # the study folder is the record
+}
+
+_SIGNS_OF_NO_NODE = ("ActorUnavailableError", "node has died", "node was terminated")
+
+Tick = Callable[[int], None]
 
 
 def run_tuner(
-    dispatcher: Dispatcher, resources: Resources, scratch: Path, checkpoint: Callable[[], None]
+    dispatcher: Dispatcher,
+    trainable: type[tune.Trainable],
+    resources: Resources,
+    scratch: Path,
+    tick: Tick,
 ) -> None:
-    """Returns when every run has ended. `checkpoint` is called often, and may raise to stop."""
+    """Returns when every run has ended.
+
+    `tick` is called often with the number of runs that have a worker, and may raise to stop.
+    """
     needs = {"cpu": resources.cpus_per_trial, "gpu": resources.gpus_per_trial}
-    settings = {
-        # With Tune's own handler, `fit` returns after Ctrl-C as if the search had ended.
-        "TUNE_DISABLE_SIGINT_HANDLER": "1",
-        "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
-        "TUNE_MAX_PENDING_TRIALS_PG": str(resources.concurrency),
-        "TUNE_GLOBAL_CHECKPOINT_S": "1e9",  # the study folder is the record
-    }
-    # At the end it would complain about the result files that the settings above turn off.
+    # At the end it would complain about the result files that the settings turn off.
     logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
-    with environment(settings):
-        tune.Tuner(
-            tune.with_resources(FineTuning, needs),
+    while not dispatcher.finished:
+        link = _Link(dispatcher, tick)
+        tuner = tune.Tuner(
+            tune.with_resources(trainable, needs),
             tune_config=tune.TuneConfig(
-                search_alg=_Searcher(dispatcher),
-                scheduler=_Scheduler(dispatcher),
+                search_alg=_Searcher(link),
+                scheduler=_Scheduler(link),
                 num_samples=-1,
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,
@@ -47,29 +64,56 @@ def run_tuner(
                 name="tune",
                 storage_path=str(scratch),
                 verbose=0,
-                callbacks=[_Watcher(dispatcher, checkpoint)],
+                callbacks=[_Watcher(link)],
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
-        ).fit()
+        )
+        try:
+            with environment(_TUNE_SETTINGS):
+                tuner.fit()
+        except Exception as error:
+            if link.fault:
+                raise link.fault from link.fault.__cause__
+            # Tune gives up on some ways of losing a worker, such as to Ray's memory monitor.
+            if not isinstance(error.__cause__, RayError) or not link.started:
+                raise
+            logger.exception("Ray Tune stopped, and is started again")
+        dispatcher.lost_all()
 
 
-class _Unsaved:
-    """Tune pickles its plug-ins for `Tuner.restore`, which is never used."""
+class _Link:
+    """What the plug-ins share. Tune would turn their errors into text, so the first is kept."""
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {}
+    def __init__(self, dispatcher: Dispatcher, tick: Tick) -> None:
+        self.dispatcher, self.tick = dispatcher, tick
+        self.fault: Exception | None = None
+        self.started = False
+        self.on_workers: set[str] = set()
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """Tune pickles its plug-ins for `Tuner.restore`, which is never used."""
+        return object, ()
+
+    @contextmanager
+    def noting_faults(self) -> Iterator[Dispatcher]:
+        try:
+            yield self.dispatcher
+        except Exception as error:
+            self.fault = self.fault or error
+            raise
 
 
-class _Searcher(_Unsaved, Searcher):
-    def __init__(self, dispatcher: Dispatcher) -> None:
-        Searcher.__init__(self)
-        self._dispatcher = dispatcher
+class _Searcher(Searcher):
+    def __init__(self, link: _Link) -> None:
+        super().__init__()
+        self._link = link
 
     def suggest(self, trial_id: str) -> Any:
-        if self._dispatcher.exhausted:
-            return Searcher.FINISHED
-        job = self._dispatcher.start(trial_id)
-        return {"job": job} if job else None
+        with self._link.noting_faults() as dispatcher:
+            if job := dispatcher.start(trial_id):
+                self._link.started = True
+                return {"job": job}
+            return Searcher.FINISHED if dispatcher.finished else None
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """The scheduler has already passed the result on."""
@@ -78,38 +122,70 @@ class _Searcher(_Unsaved, Searcher):
         """There is nothing to save."""
 
 
-class _Scheduler(_Unsaved, FIFOScheduler):
-    def __init__(self, dispatcher: Dispatcher) -> None:
-        FIFOScheduler.__init__(self)
-        self._dispatcher = dispatcher
+class _Scheduler(FIFOScheduler):
+    def __init__(self, link: _Link) -> None:
+        super().__init__()
+        self._link = link
+        self._pending: list[Trial] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+    def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
+        self._pending.append(trial)
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
+        """The newest gets the free worker. An older one would give up the one starting for it."""
+        # Not the controller's list, which has every trial that ever ran.
+        self._pending = [trial for trial in self._pending if trial.status == Trial.PENDING]
+        return self._pending[-1] if self._pending else None
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
-        goes_on = self._dispatcher.report(trial.trial_id, result["step"])
+        with self._link.noting_faults() as dispatcher:
+            goes_on = dispatcher.report(trial.trial_id, result["step"])
         return TrialScheduler.CONTINUE if goes_on else TrialScheduler.STOP
 
 
-class _Watcher(_Unsaved, tune.Callback):
-    def __init__(self, dispatcher: Dispatcher, checkpoint: Callable[[], None]) -> None:
-        self._dispatcher = dispatcher
-        self._checkpoint = checkpoint
+class _Watcher(tune.Callback):
+    def __init__(self, link: _Link) -> None:
+        self._link = link
 
     def on_step_begin(self, iteration: int, trials: list[Trial], **info: Any) -> None:
-        self._checkpoint()
+        with self._link.noting_faults():
+            self._link.tick(len(self._link.on_workers))
+
+    def on_trial_start(
+        self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
+    ) -> None:
+        self._link.on_workers.add(trial.trial_id)
+
+    def on_trial_complete(
+        self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
+    ) -> None:
+        self._link.on_workers.discard(trial.trial_id)
+        if trial.local_path:
+            shutil.rmtree(trial.local_path, ignore_errors=True)  # only tidying an empty folder
 
     def on_trial_error(
         self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
     ) -> None:
-        # A worker that dies while the study is being stopped has not failed.
-        self._checkpoint()
-        self._dispatcher.crashed(trial.trial_id, _reason(trial))
+        self._link.on_workers.discard(trial.trial_id)
+        with self._link.noting_faults() as dispatcher:
+            # A worker that dies while the study is being stopped has not failed.
+            self._link.tick(len(self._link.on_workers))
+            error = _error_of(trial)
+            if isinstance(error, RayTaskError) and not isinstance(error.cause, RayError):
+                reason = f"{type(error.cause).__name__}: {first_line(error.cause)}"
+                dispatcher.crashed(trial.trial_id, reason)
+            else:
+                # Of a dead process, its node tells at once. Of a dead node, nothing does.
+                gone = any(sign in f"{type(error).__name__} {error}" for sign in _SIGNS_OF_NO_NODE)
+                dispatcher.lost(trial.trial_id, with_its_node=gone)
 
 
-def _reason(trial: Trial) -> str:
+def _error_of(trial: Trial) -> object:
     """Tune has put the whole traceback in the log."""
-    # Not `get_pickled_error`, which looks in a storage folder that this file has not yet reached.
-    if trial.pickled_error_file is None:
-        return "Ray Tune ended it; see the log"
-    error = pickle.loads(Path(trial.pickled_error_file).read_bytes())
-    if isinstance(error, RayTaskError):
-        return f"{type(error.cause).__name__}: {first_line(error.cause)}"
-    return "its worker process died, perhaps for lack of memory"
+    # Not `get_pickled_error`, which looks in a storage folder that these files have not reached.
+    if trial.pickled_error_file:
+        return pickle.loads(Path(trial.pickled_error_file).read_bytes())
+    return Path(trial.error_file).read_text() if trial.error_file else ""

@@ -67,7 +67,7 @@ def _choices(name: str, values: Any) -> list[Value] | Range:
     try:
         return Range.model_validate(values)
     except ValidationError as error:
-        fault = error.errors()[0]
+        fault = error.errors()[-1]
         problem = ": ".join(
             [*map(str, fault["loc"][:1]), fault["msg"].removeprefix("Value error, ")]
         )

@@ -3,6 +3,7 @@ import os
 import sys
 
 import pytest
+import torch
 from hypothesis import settings
 from support import ROOT, run, save_tiny_model
 
@@ -13,8 +14,11 @@ from infotune.trainables.backbone import load_backbone
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 
+# Two processes share the cores, and threads that wait for each other would only spin.
+torch.set_num_threads(1)
+
 # Tests must never write to the user's own store, or join the user's cluster.
-for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
+for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "INFOTUNE_STORAGE"):
     os.environ.pop(name, None)
 
 
@@ -81,3 +85,11 @@ def cli(tmp_path, monkeypatch, capsys):
         return out, err
 
     return call
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a study run in one process, so that it is searched once."""
+    for item in items:
+        if {"searched", "own_study"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.xdist_group("studies"))

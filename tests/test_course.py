@@ -9,7 +9,7 @@ from infotune.study.plan import Arm
 from infotune.study.runs import Epoch
 
 
-def course_of(trials, rungs=(), search_seed=0):
+def course_of(trials, rungs=(), search_seed=0, earlier=()):
     arm = Arm(
         task="task",
         objective="objective",
@@ -20,11 +20,15 @@ def course_of(trials, rungs=(), search_seed=0):
         rungs=rungs,
         departures=[],
     )
-    return Course(arm, search_seed, seeds=[0, 1, 2])
+    return Course(arm, search_seed, seeds=[0, 1, 2], earlier=earlier)
+
+
+def next_run(course):
+    return course.next_trial() or course.next_seed()
 
 
 def play(course, curve, finishes=True):
-    run = course.next_run()
+    run = next_run(course)
     for number, score in enumerate(curve, 1):
         best = curve.index(max(curve[:number])) + 1
         blanks = {"losses": {}, "validation_loss": 0, "metrics": {}, "seconds": 1}
@@ -51,7 +55,7 @@ def test_the_best_epoch_ranks_a_trial_and_not_the_last():
     course = course_of(2)
     peaked, _ = play(course, [50, 90, 10]), play(course, [60, 70, 80])
     assert (peaked.validation_score, peaked.best_epoch) == (90, 2)
-    assert course.next_run().settings == peaked.settings
+    assert next_run(course).settings == peaked.settings
 
 
 def test_a_failed_trial_cannot_win_or_prune_others():
@@ -60,13 +64,13 @@ def test_a_failed_trial_cannot_win_or_prune_others():
         course.fail(play(course, [99, 99, 99], finishes=False), "crashed")
     modest = play(course, [10, 10, 11])
     assert modest.status == "completed"
-    assert course.next_run().settings == modest.settings
+    assert next_run(course).settings == modest.settings
 
 
 def test_no_rerun_starts_when_every_trial_failed():
     course = course_of(1)
-    course.fail(course.next_run(), "diverged")
-    assert course.next_run() is None
+    course.fail(next_run(course), "diverged")
+    assert next_run(course) is None
     assert course.exhausted
 
 
@@ -74,7 +78,7 @@ def test_reruns_wait_for_the_last_trial():
     course = course_of(2)
     play(course, [50])
     play(course, [60], finishes=False)
-    assert course.next_run() is None
+    assert next_run(course) is None
     assert not course.exhausted
 
 
@@ -114,3 +118,36 @@ def test_a_slow_starter_survives_among_quick_peers(preset, peer, slow):
     for _ in range(3):
         play(course, peer)
     assert play(course, slow).status == "completed"
+
+
+def test_a_resumed_search_picks_what_an_undisturbed_one_would():
+    def go_on(course):
+        while run := course.next_trial():
+            blanks = {"losses": {}, "validation_loss": 0, "metrics": {}, "seconds": 1}
+            score = -abs(run.settings["beta"] - 13)
+            course.record(run, Epoch(number=1, score=score, best_epoch=1, **blanks), finished=True)
+        return course.trials
+
+    whole = go_on(course_of(15))
+    for cut in (1, 6, 11):
+        open_trial = whole[cut].model_copy(update={"status": "interrupted", "epochs": []})
+        assert go_on(course_of(15, earlier=[*whole[:cut], open_trial])) == whole
+
+
+def test_earlier_trials_are_peers_at_the_rungs_and_an_unbeaten_winner_keeps_its_seeds():
+    first = course_of(2, rungs=[2])
+    earlier = [play(first, [score] * 4) for score in (60, 50, 1, 1, 1)]
+    course = course_of(3, rungs=[2], earlier=earlier)
+    assert play(course, [40] * 4).status == "pruned"
+    assert (course.drop_outdated(), course.exhausted) == ([], True)
+
+
+def test_at_the_time_limit_a_running_trial_ends_with_its_next_epoch_and_may_win():
+    course = course_of(9)
+    play(course, [50, 50])
+    running = play(course, [60], finishes=False)
+    course.end_search()
+    assert next_run(course) is None
+    course.record(running, running.epochs[0].model_copy(update={"number": 2}), finished=False)
+    assert (running.status, course.arm.trials, course.arm.trials_asked) == ("pruned", 2, 9)
+    assert next_run(course).settings == running.settings

@@ -1,20 +1,37 @@
-"""Trials that diverge or die, Ctrl-C, and an MLflow server that is down."""
+"""Trials that diverge, die or run out of memory, and Ctrl-C."""
 
 import json
 import os
 import re
 import signal
-import socket
 
 import psutil
 import pytest
-from support import finish, mlflow_runs, read_csv, read_json, run, start, survivors, wait_until
+from support import (
+    finish,
+    mlflow_runs,
+    read_csv,
+    read_json,
+    run,
+    start,
+    survivors,
+    trainer_for,
+    wait_until,
+)
 
 
 @pytest.fixture
 def search(tiny):
     arguments = ["search", "--task=demo", "--objective=ce", "--preset=smoke", "--out=study"]
-    return [*arguments, "--model", tiny().name, "--seeds=1", "--set", "weight_decay=0"]
+    return [
+        *arguments,
+        "--model",
+        tiny().name,
+        "--seeds=1",
+        "--concurrency=1",
+        "--set",
+        "weight_decay=0",
+    ]
 
 
 def trials_in(folder):
@@ -51,18 +68,54 @@ def test_when_all_trials_fail_the_run_fails_and_says_why(search, tmp_path):
     assert mlflow_runs(tmp_path)[1].info.status == "FAILED"
 
 
-def test_a_killed_worker_fails_its_trial_and_the_search_goes_on(search, tmp_path):
-    settings = ["dropout=0,0.1", "epochs=40", "patience=40", "--concurrency=1"]
+def test_a_killed_worker_costs_an_epoch_and_changes_no_score(search, tiny, tmp_path):
+    settings = ["epochs=40", "patience=40", "warmup=1"]
     driver = start([*search, *settings], tmp_path)
-    wait_for_an_epoch(tmp_path)
+    record = tmp_path / "study/records/demo/ce/seed-0.json"
+    wait_until(lambda: record.exists() and len(read_json(record)["epochs"]) > 3)
     started = psutil.Process(driver.pid).children(recursive=True)
     [worker] = [p for p in started if re.match(r"ray::\w*Trainable", "".join(p.cmdline()))]
     worker.kill()
 
-    assert finish(driver).returncode == 0
-    killed, other = trials_in(tmp_path)
-    assert (killed["status"], other["status"]) == ("failed", "completed")
-    assert "worker process died" in killed["reason"]
+    done = finish(driver)
+    assert done.returncode == 0
+    assert "demo/ce/seed-0 lost its worker, and goes on after epoch" in done.stderr
+    assert done.stderr.count("seed-0 running, epoch ") == 39 + 1  # it tells where it stands
+    trainer = trainer_for(tiny(), "ce", **read_json(record)["settings"])
+    expected = [trainer.run_epoch().losses for _ in range(40)]
+    assert [epoch["losses"] for epoch in read_json(record)["epochs"]] == expected
+
+
+HUNGRY = """
+import os, torch, infotune
+
+class Needs(infotune.Settings):
+    memory: str = "less"
+
+class Hungry(infotune.Objective):
+    settings_type = Needs
+    grid = {"memory": ["less", "more", "kills"]}
+
+    def terms(self, encoder, batch):
+        if len(batch.tokens) > 8 and self.settings.memory == "kills":
+            os._exit(1)
+        if len(batch.tokens) > 8 and (self.settings.memory == "more" or not encoder.recomputes):
+            torch.empty(2**60, dtype=torch.uint8)
+        return super().terms(encoder, batch) | {"rows": torch.tensor(len(batch.tokens) * 1.0)}
+"""
+
+
+def test_lack_of_memory_brings_activation_checkpointing_and_then_advice(search, tmp_path):
+    (tmp_path / "hungry.py").write_text(HUNGRY)
+    done = run([*search, "batch_size=52", "--objective=hungry.py:Hungry"], tmp_path)
+
+    trials = {json.loads(trial["settings"])["memory"]: trial for trial in trials_in(tmp_path)}
+    assert "trial-1 ran out of memory, and goes on with activation checkpointing" in done.stderr
+    assert trials["less"]["status"] == "completed"
+    epochs = read_json(tmp_path / "study/records/demo/hungry/trial-1.json")["epochs"]
+    assert [epoch["losses"]["rows"] for epoch in epochs] == [52, 52]
+    assert "Give a trial more memory" in trials["more"]["reason"]
+    assert "died 3 times in a row" in trials["kills"]["reason"]
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -74,6 +127,7 @@ def test_an_interruption_exits_130_and_starts_no_reruns(search, tmp_path, number
     done = finish(driver)
     assert (done.returncode, done.stdout) == (130, "")
     assert "Traceback" not in done.stderr
+    assert done.stderr.endswith(f"To go on: infotune resume {tmp_path}/study\n")
     assert survivors(tmp_path) == []
     assert {trial["status"] for trial in trials_in(tmp_path)} == {"interrupted"}
     assert read_json(tmp_path / "study/study.json")["status"] == "interrupted"
@@ -81,13 +135,11 @@ def test_an_interruption_exits_130_and_starts_no_reruns(search, tmp_path, number
     assert {run.info.status for run in [parent, *children.values()]} == {"KILLED"}
     assert not [key for key in children if "seed" in key]
 
-
-def test_an_mlflow_server_that_is_down_is_a_warning_without_its_password(search, tmp_path):
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        uri = f"http://me:hunter2@127.0.0.1:{closed.getsockname()[1]}"
-        done = run([*search, "--tracking-uri", uri], tmp_path)
-
-    assert "warning: cannot log to MLflow" in done.stderr
-    written = [tmp_path / "study" / n for n in ("study.json", "report/report.md", "infotune.log")]
-    assert "hunter2" not in done.stderr + "".join(file.read_text("utf-8") for file in written)
+    if number == signal.SIGTERM:
+        furthest = max(trials_in(tmp_path), key=lambda trial: int(trial["epochs"]))
+        driver = start(["resume", "study"], tmp_path)
+        lines = (line for line in driver.stderr if f"trial-{furthest['trial']} running" in line)
+        # The first tells where it stands.
+        assert f"epoch {int(furthest['epochs']) + 1}/" in [next(lines), next(lines)][1]
+        driver.terminate()
+        assert finish(driver).returncode == 130

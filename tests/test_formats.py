@@ -3,8 +3,10 @@
 import json
 import shutil
 
+import numpy as np
+import pandas as pd
 import pytest
-from support import FIXTURES, read_csv, read_json
+from support import FIXTURES, read_csv, read_json, run
 
 import infotune
 from infotune.errors import UsageError
@@ -39,8 +41,8 @@ def test_the_exported_models_give_their_stored_predictions(folder):
 
 def test_a_failed_seed_is_named_and_not_passed_over(folder):
     study = Study.open(folder)
-    run = study.runs["demo/spc/seed-1"]
-    run.status, run.reason = "failed", "diverged: <b>nan</b>"
+    seed = study.runs["demo/spc/seed-1"]
+    seed.status, seed.reason = "failed", "diverged: <b>nan</b>"
     report = write_report([study], study.report_folder)
     assert (report.results[1].seeds, report.results[1].failed_seeds) == ([0], [1])
     assert "1 of 2 seeds failed" in report.failures[0]
@@ -56,3 +58,38 @@ def test_a_later_format_or_a_damaged_file_is_refused(folder):
     (folder / "study.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(UsageError, match="Upgrade infotune"):
         Study.open(folder)
+
+
+@pytest.fixture
+def second(tmp_path):
+    """Own data and objectives, ranges, floors, and a third seed that was cut off."""
+    return shutil.copytree(FIXTURES / "study-format-2", tmp_path / "study")
+
+
+def test_the_second_format_gives_its_report_and_its_predictions(second):
+    stored = read_json(second / "report/report.json")
+    rebuilt = write_report([Study.open(second)], second / "report").model_dump(mode="json")
+    for part in ("comparisons", "floors"):
+        assert len(rebuilt[part]) == 2
+        for old, new in zip(stored[part], rebuilt[part], strict=True):
+            assert all(new[name] == pytest.approx(value) for name, value in old.items())
+    study = infotune.load_study(second)
+    for result in stored["results"]:
+        task, objective = result["task"], result["objective"]
+        rows = pd.read_json(second / f"data/{task}.jsonl", lines=True).query("split == 'test'")
+        model = infotune.load_model(second, task=task, objective=objective, trust_code=True)
+        expected = study.predictions(task, objective, result["exported_seed"])
+        if task == "topics":
+            assert model.predict(rows.text) == list(expected.prediction)
+        else:
+            found = model.predict(rows.text, rows.text_pair)
+            np.testing.assert_allclose(found, expected.filter(like="prediction"), atol=1e-3)
+
+
+def test_the_second_format_resumes_from_its_checkpoint(second, tmp_path):
+    [before] = [each for each in Study.open(second).runs.values() if not each.ended]
+    flags = ["--storage=none", "--tracking-uri=mlflow.db", "--concurrency=1"]
+    assert "warning" not in run(["resume", "study", *flags], tmp_path).stderr
+    after = Study.open(second).runs[before.key]
+    assert (after.status, after.epochs[: len(before.epochs)]) == ("completed", before.epochs)
+    assert before.epochs

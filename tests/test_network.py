@@ -34,7 +34,7 @@ def test_a_run_with_a_cached_model_stays_on_loopback(pretrained, tmp_path):
     trace = tmp_path / "trace"
     strace = ["strace", "-f", "--seccomp-bpf", "-qq", "-o", trace]
     strace += ["-e", "trace=bind,connect,sendto,sendmsg,sendmmsg", "-e", "signal=none"]
-    arguments = ["search", "--task=demo", "--objective=cifm", "--preset=smoke"]
+    arguments = ["search", "--task=demo", "--objective=cifm", "--preset=smoke", "--seeds=1"]
 
     # A new user's environment: libraries turn their telemetry off when they see a test or CI.
     bare = ["env", "-i", f"PATH={os.environ['PATH']}", f"HOME={tmp_path}"]

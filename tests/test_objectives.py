@@ -29,7 +29,8 @@ def weights_after_steps(backbone, objective, kind, **settings):
     trainer = trainer_for(backbone, objective, kind, warmup=0, **settings)
     for _ in range(3):
         trainer.step(first_batch(trainer))
-    return torch.cat([tensor.flatten() for tensor in trainer.weights().values()])
+    weights = trainer.weights()  # the head's shape may follow a setting
+    return torch.cat([weights[name].flatten() for name in weights if name.startswith("encoder.")])
 
 
 @pytest.mark.parametrize(("objective", "kind", "name", "values"), SEARCHED)
@@ -71,7 +72,9 @@ def test_the_saved_weights_alone_decide_the_predictions(tiny, objective, kind):
     + [(*case, "released") for case in CASES if case[0] in ("cifm", "spc")],
 )
 def test_every_objective_learns(tiny, objective, kind, recipe):
-    trainer = trainer_for(tiny(), objective, kind, recipe=recipe, epochs=10)
+    # The default closes the bottleneck before a random encoder has anything to pass through it.
+    gentle = {"beta": 0.01} if objective == "vib" else {}
+    trainer = trainer_for(tiny(), objective, kind, recipe=recipe, epochs=10, **gentle)
     epochs = [trainer.run_epoch() for _ in range(10)]
     assert max(epoch.score for epoch in epochs) > 40  # chance is 25, or a correlation of 0
     assert epochs[-1].losses["task"] < 0.8 * epochs[0].losses["task"]

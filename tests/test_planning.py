@@ -172,5 +172,17 @@ def test_a_bad_space_file(tmp_path, text, message):
 )
 def test_as_many_trials_run_at_once_as_fit(machine, asked, expected):
     unset = dict.fromkeys(["concurrency", "cpus_per_trial", "gpus_per_trial"])
-    resources = share_out(machine, **unset | asked, bytes_per_trial=2e9)
+    resources = share_out([machine], **unset | asked, bytes_per_trial=2e9)
     assert (resources.concurrency, resources.gpus_per_trial) == expected
+
+
+def test_a_trial_must_fit_on_one_node_and_a_gpu_is_shared_within_its_node():
+    nodes = [Machine(0, 0), Machine(16, 0), Machine(8, 1), Machine(2, 2)]
+
+    def share(cpus, gpus):
+        asked = {"cpus_per_trial": cpus, "gpus_per_trial": gpus}
+        return share_out(nodes, concurrency=None, bytes_per_trial=1, **asked).concurrency
+
+    assert [share(1, None), share(1, 0.3), share(4, 0.25), share(4, 0)] == [3, 5, 2, 6]
+    with pytest.raises(UsageError, match="12 CPU and 1 GPU fits on no machine"):
+        share(12, 1)

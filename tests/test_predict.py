@@ -55,11 +55,8 @@ def test_the_command_and_the_api_give_the_stored_predictions(
     )
     if task == "pairs":
         numbers = expected.filter(like="prediction").to_numpy()
-        # To rounding: the number of threads changes the order of sums.
-        np.testing.assert_allclose(written, numbers, atol=1e-3)
-        np.testing.assert_allclose(
-            model.predict(test_rows.message, test_rows.reply), numbers, atol=1e-3
-        )
+        assert written.equals(recorded)
+        assert model.predict(test_rows.message, test_rows.reply) == numbers.tolist()
         assert 20 < numbers[:, 1].mean() < 100  # characters, and not standard deviations
     else:
         assert written.equals(recorded)
@@ -120,7 +117,7 @@ def test_a_logged_pair_model_needs_nothing_that_no_index_has(own_study, test_row
     rows = pd.DataFrame({"text": test_rows.message, "text_pair": test_rows.reply})
     expected = stored(own_study, "pairs", "vib")[1].filter(like="prediction")
     pd.testing.assert_frame_equal(
-        mlflow.pyfunc.load_model(folder).predict(rows), expected, atol=1e-3
+        mlflow.pyfunc.load_model(folder).predict(rows), expected, check_exact=True
     )
 
 
@@ -164,7 +161,7 @@ def test_the_model_card(own_study):
     assert r"\<img src=x" in card
 
 
-TEXTS = ["Where is my order?", "", 'a "quoted", comma', "=1+1", "text", "naïve café"]
+TEXTS = ["Well, where is my order?", "", 'a "quoted", comma', "=1+1", "text", "naïve café"]
 
 
 @pytest.mark.parametrize(
@@ -173,6 +170,7 @@ TEXTS = ["Where is my order?", "", 'a "quoted", comma', "=1+1", "text", "naïve 
         ("a.csv", lambda rows, file: rows.to_csv(file, index=False)),
         ("a.csv", lambda rows, file: rows[["text"]].to_csv(file, index=False)),
         ("a.csv", lambda rows, file: rows.to_csv(file, sep=";", encoding="cp1252")),
+        ("a.csv", lambda rows, file: rows[["text"]].to_csv(file, sep=";", index=False)),
         ("a.tsv", lambda rows, file: rows.to_csv(file, sep="\t", encoding="utf-16")),
         ("a.jsonl", lambda rows, file: rows.to_json(file, orient="records", lines=True)),
         ("a.json", lambda rows, file: rows.to_json(file)),
@@ -183,7 +181,9 @@ TEXTS = ["Where is my order?", "", 'a "quoted", comma', "=1+1", "text", "naïve 
 def test_every_row_of_every_format_gets_its_line(cli, tmp_path, monkeypatch, name, write):
     monkeypatch.setattr(files, "ROWS_PER_PART", 4)
     write(pd.DataFrame({"id": range(6), "text": TEXTS}), tmp_path / name)
-    assert "Wrote 6 predictions" in cli("predict", MODEL, name, "--out=out.csv")[0]
+    out, notes = cli("predict", MODEL, name, "--out=out.csv")
+    assert "Wrote 6 predictions" in out
+    assert "1 row(s) have an empty text" in notes
     rows = read_csv(tmp_path / "out.csv")
     assert [row["text"] for row in rows] == [text.replace("=", "'=") for text in TEXTS]
     expected = infotune.load_model(MODEL).predict_proba(TEXTS)["billing"]
@@ -250,7 +250,7 @@ def test_no_texts_give_no_predictions():
 def test_a_damaged_or_later_model_is_refused(tmp_path):
     folder = shutil.copytree(MODEL, tmp_path / "model")
     (folder / "head.safetensors").write_text("no weights")
-    with pytest.raises(infotune.UsageError, match="head.safetensors"):
+    with pytest.raises(infotune.UsageError, match=r"head\.safetensors"):
         infotune.load_model(folder)
     (folder / "infotune.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(infotune.UsageError, match="Upgrade infotune"):

@@ -1,6 +1,7 @@
 import os
 import pty
 import termios
+from contextlib import suppress
 
 import pytest
 from support import FIXTURES
@@ -29,11 +30,14 @@ def test_a_terminal_gets_a_table_that_fits_and_keeps_the_running_trial(study, mo
     termios.tcsetwinsize(writer, (9, 100))
     running = study.runs["demo/cifm/seed-0"]
     running.status = "running"
-    with os.fdopen(writer, "w") as terminal:
-        with Progress(study, terminal) as progress:
-            progress.update(running)
-        screen = os.read(reader, 2**16).decode()
+    with os.fdopen(writer, "w") as terminal, Progress(study, terminal) as progress:
+        progress.update(running)
+    shown = b""
+    with suppress(OSError):  # how a terminal tells its end
+        while part := os.read(reader, 2**16):
+            shown += part
     os.close(reader)
+    screen = shown.decode()
     assert "demo/cifm/seed-0" in screen
     assert "demo/cifm/seed-1" not in screen
     assert "7 of 8 runs ended" in screen

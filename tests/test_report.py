@@ -201,7 +201,7 @@ def test_the_average_is_over_tasks_that_the_objective_has_in_full(tmp_path):
         (
             "meld",
             {"preset": "cpu", "model": "tiny"},
-            dict.fromkeys(["roberta-base", "bert-base"], ["backbone", "protocol"]) | {None: []},
+            {name: ["backbone", "protocol"] for name in ("roberta-base", "bert-base")} | {None: []},
         ),
         ("demo", {}, {}),
     ],

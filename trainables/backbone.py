@@ -29,6 +29,10 @@ class Backbone:
     model: PreTrainedModel
     tokenizer: PreTrainedTokenizerBase
 
+    @property
+    def is_folder(self) -> bool:
+        return Path(self.name).is_absolute()
+
     def fingerprint(self) -> str:
         """SHA-256 of the pretrained weights."""
         digest = hashlib.sha256()

@@ -5,7 +5,6 @@ import json
 from pathlib import Path
 
 from safetensors.torch import load_file, save_file
-from torch import Tensor
 
 from infotune.config import Code, Frozen, Point, Target
 from infotune.errors import UsageError
@@ -14,6 +13,7 @@ from infotune.study.folder import Study
 from infotune.study.plan import Arm
 from infotune.study.runs import Run
 from infotune.trainables.backbone import Backbone
+from infotune.trainables.checkpoint import under
 from infotune.trainables.objectives.base import Objective
 from infotune.trainables.objectives.heads import LinearHead
 from infotune.trainables.objectives.own import load_class, type_of
@@ -71,7 +71,7 @@ def export_model(study: Study, arm: Arm, run: Run, backbone: Backbone, card: str
     task = study.plan.tasks[arm.task]
     tensors = load_file(study.weights_file(run))
     model = copy.deepcopy(backbone.model)
-    model.load_state_dict(_under("encoder.", tensors))
+    model.load_state_dict(under("encoder.", tensors))
     description = Description(
         backbone=study.plan.model,
         target=task.target,
@@ -83,7 +83,7 @@ def export_model(study: Study, arm: Arm, run: Run, backbone: Backbone, card: str
     with atomically(study.model_folder(arm)) as draft:
         model.save_pretrained(draft)
         backbone.tokenizer.save_pretrained(draft)
-        save_file(_under("head.", tensors), draft / HEAD_FILE)
+        save_file(under("head.", tensors), draft / HEAD_FILE)
         write_json(draft / "infotune.json", description.model_dump(mode="json"))
         write_text(draft / "README.md", card)
 
@@ -94,11 +94,3 @@ def _head_code(code: Code | None, settings: Point, width: int, target: Target) -
     objective = load_class(code)
     head = objective(objective.settings_type.model_validate(settings), width, target).head
     return None if type(head) is LinearHead else code
-
-
-def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {
-        name.removeprefix(prefix): tensor
-        for name, tensor in tensors.items()
-        if name.startswith(prefix)
-    }

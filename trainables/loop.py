@@ -15,6 +15,7 @@ from infotune.config import Settings
 from infotune.study.runs import Epoch
 from infotune.tasks.metrics import measure, overall, predictions_from
 from infotune.trainables.batches import Batch, Tokens, TrainingData, label_tensor
+from infotune.trainables.checkpoint import under
 from infotune.trainables.encoders import encoder_for
 from infotune.trainables.inference import outputs_of
 from infotune.trainables.objectives.base import Objective, Terms
@@ -122,11 +123,29 @@ class Trainer:
         """A copy of what prediction needs, under the prefixes `encoder.` and `head.`."""
         with self._vocabulary.whole():
             state = self._predictor.state_dict()
-        return {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in state.items()}
+        return _copied(state)
 
     def load(self, weights: dict[str, Tensor]) -> None:
         with self._vocabulary.whole():
             self._predictor.load_state_dict(weights)
+
+    def state(self) -> dict[str, Tensor]:
+        """All that `restore` needs between epochs. Each epoch seeds its own random numbers."""
+        with self._vocabulary.whole():
+            state = {f"model.{name}": tensor for name, tensor in self._all.state_dict().items()}
+        for index, moments in self.optimizer.state_dict()["state"].items():
+            state |= {f"optimizer.{index}.{name}": tensor for name, tensor in moments.items()}
+        return _copied(state | {"steps": torch.tensor(self.steps)})
+
+    def restore(self, state: dict[str, Tensor], epochs: list[Epoch]) -> None:
+        with self._vocabulary.whole():
+            self._all.load_state_dict(under("model.", state))
+        moments: dict[int, dict[str, Tensor]] = defaultdict(dict)
+        for key, tensor in under("optimizer.", state).items():
+            index, name = key.split(".")
+            moments[int(index)][name] = tensor.clone()
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": dict(moments)})
+        self.steps, self.epochs = int(state["steps"]), list(epochs)
 
     def _seed_for(self, epoch: int) -> int:
         # Each epoch has its own, so nothing that ran earlier in this process can matter.
@@ -157,3 +176,7 @@ class Trainer:
         by_loss = self.settings.recipe == "released"
         better = loss < best.validation_loss if by_loss else score > best.score
         return len(self.epochs) + 1 if better else best.number
+
+
+def _copied(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}

@@ -1,12 +1,25 @@
 """The command line. Heavy imports wait until a command runs, so that `--help` is quick."""
 
+import atexit
+import gc
+import io
 import os
 import shlex
 import sys
 from collections.abc import Sequence
 
 from infotune.cli.parser import build_parser
-from infotune.errors import StudyFailedError, UsageError
+from infotune.errors import StudyFailedError, UsageError, is_disk_full
+
+
+def run() -> int:
+    """`main`, for a process that has no other job."""
+    # Collecting garbage among PyTorch's modules costs seconds, as they load and again at the exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a result must not be lost to an ASCII locale
+        sys.stdout.reconfigure(errors="backslashreplace")
+    return main()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -30,7 +43,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as after `| head`; Python would fail again when it flushes
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
+    except OSError as error:
+        if not is_disk_full(error):
+            raise
+        print(f"error: the disk is full ({error}). Free some space.", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt as error:
+        print(f"interrupted. {error}" if str(error) else "interrupted", file=sys.stderr)
         return 130
     return 0

@@ -1,35 +1,37 @@
 """What each command does with its flags."""
 
-import sys
 from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import fields
+from typing import Any
 
 from infotune.cli.selection import chosen_tasks
 from infotune.config import Value
-from infotune.errors import StudyFailedError, UsageError
-from infotune.search.request import Request
+from infotune.errors import UsageError
+from infotune.search.request import Placement, Request, Resumption
 from infotune.study.folder import check_unused
 
 
 def _study(options: Namespace, command: str) -> None:
     request = request_from(options, command)
-    from infotune.cli.outputs import show_report
+    from infotune.cli.outputs import show_outcome
     from infotune.search.driver import run_study
 
-    if (outcome := run_study(request)) is None:
-        return
-    study, report = outcome
-    if report.results:
-        print(file=sys.stderr)
-        show_report(report, [study], study.report_folder)
-        served = study.manifest.tracking.models if study.manifest.tracking else {}
-        for arm in study.plan.arms:
-            if study.model_folder(arm).is_dir():
-                logged = f" (in MLflow: {served[arm.key]})" if arm.key in served else ""
-                print(f"Model:  {study.model_folder(arm)}{logged}")
-    if report.failures:
-        raise StudyFailedError("\n".join([*report.failures, f"See {study.log_file}"]))
+    if outcome := run_study(request):
+        show_outcome(*outcome)
+
+
+def _resume(options: Namespace, command: str) -> None:
+    request = Resumption(**_fields_in(options, Resumption), command=command)
+    from infotune.cli.outputs import show_outcome
+    from infotune.search.resuming import resume_study
+
+    show_outcome(*resume_study(request))
+
+
+def _fields_in(options: Namespace, request: type[Placement]) -> dict[str, Any]:
+    same_name = vars(options).keys() & {field.name for field in fields(request)}
+    return {name: getattr(options, name) for name in same_name}
 
 
 def request_from(options: Namespace, command: str) -> Request:
@@ -40,9 +42,8 @@ def request_from(options: Namespace, command: str) -> Request:
         if name in overrides:
             raise UsageError(f"--set names {name} twice. Give its values once, as in {name}=1,2.")
         overrides[name] = values
-    same_name = vars(options).keys() & {field.name for field in fields(Request)}
     return Request(
-        **{name: getattr(options, name) for name in same_name},
+        **_fields_in(options, Request),
         command=command,
         tasks=chosen_tasks(options),
         objectives=options.objective,
@@ -84,6 +85,7 @@ def _score(options: Namespace, command: str) -> None:
 COMMANDS: dict[str, Callable[[Namespace, str], None]] = {
     "search": _study,
     "train": _study,
+    "resume": _resume,
     "report": _report,
     "predict": _predict,
     "data": _data,

@@ -1,11 +1,11 @@
-"""The commands that work from what a study left: `report` and `predict`."""
+"""The commands that work from what a study left, `report` and `predict`, and its last words."""
 
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
-from infotune.errors import UsageError
+from infotune.errors import StudyFailedError, UsageError
 from infotune.reports.contests import contests_of
 from infotune.reports.summary import Report
 from infotune.reports.tables import terminal_text
@@ -16,6 +16,21 @@ from infotune.study.folder import Study
 def show_report(report: Report, studies: Sequence[Study], folder: Path) -> None:
     print(terminal_text(report, contests_of(studies)))
     print(f"Report: {folder / 'report.html'}")
+
+
+def show_outcome(study: Study, report: Report) -> None:
+    if report.results:
+        print(file=sys.stderr)
+        show_report(report, [study], study.report_folder)
+        served = study.manifest.tracking.models if study.manifest.tracking else {}
+        for arm in study.plan.arms:
+            if study.model_folder(arm).is_dir():
+                logged = f" (in MLflow: {served[arm.key]})" if arm.key in served else ""
+                print(f"Model:  {study.model_folder(arm)}{logged}")
+        if study.manifest.storage not in (None, str(study.path)):
+            print(f"Copy:   {study.manifest.storage}")
+    if report.failures:
+        raise StudyFailedError("\n".join([*report.failures, f"See {study.log_file}"]))
 
 
 def report(options: Namespace) -> None:

@@ -1,6 +1,7 @@
 """The commands' flags."""
 
 import argparse
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
@@ -38,6 +39,8 @@ def build_parser() -> argparse.ArgumentParser:
     _add_study_flags(search, searches=True)
     train = command("train", "train given settings on five seeds and report, with no search")
     _add_study_flags(train, searches=False)
+
+    _add_resume_flags(command("resume", "finish an interrupted study, or extend a finished one"))
 
     report = command("report", "rebuild a study's report, or join several studies into one")
     report.add_argument("studies", nargs="+", type=Path, metavar="STUDY")
@@ -168,6 +171,55 @@ def _add_study_flags(parser: argparse.ArgumentParser, searches: bool) -> None:
         metavar="N",
         help="re-runs for the test report (default: 5)",
     )
+    if searches:
+        _add_time_limit(add)
+    _add_cluster_flags(parser)
+
+    add = parser.add_argument_group("output").add_argument
+    add("--out", type=Path, metavar="DIR", help="the study folder (default: a new one in runs/)")
+    _add_tracking_uri(add)
+    add(
+        "--keep",
+        choices=["all", "best"],
+        default="all",
+        help="whose weights to keep: every seed's (default), or the exported seed's",
+    )
+    add("--dry-run", action="store_true", help="check everything and print the plan; train nothing")
+
+
+def _add_resume_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("study", metavar="STUDY", help="its folder, or its place in a storage")
+    add("--trials", type=_number(int, 1), metavar="N", help="the new total for each objective")
+    add("--seeds", type=_number(int, 1, 1000), metavar="N", help="the new total")
+    _add_time_limit(add)
+    add("--out", type=Path, metavar="DIR", help="where to fetch it to (default: in runs/)")
+    add("--tracking-uri", metavar="URI", help="the MLflow store (default: the study's)")
+    _add_cluster_flags(parser, "All but the address default to the study's own.")
+
+
+def _add_time_limit(add: Callable[..., Any]) -> None:
+    add(
+        "--time-limit",
+        type=_duration,
+        metavar="TIME",
+        help="for the whole command, such as 90m or 2h: the search ends in time for the seeds",
+    )
+
+
+def _add_cluster_flags(parser: argparse.ArgumentParser, remark: str | None = None) -> None:
+    add = parser.add_argument_group("where to run", remark).add_argument
+    add(
+        "--address",
+        metavar="HOST:PORT",
+        help="a Ray cluster's head, auto, or local (default: RAY_ADDRESS, else local)",
+    )
+    add(
+        "--storage",
+        metavar="URI",
+        help="a shared path, s3:// or gs://, for checkpoints and a copy of the study "
+        "(default: INFOTUNE_STORAGE, else none)",
+    )
     add(
         "--concurrency",
         type=_number(int, 1),
@@ -182,17 +234,6 @@ def _add_study_flags(parser: argparse.ArgumentParser, searches: bool) -> None:
         help="0 to 1 (default: 1 if there is a GPU)",
     )
 
-    add = parser.add_argument_group("output").add_argument
-    add("--out", type=Path, metavar="DIR", help="the study folder (default: a new one in runs/)")
-    _add_tracking_uri(add)
-    add(
-        "--keep",
-        choices=["all", "best"],
-        default="all",
-        help="whose weights to keep: every seed's (default), or the exported seed's",
-    )
-    add("--dry-run", action="store_true", help="check everything and print the plan; train nothing")
-
 
 def _add_tracking_uri(add: Callable[..., Any]) -> None:
     add(
@@ -204,6 +245,16 @@ def _add_tracking_uri(add: Callable[..., Any]) -> None:
 
 def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",")]
+
+
+def _duration(text: str) -> float:
+    """In seconds. A bare number is refused, since programs differ on its unit."""
+    part = r"(\d+(?:\.\d+)?)([dhms])"
+    units = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+    seconds = sum(float(count) * units[unit] for count, unit in re.findall(part, text))
+    if not re.fullmatch(f"(?:{part})+", text) or not seconds:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a time such as 45m, 2h or 1h30m")
+    return seconds
 
 
 def _assignment(text: str) -> tuple[str, list[str]]:

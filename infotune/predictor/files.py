@@ -44,11 +44,11 @@ def predict_file(
     for note in checked.notes:
         notify(note)
     inputs = checked.wanted[len(copied) :]
-    header = [*checked.wanted, *model._columns([], [] if paired else None)]
-    if len(set(map(plain, checked.wanted))) < len(checked.wanted) or len(set(header)) < len(header):
-        raise UsageError(
-            f"the output would have a column twice: {', '.join(header[:9])}. Drop one."
-        )
+    outputs = list(model._columns([], [] if paired else None))
+    if clash := [name for name in checked.wanted if name in outputs]:
+        raise UsageError(f"the output has a column '{clash[0]}' of its own. Rename yours.")
+    header = [*checked.wanted, *outputs]
+    empty: list[int] = []
 
     try:
         with (
@@ -62,6 +62,7 @@ def predict_file(
             def label(columns: dict[str, list[str]]) -> None:
                 seconds = columns[inputs[1]] if paired else None
                 cells = [*columns.values(), *model._columns(columns[inputs[0]], seconds).values()]
+                empty.append(columns[inputs[0]].count(""))
                 writer.writerows(map(inert, row) for row in zip(*cells, strict=True))
                 bar.update(len(cells[0]))
 
@@ -70,6 +71,8 @@ def predict_file(
             rows.flush()
     except OSError as error:
         raise UsageError(f"cannot write {out} ({error.strerror}). Give --out another.") from error
+    if sum(empty):
+        notify(f"{sum(empty):,} row(s) have an empty text, and got a prediction all the same.")
     if model._rows_cut:
         notify(f"{model._rows_cut:,} row(s) were cut at {model._settings.max_tokens} tokens.")
     return rows.count
@@ -78,6 +81,8 @@ def predict_file(
 def _check(file: Path, read: Reader, candidates: list[list[str]]) -> TextStream:
     faults = []
     for wanted in candidates:
+        if len(set(map(plain, wanted))) < len(wanted):
+            raise UsageError(f"{', '.join(wanted)} names a column twice. Give each one job.")
         rows = TextStream(str(file), wanted, lambda columns: None, ROWS_PER_PART)
         try:
             read(file, rows)

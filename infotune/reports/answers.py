@@ -38,6 +38,16 @@ def headline(report: Report, contest: Contest) -> str:
 
 def findings(report: Report, contest: Contest) -> list[str]:
     lines = [_finding(contest, c) for c in comparisons_in(report, contest).values()]
+    partial = [
+        f"{entry.name} {entry.result.budget.trials}" + (f" of {points:,}" if points else "")
+        for entry in contest.entries
+        if entry.result.search and entry.result.budget.trials != (points := entry.arm.points)
+    ]
+    if lines and partial:
+        lines.append(
+            f"This compares the settings that the searches found. Points tried: "
+            f"{'; '.join(partial)}. More --trials may change the order."
+        )
     if floor := contest.floor:
         below = [e.name for e in contest.entries if e.result.test.mean <= floor.test_score]
         if below:

@@ -22,6 +22,9 @@ def budget_notes(contest: Contest) -> list[str]:
         return max(values) > _NOTABLE_RATIO * min(values)
 
     notes = []
+    if cut := [entry for entry in entries if entry.arm.trials_asked]:
+        counts = "; ".join(f"{e.name} {e.arm.trials} of {e.arm.trials_asked}" for e in cut)
+        notes.append(f"The time limit cut the trials short: {counts}.")
     if differ(_trials):
         note = f"The trials differ: {listed(_trials)}."
         if any(entry.result.budget.trials == entry.arm.points for entry in entries):

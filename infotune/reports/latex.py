@@ -39,7 +39,12 @@ def render_latex(report: Report, contests: Sequence[Contest]) -> str:
                 else rf" $\uparrow$ and $\downarrow$: $p < 0.05$ {test}."
             )
         body = _one_task(report, own[0]) if len(own) == 1 else _several_tasks(report, own)
-        lines = [r"\begin{table}[htbp]", r"\centering\small", rf"\caption{{{caption}}}", body]
+        lines = [
+            r"\begin{table}[htbp]",
+            r"\centering\small\setlength{\tabcolsep}{3.5pt}\setlength{\belowcaptionskip}{5pt}",
+            rf"\caption{{{caption}}}",
+            body,
+        ]
         parts.append("\n".join([*lines, r"\end{table}"]))
     return "\n".join([*parts, "" if contests else "No results.", r"\infotuneend"]) + "\n"
 

@@ -150,7 +150,7 @@ def effects_plot(contest: Contest, entry: Entry) -> Figure:
                 axes.scatter(places, scores, **_mark(runs[0], colour))
         if winner:
             at = (_place(values, winner.settings[name]), winner.validation_score or 0.0)
-            axes.scatter(*at, s=110, facecolors="none", edgecolors="black")
+            axes.scatter(*at, s=110, facecolors="none", edgecolors="black", clip_on=False)
         if not isinstance(values, Range):
             labels = [show(value) for value in values]
             crowded = len(values) * max(map(len, labels)) > 22
@@ -162,6 +162,7 @@ def effects_plot(contest: Contest, entry: Entry) -> Figure:
             axes.xaxis.set_major_formatter(StrMethodFormatter("{x:.3g}"))
             axes.xaxis.set_minor_formatter(NullFormatter())
         axes.set_xlabel(name)
+        axes.set_ymargin(0.12)  # room for the ring
     panels[0].set_ylabel("validation score")
     return figure
 

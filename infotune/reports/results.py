@@ -90,7 +90,7 @@ def result_of(study: Study, arm: Arm) -> Result | None:
             for name in exported.test_metrics
         },
         validation=Scores.of(run.validation_score for run in completed),
-        search=_search(arm, trials),
+        search=_search(arm, trials, exported),
         budget=Budget(
             trials=len(trials),
             epochs=sum(len(run.epochs) for run in trials + reruns),
@@ -106,6 +106,8 @@ def failures_of(study: Study, arm: Arm) -> list[str]:
     if trials and len(trials) >= arm.trials and all(run.status == "failed" for run in trials):
         return [f"{arm.key}: every trial failed. {_reasons(trials)}"]
     failures, planned = [], len(study.plan.seeds)
+    if (open_trials := arm.trials - sum(run.ended for run in trials)) > 0:
+        failures.append(f"{arm.key}: {open_trials} of {arm.trials} trials have not finished.")
     if failed := [run for run in reruns if run.status == "failed"]:
         failures.append(
             f"{arm.key}: {len(failed)} of {planned} seeds failed, and count in no score. "
@@ -122,8 +124,9 @@ def _reasons(runs: list[Run]) -> str:
     return "; ".join(f"{name}: {reason}" for reason, name in reversed(first.items())) + "."
 
 
-def _search(arm: Arm, trials: list[Run]) -> Search | None:
-    winner = best_on_validation(trials)
+def _search(arm: Arm, trials: list[Run], exported: Run) -> Search | None:
+    # While a search is being extended, its leader may not be what the seeds ran.
+    winner = best_on_validation(run for run in trials if run.settings == exported.settings)
     if winner is None or winner.validation_score is None:
         return None
     return Search(

@@ -12,7 +12,7 @@ from infotune.reports.published import PublishedScore, published_beside
 from infotune.reports.results import Result, Scores, failures_of
 from infotune.reports.significance import Difference, differences
 from infotune.study.folder import Study
-from infotune.study.plan import TaskRecord
+from infotune.study.plan import Manifest, Resume, TaskRecord
 from infotune.study.runs import Floor
 
 REPORT_FORMAT = 1
@@ -48,9 +48,9 @@ class Source(Frozen):
     name: str
     id: str
     created: str
-    status: str
     command: str  # that repeats it
     versions: dict[str, str]
+    resumes: list[Resume]
     model: str
     model_fingerprint: str
     tasks: dict[str, TaskRecord]
@@ -147,20 +147,25 @@ def _source(study: Study) -> Source:
     manifest, plan = study.manifest, study.plan
     return Source(
         name=study.path.name,
-        command=_repeating(manifest.command, plan.preset),
+        command=_repeating(manifest),
         model=plan.model,
         model_fingerprint=plan.model_fingerprint,
         tasks=plan.tasks,
-        **manifest.model_dump(include={"id", "created", "status", "versions"}),
+        **manifest.model_dump(include={"id", "created", "versions", "resumes"}),
     )
 
 
-def _repeating(command: str, preset: str) -> str:
-    """Without the folder, which is taken, and with the preset, which `auto` chose by machine."""
-    kept, words = [], iter(shlex.split(command))
+def _repeating(manifest: Manifest) -> str:
+    """Without the folder, which is taken; with the preset, which `auto` chose by machine."""
+    flags: dict[str, object] = {"--out": None, "--preset": manifest.plan.preset}
+    for resume in manifest.resumes:
+        budget = {"--trials": resume.trials, "--seeds": resume.seeds}
+        flags |= {flag: count for flag, count in budget.items() if count}
+    kept, words = [], iter(shlex.split(manifest.command))
     for word in words:
-        if word in ("--out", "--preset"):
+        if word in flags:
             next(words, None)
-        elif not word.startswith(("--out=", "--preset=")):
+        elif word.partition("=")[0] not in flags:
             kept.append(word)
-    return shlex.join([*kept, "--preset", preset])
+    added = [str(word) for flag, value in flags.items() if value for word in (flag, value)]
+    return shlex.join([*kept, *added])

@@ -14,6 +14,7 @@ from infotune.reports.answers import (
 from infotune.reports.contests import Contest, Entry
 from infotune.reports.fairness import duration
 from infotune.reports.summary import Report, Source
+from infotune.study.versions import differing
 
 
 class Table(NamedTuple):
@@ -111,6 +112,9 @@ def record_lines(source: Source) -> list[str]:
         lines.append(f"{name}: {rows} rows, fingerprint {task.fingerprint[:12]}. {task.credit}")
     lines.append(f"{source.model}, fingerprint {source.model_fingerprint[:12]}.")
     lines.append(", ".join(f"{name} {number}" for name, number in source.versions.items()))
+    for resume in source.resumes:
+        if difference := differing(source.versions, resume.versions):
+            lines.append(f"Resumed {resume.created} with {difference}.")
     return [line.strip() for line in lines]
 
 

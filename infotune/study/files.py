@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shutil
+import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,7 +21,8 @@ _HARMLESS = re.compile(r"[+-](\d+\.?\d*|\.\d+)(e[+-]?\d+)?|[+\-/]+", re.ASCII | 
 def atomically(path: Path) -> Iterator[Path]:
     """A place to write a file or a folder, which becomes `path` if nothing goes wrong."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    # Not by process id, which two nodes on one shared path may have in common.
+    draft, replaced = (path.with_name(f".{uuid.uuid4().hex}.partial") for _ in range(2))
     try:
         draft.touch()
         usual_mode = draft.stat().st_mode
@@ -30,18 +32,25 @@ def atomically(path: Path) -> Iterator[Path]:
         for file in [draft, *draft.rglob("*")]:
             if file.is_file():
                 file.chmod(usual_mode)
+        if path.is_dir():  # a folder cannot be renamed onto one that holds anything
+            path.replace(replaced)
         draft.replace(path)
     finally:
-        if draft.is_dir():
-            shutil.rmtree(draft)
+        for leftover in (draft, replaced):
+            if leftover.is_dir():
+                shutil.rmtree(leftover)
         draft.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
-    with atomically(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        file.write(text)
+def write_bytes(path: Path, content: bytes) -> None:
+    with atomically(path) as draft, draft.open("wb") as file:
+        file.write(content)
         file.flush()
         os.fsync(file.fileno())
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
 
 
 def write_json(path: Path, content: Any) -> None:
@@ -49,11 +58,13 @@ def write_json(path: Path, content: Any) -> None:
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    write_text(path, csv_lines([header]) + csv_lines(rows))
+
+
+def csv_lines(rows: Iterable[Sequence[Any]]) -> str:
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(inert, header))
-    writer.writerows(map(inert, row) for row in rows)
-    write_text(path, text.getvalue())
+    csv.writer(text, lineterminator="\n").writerows(map(inert, row) for row in rows)
+    return text.getvalue()
 
 
 def inert(cell: Any) -> Any:

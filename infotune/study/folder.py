@@ -2,15 +2,17 @@
 
 import csv
 import json
+import threading
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import BaseModel
 
 from infotune.errors import UsageError
-from infotune.study.files import atomically, inert, write_csv, write_json
+from infotune.study.files import atomically, csv_lines, inert, write_csv, write_json, write_text
 from infotune.study.plan import FORMAT, Arm, Manifest, Plan
 from infotune.study.runs import Floor, Run, Stage
 
@@ -28,6 +30,13 @@ _TRIAL_COLUMNS = (
 )
 
 
+Record = TypeVar("Record", bound=BaseModel)
+
+
+class _Format(BaseModel):
+    format: int
+
+
 def check_unused(path: Path) -> None:
     if path.exists() and not (path.is_dir() and not any(path.iterdir())):
         raise _taken(path)
@@ -43,6 +52,10 @@ class Study:
         self.manifest = manifest
         self.runs = {run.key: run for run in runs}
         self.floors: dict[str, Floor] = {}
+        self.saves = 0  # of runs, by this process
+        self._updating = threading.Lock()
+        self._trial_lines: dict[str, str] = {}
+        self._trials_written = -1
 
     @classmethod
     def create(cls, path: Path, manifest: Manifest) -> Self:
@@ -52,39 +65,37 @@ class Study:
             path.mkdir(parents=True, exist_ok=True)
             # Of two commands that were given the same folder at once, only one passes this.
             study.log_file.touch(exist_ok=False)
+            study.update()
+            study.write_trials()
         except FileExistsError:
             raise _taken(path) from None
         except OSError as error:
             raise UsageError(
                 f"cannot create {path} ({error.strerror}). Give --out a folder that you can write."
             ) from error
-        study.update()
-        study._write_trials()
         return study
 
     @classmethod
     def open(cls, path: Path) -> Self:
+        manifest = cls.open_manifest(path)
+        study = cls(
+            path, manifest, [_read(Run, f) for f in sorted(path.glob("records/*/*/*.json"))]
+        )
+        floors = (_read(Floor, file) for file in sorted(path.glob("floors/*.json")))
+        study.floors = {floor.task: floor for floor in floors}
+        return study
+
+    @staticmethod
+    def open_manifest(path: Path) -> Manifest:
         file = path / "study.json"
         if not file.is_file():
             raise UsageError(f"{path} has no study.json. Name a folder that infotune wrote.")
-        try:
-            content = json.loads(file.read_text("utf-8"))
-            if content["format"] > FORMAT:
-                raise UsageError(
-                    f"{path} has format {content['format']}, and this version of infotune reads "
-                    f"up to {FORMAT}. Upgrade infotune."
-                )
-            manifest = Manifest.model_validate(content)
-            runs = []
-            for file in sorted(path.glob("records/*/*/*.json")):
-                runs.append(Run.model_validate_json(file.read_bytes()))
-            study = cls(path, manifest, runs)
-            for file in sorted(path.glob("floors/*.json")):
-                floor = Floor.model_validate_json(file.read_bytes())
-                study.floors[floor.task] = floor
-        except (ValueError, KeyError, TypeError) as error:
-            raise UsageError(f"{file} is damaged. Restore it from a copy.") from error
-        return study
+        if (number := _read(_Format, file).format) > FORMAT:
+            raise UsageError(
+                f"{path} has format {number}, and this version of infotune reads "
+                f"up to {FORMAT}. Upgrade infotune."
+            )
+        return _read(Manifest, file)
 
     @property
     def plan(self) -> Plan:
@@ -98,11 +109,18 @@ class Study:
     def report_folder(self) -> Path:
         return self.path / "report"
 
+    @property
+    def backbone_folder(self) -> Path:
+        return self.path / "backbone"
+
+    def rows_file(self, task: str) -> Path:
+        return self.path / "data" / f"{task}.jsonl"
+
     def model_folder(self, arm: Arm) -> Path:
         return self.path / "models" / arm.key
 
     def weights_file(self, run: Run) -> Path:
-        return self.path / "weights" / f"{run.key}.safetensors"
+        return self.path / weights_name(run)
 
     def predictions_file(self, run: Run) -> Path:
         return self.path / "predictions" / f"{run.key}.csv"
@@ -113,22 +131,35 @@ class Study:
         return sorted(runs, key=lambda run: run.number)
 
     def update(self, **changes: Any) -> None:
-        """Change fields of `study.json`."""
-        self.manifest = self.manifest.model_copy(update=changes)
-        write_json(self.path / "study.json", self.manifest.model_dump(mode="json"))
+        """Change fields of `study.json`, from any thread."""
+        with self._updating:
+            self.manifest = self.manifest.model_copy(update=changes)
+            write_json(self.path / "study.json", self.manifest.model_dump(mode="json"))
+
+    def update_plan(self, **changes: Any) -> None:
+        self.update(plan=self.plan.model_copy(update=changes))
 
     def save(self, run: Run) -> None:
         self.runs[run.key] = run
-        write_json(self.path / "records" / f"{run.key}.json", run.model_dump(mode="json"))
-        if run.stage == "trial":
-            self._write_trials()
+        self._trial_lines.pop(run.key, None)
+        self.saves += 1
+        write_json(self._record_file(run), run.model_dump(mode="json"))
+
+    def supersede(self, run: Run) -> None:
+        """Set a seed aside whose settings have been beaten. It counts in no report."""
+        place = self.path / "superseded" / f"{run.key}-{run.fingerprint}"
+        place.parent.mkdir(parents=True, exist_ok=True)
+        self._record_file(run).replace(f"{place}.json")
+        if self.predictions_file(run).exists():
+            self.predictions_file(run).replace(f"{place}.csv")
+        del self.runs[run.key]
 
     def save_floor(self, floor: Floor) -> None:
         self.floors[floor.task] = floor
         write_json(self.path / "floors" / f"{floor.task}.json", floor.model_dump(mode="json"))
 
     def save_rows(self, task: str, rows: Iterable[dict[str, Any]]) -> None:
-        with atomically(self.path / "data" / f"{task}.jsonl") as draft, draft.open("w") as file:
+        with atomically(self.rows_file(task)) as draft, draft.open("w") as file:
             file.writelines(json.dumps(row) + "\n" for row in rows)
 
     def prediction_columns(
@@ -167,21 +198,41 @@ class Study:
             raise UsageError(f"{file} is missing or damaged. Restore it from a copy.") from error
         return rows, labels, guesses
 
-    def _write_trials(self) -> None:
-        rows = [
-            (
-                run.task,
-                run.objective,
-                run.number,
-                run.status,
-                len(run.epochs),
-                run.best_epoch,
-                run.validation_score,
-                round(run.seconds, 2),
-                json.dumps(run.settings),
-                run.reason,
-            )
-            for arm in self.plan.arms
-            for run in self.runs_of(arm, "trial")
-        ]
-        write_csv(self.path / "trials.csv", _TRIAL_COLUMNS, rows)
+    def write_trials(self) -> None:
+        """Bring `trials.csv` up to date. `save` does not, since the file may be long."""
+        if self._trials_written == self.saves:
+            return
+        lines = [csv_lines([_TRIAL_COLUMNS])]
+        for arm in self.plan.arms:
+            for run in self.runs_of(arm, "trial"):
+                if run.key not in self._trial_lines:
+                    self._trial_lines[run.key] = _trial_line(run)
+                lines.append(self._trial_lines[run.key])
+        write_text(self.path / "trials.csv", "".join(lines))
+        self._trials_written = self.saves
+
+    def _record_file(self, run: Run) -> Path:
+        return self.path / "records" / f"{run.key}.json"
+
+
+def weights_name(run: Run) -> str:
+    return f"weights/{run.key}.safetensors"
+
+
+def checkpoint_name(run: Run) -> str:
+    return f"checkpoints/{run.key}.safetensors"
+
+
+def _trial_line(run: Run) -> str:
+    about = [run.task, run.objective, run.number, run.status, len(run.epochs), run.best_epoch]
+    figures = [run.validation_score, round(run.seconds, 2)]
+    return csv_lines([[*about, *figures, json.dumps(run.settings), run.reason]])
+
+
+def _read(kind: type[Record], file: Path) -> Record:
+    try:
+        return kind.model_validate_json(file.read_bytes())
+    except ValueError as error:
+        raise UsageError(f"{file} is damaged. Restore it from a copy.") from error
+    except OSError as error:
+        raise UsageError(f"cannot read {file} ({error.strerror}). Check its rights.") from error

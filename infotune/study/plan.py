@@ -1,7 +1,8 @@
 """What a study sets out to do, as `study.json` holds it."""
 
 import math
-from typing import Literal
+from datetime import datetime
+from typing import Any, Literal
 
 from infotune.config import Code, Frozen, Grid, Point, Range, Target, Value
 
@@ -20,6 +21,7 @@ class Arm(Frozen):
     first: Point | None  # the grid's point to try first
     first_is_published: bool = True  # or else it is the defaults
     trials: int  # 0 for no search
+    trials_asked: int | None = None  # if a time limit has lowered `trials`
     rungs: list[int]  # the epochs at which a trial may be pruned
     departures: list[str]  # from the papers' protocol
 
@@ -65,10 +67,12 @@ class TaskRecord(Frozen):
     fingerprint: str
     credit: str
     columns: tuple[str, ...] = ()  # the names of the text and of any second text
+    source: dict[str, Any] | None = None  # of the user's data, as in a task file
 
 
 class Resources(Frozen):
     concurrency: int
+    concurrency_asked: int | None = None
     cpus_per_trial: float
     gpus_per_trial: float
     device: str  # in words
@@ -95,6 +99,16 @@ class Tracking(Frozen):
     models: dict[str, str] = {}  # by arm, the URI that `mlflow models serve` takes
 
 
+class Resume(Frozen):
+    """A later driver of the study."""
+
+    command: str
+    created: str
+    versions: dict[str, str]
+    trials: int | None  # if it changed the budget
+    seeds: int | None
+
+
 class Manifest(Frozen):
     format: int = FORMAT
     status: Literal["running", "completed", "failed", "interrupted"] = "running"
@@ -103,4 +117,11 @@ class Manifest(Frozen):
     command: str
     versions: dict[str, str]
     plan: Plan
-    tracking: Tracking | None = None
+    tracking: Tracking | None = None  # once MLflow has been reached
+    tracking_uri: str | None = None  # without any password
+    storage: str | None = None  # where its copy is kept
+    resumes: list[Resume] = []
+
+
+def now() -> str:
+    return datetime.now().astimezone().isoformat(timespec="seconds")

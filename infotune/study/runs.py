@@ -1,5 +1,7 @@
 """The record of one training run: a search trial, or a re-run of the chosen settings."""
 
+import hashlib
+import json
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
@@ -9,6 +11,7 @@ from infotune.config import Frozen, Point
 
 Stage = Literal["trial", "seed"]
 Status = Literal["running", "completed", "pruned", "failed", "interrupted"]
+DIVERGED = "diverged"  # begins the reason of a failure that a second try would repeat
 
 
 class Epoch(Frozen):
@@ -31,7 +34,8 @@ class Run(BaseModel):
     seed: int
     settings: Point
     status: Status = "running"
-    reason: str = ""  # why it failed
+    reason: str = ""  # why it failed, or was pruned at no rung
+    nodes: list[str] = []  # the addresses of those that it ran on
     epochs: list[Epoch] = []
     test_metrics: dict[str, float] = {}
     test_score: float | None = None
@@ -44,6 +48,16 @@ class Run(BaseModel):
     def key(self) -> str:
         """Unique in the study, and the run's place under each of the study's folders."""
         return f"{self.task}/{self.objective}/{self.name}"
+
+    @property
+    def ended(self) -> bool:
+        return self.status in ("completed", "pruned", "failed")
+
+    @property
+    def fingerprint(self) -> str:
+        """Tells it from a run that had the same key and other settings."""
+        facts = json.dumps([self.key, self.seed, self.settings], sort_keys=True)
+        return hashlib.sha256(facts.encode()).hexdigest()[:16]
 
     @property
     def best_epoch(self) -> int | None:

@@ -45,8 +45,9 @@ class Dataset:
     markers: tuple[str, ...] = ()  # special tokens in the texts, which the backbone must gain
     own: bool = False  # the user's data, which a study keeps a copy of
     columns: tuple[str, ...] = ("text",)  # the names of the text and of any second text
+    source: dict[str, Any] | None = None  # of the user's data, as in a task file
 
-    def records(self) -> Iterator[dict[str, Any]]:
+    def records(self, numbered: bool = False) -> Iterator[dict[str, Any]]:
         """Every row, with its class's name or its numbers."""
         for name in SPLITS:
             split = self.splits[name]
@@ -56,7 +57,9 @@ class Dataset:
                 elif len(label) == 1:
                     label = label[0]
                 pair = None if split.pairs is None else split.pairs[row]
-                yield {"split": name, "text": split.texts[row], "text_pair": pair, "label": label}
+                record = {"split": name, "text": split.texts[row], "text_pair": pair}
+                place = {"row": int(split.rows[row])} if numbered else {}
+                yield record | {"label": label} | place
 
     def sample(self, limit: int) -> "Dataset":
         """At most `limit` rows of each split: always the same ones, in their own order."""

@@ -42,6 +42,10 @@ class Encoder(nn.Module, ABC):
     def encode(self, tokens: Tokens, groups: list[slice]) -> Tensor:
         """`z` of rows that come longest first. Rows of one group may be padded to one length."""
 
+    @abstractmethod
+    def save_memory(self) -> None:
+        """From now on, compute each layer again in the backward pass. The results stay the same."""
+
     def uses_bfloat16(self) -> bool:
         on_gpu = self.device.type == "cuda"
         return on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)

@@ -33,12 +33,13 @@ class _Masked(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, values: Tensor, keep: Tensor, scale: float) -> Tensor:
-        context.keep, context.scale = keep, scale
+        context.save_for_backward(keep)
+        context.scale = scale
         return _multiply(values, keep, scale)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return _multiply(gradient, context.keep, context.scale), None, None
+        return _multiply(gradient, context.saved_tensors[0], context.scale), None, None
 
 
 def _multiply(values: Tensor, keep: Tensor, scale: float) -> Tensor:

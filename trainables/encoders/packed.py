@@ -8,8 +8,10 @@ last layer is computed for the first token only.
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
 from infotune.trainables.batches import Tokens, places_in_row
@@ -22,6 +24,8 @@ _ROBERTA_FAMILY = {"roberta", "xlm-roberta", "camembert"}
 
 
 class PackedEncoder(Encoder):
+    recomputes = False
+
     @staticmethod
     def supports(model: PreTrainedModel) -> bool:
         config = model.config
@@ -36,11 +40,20 @@ class PackedEncoder(Encoder):
         hidden = self._embed(tokens)  # (tokens, width)
         *layers, last = self.model.encoder.layer
         for layer in layers:
-            context = attention.of_every_token(layer.attention.self, hidden)
-            hidden = self._rest_of_layer(layer, context, hidden)
+            if self.recomputes and torch.is_grad_enabled():
+                hidden = checkpoint(self._layer, layer, attention, hidden, use_reentrant=False)
+            else:
+                hidden = self._layer(layer, attention, hidden)
         first = hidden.index_select(0, self.indices(tokens.starts))  # (rows, width)
         context = attention.of_first_tokens(last.attention.self, first, hidden)
         return self._rest_of_layer(last, context, first)
+
+    def save_memory(self) -> None:
+        self.recomputes = True
+
+    def _layer(self, layer: Any, attention: PackedAttention, hidden: Tensor) -> Tensor:
+        context = attention.of_every_token(layer.attention.self, hidden)
+        return self._rest_of_layer(layer, context, hidden)
 
     def _embed(self, tokens: Tokens) -> Tensor:
         embeddings = self.model.embeddings

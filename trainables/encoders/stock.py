@@ -23,3 +23,7 @@ class StockEncoder(Encoder):
                 inputs["token_type_ids"] = self.indices(tokens.segments[places] * real)
             states.append(self.model(**inputs).last_hidden_state[:, 0])
         return torch.cat(states)
+
+    def save_memory(self) -> None:
+        if self.model.supports_gradient_checkpointing:
+            self.model.activation_checkpointing_enable()

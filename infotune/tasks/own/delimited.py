@@ -19,7 +19,10 @@ _MOST_SUSPECTS = 10_000
 def read_delimited(file: Path, table: Table) -> None:
     lines = TextFile(file, table.notes.append)
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_CELL_CHARACTERS))
-    start, delimiter = _find_header(list(islice(lines, HEADER_ROWS)) or [""], table.wanted)
+    top = list(islice(lines, HEADER_ROWS)) or [""]
+    start, delimiter = _find_header(top, table.wanted)
+    if delimiter not in top[start]:  # one column, so a comma can only be part of a text
+        delimiter = "\x1f"
     table.note_title(start)
 
     def parse(into: Table, quotes: bool) -> None:

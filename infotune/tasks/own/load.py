@@ -74,7 +74,10 @@ def load_own(spec: DataSpec, notify: Notify) -> Dataset:
         raise rows.error(unseen[0], problem)
     splits = {name: whole.take(rows.of(name)).renumbered() for name in SPLITS}
     columns = (spec.text, *filter(None, [spec.text_pair]))
-    return Dataset(_task_name(spec), target, splits, own=True, columns=columns)
+    source = spec.model_dump()
+    if not spec.data.startswith(HUB_PREFIX):
+        source["data"] = str(Path(spec.data).expanduser().resolve())
+    return Dataset(_task_name(spec), target, splits, own=True, columns=columns, source=source)
 
 
 def _follow_split_column(rows: _Rows, column: str) -> None:

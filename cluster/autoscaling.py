@@ -1,0 +1,51 @@
+"""The nodes that a cluster's autoscaler may start. Ray has no call that tells."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from infotune.cluster.resources import Machine
+from infotune.errors import UsageError
+
+# For KubeRay, whose head has no launcher file.
+WORKERS_VARIABLE = "INFOTUNE_WORKERS"
+_WORKERS = re.compile(r"\s*count=(\d+) cpus=(\d+) gpus=(\d+)\s*")
+
+
+@dataclass(frozen=True)
+class NodeTypes:
+    machines: list[Machine]  # the most workers that there can be
+    unknown: int = 0  # workers of unstated size
+
+
+def node_types() -> NodeTypes:
+    """Runs on the head, where `ray up` has left its file with the sizes filled in."""
+    if stated := os.environ.get(WORKERS_VARIABLE):
+        return stated_types(stated)
+    file = Path("~/ray_bootstrap_config.yaml").expanduser()
+    return launcher_types(yaml.safe_load(file.read_bytes()) if file.is_file() else {})
+
+
+def stated_types(stated: str) -> NodeTypes:
+    machines = []
+    for group in stated.split(";"):
+        if not (found := _WORKERS.fullmatch(group)):
+            raise UsageError(f"{WORKERS_VARIABLE} is '{stated}'. Write count=4 cpus=8 gpus=1.")
+        count, cpus, gpus = map(int, found.groups())
+        machines += [Machine(cpus, gpus)] * count
+    return NodeTypes(machines)
+
+
+def launcher_types(launcher: dict[str, Any]) -> NodeTypes:
+    machines, unknown = [], 0
+    for kind in launcher.get("available_node_types", {}).values():
+        count, size = kind.get("max_workers", 0), kind.get("resources", {})
+        if "CPU" in size:
+            machines += [Machine(size["CPU"], size.get("GPU", 0))] * count
+        else:
+            unknown += count
+    return NodeTypes(machines[: launcher.get("max_workers")], unknown)

@@ -1,0 +1,35 @@
+"""Where a study's trials run: on a private Ray, or on a cluster that is already up."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import ray
+
+from infotune.cluster.local import ThisMachine
+from infotune.cluster.remote import RemoteCluster, connected
+from infotune.errors import UsageError
+
+Cluster = ThisMachine | RemoteCluster
+
+
+@contextmanager
+def reach(address: str | None, notify: Callable[[str], None]) -> Iterator[Cluster]:
+    """`ray job submit` sets RAY_ADDRESS for the command that it runs."""
+    if ray.is_initialized():
+        raise UsageError(
+            "this process is already connected to Ray. Call ray.shutdown(), and pass address=."
+        )
+    address = address or os.environ.get("RAY_ADDRESS") or "local"
+    if address == "local":
+        yield ThisMachine()
+    else:
+        with connected(address, notify) as cluster:
+            yield cluster
+
+
+def lasting(path: Path) -> Path:
+    """Ray deletes a job's working folder afterwards, so there a relative path starts at home."""
+    in_job = "working_dir_files" in Path.cwd().parts
+    return Path.home() / path.expanduser() if in_job else path.expanduser()

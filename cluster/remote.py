@@ -1,0 +1,115 @@
+"""A Ray cluster that is already up, with this process on one of its nodes."""
+
+import json
+import logging
+import os
+import socket
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from infotune.cluster.autoscaling import NodeTypes, node_types
+from infotune.cluster.checks import check_nodes
+from infotune.cluster.package import copy_package
+from infotune.cluster.relay import Relay, on_node
+from infotune.cluster.resources import Machine
+from infotune.errors import UsageError, first_line
+from infotune.study.storage import Storage
+
+_SECONDS_TO_ANSWER = 10
+_SECONDS_FOR_WORKERS_TO_JOIN = 600
+_CURE = "Run this on a node of a started cluster, with its token, or use `ray job submit`."
+
+
+class RemoteCluster:
+    is_local = False
+
+    def __init__(self, scratch: Path, types: NodeTypes) -> None:
+        self._scratch, self._types = scratch, types
+
+    def nodes(self) -> list[Machine]:
+        """Those that are present, and those that the autoscaler may still add."""
+        present = [node["Resources"] for node in _alive()]
+        machines = [Machine(r.get("CPU", 0), r.get("GPU", 0), r.get("memory", 0)) for r in present]
+        started = Counter((machine.cpus, machine.gpus) for machine in machines)
+        for machine in self._types.machines:
+            if started[machine.cpus, machine.gpus]:
+                started[machine.cpus, machine.gpus] -= 1
+            else:
+                machines.append(machine)
+        return machines
+
+    def check(self, storage: Storage | None) -> None:
+        check_nodes(_alive(), storage)
+
+    def for_workers(self, storage: Storage, shared: bool) -> Storage | Relay:
+        return storage if shared else Relay(storage, ray.get_runtime_context().get_node_id())
+
+    @contextmanager
+    def running(self, shared_bytes: int) -> Iterator[Path]:
+        yield self._scratch
+
+    def wait_for_listed_workers(self, notify: Callable[[str], None]) -> None:
+        """`ray up` returns before on-premises workers have joined, and their sizes are unknown."""
+        started, told = time.monotonic(), False
+        while self._types.unknown and not any(node.cpus for node in self.nodes()):
+            if time.monotonic() - started > _SECONDS_FOR_WORKERS_TO_JOIN:
+                raise UsageError("no worker has joined the cluster. See `ray monitor` for why.")
+            if not told:
+                notify(f"waiting for one of the cluster's {self._types.unknown} workers to join.")
+                told = True
+            time.sleep(1)
+
+
+@contextmanager
+def connected(address: str, notify: Callable[[str], None]) -> Iterator[RemoteCluster]:
+    _check_answers(address)
+    with tempfile.TemporaryDirectory(prefix="infotune") as scratch:
+        try:
+            try:
+                code = _code_to_ship(Path(scratch))
+                ray.init(address=address, runtime_env=code, logging_level=logging.ERROR)
+            except Exception as error:  # Ray raises many unrelated types
+                problem = f"cannot join the cluster at {address}: {first_line(error)[:300]}"
+                raise UsageError(f"{problem}.\n{_CURE}") from error
+            head = next(node for node in _alive() if "node:__internal_head__" in node["Resources"])
+            types = ray.get(on_node(head["NodeID"], node_types))
+            cluster = RemoteCluster(Path(scratch), types)
+            cluster.wait_for_listed_workers(notify)
+            yield cluster
+        finally:
+            ray.shutdown()
+
+
+def _alive() -> list[dict[str, Any]]:
+    return [node for node in ray.nodes() if node["Alive"]]
+
+
+def _code_to_ship(scratch: Path) -> dict[str, Any]:
+    job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
+    # Ray refuses to merge two lists of modules. The nodes' check shows if that one is enough.
+    if job.get("runtime_env", {}).get("py_modules"):
+        return {}
+    return {"py_modules": [str(copy_package(scratch))]}
+
+
+def _check_answers(address: str) -> None:
+    """Ray itself would try for minutes."""
+    if address == "auto":
+        return
+    host, _, port = address.rpartition(":")
+    if "://" in address or not port.isdigit() or not 0 < int(port) < 2**16:
+        raise UsageError(
+            f"the Ray address '{address}' is not auto, local or HOST:PORT of the head, such as "
+            "10.0.0.1:6379. From outside the cluster, use `ray job submit`."
+        )
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), _SECONDS_TO_ANSWER).close()
+    except OSError as error:
+        raise UsageError(f"no cluster answers at {address} ({error}). {_CURE}") from error

@@ -1,0 +1,111 @@
+"""One driver at a time: a lock on the study's folder, and a lease on its storage."""
+
+import json
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Self
+
+from filelock import FileLock, Timeout
+
+from infotune.errors import StudyFailedError, UsageError
+from infotune.study.storage import Storage, StorageError
+
+LEASE_FILE = ".driver"
+_SECONDS_BETWEEN_BEATS = 3
+# A driver whose lease stays the same for this long is taken for dead. No clocks are compared.
+_SECONDS_OF_SILENCE = 30
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The system lifts the lock however the process ends."""
+    lock = FileLock(folder / ".lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise _running(str(folder), "this machine") from None
+    except OSError as error:
+        raise UsageError(f"cannot write in {folder} ({error.strerror}). Mend that.") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+class Lease:
+    """Held by the process that has locked `folder`, the study's copy on its own machine."""
+
+    def __init__(self, storage: Storage, folder: Path, notify: Callable[[str], None]) -> None:
+        self._storage, self._notify = storage, notify
+        self._holder = {
+            "host": socket.gethostname(),
+            "folder": str(folder),
+            "copy": _copy_id(folder),
+        }
+        self._token = uuid.uuid4().hex
+        self._ended = threading.Event()
+        self._heart = threading.Thread(target=self._keep, daemon=True)
+        self.lost = False
+
+    def __enter__(self) -> Self:
+        if (earlier := self._read()) and earlier["holder"] != self._holder:
+            host = earlier["holder"]["host"]
+            self._notify(f"waiting {_SECONDS_OF_SILENCE} s for a sign of the driver on {host}.")
+            for _ in range(_SECONDS_OF_SILENCE):
+                time.sleep(1)
+                if (now := self._read()) is None:
+                    break
+                if now != earlier:
+                    raise _running(self._storage.uri, now["holder"]["host"])
+        self._beat()
+        self._heart.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._ended.set()
+        self._heart.join(timeout=_SECONDS_OF_SILENCE)
+        # If this fails, the next driver only has to wait.
+        with suppress(StorageError):
+            if self._is_ours():
+                self._storage.delete(LEASE_FILE)
+
+    def check(self) -> None:
+        if self.lost:
+            raise StudyFailedError(f"another driver has taken over {self._storage.uri}.")
+
+    def _keep(self) -> None:
+        while not self.lost and not self._ended.wait(_SECONDS_BETWEEN_BEATS):
+            with suppress(StorageError):  # the mirror warns of a storage that is down
+                if self._is_ours():
+                    self._beat()
+                else:
+                    self.lost = True
+
+    def _is_ours(self) -> bool:
+        lease = self._read()
+        return lease is not None and lease["token"] == self._token
+
+    def _beat(self) -> None:
+        lease = {"holder": self._holder, "token": self._token, "time": time.time()}
+        self._storage.write(LEASE_FILE, json.dumps(lease).encode())
+
+    def _read(self) -> dict | None:
+        content = self._storage.read(LEASE_FILE)
+        return json.loads(content) if content else None
+
+
+def _copy_id(folder: Path) -> str:
+    """Tells this very folder from one with the same path on a machine with the same name."""
+    file = folder / ".copy"
+    if not file.is_file():
+        file.write_text(uuid.uuid4().hex)
+    return file.read_text()
+
+
+def _running(study: str, where: str) -> UsageError:
+    return UsageError(f"{study} is still running on {where}. Stop that driver, or let it finish.")

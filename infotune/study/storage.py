@@ -1,0 +1,124 @@
+"""A place for files that every node can reach: a shared path, or an S3 or GCS URI."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import quote, unquote, urlsplit
+
+from infotune.errors import UsageError, first_line
+from infotune.study.files import atomically, write_bytes
+
+STORAGE_VARIABLE = "INFOTUNE_STORAGE"
+_SCHEMES = ("s3", "gs", "gcs")
+_BLOCK_BYTES = 16 * 2**20
+
+
+class StorageError(Exception):
+    """A read or a write failed. Its text names the place and the cause."""
+
+
+@dataclass(frozen=True)
+class Storage:
+    """Names are relative and use `/`. A file is seen whole or not at all."""
+
+    uri: str
+
+    @classmethod
+    def parse(cls, given: str) -> Self:
+        parts = urlsplit(given)
+        if "://" not in given or parts.scheme == "file":
+            return cls(str(Path(given.removeprefix("file://")).expanduser().resolve()))
+        if parts.scheme not in _SCHEMES or not parts.hostname:
+            raise UsageError("the storage must be a path, s3://BUCKET/PATH or gs://BUCKET/PATH.")
+        if parts.password:
+            raise UsageError(
+                "the storage's URI holds a key, which the study would record. "
+                "Put it in each node's environment, as AWS_SECRET_ACCESS_KEY."
+            )
+        return cls(parts._replace(path=parts.path.rstrip("/")).geturl())
+
+    @classmethod
+    def chosen(cls, flag: str | None) -> Self | None:
+        """The flag, else the variable that a cluster's head may set."""
+        given = flag or os.environ.get(STORAGE_VARIABLE) or "none"
+        return None if given == "none" else cls.parse(given)
+
+    @property
+    def path(self) -> Path | None:
+        """None for a bucket."""
+        return None if "://" in self.uri else Path(self.uri)
+
+    @property
+    def name(self) -> str:
+        return self.path.name if self.path else unquote(urlsplit(self.uri).path.rpartition("/")[2])
+
+    def under(self, name: str) -> "Storage":
+        if self.path:
+            return Storage(str(self.path / name))
+        parts = urlsplit(self.uri)
+        return Storage(parts._replace(path=f"{parts.path}/{quote(name, safe='/+')}").geturl())
+
+    def write(self, name: str, content: bytes) -> None:
+        with self._at(name, "write") as (system, place):
+            if self.path:
+                write_bytes(Path(place), content)
+            else:
+                with system.open_output_stream(place, compression=None) as stream:
+                    stream.write(content)
+
+    def read(self, name: str) -> bytes | None:
+        """None if there is no such file."""
+        with (
+            self._at(name, "read") as (system, place),
+            suppress(FileNotFoundError, NotADirectoryError),
+            system.open_input_stream(place, compression=None) as stream,
+        ):
+            return bytes(stream.read())
+        return None
+
+    def upload(self, file: Path, name: str) -> None:
+        self.write(name, file.read_bytes())
+
+    def download(self, name: str, file: Path) -> None:
+        with (
+            self._at(name, "download") as (system, place),
+            system.open_input_stream(place, compression=None) as source,
+            atomically(file) as draft,
+            draft.open("wb") as sink,
+        ):
+            shutil.copyfileobj(source, sink, _BLOCK_BYTES)
+
+    def delete(self, name: str) -> None:
+        with self._at(name, "delete") as (system, place), suppress(FileNotFoundError):
+            system.delete_file(place)
+
+    def names(self, folder: str = "") -> list[str]:
+        """Of the files in `folder`, at any depth."""
+        from pyarrow import fs
+
+        with self._at(folder, "list") as (system, place):
+            found = system.get_file_info(fs.FileSelector(place, True, recursive=True))
+            top = len(_system_of(self.uri)[1]) + 1
+            return sorted(file.path[top:] for file in found if file.is_file)
+
+    @contextmanager
+    def _at(self, name: str, action: str) -> Iterator[tuple[Any, str]]:
+        try:
+            system, top = _system_of(self.uri)
+            yield system, f"{top}/{name}".rstrip("/")
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", None) or first_line(error)
+            raise StorageError(f"cannot {action} {self.under(name).uri}: {cause}") from error
+
+
+@cache
+def _system_of(uri: str) -> tuple[Any, str]:
+    from pyarrow import fs
+
+    system, top = fs.FileSystem.from_uri(uri) if "://" in uri else (fs.LocalFileSystem(), uri)
+    return system, top.rstrip("/")

@@ -1,0 +1,91 @@
+"""Where a running study's files go: its folder, and the storage if it has one."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from infotune.study.folder import Study, checkpoint_name, weights_name
+from infotune.study.lease import Lease, locked
+from infotune.study.mirror import Mirror
+from infotune.study.runs import Run
+from infotune.study.storage import Storage
+
+
+@dataclass(frozen=True)
+class Claim:
+    """The right to drive a study."""
+
+    storage: Storage | None
+    lease: Lease | None
+
+    def check(self) -> None:
+        if self.lease:
+            self.lease.check()
+
+
+@contextmanager
+def claimed(
+    folder: Path, storage: Storage | None, notify: Callable[[str], None]
+) -> Iterator[Claim]:
+    with ExitStack() as stack:
+        stack.enter_context(locked(folder))
+        lease = stack.enter_context(Lease(storage, folder.resolve(), notify)) if storage else None
+        for top in filter(None, [folder, storage and storage.path]):
+            for draft in list(top.rglob(".*.partial")):  # of a driver that was killed
+                shutil.rmtree(draft) if draft.is_dir() else draft.unlink(missing_ok=True)
+        yield Claim(storage, lease)
+
+
+class Keeper:
+    """`storage` is where workers write: the study's own folder, unless it has another."""
+
+    def __init__(self, study: Study, claim: Claim, warn: Callable[[str], None]) -> None:
+        self._study, self._mirror = study, None
+        self.storage = claim.storage or Storage(str(study.path))
+        if claim.lease and self.storage.path != study.path:
+            self._mirror = Mirror(study.path, self.storage, claim.lease, warn)
+
+    def start(self) -> None:
+        if self._mirror:
+            self._mirror.start()
+            self._hand_over()
+        self._drop_needless_checkpoints()
+
+    def stop(self) -> None:
+        if self._mirror:
+            self._mirror.stop()
+        self._drop_needless_checkpoints()
+        if (top := self.storage.path) and not self.storage.names("checkpoints"):
+            shutil.rmtree(top / "checkpoints", ignore_errors=True)  # empty folders, if any
+
+    def drop_checkpoint(self, run: Run) -> None:
+        if self._mirror:
+            self._mirror.discard(checkpoint_name(run))
+        else:
+            self.storage.delete(checkpoint_name(run))
+
+    def drop_weights(self, run: Run) -> None:
+        self.storage.delete(weights_name(run))
+        self._study.weights_file(run).unlink(missing_ok=True)
+
+    def collect_weights(self) -> None:
+        """So that the folder is whole."""
+        for name in self.storage.names("weights"):
+            if name.endswith(".safetensors") and not (self._study.path / name).exists():
+                self.storage.download(name, self._study.path / name)
+
+    def _hand_over(self) -> None:
+        """What workers wrote into the folder, before the study had this storage."""
+        for part in ("weights", "checkpoints"):
+            stored = set(self.storage.names(part))
+            for name in set(Storage(str(self._study.path)).names(part)) - stored:
+                self.storage.upload(self._study.path / name, name)
+        if (self._study.path / "checkpoints").exists():
+            shutil.rmtree(self._study.path / "checkpoints")
+
+    def _drop_needless_checkpoints(self) -> None:
+        needed = {checkpoint_name(run) for run in self._study.runs.values() if not run.ended}
+        for name in set(self.storage.names("checkpoints")) - needed:
+            self.storage.delete(name)

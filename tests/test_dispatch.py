@@ -1,0 +1,111 @@
+"""How runs share the slots, with stand-ins for training."""
+
+import os
+import time
+from types import SimpleNamespace
+
+import pytest
+from ray import tune
+from support import study_with
+
+from infotune.cluster.local import local_ray
+from infotune.cluster.resources import Machine
+from infotune.search import watch
+from infotune.search.dispatch import Dispatcher
+from infotune.search.tuner import run_tuner
+from infotune.study.plan import Resources
+from infotune.study.runs import Epoch
+from infotune.trainables.job import Step
+
+
+@pytest.fixture
+def searching(tmp_path):
+    """A study of two objectives with three trials and two seeds each, and what it warns of."""
+    study = study_with(tmp_path / "study", {"demo": {"pc": [], "spc": []}})
+    changes = {"trials": 3, "grid": {"beta": [1, 2, 3]}}
+    arms = [
+        arm.model_copy(
+            update=changes | {"fixed": {n: v for n, v in arm.fixed.items() if n != "beta"}}
+        )
+        for arm in study.plan.arms
+    ]
+    resources = Resources(concurrency=4, cpus_per_trial=1, gpus_per_trial=0.25, device="GPU")
+    study.update_plan(arms=arms, seeds=[0, 1], resources=resources)
+    warnings = []
+    jobs = SimpleNamespace(job=lambda arm, run, save_memory: (run.key, save_memory))
+    listener = SimpleNamespace(changed=lambda run: None, warn=warnings.append)
+    return study, Dispatcher(study, jobs, listener), warnings
+
+
+def last_epoch(**losses):
+    blanks = {"validation_loss": 0, "metrics": {}, "seconds": 1}
+    return Step(Epoch(number=1, score=1, best_epoch=1, losses=losses, **blanks), finished=True)
+
+
+def test_objectives_take_turns_and_seeds_fill_the_gap_before_the_last_trial_ends(searching):
+    _, dispatcher, _ = searching
+    started = [dispatcher.start(str(ticket)) for ticket in range(5)]
+    assert [job and job[0][5:] for job in started] == [
+        *("pc/trial-1", "spc/trial-1", "pc/trial-2", "spc/trial-2"),
+        None,
+    ]
+    for ticket in "012":
+        dispatcher.report(ticket, last_epoch())
+    assert [dispatcher.start(t)[0] for t in "ab"] == ["demo/pc/trial-3", "demo/spc/trial-3"]
+    assert dispatcher.start("c") is None
+    dispatcher.report("a", last_epoch())
+    assert [dispatcher.start(t)[0] for t in "cd"] == ["demo/pc/seed-0", "demo/pc/seed-1"]
+
+
+def test_lost_nodes_never_fail_a_run_and_dying_workers_do(searching):
+    study, dispatcher, _ = searching
+    dispatcher.slots, jobs = 1, []
+    for ticket in range(9):
+        while (job := dispatcher.start(str(ticket)))[0] != "demo/pc/trial-1":
+            dispatcher.report(str(ticket), last_epoch())
+        jobs.append(job)
+        dispatcher.lost(str(ticket), with_its_node=ticket < 6)
+    assert [save_memory for _, save_memory in jobs] == [False] * 8 + [True]
+    assert study.runs["demo/pc/trial-1"].status == "failed"
+
+
+def test_the_slots_follow_the_nodes_and_a_wait_is_told(searching, monkeypatch):
+    study, dispatcher, warnings = searching
+    clock, nodes, slots = SimpleNamespace(now=0), [], []
+    monkeypatch.setattr(watch, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    watcher = watch.Watch(study, dispatcher, lambda: nodes, 0, None, warnings.append)
+    for clock.now in range(0, 500, 10):
+        watcher.tick(on_workers=0)
+    slots.append(dispatcher.slots)
+    nodes += [Machine(8, 1), Machine(3, 2)]
+    clock.now += 10
+    watcher.tick(on_workers=1)
+    assert [*slots, dispatcher.slots] == [1, 7]
+    assert [
+        warning.partition(" for a free node with 1 CPU and 0.25 GPU")[0] for warning in warnings
+    ] == [f"waiting {minutes} min" for minutes in (1, 3, 7)]
+
+
+def test_four_runs_share_one_of_rays_gpus(searching, tmp_path):
+    study, dispatcher, _ = searching
+    arrivals, step = tmp_path / "arrivals", last_epoch()
+    arrivals.mkdir()
+
+    class Waiter(tune.Trainable):
+        def reset_config(self, new_config):
+            return True
+
+        def step(self):
+            (arrivals / str(os.getpid())).write_text(os.environ["CUDA_VISIBLE_DEVICES"])
+            deadline = time.monotonic() + 120
+            while len(list(arrivals.iterdir())) < 4:
+                assert time.monotonic() < deadline, "the other three never came"
+                time.sleep(0.1)
+            return {"step": step}
+
+    # Ray only counts GPUs, so this needs none.
+    with local_ray(Machine(cpus=4, gpus=1), shared_bytes=0) as scratch:
+        run_tuner(dispatcher, Waiter, study.plan.resources, scratch, lambda on_workers: None)
+
+    assert [run.status for run in study.runs.values()] == ["completed"] * 10
+    assert len({file.read_text() for file in arrivals.iterdir()} - {""}) == 1

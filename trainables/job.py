@@ -1,0 +1,62 @@
+"""What the driver and a worker tell each other. Needs no PyTorch."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol, Self
+
+import ray
+from numpy.typing import NDArray
+
+from infotune.config import Code, Point
+from infotune.study.runs import Epoch
+
+
+class Files(Protocol):
+    """The study's storage, as a worker reaches it."""
+
+    def read(self, name: str) -> bytes | None: ...
+
+    def write(self, name: str, content: bytes) -> None: ...
+
+
+@dataclass(frozen=True)
+class Final:
+    """What only a re-run gets. The test labels stay with the driver."""
+
+    test_tokens: ray.ObjectRef
+    weights: str  # their name in the storage
+
+
+@dataclass(frozen=True)
+class Job:
+    model: ray.ObjectRef
+    data: ray.ObjectRef
+    objective: str
+    code: Code | None
+    settings: Point
+    seed: int
+    threads: int
+    device: str
+    final: Final | None
+    files: Files
+    checkpoint: str  # its name in the storage
+    identity: str  # a checkpoint with another is not this run's
+    recorded_epochs: int
+    save_memory: bool  # by activation checkpointing, from the start
+    versions: dict[str, str]  # the driver's
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        # Tune copies its configurations, and a copied ObjectRef forgets who owns the object.
+        return self
+
+
+@dataclass(frozen=True)
+class Step:
+    """What a worker tells the driver after an epoch."""
+
+    epoch: Epoch | None = None
+    finished: bool = False
+    test_outputs: NDArray | None = None  # of the best epoch, when a re-run has finished
+    node: str = ""
+    warnings: tuple[str, ...] = ()
+    failure: str = ""  # of this run
+    obstacle: str = ""  # to every run, such as a full disk: the study stops, and can be resumed
