@@ -32,7 +32,7 @@ def claimed(
     with ExitStack() as stack:
         stack.enter_context(locked(folder))
         lease = stack.enter_context(Lease(storage, folder.resolve(), notify)) if storage else None
-        for top in filter(None, [folder, storage and storage.path]):
+        for top in filter(None, [folder, storage.path if storage else None]):
             for draft in list(top.rglob(".*.partial")):  # of a driver that was killed
                 shutil.rmtree(draft) if draft.is_dir() else draft.unlink(missing_ok=True)
         yield Claim(storage, lease)
