@@ -75,7 +75,7 @@ def _locate(request: Resumption) -> tuple[Path, Storage | None]:
     if shared and place.path and not place.path.exists():  # a study's name, as on a new head
         place, stored = shared.under(place.name), True
     if (content := place.read("study.json")) is None:
-        studies = [n.split("/")[0] for n in place.names() if n.split("/")[1:] == ["study.json"]]
+        studies = _studies_in(place)
         cure = f"Name one of its studies: {', '.join(studies[-5:])}" if studies else ""
         raise UsageError(
             f"{place.uri} has no study.json. {cure or 'Name a folder that infotune wrote'}."
@@ -98,6 +98,13 @@ def _locate(request: Resumption) -> tuple[Path, Storage | None]:
             f"cannot create {folder} ({error.strerror}). Give --out another."
         ) from error
     return folder, place
+
+
+def _studies_in(place: Storage) -> list[str]:
+    if place.path:  # which may be a home folder, and too large to list
+        return sorted(file.parent.name for file in place.path.glob("*/study.json"))
+    paths = (name.split("/") for name in place.names())
+    return [parts[0] for parts in paths if parts[1:] == ["study.json"]]
 
 
 def _is_ahead(storage: Storage, folder: Path) -> bool:
