@@ -37,7 +37,7 @@ class Witness(infotune.Objective):
 
 
 class Soak:
-    def __init__(self, folder: Path, model: str, concurrency: int) -> None:
+    def __init__(self, folder: Path, options: argparse.Namespace, concurrency: int) -> None:
         folder.mkdir()
         (folder / "witness.py").write_text(OBJECTIVE)
         self.folder, self.study, self.steps = folder, folder / "study", folder / "steps"
@@ -46,11 +46,15 @@ class Soak:
         self.search = ["search", "--task=demo", "--objective=witness.py:Witness", "--out=study"]
         self.search += [
             "--preset=cpu",
-            f"--model={model}",
+            f"--model={options.model}",
             f"--trials={TRIALS}",
             f"--seeds={SEEDS}",
         ]
-        self.search += [f"--concurrency={concurrency}", "--gpus-per-trial=0", "--set=batch_size=16"]
+        self.search += [
+            f"--concurrency={concurrency}",
+            "--gpus-per-trial=0",
+            f"--set=batch_size={options.batch_size}",
+        ]
 
     def start(self, arguments: list[str]) -> subprocess.Popen[bytes]:
         variables = {
@@ -152,12 +156,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--moments", type=int, default=20)
     parser.add_argument("--parallel", type=int, default=1, help="studies at once")
+    parser.add_argument("--batch-size", type=int, default=16)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--model", default="google/bert_uncased_L-2_H-128_A-2")
     options = parser.parse_args()
     chance = random.Random(options.seed)
     with tempfile.TemporaryDirectory() as scratch:
-        undisturbed = Soak(Path(scratch, "undisturbed"), options.model, concurrency=1)
+        undisturbed = Soak(Path(scratch, "undisturbed"), options, concurrency=1)
         driver = undisturbed.begin()
         # A moment is placed by the steps before it, so that a busier machine does not shift it.
         started, times, steps = time.monotonic(), [0.0], [0]
@@ -170,7 +175,7 @@ def main() -> None:
         length = time.monotonic() - started
 
         def try_moment(number: int, seconds: float) -> str:
-            soak = Soak(Path(scratch, str(number)), options.model, concurrency=1 + number % 2)
+            soak = Soak(Path(scratch, str(number)), options, concurrency=1 + number % 2)
             before = bisect(times, seconds) - 1
             outcome = soak.kill_and_resume(steps[before], seconds - times[before])
             if soak.concurrency == 1:  # with more, the order of trials is open

@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 import sys
 
@@ -16,6 +17,7 @@ settings.load_profile("seeded")
 
 # Two processes share the cores, and threads that wait for each other would only spin.
 torch.set_num_threads(1)
+gc.set_threshold(100_000)  # as the command does
 
 # Tests must never write to the user's own store, or join the user's cluster.
 for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "INFOTUNE_STORAGE"):

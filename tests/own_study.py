@@ -49,6 +49,7 @@ if __name__ == "__main__":
         seeds=2,
         keep="best",
         gpus_per_trial=0,
+        concurrency=1,
         out=Path("study"),
     )
     print(study.results[["task", "objective", "verdict"]].to_csv(index=False))

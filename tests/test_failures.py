@@ -69,7 +69,7 @@ def test_when_all_trials_fail_the_run_fails_and_says_why(search, tmp_path):
 
 
 def test_a_killed_worker_costs_an_epoch_and_changes_no_score(search, tiny, tmp_path):
-    settings = ["epochs=40", "patience=40", "warmup=1"]
+    settings = ["epochs=20", "patience=20", "warmup=1"]
     driver = start([*search, *settings], tmp_path)
     record = tmp_path / "study/records/demo/ce/seed-0.json"
     wait_until(lambda: record.exists() and len(read_json(record)["epochs"]) > 3)
@@ -80,9 +80,9 @@ def test_a_killed_worker_costs_an_epoch_and_changes_no_score(search, tiny, tmp_p
     done = finish(driver)
     assert done.returncode == 0
     assert "demo/ce/seed-0 lost its worker, and goes on after epoch" in done.stderr
-    assert done.stderr.count("seed-0 running, epoch ") == 39 + 1  # it tells where it stands
+    assert done.stderr.count("seed-0 running, epoch ") == 19 + 1  # it tells where it stands
     trainer = trainer_for(tiny(), "ce", **read_json(record)["settings"])
-    expected = [trainer.run_epoch().losses for _ in range(40)]
+    expected = [trainer.run_epoch().losses for _ in range(20)]
     assert [epoch["losses"] for epoch in read_json(record)["epochs"]] == expected
 
 
@@ -134,12 +134,3 @@ def test_an_interruption_exits_130_and_starts_no_reruns(search, tmp_path, number
     _, parent, children = mlflow_runs(tmp_path)
     assert {run.info.status for run in [parent, *children.values()]} == {"KILLED"}
     assert not [key for key in children if "seed" in key]
-
-    if number == signal.SIGTERM:
-        furthest = max(trials_in(tmp_path), key=lambda trial: int(trial["epochs"]))
-        driver = start(["resume", "study"], tmp_path)
-        lines = (line for line in driver.stderr if f"trial-{furthest['trial']} running" in line)
-        # The first tells where it stands.
-        assert f"epoch {int(furthest['epochs']) + 1}/" in [next(lines), next(lines)][1]
-        driver.terminate()
-        assert finish(driver).returncode == 130

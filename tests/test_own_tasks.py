@@ -132,7 +132,8 @@ def test_one_study_of_a_regression_on_pairs_and_of_awkward_class_names(tiny, tmp
     (tmp_path / "price.yaml").write_text(common + "label: price\n")
     (tmp_path / "kind.yaml").write_text(common + "label: kind\nmetric: 'f1:<a/../b?>'\n")
     arguments = ["search", "--task=price.yaml,kind.yaml", "--objective=spc", "--preset=cpu"]
-    arguments += ["--model", tiny().name, "--trials=1", "--seeds=1", "--out=study", "--set"]
+    arguments += ["--model", tiny().name, "--trials=1", "--seeds=1", "--out=study"]
+    arguments += ["--concurrency=1", "--set"]
     arguments += ["beta=0.001", "normalize=false", "batch_size=16", "learning_rate=0.004"]
 
     done = run([*arguments, "epochs=12", "patience=12", "weight_decay=0"], tmp_path)

@@ -44,7 +44,10 @@ def records(folder):
 
 def test_kills_at_random_moments_lose_nothing(tiny, tmp_path):
     soak = [sys.executable, ROOT / "benchmarks/soak.py"]
-    done = finish(start(["--moments=3", "--model", tiny().name], tmp_path, command=soak), 900)
+    done = finish(
+        start(["--moments=3", "--batch-size=52", "--model", tiny().name], tmp_path, command=soak),
+        900,
+    )
     assert (done.returncode, done.stdout.splitlines()[-1:]) == (
         0,
         ["All 3 studies were resumed whole."],
