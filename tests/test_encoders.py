@@ -134,3 +134,33 @@ def test_bfloat16_gives_nearly_the_same_float32_output(tiny, encoder_type):
     rough.sum().backward()
     assert not torch.equal(rough, exact)
     torch.testing.assert_close(rough, exact, atol=0.1, rtol=0)
+
+
+def test_an_adapter_around_attentions_weights_is_not_passed_over(tiny):
+    class Shifted(torch.nn.Linear):
+        def forward(self, hidden):
+            return super().forward(hidden) + hidden
+
+    backbone = copy.deepcopy(tiny())
+    backbone.model.encoder.layer[-1].attention.self.value.__class__ = Shifted
+    assert_matches_transformers(backbone, encoder_for, TEXTS)
+
+
+@pytest.mark.parametrize("encoder_type", [PackedEncoder, FewKernels])
+def test_gradients_under_dropout_equal_finite_differences(tiny, encoder_type):
+    tokens = tokenize(tiny().tokenizer, split_of(TEXTS), 16)
+    encoder = encoder_type(copy.deepcopy(tiny().model)).train()
+    weight = encoder.word_embeddings()
+    chance = torch.Generator().manual_seed(0)
+    direction, probe = (torch.randn(shape, generator=chance) for shape in (weight.shape, (12, 32)))
+    direction[encoder.model.config.pad_token_id] = 0  # it is given no gradient
+    start = weight.data.clone()
+
+    def value(distance):
+        weight.data = start + distance * direction
+        torch.manual_seed(0)
+        return (encoder(tokens, views=2) * probe).sum()
+
+    value(0).backward()
+    slope = (value(1e-3) - value(-1e-3)).item() / 2e-3
+    assert (weight.grad * direction).sum().item() == pytest.approx(slope, rel=0.01)

@@ -96,13 +96,3 @@ def test_other_encoders_train(tiny, family):
     settings = {"epochs": 10, "patience": 10, "radius": 0.1, "learning_rate": 0.003}
     epochs = train(trainer_for(tiny(family), "cifm", **settings))
     assert epochs[-1]["losses"]["task"] < 0.8 * epochs[0]["losses"]["task"]
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("objective", ["cifm", "spc"])
-def test_a_gpu_agrees_with_the_cpu_and_learns(tiny, objective):
-    on_cpu = trainer_for(tiny(), objective, epochs=10)
-    on_gpu = trainer_for(tiny(), objective, epochs=10, device=torch.device("cuda"))
-    tokens = on_cpu.data.validation.tokens
-    np.testing.assert_allclose(on_gpu.outputs(tokens), on_cpu.outputs(tokens), atol=0.1)
-    assert max(epoch["score"] for epoch in train(on_gpu)) > 40

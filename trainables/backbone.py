@@ -100,8 +100,9 @@ def _seeded() -> Iterator[None]:
 def _load(name: str, local_only: bool) -> Backbone:
     options: dict[str, Any] = {"local_files_only": local_only, "trust_remote_code": False}
     with _seeded():  # a pooler that the checkpoint lacks is drawn at random
+        # With its kernels on, transformers fetches code from the Hub once the model is on a GPU.
         model, loading = AutoModel.from_pretrained(
-            name, dtype=torch.float32, output_loading_info=True, **options
+            name, dtype=torch.float32, use_kernels=False, output_loading_info=True, **options
         )
     if missing := sorted(key for key in loading["missing_keys"] if "pooler" not in key):
         raise ValueError(f"its files lack {len(missing)} weights, such as {missing[0]}")

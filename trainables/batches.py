@@ -1,9 +1,10 @@
 """Tokenised rows, stored end to end with no padding, and batches of them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,6 +24,8 @@ class Tokens:
     ids: NDArray  # (tokens,)
     segments: NDArray  # (tokens,) BERT's token types: 1 in the second text of a pair
     lengths: NDArray  # (rows,)
+    # What encoders have worked out for these rows, for a second pass or ahead of the first.
+    layouts: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -49,7 +52,7 @@ class Examples:
     labels: NDArray
 
     def batch(self, rows: NDArray, device: torch.device) -> Batch:
-        return Batch(self.tokens.take(rows), label_tensor(self.labels[rows]).to(device))
+        return Batch(self.tokens.take(rows), to_device(label_tensor(self.labels[rows]), device))
 
     def shuffled(self, size: int, seed: int, device: torch.device) -> Iterator[Batch]:
         """Every row once. Which rows meet must not depend on length: it would bias the losses."""
@@ -69,6 +72,12 @@ class TrainingData:
 
 def label_tensor(labels: NDArray) -> Tensor:
     return torch.tensor(labels, dtype=torch.long if labels.ndim == 1 else torch.float32)
+
+
+def to_device(values: NDArray | Tensor, device: torch.device) -> Tensor:
+    """Only from pinned memory does a copy leave the host free while a GPU is busy."""
+    tensor = torch.as_tensor(values)
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
 def places_in_row(lengths: NDArray) -> NDArray:

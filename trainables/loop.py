@@ -4,6 +4,8 @@ import copy
 import math
 import time
 from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -57,7 +59,10 @@ class Trainer:
         self._trained = list(self._all.parameters())
         decayed = self._vocabulary.unused_parameters() if settings.weight_decay else []
         self.optimizer = torch.optim.Adamax(
-            self._trained + decayed, settings.learning_rate, weight_decay=settings.weight_decay
+            self._trained + decayed,
+            settings.learning_rate,
+            weight_decay=settings.weight_decay,
+            foreach=self.encoder.prefers_few_kernels(),
         )
         planned_steps = settings.epochs * math.ceil(len(data.train.tokens) / settings.batch_size)
         self._warmup_steps = int(settings.warmup * planned_steps)
@@ -85,6 +90,24 @@ class Trainer:
         nn.utils.clip_grad_norm_(self._trained, MAX_GRADIENT_NORM)
         self.optimizer.step()
         return terms
+
+    def batches(self, seed: int) -> Iterator[Batch]:
+        """An epoch's batches. For a GPU, a thread prepares the next while this one trains."""
+        batches = self.data.train.shuffled(self.settings.batch_size, seed, self.device)
+        if not self.encoder.prefers_few_kernels():
+            yield from batches
+            return
+
+        def prepared() -> Batch | None:
+            if batch := next(batches, None):
+                self.encoder.prepare(batch.tokens)
+            return batch
+
+        with ThreadPoolExecutor(1) as thread:
+            coming = thread.submit(prepared)
+            while batch := coming.result():
+                coming = thread.submit(prepared)
+                yield batch
 
     def run_epoch(self) -> Epoch:
         """Train on every row once, then score the validation split."""
@@ -154,7 +177,7 @@ class Trainer:
     def _train(self, seed: int) -> dict[str, float]:
         torch.manual_seed(seed)
         history: dict[str, list[Tensor]] = defaultdict(list)
-        for batch in self.data.train.shuffled(self.settings.batch_size, seed, self.device):
+        for batch in self.batches(seed):
             terms = self.step(batch)
             for name, term in terms.items():
                 history[name].append(term)

@@ -19,6 +19,7 @@ from infotune.study.versions import differing, worker_versions
 from infotune.trainables.checkpoint import Checkpoint
 from infotune.trainables.job import Job, Step
 from infotune.trainables.loop import DivergedError, Trainer
+from infotune.trainables.memory import keep_freed_memory
 from infotune.trainables.objectives.own import type_of
 
 OUT_OF_MEMORY = (
@@ -38,6 +39,7 @@ class _ObstacleError(Exception):
 
 class FineTuning(tune.Trainable):
     def setup(self, config: dict[str, Any]) -> None:
+        keep_freed_memory()
         self._checked = False
         self.reset_config(config)
 

@@ -26,9 +26,9 @@ class _UsedRows(nn.Module):
     def __init__(self, table: nn.Embedding, used: Tensor) -> None:
         super().__init__()
         self.weight = nn.Parameter(table.weight.detach()[used])
-        slots = torch.full((table.num_embeddings,), -1, device=used.device)
-        slots[used] = torch.arange(len(used), device=used.device)
-        self.register_buffer("slots", slots, persistent=False)
+        slots = torch.full((table.num_embeddings,), -1)
+        slots[used] = torch.arange(len(used))
+        self.register_buffer("slots", slots.to(table.weight.device), persistent=False)
         self.padding_idx = None if table.padding_idx is None else int(slots[table.padding_idx])
 
     def forward(self, ids: Tensor) -> Tensor:
@@ -49,9 +49,10 @@ class TrainingVocabulary:
         is_used[[self._table.padding_idx or 0, getattr(model.config, "pad_token_id", 0) or 0]] = (
             True
         )
-        self._used = torch.from_numpy(np.flatnonzero(is_used)).to(model.device)
+        used = torch.from_numpy(np.flatnonzero(is_used))
+        self._used = used.to(model.device)
         self._unused = torch.from_numpy(np.flatnonzero(~is_used)).to(model.device)
-        self._used_rows = _UsedRows(self._table, self._used)
+        self._used_rows = _UsedRows(self._table, used)
         self._unused_rows: Tensor = self._table.weight.detach()[self._unused]
         model.set_input_embeddings(self._used_rows)
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from infotune.trainables.batches import Tokens
+from infotune.trainables.batches import Tokens, to_device
 
 # On a CPU, a row joins a group if it is at least this share of the group's longest row.
 _SIMILAR_LENGTH = 0.75
@@ -22,6 +22,7 @@ class Encoder(nn.Module, ABC):
         super().__init__()
         self.model: Any = model
         self.width: int = model.config.hidden_size
+        self._views: set[int] = set()
         self.train(model.training)
 
     @property
@@ -30,17 +31,26 @@ class Encoder(nn.Module, ABC):
 
     def forward(self, tokens: Tokens, views: int = 1) -> Tensor:
         """`z` in float32, (views * rows, width): each view in turn, with dropout of its own."""
-        rows = np.tile(np.arange(len(tokens)), views)
-        longest_first = np.argsort(-tokens.lengths[rows], kind="stable")
-        ordered = tokens.take(rows[longest_first])
+        if self.training:
+            self._views.add(views)
+        layout, in_order = self._laid_out(tokens, views)
         # Entered for each pass: autocast caches its copies of the weights, and CIFM moves them.
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.uses_bfloat16()):
-            z = self.encode(ordered, self.length_groups(ordered.lengths))
-        return z.float().index_select(0, self.indices(np.argsort(longest_first)))
+        with torch.autocast(self._autocast_device(), torch.bfloat16, self.uses_bfloat16()):
+            z = self.encode(layout)
+        return z.float().index_select(0, in_order)
+
+    def prepare(self, tokens: Tokens) -> None:
+        """Do now the host's share of the passes that training has asked for so far."""
+        for views in tuple(self._views):
+            self._laid_out(tokens, views)
 
     @abstractmethod
-    def encode(self, tokens: Tokens, groups: list[slice]) -> Tensor:
-        """`z` of rows that come longest first. Rows of one group may be padded to one length."""
+    def lay_out(self, tokens: Tokens, groups: list[slice]) -> Any:
+        """What `encode` needs, on the device. Rows come longest first, and a group pads alike."""
+
+    @abstractmethod
+    def encode(self, layout: Any) -> Tensor:
+        """`z` of the rows that were laid out."""
 
     @abstractmethod
     def save_memory(self) -> None:
@@ -65,7 +75,7 @@ class Encoder(nn.Module, ABC):
         return groups
 
     def indices(self, values: NDArray) -> Tensor:
-        return torch.from_numpy(values.astype(np.int64)).to(self.device, non_blocking=True)
+        return to_device(values.astype(np.int64), self.device)
 
     def word_embeddings(self) -> nn.Parameter:
         weight: nn.Parameter = self.model.get_input_embeddings().weight
@@ -84,6 +94,20 @@ class Encoder(nn.Module, ABC):
         depth = self.model.config.num_hidden_layers
         # ALBERT shares one layer between all depths, so none of its lists is that long.
         return next((stack for stack in stacks if len(stack) == depth), stacks[0])[0]
+
+    def _laid_out(self, tokens: Tokens, views: int) -> tuple[Any, Tensor]:
+        key = (self, self.device, views)
+        if key not in tokens.layouts:
+            rows = np.tile(np.arange(len(tokens)), views)
+            longest_first = np.argsort(-tokens.lengths[rows], kind="stable")
+            ordered = tokens.take(rows[longest_first])
+            layout = self.lay_out(ordered, self.length_groups(ordered.lengths))
+            tokens.layouts[key] = layout, self.indices(np.argsort(longest_first))
+        laid_out: tuple[Any, Tensor] = tokens.layouts[key]
+        return laid_out
+
+    def _autocast_device(self) -> str:
+        return "cuda" if self.device.type == "cuda" else "cpu"
 
 
 def padded_places(tokens: Tokens, group: slice) -> tuple[NDArray, NDArray]:

@@ -10,37 +10,40 @@ from torch.nn import functional
 _LEVELS = 2**16
 
 
-def dropout(values: Tensor, rate: float, training: bool) -> Tensor:
-    """As `functional.dropout`, with `rate` rounded to a multiple of 2^-16 on a CPU.
+def dropout(values: Tensor, rate: float, training: bool, plus: Tensor | None = None) -> Tensor:
+    """`functional.dropout` + `plus`, with `rate` rounded to a multiple of 2^-16 on a CPU.
 
     PyTorch spends a 64-bit draw of a slow generator on each element; 16 bits of a fast one do.
     The mask still follows from PyTorch's seed.
     """
-    if not training or rate == 0:
-        return values
-    if values.device.type != "cpu":
-        return functional.dropout(values, rate)
+    if not training or rate == 0 or values.device.type != "cpu":
+        values = functional.dropout(values, rate, training)
+        return values if plus is None else values + plus
     dropped = min(round(rate * _LEVELS), _LEVELS - 1)
     generator = np.random.SFC64(int(torch.randint(2**62, ())))
     draws = generator.random_raw(values.numel() // 4 + 1).view(np.uint16)[: values.numel()]
     keep = torch.from_numpy((draws >= dropped).view(np.uint8)).view(values.shape)
-    masked: Tensor = _Masked.apply(values, keep, _LEVELS / (_LEVELS - dropped))
+    masked: Tensor = _Masked.apply(values, keep, _LEVELS / (_LEVELS - dropped), plus)
     return masked
 
 
 class _Masked(torch.autograd.Function):
-    """`values * keep * scale`, holding one byte an element for the backward pass, not four."""
+    """`values * keep * scale + plus`, holding one byte an element for the backward pass."""
 
     @staticmethod
-    def forward(context: Any, values: Tensor, keep: Tensor, scale: float) -> Tensor:
+    def forward(
+        context: Any, values: Tensor, keep: Tensor, scale: float, plus: Tensor | None
+    ) -> Tensor:
         context.save_for_backward(keep)
-        context.scale = scale
-        return _multiply(values, keep, scale)
+        context.scale, context.adds = scale, plus is not None
+        return _multiply_add(values, keep, scale, plus)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return _multiply(gradient, context.saved_tensors[0], context.scale), None, None
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None, Tensor | None]:
+        masked = _multiply_add(gradient, context.saved_tensors[0], context.scale, None)
+        return masked, None, None, gradient if context.adds else None
 
 
-def _multiply(values: Tensor, keep: Tensor, scale: float) -> Tensor:
-    return keep.to(values.dtype).mul_(scale).mul_(values)
+def _multiply_add(values: Tensor, keep: Tensor, scale: float, plus: Tensor | None) -> Tensor:
+    plus = values.new_zeros(()) if plus is None else plus
+    return torch.addcmul(plus, values, keep.to(values.dtype), value=scale)

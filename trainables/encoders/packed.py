@@ -5,22 +5,32 @@ only real tokens; attention alone is padded, within groups of rows of similar le
 last layer is computed for the first token only.
 """
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
 from infotune.trainables.batches import Tokens, places_in_row
-from infotune.trainables.encoders.attention import PackedAttention
+from infotune.trainables.encoders.attention import FusedAttention, GroupedAttention, PackedAttention
 from infotune.trainables.encoders.base import Encoder
 from infotune.trainables.encoders.dropout import dropout
 
 _BERT_FAMILY = {"bert"}
 _ROBERTA_FAMILY = {"roberta", "xlm-roberta", "camembert"}
+
+
+@dataclass(frozen=True)
+class _Layout:
+    ids: Tensor  # (tokens,), as are the next two
+    segments: Tensor
+    positions: Tensor
+    starts: Tensor  # (rows,)
+    attention: PackedAttention
 
 
 class PackedEncoder(Encoder):
@@ -33,18 +43,34 @@ class PackedEncoder(Encoder):
             config.model_type in _BERT_FAMILY | _ROBERTA_FAMILY
             and getattr(config, "position_embedding_type", "absolute") == "absolute"
             and not config.is_decoder
+            # Attention reads these weights itself, and would pass over an adapter around them.
+            and all(
+                type(part) is nn.Linear
+                for name, part in model.named_modules()
+                if name.endswith(("self.query", "self.key", "self.value"))
+            )
         )
 
-    def encode(self, tokens: Tokens, groups: list[slice]) -> Tensor:
-        attention = PackedAttention(self, tokens, groups)
-        hidden = self._embed(tokens)  # (tokens, width)
+    def lay_out(self, tokens: Tokens, groups: list[slice]) -> _Layout:
+        attention = FusedAttention if self.prefers_few_kernels() else GroupedAttention
+        return _Layout(
+            ids=self.indices(tokens.ids),
+            segments=self.indices(tokens.segments),
+            positions=self.indices(self._positions(tokens)),
+            starts=self.indices(tokens.starts),
+            attention=attention(self, tokens, groups),
+        )
+
+    def encode(self, layout: _Layout) -> Tensor:
+        attention = layout.attention
+        hidden = self._embed(layout)  # (tokens, width)
         *layers, last = self.model.encoder.layer
         for layer in layers:
             if self.recomputes and torch.is_grad_enabled():
                 hidden = checkpoint(self._layer, layer, attention, hidden, use_reentrant=False)
             else:
                 hidden = self._layer(layer, attention, hidden)
-        first = hidden.index_select(0, self.indices(tokens.starts))  # (rows, width)
+        first = hidden.index_select(0, layout.starts)  # (rows, width)
         context = attention.of_first_tokens(last.attention.self, first, hidden)
         return self._rest_of_layer(last, context, first)
 
@@ -55,12 +81,12 @@ class PackedEncoder(Encoder):
         context = attention.of_every_token(layer.attention.self, hidden)
         return self._rest_of_layer(layer, context, hidden)
 
-    def _embed(self, tokens: Tokens) -> Tensor:
+    def _embed(self, layout: _Layout) -> Tensor:
         embeddings = self.model.embeddings
         summed = (
-            embeddings.word_embeddings(self.indices(tokens.ids))
-            + embeddings.token_type_embeddings(self.indices(tokens.segments))
-            + embeddings.position_embeddings(self.indices(self._positions(tokens)))
+            embeddings.word_embeddings(layout.ids)
+            + embeddings.token_type_embeddings(layout.segments)
+            + embeddings.position_embeddings(layout.positions)
         )
         return dropout(embeddings.LayerNorm(summed), embeddings.dropout.p, self.training)
 
@@ -80,5 +106,5 @@ class PackedEncoder(Encoder):
         return self._add_and_norm(layer.output, layer.intermediate(attended), attended)
 
     def _add_and_norm(self, block: Any, update: Tensor, residual: Tensor) -> Tensor:
-        update = dropout(block.dense(update), block.dropout.p, self.training)
-        return block.LayerNorm(update + residual)
+        summed = dropout(block.dense(update), block.dropout.p, self.training, plus=residual)
+        return block.LayerNorm(summed)

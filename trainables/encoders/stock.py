@@ -9,10 +9,10 @@ from infotune.trainables.encoders.base import Encoder, padded_places
 
 
 class StockEncoder(Encoder):
-    def encode(self, tokens: Tokens, groups: list[slice]) -> Tensor:
+    def lay_out(self, tokens: Tokens, groups: list[slice]) -> list[dict[str, Tensor]]:
         padding = getattr(self.model.config, "pad_token_id", None) or 0
         has_segments = tokens.segments.any()
-        states = []
+        layout = []
         for group in groups:
             places, real = padded_places(tokens, group)
             inputs = {
@@ -21,8 +21,11 @@ class StockEncoder(Encoder):
             }
             if has_segments:
                 inputs["token_type_ids"] = self.indices(tokens.segments[places] * real)
-            states.append(self.model(**inputs).last_hidden_state[:, 0])
-        return torch.cat(states)
+            layout.append(inputs)
+        return layout
+
+    def encode(self, layout: list[dict[str, Tensor]]) -> Tensor:
+        return torch.cat([self.model(**inputs).last_hidden_state[:, 0] for inputs in layout])
 
     def save_memory(self) -> None:
         if self.model.supports_gradient_checkpointing:
