@@ -17,6 +17,8 @@ OUT_OF_TIME = "the time limit ended the search"
 class Course:
     """Goes on from `earlier`, the arm's runs on the record. The unfinished ones come first."""
 
+    sampler_type = Sampler
+
     def __init__(
         self, arm: Arm, search_seed: int, seeds: list[int], earlier: Sequence[Run] = ()
     ) -> None:
@@ -25,7 +27,7 @@ class Course:
         self.reruns = [run for run in earlier if run.stage == "seed"]
         self._seeds = seeds
         self._trial_seed = TRIAL_SEED_OFFSET + search_seed
-        self._sampler = Sampler(arm.grid, arm.trials, search_seed, arm.first)
+        self._sampler = self.sampler_type(arm.grid, arm.trials, search_seed, arm.first)
         self._waiting = [run for run in earlier if not run.ended]
         self._open_trials = len(self.trials)
         self._out_of_time = False
@@ -60,14 +62,29 @@ class Course:
 
     def next_seed(self) -> Run | None:
         """None while the last trials are still running, and at the end."""
-        if self.searching or (settings := self._chosen()) is None:
+        if self.searching or self._chosen() is None:
             return None
         if waiting := self._take_waiting("seed"):
             return waiting
-        if not (missing := self._missing_seeds()):
-            return None
-        self.reruns.append(self._run("seed", missing[0], missing[0], settings))
-        return self.reruns[-1]
+        return self._begin_seed(missing[0]) if (missing := self._missing_seeds()) else None
+
+    def epochs_left(self, run: Run) -> int:
+        """Unless it ends on patience."""
+        return int(run.settings["epochs"]) - len(run.epochs)
+
+    def epochs_waiting(self) -> list[int]:
+        """Those left to each seed that has no worker."""
+        if self.searching or (settings := self._chosen()) is None or self._outdated():
+            return []
+        unbegun = [int(settings["epochs"])] * len(self._missing_seeds())
+        return unbegun + [self.epochs_left(run) for run in self._waiting]
+
+    def longest_seed(self) -> Run | None:
+        """As `next_seed`, but the one with most epochs left."""
+        if missing := self._missing_seeds():
+            return self._begin_seed(missing[0])
+        self._waiting.sort(key=self.epochs_left, reverse=True)
+        return self._take_waiting("seed")
 
     def drop_outdated(self) -> list[Run]:
         """The seeds of settings that an extended search has beaten."""
@@ -81,7 +98,7 @@ class Course:
         run.epochs[epoch.number - 1 :] = [epoch]
         if finished:
             run.status = "completed"
-        elif run.stage == "trial" and should_prune(run, self.trials, self.arm.rungs):
+        elif run.stage == "trial" and self._falls_behind(run):
             run.status = "pruned"
         elif run.stage == "trial" and self._out_of_time:
             run.status, run.reason = "pruned", OUT_OF_TIME
@@ -100,6 +117,13 @@ class Course:
         if (trials := max(1, len(self.trials))) < self.arm.trials:
             changes = {"trials": trials, "trials_asked": self.arm.trials}
             self.arm = self.arm.model_copy(update=changes)
+
+    def _falls_behind(self, trial: Run) -> bool:
+        return should_prune(trial, self.trials, self.arm.rungs)
+
+    def _begin_seed(self, seed: int) -> Run:
+        self.reruns.append(self._run("seed", seed, seed, self._chosen() or {}))
+        return self.reruns[-1]
 
     def _take_waiting(self, stage: Stage) -> Run | None:
         for place, run in enumerate(self._waiting):

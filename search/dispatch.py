@@ -79,7 +79,10 @@ class Dispatcher:
             course.record(run, step.epoch, step.finished)
         self._deaths.pop(run.key, None)
         self._changed(ticket)
-        return not run.ended
+        if not run.ended and self._should_make_way(course, run):
+            del self._running[ticket]
+            course.put_back(run)
+        return ticket in self._running
 
     def crashed(self, ticket: str, reason: str) -> None:
         if ticket in self._running:  # a worker may also fail just after its run has ended
@@ -117,6 +120,8 @@ class Dispatcher:
         for course in sorted(self._courses, key=lambda course: len(course.trials)):
             if run := course.next_trial():
                 return course, run
+        if (urgent := self._most_urgent()) and (run := urgent.longest_seed()):
+            return urgent, run
         for course in self._courses:
             for outdated in course.drop_outdated():
                 self._study.supersede(outdated)
@@ -124,6 +129,26 @@ class Dispatcher:
             if run := course.next_seed():
                 return course, run
         return None
+
+    def _most_urgent(self) -> Course | None:
+        """The one with a waiting seed that would end last, alone, unless it started now.
+
+        So five seeds on two workers take the time of two and a half, and not of three.
+        """
+        if self.searching:
+            return None
+        waiting = {course: course.epochs_waiting() for course in self._courses}
+        left = sum(course.epochs_left(run) for course, run in self._running.values())
+        left += sum(map(sum, waiting.values()))
+        course = max(waiting, key=lambda course: max(waiting[course], default=0))
+        return course if waiting[course] and max(waiting[course]) * self.slots >= left else None
+
+    def _should_make_way(self, course: Course, run: Run) -> bool:
+        """A checkpoint restores a run exactly, so this changes no result."""
+        if len(self._running) < self.slots or not (urgent := self._most_urgent()):
+            return False
+        # A change of places costs a restore, which one epoch's lead would not repay.
+        return max(urgent.epochs_waiting()) > course.epochs_left(run) + 1
 
     def _changed(self, ticket: str) -> None:
         _, run = self._running[ticket]

@@ -56,11 +56,9 @@ def seconds_left(study: Study) -> float | None:
         length = statistics.fmean(completed or [most])
         queue = [max(1, length - len(run.epochs)) for run in _running(reruns)]
         queue += [length] * (len(plan.seeds) - len(reruns))
-        # Seeds are few and long, so the last ones leave workers idle, unless other arms fill them.
-        workers = [0.0] * plan.resources.concurrency
-        for run_epochs in queue:
-            workers[workers.index(min(workers))] += run_epochs
-        total += rerun_pace * (max(workers) if arm is plan.arms[-1] else statistics.fmean(workers))
+        # Seeds share the workers evenly, but none can use two.
+        longest = max(queue, default=0) if arm is plan.arms[-1] else 0
+        total += rerun_pace * max(longest, sum(queue) / plan.resources.concurrency)
     return total
 
 

@@ -30,7 +30,7 @@ class Sampler:
     def __init__(self, grid: Grid, trials: int, seed: int, first: Point | None = None) -> None:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         self._grid, self._seed, self._first = grid, seed, first
-        self._choices = {name: _distribution(values) for name, values in grid.items()}
+        self._choices = {name: self._distribution(values) for name, values in grid.items()}
         # TPE's default of ten random trials would use up most of a small budget.
         self._random_trials = min(10, max(4, trials // 3))
         self._scores: dict[Place, float | None] = {}  # None while it runs
@@ -41,8 +41,7 @@ class Sampler:
             self.claim(self._first)
             return self._first
         seed = int(np.random.SeedSequence([self._seed, len(self._scores)]).generate_state(1)[0])
-        tpe = optuna.samplers.TPESampler(seed=seed, n_startup_trials=self._random_trials)
-        study = optuna.create_study(direction="maximize", sampler=tpe)
+        study = optuna.create_study(direction="maximize", sampler=self._model(seed))
         study.add_trials(self._history())
         drawn = study.ask(self._choices).params
         place = self._nearest_unseen(
@@ -63,6 +62,16 @@ class Sampler:
 
     def tell(self, point: Point, score: float) -> None:
         self._scores[self._place(point)] = score
+
+    def _model(self, seed: int) -> optuna.samplers.BaseSampler:
+        return optuna.samplers.TPESampler(seed=seed, n_startup_trials=self._random_trials)
+
+    def _distribution(self, values: list[Value] | Range) -> BaseDistribution:
+        if not isinstance(values, Range):
+            return CategoricalDistribution(range(len(values)))
+        if values.whole:
+            return IntDistribution(int(values.low), int(values.high), log=values.log)
+        return FloatDistribution(values.low, values.high, log=values.log)
 
     def _history(self) -> Iterator[optuna.trial.FrozenTrial]:
         """The best and the latest, so that the thousandth point costs no more than the 200th."""
@@ -107,14 +116,6 @@ class Sampler:
             for at in steps:
                 if low <= at <= high:
                     yield (*place[:axis], at, *place[axis + 1 :])
-
-
-def _distribution(values: list[Value] | Range) -> BaseDistribution:
-    if not isinstance(values, Range):
-        return CategoricalDistribution(range(len(values)))
-    if values.whole:
-        return IntDistribution(int(values.low), int(values.high), log=values.log)
-    return FloatDistribution(values.low, values.high, log=values.log)
 
 
 def _rounded(values: list[Value] | Range, drawn: float) -> float:

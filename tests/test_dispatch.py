@@ -109,3 +109,40 @@ def test_four_runs_share_one_of_rays_gpus(searching, tmp_path):
 
     assert [run.status for run in study.runs.values()] == ["completed"] * 10
     assert len({file.read_text() for file in arrivals.iterdir()} - {""}) == 1
+
+
+def play_seeds(study, slots, seeds, epochs):
+    """Every worker ends an epoch a round. Returns the rounds, and how often a run was started."""
+    arm = study.plan.arms[0]
+    arm = arm.model_copy(update={"trials": 0, "grid": {}, "fixed": {"epochs": epochs}})
+    study.update_plan(arms=[arm], seeds=list(range(seeds)))
+    jobs = SimpleNamespace(job=lambda arm, run, save_memory: run)
+    dispatcher = Dispatcher(study, jobs, SimpleNamespace(changed=lambda run: None))
+    dispatcher.slots, running, starts, rounds = slots, {}, 0, 0
+
+    def fill():
+        nonlocal starts
+        while run := dispatcher.start(str(starts)):
+            running[str(starts)] = run
+            starts += 1
+
+    fill()
+    while not dispatcher.finished:
+        rounds += 1
+        for ticket, run in list(running.items()):
+            epoch = last_epoch().epoch.model_copy(update={"number": len(run.epochs) + 1})
+            if not dispatcher.report(ticket, Step(epoch, finished=epoch.number == epochs)):
+                del running[ticket]
+                fill()
+    assert [len(run.epochs) for run in study.runs.values()] == [epochs] * seeds
+    return rounds, starts
+
+
+@pytest.mark.parametrize(
+    ("slots", "epochs", "most_rounds", "most_starts"),
+    [(1, 6, 30, 5), (2, 6, 15, 6), (4, 20, 26, 15), (3, 20, 35, 10), (5, 6, 6, 5), (2, 1, 3, 5)],
+)
+def test_five_seeds_share_the_workers_evenly(searching, slots, epochs, most_rounds, most_starts):
+    rounds, starts = play_seeds(searching[0], slots, 5, epochs)
+    assert rounds <= most_rounds
+    assert starts <= most_starts
