@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from infotune.config import describe, show_choices
+from infotune.search.cost import Cost
 from infotune.study.plan import Arm, Manifest
 
 
@@ -12,7 +13,9 @@ def tell(message: str) -> None:
     print(f"note: {message}", file=sys.stderr, flush=True)
 
 
-def plan_text(manifest: Manifest, folder: Path, disk_bytes: int) -> str:
+def plan_text(
+    manifest: Manifest, folder: Path, disk_bytes: tuple[int, int], cost: Cost | None = None
+) -> str:
     plan, resources = manifest.plan, manifest.plan.resources
     share = f"{resources.cpus_per_trial:g} CPU"
     if resources.gpus_per_trial:
@@ -29,12 +32,31 @@ def plan_text(manifest: Manifest, folder: Path, disk_bytes: int) -> str:
     rows += [
         ("Test", f"on seeds {', '.join(map(str, plan.seeds))}"),
         ("Compute", f"at most {most:,} epochs; {resources.concurrency} at once, each with {share}"),
-        ("Disk", f"at most {math.ceil(disk_bytes / 1e6):,} MB of weights and checkpoints"),
+        *(_cost_rows(cost) if cost else []),
+        ("Disk", "about {} at the end; at most {} on the way".format(*map(_size, disk_bytes))),
         ("Study", str(folder)),
         *([("Storage", manifest.storage)] if manifest.storage else []),
         ("MLflow", manifest.tracking_uri or ""),
     ]
     return "\n".join(f"{label:<9}{text}" for label, text in rows)
+
+
+def _cost_rows(cost: Cost) -> list[tuple[str, str]]:
+    least, most = _duration(cost.least_seconds), _duration(cost.most_seconds)
+    spread = f" ({least} to {most}, by the settings drawn)" if least != most else ""
+    on_gpu = f"; {_size(cost.gpu_bytes)} on the GPU for each trial" if cost.gpu_bytes else ""
+    return [
+        ("Time", f"about {_duration(cost.seconds)}{spread}; less if runs end on patience"),
+        ("Memory", f"about {_size(cost.memory_bytes)} in all{on_gpu}"),
+    ]
+
+
+def _duration(seconds: float) -> str:
+    return f"{max(1, round(seconds / 60))} min" if seconds < 5400 else f"{seconds / 3600:,.1f} h"
+
+
+def _size(count: float) -> str:
+    return f"{math.ceil(count / 1e6)} MB" if count < 1e9 else f"{count / 1e9:,.1f} GB"
 
 
 def _arm_rows(arm: Arm) -> list[tuple[str, str]]:

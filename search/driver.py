@@ -9,6 +9,7 @@ from infotune.cluster.connection import lasting, reach
 from infotune.errors import UsageError
 from infotune.reports.summary import Report
 from infotune.search.announce import plan_text, tell
+from infotune.search.cost import estimate_cost
 from infotune.search.execution import Work, execute
 from infotune.search.keeping import claimed
 from infotune.search.plan import prepare
@@ -47,8 +48,13 @@ def run_study(request: Request) -> tuple[Study, Report] | None:
             storage=storage.uri if storage else None,
         )
         study = None if request.dry_run else Study.create(folder, manifest)
+        cost = estimate_cost(prepared) if request.dry_run else None
+        if request.dry_run and not cost:
+            notes.append("time and memory are estimated only where this command sees a GPU.")
+        elif cost and not cluster.is_local:
+            notes.append("the steps were timed on this machine, and the workers may differ.")
         print(
-            plan_text(manifest, folder, prepared.disk_bytes()),
+            plan_text(manifest, folder, prepared.disk_bytes(), cost),
             *(f"note: {note}" for note in dict.fromkeys(notes)),
             *(f"warning: {warning}" for warning in warnings),
             sep="\n",

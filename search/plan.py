@@ -43,16 +43,19 @@ class Prepared:
         )
         return TrainingData(dataset.target, train, validation)
 
-    def disk_bytes(self) -> int:
-        """The most that weights take in the study's folder, however many trials run."""
-        plan = self.plan
-        runs = sum(max(arm.trials, len(plan.seeds)) for arm in plan.arms)
+    def disk_bytes(self) -> tuple[int, int]:
+        """What weights take in the study's folder at the end, and the most on the way there."""
+        plan, slots = self.plan, self.plan.resources.concurrency
+        arms, seeds = len(plan.arms), len(plan.seeds)
+        runs = sum(max(arm.trials, seeds) for arm in plan.arms)
         # A checkpoint has the weights, Adamax's two moments and a seed's best weights, and for a
-        # moment it lies beside the one that it replaces.
-        copies = 2 * 4 * min(plan.resources.concurrency, runs)
+        # moment it lies beside the one that it replaces. A seed that has made way keeps its own.
+        most = 2 * 4 * min(slots, runs) + 3 * min(slots - 1, max(0, arms * seeds - slots))
         # Each seed's weights, the exported model and its draft, and a copy of the backbone.
-        copies += len(plan.arms) * (len(plan.seeds) + 1) + 2
-        return int(4 * self.backbone.model.num_parameters() * copies)
+        most += arms * (seeds + 1) + 2
+        at_the_end = arms * (1 + (seeds if plan.keep == "all" else 1))
+        weights = 4 * self.backbone.model.num_parameters()
+        return weights * at_the_end, weights * most
 
     def shared_bytes(self) -> int:
         """About how much the workers are handed."""

@@ -113,6 +113,7 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing(tiny, tmp_path, monkeypatc
     plan = capsys.readouterr().out
     assert "spc: 12 of 210 points" in plan
     assert "auto chose 'cpu'" in plan
+    assert all(f"\n{cost:<9}about " in plan for cost in ("Time", "Memory", "Disk"))
     assert not list(tmp_path.iterdir())
 
 

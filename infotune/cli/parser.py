@@ -184,7 +184,7 @@ def _add_study_flags(parser: argparse.ArgumentParser, searches: bool) -> None:
         default="all",
         help="whose weights to keep: every seed's (default), or the exported seed's",
     )
-    add("--dry-run", action="store_true", help="check everything and print the plan; train nothing")
+    add("--dry-run", action="store_true", help="check everything; print the plan and its cost")
 
 
 def _add_resume_flags(parser: argparse.ArgumentParser) -> None:

@@ -1,0 +1,58 @@
+"""The estimates of `--dry-run`. How near its times come is for benchmarks/overhead.py."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+from support import study_with, trainer_for
+
+from infotune.cluster.resources import Machine
+from infotune.search.cost import estimate_cost, study_seconds
+from infotune.search.plan import prepare
+from infotune.search.request import Request
+from infotune.trainables import timing
+
+
+@pytest.mark.parametrize("per_token", [1e-6, 1e-2], ids=["whole batches", "cut batches"])
+def test_a_few_steps_give_the_time_of_an_epoch(tiny, monkeypatch, per_token):
+    trainer, clock = trainer_for(tiny(), "ce", batch_size=64), SimpleNamespace(now=0.0)
+    step = trainer.step
+
+    def step_on_the_clock(batch):
+        clock.now += 0.3 + per_token * len(batch.tokens.ids)
+        return step(batch)
+
+    monkeypatch.setattr(trainer, "step", step_on_the_clock)
+    monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+    estimate, before = timing.time_epoch(trainer).seconds, clock.now
+    trainer.run_epoch()
+    assert estimate == pytest.approx(clock.now - before)
+
+
+def test_memory_follows_the_batch_and_the_views(tiny):
+    def kept(objective, size):
+        return timing.time_epoch(trainer_for(tiny(), objective, batch_size=size)).activation_bytes
+
+    assert kept("ce", 192) == pytest.approx(2 * kept("ce", 96), rel=0.15)
+    assert kept("cifm", 96) == pytest.approx(2 * kept("ce", 96), rel=0.15)
+
+
+def test_a_study_takes_its_epochs_shared_among_the_workers(tmp_path):
+    plan = study_with(tmp_path / "study", {"demo": {"ce": [1] * 5}}).plan
+
+    def seconds(workers, past_a_rung, **changes):
+        resources = plan.resources.model_copy(update={"concurrency": workers})
+        arms = [plan.arms[0].model_copy(update=changes)]
+        changed = plan.model_copy(update={"resources": resources, "arms": arms})
+        return study_seconds(changed, [1], past_a_rung) - study_seconds(changed, [0], past_a_rung)
+
+    assert seconds(2, 1) == 5 * 20 / 2
+    assert seconds(64, 1) == 20
+    assert seconds(1, 1, trials=10, rungs=[5, 10]) == 15 * 20
+    assert seconds(1, 0.5, trials=10, rungs=[5, 10]) == 7 * 20 + 8 * (5 + 5 / 2 + 10 / 4)
+
+
+def test_a_clusters_gpu_is_not_timed_on_a_cpu(tiny, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    request = Request(["demo"], ["ce"], model=tiny().name)
+    assert estimate_cost(prepare(request, [Machine(cpus=4, gpus=1)], print, print)) is None
