@@ -1,127 +1,131 @@
-"""Time a CIFM step on MELD against the usual way of writing it, in one run.
+"""Time infotune's training step against the usual padded step and transformers' Trainer.
 
-The usual way: the stock model, a batch padded to its longest row, and a pass for each view.
-Both sides train the same model on the same batches, in turn, so that drift hits them alike.
+Each contender has a process of its own, for its peak memory and its allocator's state.
 """
 
 import argparse
-import copy
-import statistics
+import itertools
+import multiprocessing
+import resource
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
+from contenders import Case, infotune_step, padded_step, trainer_step
 from numpy.typing import NDArray
-from torch import Tensor, nn
-from torch.nn import functional
+from transformers.trainer_pt_utils import LengthGroupedSampler
 
+from infotune.config import Settings
 from infotune.tasks.builtin import load_task
-from infotune.trainables.backbone import Backbone, load_backbone
-from infotune.trainables.batches import Examples, TrainingData, tokenize
-from infotune.trainables.loop import Trainer
-from infotune.trainables.objectives.flow import Cifm, CifmSettings
+from infotune.trainables.backbone import load_backbone
+from infotune.trainables.batches import Examples, tokenize
 
-# Published for MELD with RoBERTa. At rate 1, every step is perturbed.
-SETTINGS = CifmSettings(beta=1, tau=1, rate=1, radius=1)
-CPU = torch.device("cpu")
-
-
-class UsualStep:
-    def __init__(self, backbone: Backbone, classes: int) -> None:
-        self.model = copy.deepcopy(backbone.model).train()
-        self.head = nn.Sequential(
-            nn.ReLU(),
-            nn.Dropout(SETTINGS.dropout),
-            nn.Linear(self.model.config.hidden_size, classes),
-        )
-        self.parameters = [*self.model.parameters(), *self.head.parameters()]
-        self.optimizer = torch.optim.Adamax(self.parameters, SETTINGS.learning_rate)
-        self.targets = [
-            tensor
-            for name, tensor in self.model.named_parameters()
-            if "word_embeddings" in name or ".layer.0." in name
-        ]
-
-    def loss(self, inputs: dict[str, Tensor], labels: Tensor) -> Tensor:
-        z, other = (self.model(**inputs).last_hidden_state[:, 0] for _ in range(2))
-        cosines = functional.normalize(z) @ functional.normalize(other).T
-        info_nce = functional.cross_entropy(cosines / SETTINGS.tau, torch.arange(len(z)))
-        return functional.cross_entropy(self.head(z), labels) + SETTINGS.beta * info_nce
-
-    def __call__(self, inputs: dict[str, Tensor], labels: Tensor) -> None:
-        self.optimizer.zero_grad()
-        self.loss(inputs, labels).backward()
-        originals = [tensor.data.clone() for tensor in self.targets]
-        for tensor in self.targets:
-            if tensor.grad is not None and (norm := tensor.grad.norm()) > 0:
-                tensor.data.add_(SETTINGS.radius * tensor.grad / norm)
-        self.loss(inputs, labels).backward()
-        for tensor, original in zip(self.targets, originals, strict=True):
-            tensor.data = original
-        nn.utils.clip_grad_norm_(self.parameters, 1.0)
-        self.optimizer.step()
+BATCH = Settings().batch_size
+CONTENDERS: dict[str, Callable[[Case, list[NDArray]], list[float]]] = {
+    "infotune": infotune_step,
+    "padded": padded_step,
+    "trainer": trainer_step,
+    "compiled": partial(trainer_step, compiled=True),
+}
 
 
-def typical_batches(lengths: NDArray, count: int) -> list[NDArray]:
-    """Batches of a shuffled epoch, at even quantiles of their padding.
-
-    One long row decides a batch's padding, so a few taken at random would not stand for the epoch.
-    """
+def epoch_of(contender: str, lengths: NDArray) -> tuple[NDArray, NDArray]:
+    """The full batches of the contender's epoch, and the tokens that it computes for each."""
     order = np.random.default_rng(0).permutation(len(lengths))
-    size = SETTINGS.batch_size
-    batches = order[: len(order) // size * size].reshape(-1, size)
-    by_padding = batches[np.argsort(lengths[batches].max(axis=1) / lengths[batches].mean(axis=1))]
-    chosen = by_padding[((np.arange(count) + 0.5) / count * len(batches)).astype(int)]
-    for name, rows in (("the epoch", batches), ("the timed batches", chosen)):
-        padding = lengths[rows].max(axis=1).mean() / lengths[rows].mean()
-        print(f"padded/real tokens in {name}: {padding:.2f}")
-    return list(chosen)
+    if contender in ("trainer", "compiled"):
+        generator = torch.Generator().manual_seed(0)
+        grouped = LengthGroupedSampler(BATCH, lengths=lengths.tolist(), generator=generator)
+        order = np.array(list(grouped))
+    batches = order[: len(order) // BATCH * BATCH].reshape(-1, BATCH)
+    if contender == "infotune":
+        return batches, lengths[batches].sum(axis=1)
+    return batches, lengths[batches].max(axis=1) * BATCH
 
 
-def seconds(step: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    step()
-    return time.perf_counter() - started
+def useful_flops(config: Any, lengths: NDArray, objective: str) -> float:
+    """Of a mean batch's matrix products: no padding, and the last layer for the first token."""
+    width, length = config.hidden_size, lengths.mean()
+    linear = 2 * (4 * width**2 + 2 * width * config.intermediate_size)
+    layer = linear * length + 4 * width * (lengths.astype(float) ** 2).mean()
+    last = linear + 4 * config.num_attention_heads * width * length
+    passes = 4 if objective == "cifm" else 1
+    # The backward pass takes two products for each one of the forward pass.
+    return float(3 * passes * BATCH * ((config.num_hidden_layers - 1) * layer + last))
+
+
+def matmul_rate(options: argparse.Namespace) -> float:
+    """The best of many large square products, in the type that infotune computes in."""
+    torch.set_num_threads(options.threads)
+    on_gpu = options.device == "cuda"
+    size, kind = (8192, torch.bfloat16) if on_gpu else (2048, torch.float32)
+    left, right, product = torch.randn(3, size, size, dtype=kind, device=options.device)
+    seconds = []
+    for _ in range(12):
+        started = time.perf_counter()
+        torch.mm(left, right, out=product)[0, 0].item()
+        seconds.append(time.perf_counter() - started)
+    return 2 * size**3 / min(seconds)
+
+
+def measure(
+    options: argparse.Namespace, task: str, objective: str, contender: str
+) -> tuple[float, float, float]:
+    """The seconds of an epoch's mean step, the peak bytes, and the step's useful arithmetic."""
+    torch.set_num_threads(options.threads)
+    dataset, backbone = load_task(task), load_backbone(options.model)
+    train = dataset.splits["train"]
+    examples = Examples(tokenize(backbone.tokenizer, train, Settings().max_tokens), train.labels)
+    batches, tokens = epoch_of(contender, examples.tokens.lengths)
+    # One long row decides a batch's padding, so a few taken at random would not stand for all.
+    quantiles = (np.arange(options.steps) + 0.5) / options.steps
+    chosen = np.argsort(tokens, kind="stable")[(quantiles * len(batches)).astype(int)][::-1]
+    # The compiler meets a second shape before it generalises.
+    warm_up = chosen if contender == "compiled" or options.device == "cuda" else chosen[:1]
+    case = Case(backbone, dataset.target, examples, objective, torch.device(options.device))
+    seconds = CONTENDERS[contender](case, [*batches[warm_up], *batches[chosen]])[len(warm_up) :]
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024  # kB on Linux
+    if options.device == "cuda":
+        peak = torch.cuda.max_memory_allocated()
+    flops = useful_flops(backbone.model.config, examples.tokens.lengths, objective)
+    return sum(seconds) / tokens[chosen].sum() * tokens.mean(), peak, flops
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
-    parser.add_argument("--steps", type=int, default=8, help="timed, after one that is not")
+    parser.add_argument("--tasks", nargs="+", default=["meld", "offensive", "stsb"])
+    parser.add_argument("--objectives", nargs="+", choices=["cifm", "spc"], default=["cifm", "spc"])
+    parser.add_argument(
+        "--against", nargs="*", choices=list(CONTENDERS)[1:], default=["padded", "trainer"]
+    )
+    parser.add_argument("--steps", type=int, default=4, help="timed, after a warm-up")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     options = parser.parse_args()
-    torch.set_num_threads(options.threads)
+    if options.device == "cuda" and not torch.cuda.is_available():
+        parser.error("--device cuda: PyTorch sees no GPU")
 
-    meld, backbone = load_task("meld"), load_backbone(options.model)
-    train = meld.splits["train"]
-    examples = Examples(tokenize(backbone.tokenizer, train, SETTINGS.max_tokens), train.labels)
-    data = TrainingData(meld.target, examples, examples)
-    ours = Trainer(backbone.model, data, Cifm, SETTINGS, seed=0, device=CPU)
-    usual = UsualStep(backbone, len(meld.target.names))
-
-    batches = typical_batches(examples.tokens.lengths, options.steps)
-    print(f"{options.model}, batch {SETTINGS.batch_size}, {options.threads} threads")
-    print("step  padded/real tokens  usual (s)  infotune (s)  ratio")
-    times = []
-    for step, rows in enumerate([batches[0], *batches]):
-        batch = examples.batch(rows, CPU)
-        padded = backbone.tokenizer(
-            train.take(rows).texts,
-            padding=True,
-            truncation=True,
-            max_length=SETTINGS.max_tokens,
-            return_tensors="pt",
-        )
-        slow = seconds(partial(usual, dict(padded), batch.labels))
-        fast = seconds(partial(ours.step, batch))
-        if step:
-            times.append((slow, fast))
-            padding = padded["input_ids"].numel() / len(batch.tokens.ids)
-            print(f"{step:4}  {padding:18.2f}  {slow:9.2f}  {fast:12.2f}  {slow / fast:5.2f}")
-    slow, fast = map(statistics.fmean, zip(*times, strict=True))
-    print(f"mean  {'':18}  {slow:9.2f}  {fast:12.2f}  {slow / fast:5.2f}")
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["infotune.trainables.loop", "transformers.trainer"])
+    with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as fresh:
+        print(f"{options.model}, batch {BATCH}, {options.device}, {options.threads} threads")
+        print("task       objective  contender  seconds  over ours  peak GB  useful  of GFLOP/s")
+        for task, objective in itertools.product(options.tasks, options.objectives):
+            rate, ours = fresh.submit(matmul_rate, options).result(), 0.0
+            for contender in ("infotune", *options.against):
+                measured = fresh.submit(measure, options, task, objective, contender)
+                seconds, peak, flops = measured.result()
+                ours = ours or seconds
+                print(
+                    f"{task:10} {objective:10} {contender:10} {seconds:7.3f} "
+                    f"{seconds / ours:10.2f} {peak / 1e9:8.2f} {flops / seconds / rate:7.1%} "
+                    f"{rate / 1e9:11.0f}",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

@@ -1,0 +1,194 @@
+"""Three ways to take the same training step. Each returns the seconds that each batch took."""
+
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+
+from infotune.config import Target
+from infotune.trainables.backbone import Backbone
+from infotune.trainables.batches import Examples, TrainingData, label_tensor
+from infotune.trainables.loop import MAX_GRADIENT_NORM, Trainer
+from infotune.trainables.memory import keep_freed_memory
+from infotune.trainables.objectives import objective_type
+
+
+@dataclass(frozen=True)
+class Case:
+    backbone: Backbone
+    target: Target
+    examples: Examples
+    objective: str  # cifm or spc, with its defaults: CIFM perturbs every step
+    device: torch.device
+
+    @property
+    def settings(self) -> Any:
+        return objective_type(self.objective, self.target.kind).settings_type()
+
+    def padded(self, rows: NDArray) -> dict[str, Tensor]:
+        tokens = self.examples.tokens.take(np.asarray(rows))
+        ends = tokens.starts[1:]
+        columns = {"input_ids": [row.tolist() for row in np.split(tokens.ids, ends)]}
+        if tokens.segments.any():
+            columns["token_type_ids"] = [row.tolist() for row in np.split(tokens.segments, ends)]
+        padded = dict(self.backbone.tokenizer.pad(columns, return_tensors="pt"))
+        return padded | {"labels": label_tensor(self.examples.labels[rows])}
+
+    def now(self) -> float:
+        if self.device.type == "cuda":
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+
+class StockModel(nn.Module):
+    """Both losses around the model's own `forward`, sharing no code with infotune's."""
+
+    def __init__(self, case: Case, views_together: bool) -> None:
+        super().__init__()
+        self.case, self.settings, self.views_together = case, case.settings, views_together
+        self.model = case.backbone.model
+        shape = (self.model.config.hidden_size, len(case.target.names))
+        self.dropout = nn.Dropout(self.settings.dropout)
+        self.linear, self.log_variance = nn.Linear(*shape), nn.Linear(*shape)
+        self.to(case.device).train()
+
+    def forward(self, labels: Tensor, **inputs: Tensor) -> dict[str, Tensor]:
+        loss = self._ifm if self.case.objective == "cifm" else self._spc
+        return {"loss": loss(inputs, labels)}
+
+    def gather_gradients(self, one_pass: Callable[[], Tensor]) -> Tensor:
+        loss = one_pass()
+        if self.case.objective == "cifm":
+            moved: list[Any] = [
+                tensor
+                for name, tensor in self.model.named_parameters()
+                if "word_embeddings" in name or ".layer.0." in name
+            ]
+            originals = [tensor.data.clone() for tensor in moved]
+            for tensor in moved:
+                step = self.settings.radius * tensor.grad / tensor.grad.norm()
+                tensor.data.add_(step.nan_to_num())
+            one_pass()
+            for tensor, original in zip(moved, originals, strict=True):
+                tensor.data = original
+        return loss
+
+    def _z(self, inputs: dict[str, Tensor]) -> Tensor:
+        return self.model(**inputs).last_hidden_state[:, 0]
+
+    def _task(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        loss = functional.cross_entropy if labels.ndim == 1 else functional.mse_loss
+        return loss(outputs, labels)
+
+    def _ifm(self, inputs: dict[str, Tensor], labels: Tensor) -> Tensor:
+        if self.views_together:
+            z, other = self._z({name: x.repeat(2, 1) for name, x in inputs.items()}).chunk(2)
+        else:
+            z, other = self._z(inputs), self._z(inputs)
+        cosines = functional.normalize(z) @ functional.normalize(other).T
+        itself = torch.arange(len(z), device=z.device)
+        info_nce = functional.cross_entropy(cosines / self.settings.tau, itself)
+        task = self._task(self.linear(self.dropout(z.relu())), labels)
+        return task + self.settings.beta * info_nce
+
+    def _spc(self, inputs: dict[str, Tensor], labels: Tensor) -> Tensor:
+        z = self._z(inputs)
+        mean, log_variance = self.linear(self.dropout(z)), self.log_variance(z)
+        sample = mean + (log_variance / 2).exp() * torch.randn_like(mean)
+        kl = 0.5 * (mean**2 + log_variance.exp() - 1 - log_variance).sum(dim=1).mean()
+        loss = self._task(sample, labels) + self.settings.beta * kl
+        if labels.ndim == 1:
+            shares = sample.softmax(dim=1).mean(dim=0)
+            loss = loss + self.settings.gamma * (shares * shares.log()).sum()
+        return loss
+
+
+def padded_step(case: Case, batches: list[NDArray]) -> list[float]:
+    """The usual way: a batch padded to its longest row, a pass for each view, and no autocast."""
+    model = StockModel(case, views_together=False)
+    optimizer = torch.optim.Adamax(model.parameters(), case.settings.learning_rate)
+
+    def step(rows: NDArray) -> None:
+        inputs = {name: tensor.to(case.device) for name, tensor in case.padded(rows).items()}
+
+        def one_pass() -> Tensor:
+            loss: Tensor = model(**inputs)["loss"]
+            loss.backward()
+            return loss
+
+        optimizer.zero_grad()
+        model.gather_gradients(one_pass)
+        nn.utils.clip_grad_norm_(model.parameters(), MAX_GRADIENT_NORM)
+        optimizer.step()
+
+    moments = [case.now()]
+    for rows in batches:
+        step(rows)
+        moments.append(case.now())
+    return list(np.diff(moments))
+
+
+def trainer_step(case: Case, batches: list[NDArray], compiled: bool = False) -> list[float]:
+    """transformers' Trainer, with both views in one pass and with infotune's allocator setting."""
+    keep_freed_memory()
+    model, moments = StockModel(case, views_together=True), []
+
+    class TwoPassTrainer(transformers.Trainer):
+        def get_train_dataloader(self) -> Any:
+            loader = torch.utils.data.DataLoader(batches, None, collate_fn=case.padded)  # type: ignore[arg-type,var-annotated]
+            return self.accelerator.prepare(loader)
+
+        def training_step(self, *args: Any, **options: Any) -> Tensor:
+            one_pass = super().training_step
+            return model.gather_gradients(lambda: one_pass(*args, **options))
+
+    class Clock(transformers.TrainerCallback):
+        def on_step_end(self, *args: Any, **options: Any) -> None:
+            moments.append(case.now())
+
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = transformers.TrainingArguments(
+            folder,
+            num_train_epochs=1,
+            max_grad_norm=MAX_GRADIENT_NORM,
+            lr_scheduler_type="constant",
+            use_cpu=case.device.type == "cpu",
+            bf16=case.device.type == "cuda",
+            torch_compile=compiled,
+            save_strategy="no",
+            logging_strategy="no",
+            report_to="none",
+            disable_tqdm=True,
+        )
+        optimizer = torch.optim.Adamax(model.parameters(), case.settings.learning_rate)
+        trainer = TwoPassTrainer(
+            model,
+            arguments,
+            train_dataset=batches,
+            optimizers=(optimizer, None),
+            callbacks=[Clock()],
+        )
+        trainer.remove_callback(transformers.PrinterCallback)
+        moments.append(case.now())
+        trainer.train()
+    return list(np.diff(moments))
+
+
+def infotune_step(case: Case, batches: list[NDArray]) -> list[float]:
+    keep_freed_memory()
+    data = TrainingData(case.target, case.examples, case.examples)
+    objective = objective_type(case.objective, case.target.kind)
+    trainer = Trainer(case.backbone.model, data, objective, case.settings, 0, case.device)
+    moments = [case.now()]
+    for rows in batches:
+        trainer.step(case.examples.batch(rows, case.device))
+        moments.append(case.now())
+    return list(np.diff(moments))
