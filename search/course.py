@@ -34,7 +34,7 @@ class Course:
         self._choice: list[Point | None] = []  # once the search has ended
         for trial in self.trials:
             self._sampler.claim(trial.settings)
-            self._tell_if_ended(trial)
+            self._take_in(trial)
 
     @property
     def searching(self) -> bool:
@@ -102,11 +102,11 @@ class Course:
             run.status = "pruned"
         elif run.stage == "trial" and self._out_of_time:
             run.status, run.reason = "pruned", OUT_OF_TIME
-        self._tell_if_ended(run)
+        self._take_in(run)
 
     def fail(self, run: Run, reason: str) -> None:
         run.status, run.reason = "failed", reason
-        self._tell_if_ended(run)
+        self._take_in(run)
 
     def put_back(self, run: Run) -> None:
         self._waiting.append(run)
@@ -132,12 +132,18 @@ class Course:
                 return self._waiting.pop(place)
         return None
 
-    def _tell_if_ended(self, run: Run) -> None:
-        if run.stage == "trial" and run.ended:
-            self._open_trials -= 1
+    def _take_in(self, run: Run) -> None:
+        if run.stage != "trial":
+            return
+        self._open_trials -= run.ended
+        if run.ended or self._says_enough(run):
             # A failure counts as the worst score, so that TPE steers away from it.
             score = run.validation_score
             self._sampler.tell(run.settings, WORST_SCORE if score is None else score)
+
+    def _says_enough(self, running: Run) -> bool:
+        """With many workers, most points are picked before the trials beside them have ended."""
+        return bool(self.arm.rungs) and len(running.epochs) >= self.arm.rungs[0]
 
     def _chosen(self) -> Point | None:
         if not self._choice:

@@ -32,8 +32,8 @@ class Sampler:
         self._grid, self._seed, self._first = grid, seed, first
         self._choices = {name: self._distribution(values) for name, values in grid.items()}
         # TPE's default of ten random trials would use up most of a small budget.
-        self._random_trials = min(10, max(4, trials // 3))
-        self._scores: dict[Place, float | None] = {}  # None while it runs
+        self._random_trials = min(10, max(4, trials // 4))
+        self._scores: dict[Place, float | None] = {}  # None until a score is told
 
     def ask(self) -> Point | None:
         """The next point, or None when the grid is used up."""
@@ -61,6 +61,7 @@ class Sampler:
         self._scores[self._place(point)] = None
 
     def tell(self, point: Point, score: float) -> None:
+        """A later score replaces an earlier one."""
         self._scores[self._place(point)] = score
 
     def _model(self, seed: int) -> optuna.samplers.BaseSampler:
@@ -68,6 +69,9 @@ class Sampler:
 
     def _distribution(self, values: list[Value] | Range) -> BaseDistribution:
         if not isinstance(values, Range):
+            # Numbers come in rising order, so a score also says something about its neighbours.
+            if len(values) > 2 and not any(isinstance(value, str) for value in values):
+                return IntDistribution(0, len(values) - 1)
             return CategoricalDistribution(range(len(values)))
         if values.whole:
             return IntDistribution(int(values.low), int(values.high), log=values.log)

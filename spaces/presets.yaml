@@ -2,11 +2,11 @@
 # `grace` is the number of epochs between the end of warm-up and ASHA's first rung.
 paper:
   model: FacebookAI/roberta-base
-  trials: 32
+  trials: 16
   grace: 3
 cpu:
   model: google/bert_uncased_L-2_H-128_A-2
-  trials: 12
+  trials: 16
   grace: 2
   settings: {learning_rate: 0.001, epochs: 6}
 smoke:

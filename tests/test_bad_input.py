@@ -111,7 +111,7 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing(tiny, tmp_path, monkeypatc
     arguments = ["--task=demo", "--objective=spc", f"--model={tiny().name}", "--gpus-per-trial=0"]
     assert main(["search", *arguments, "--dry-run"]) == 0
     plan = capsys.readouterr().out
-    assert "spc: 12 of 210 points" in plan
+    assert "spc: 16 of 210 points" in plan
     assert "auto chose 'cpu'" in plan
     assert all(f"\n{cost:<9}about " in plan for cost in ("Time", "Memory", "Disk"))
     assert not list(tmp_path.iterdir())

@@ -151,3 +151,24 @@ def test_at_the_time_limit_a_running_trial_ends_with_its_next_epoch_and_may_win(
     course.record(running, running.epochs[0].model_copy(update={"number": 2}), finished=False)
     assert (running.status, course.arm.trials, course.arm.trials_asked) == ("pruned", 2, 9)
     assert next_run(course).settings == running.settings
+
+
+def test_running_trials_steer_the_sampler_from_the_first_rung_on(monkeypatch):
+    monkeypatch.setattr(Course, "_falls_behind", lambda course, trial: False)
+
+    def next_points(epochs, sign):
+        points = []
+        for seed in range(8):
+            course = course_of(16, rungs=[3], search_seed=seed)
+            for run in [course.next_trial() for _ in range(6)]:
+                for number in range(1, epochs + 1):
+                    blanks = {"losses": {}, "validation_loss": 0, "metrics": {}, "seconds": 1}
+                    score = sign * run.settings["beta"]
+                    course.record(
+                        run, Epoch(number=number, score=score, best_epoch=1, **blanks), False
+                    )
+            points.append(course.next_trial().settings["beta"])
+        return points
+
+    assert next_points(epochs=2, sign=1) == next_points(epochs=2, sign=-1)
+    assert sum(next_points(epochs=3, sign=1)) > sum(next_points(epochs=3, sign=-1)) + 40

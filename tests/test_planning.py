@@ -30,7 +30,7 @@ def test_grids_have_the_papers_sizes(objective, classification, regression):
 
 def test_the_paper_preset_is_the_papers_protocol():
     arm, notes = arms("cifm")
-    assert (arm.trials, arm.departures, notes) == (32, [], [])
+    assert (arm.trials, arm.departures, notes) == (16, [], [])
     assert arm.fixed == {
         "learning_rate": 5e-5,
         "dropout": 0.2,
@@ -77,7 +77,7 @@ def test_every_objective_gets_the_same_shared_settings(space):
     *planned, _ = arms(",".join(OBJECTIVES), space=space)
     shared = [{name: arm.choices(name) for name in Settings.model_fields} for arm in planned]
     assert shared == [shared[0]] * 12
-    assert {arm.trials for arm in planned} == ({32} if space == "wide" else {3, 12, 18, 30, 32})
+    assert {arm.trials for arm in planned} == ({16} if space == "wide" else {3, 12, 16})
 
 
 @pytest.mark.parametrize(("objective", "reason"), [("ce-cp", "entropy"), ("CE+SCL", "one class")])
@@ -93,7 +93,7 @@ def test_a_space_file_with_ranges_and_a_shared_section(tmp_path):
         "ifm: {beta: {low: 1e-3, high: 1, log: true}, tau: {low: 1, high: 2}}"
     )
     ce, ifm, _ = arms("ce,ifm", space=str(file))
-    assert (ce.points, ce.trials, ce.most_epochs, ifm.points, ifm.trials) == (29, 29, 30, None, 32)
+    assert (ce.points, ce.trials, ce.most_epochs, ifm.points, ifm.trials) == (29, 16, 30, None, 16)
     assert ifm.grid["beta"] == Range(low=0.001, high=1, log=True)
     stored = Arm.model_validate_json(ifm.model_dump_json())
     assert (stored.grid["tau"].whole, stored.grid["epochs"].whole) == (False, True)

@@ -1,0 +1,189 @@
+"""A recorded grid, and tuners that search it without training."""
+
+import random
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+import optuna
+from ray import tune
+from ray.tune.schedulers import ASHAScheduler, TrialScheduler
+from ray.tune.search.optuna import OptunaSearch
+from record import EPOCHS, GRIDS, read_curves
+
+from infotune.config import Point
+from infotune.search.arms import plan_arms
+from infotune.search.course import TRIAL_SEED_OFFSET, Course
+from infotune.search.request import Request
+from infotune.spaces.presets import load_preset
+from infotune.study.plan import Arm
+from infotune.study.runs import Epoch, Run
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    point: Point
+    validation: list[float]
+    test: list[float]
+    patience: int
+
+    @cached_property
+    def epochs(self) -> list[Epoch]:
+        """As the training loop would report them, up to where its patience ends."""
+        epochs = []
+        for number, score in enumerate(self.validation, 1):
+            best = int(np.argmax(self.validation[:number])) + 1
+            blanks: dict[str, Any] = {"losses": {}, "validation_loss": 0, "metrics": {}}
+            epochs.append(Epoch(number=number, score=score, best_epoch=best, seconds=1, **blanks))
+            if number - best >= self.patience:
+                break
+        return epochs
+
+    @property
+    def score(self) -> float:
+        return self.validation[self.epochs[-1].best_epoch - 1]
+
+    @property
+    def test_score(self) -> float:
+        return self.test[self.epochs[-1].best_epoch - 1]
+
+
+class RecordedGrid:
+    def __init__(self, objective: str, epochs: int = EPOCHS) -> None:
+        """With fewer `epochs`, the curves are cut short."""
+        preset, task = load_preset("cpu", has_gpu=False), GRIDS[objective].task
+        request = Request([task], [objective], overrides={"epochs": [epochs]})
+        kinds: Any = {task: "classification"}
+        (self.arm,) = plan_arms(request, preset, preset.model, kinds, lambda note: None)
+        self._curves = {
+            (row["seed"] - TRIAL_SEED_OFFSET, self._key(row["point"])): Curve(
+                self.arm.searched(row["point"]),
+                row["validation"][:epochs],
+                row["test"][:epochs],
+                int(self.arm.fixed["patience"]),
+            )
+            for row in read_curves(objective)
+        }
+        firsts = [curve for (repeat, _), curve in self._curves.items() if repeat == 0]
+        self.ranking = sorted(firsts, key=lambda curve: -curve.score)
+
+    def curve(self, point: Point) -> Curve:
+        return self._curves[0, self._key(point)]
+
+    def repeated(self, curve: Curve, repeat: int) -> Curve | None:
+        """The same point with another seed, if that was recorded."""
+        return self._curves.get((repeat, self._key(curve.point)))
+
+    def _key(self, point: Point) -> tuple[Any, ...]:
+        return tuple(self.arm.searched(point).values())
+
+
+@dataclass(eq=False)
+class Trial:
+    trial_id: str
+    curve: Curve
+    epochs: int = 0
+
+    @property
+    def score(self) -> float:
+        return max(self.curve.validation[: self.epochs], default=-np.inf)
+
+    @property
+    def complete(self) -> bool:
+        return self.epochs == len(self.curve.epochs)
+
+
+class Tuner(Protocol):
+    def suggest(self, trial_id: str) -> Point | None: ...
+
+    def goes_on(self, trial: Trial) -> bool: ...
+
+
+@dataclass
+class Search:
+    trials: list[Trial] = field(default_factory=list)
+
+    @property
+    def epochs(self) -> int:
+        return sum(trial.epochs for trial in self.trials)
+
+    @property
+    def choice(self) -> Curve:
+        return max(self.trials, key=lambda trial: trial.score).curve
+
+
+def replay(grid: RecordedGrid, tuner: Tuner, workers: int, trials: int) -> Search:
+    """The workers end an epoch in turn, and a free one starts the next trial at once."""
+    search = Search()
+
+    def start() -> list[Trial]:
+        trial_id = str(len(search.trials))
+        if len(search.trials) == trials or (point := tuner.suggest(trial_id)) is None:
+            return []
+        search.trials.append(Trial(trial_id, grid.curve(point)))
+        return search.trials[-1:]
+
+    queue = [trial for _ in range(workers) for trial in start()]
+    while queue:
+        trial = queue.pop(0)
+        trial.epochs += 1
+        queue += [trial] if tuner.goes_on(trial) else start()
+    return search
+
+
+class Infotune:
+    """The product's own sampler and scheduler."""
+
+    def __init__(self, course: Course) -> None:
+        self._course = course
+        self._runs: dict[str, Run] = {}
+
+    def suggest(self, trial_id: str) -> Point | None:
+        if (run := self._course.next_trial()) is None:
+            return None
+        self._runs[trial_id] = run
+        return run.settings
+
+    def goes_on(self, trial: Trial) -> bool:
+        run = self._runs[trial.trial_id]
+        self._course.record(run, trial.curve.epochs[trial.epochs - 1], trial.complete)
+        return not run.ended
+
+
+class Peer:
+    """Random search without repeats, or Ray's OptunaSearch; with Ray's ASHA if given its settings.
+
+    It is told the best score so far, which is kinder than the latest.
+    """
+
+    def __init__(self, arm: Arm, seed: int, tpe: bool, asha: dict[str, Any] | None) -> None:
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        space = {name: tune.choice(arm.values(name)) for name in arm.grid}
+        goal: dict[str, Any] = {"metric": "score", "mode": "max"}
+        self._optuna = OptunaSearch(seed=seed) if tpe else None
+        if self._optuna:
+            self._optuna.set_search_properties(**goal, config=space)
+        self._asha: Any = None
+        if asha is not None:
+            self._asha = ASHAScheduler(max_t=arm.most_epochs, **goal, **asha)
+        self._points: list[Point] = [{}]
+        for name in arm.grid:
+            self._points = [p | {name: value} for p in self._points for value in arm.values(name)]
+        random.Random(seed).shuffle(self._points)
+
+    def suggest(self, trial_id: str) -> Point | None:
+        if self._optuna:
+            return self._optuna.suggest(trial_id)
+        return self._points.pop() if self._points else None
+
+    def goes_on(self, trial: Trial) -> bool:
+        result, goes_on = {"training_iteration": trial.epochs, "score": trial.score}, True
+        if self._asha:
+            if trial.epochs == 1:
+                self._asha.on_trial_add(None, trial)
+            goes_on = self._asha.on_trial_result(None, trial, result) == TrialScheduler.CONTINUE
+        goes_on = goes_on and not trial.complete
+        if self._optuna and not goes_on:
+            self._optuna.on_trial_complete(trial.trial_id, result)
+        return goes_on

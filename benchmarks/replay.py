@@ -1,0 +1,120 @@
+"""Replay the recorded grids through infotune's search and through its peers.
+
+Each rival gets the fewest trials that take, on average, at least as many epochs as ours.
+"""
+
+import argparse
+import itertools
+import math
+import statistics
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from alternatives import ALTERNATIVES, Alternative
+from record import EPOCHS, GRIDS
+from recorded import Curve, Infotune, Peer, RecordedGrid, Search, replay
+
+# Whether it has Optuna's TPE, and its ASHA's settings. Ray's default is to keep a quarter.
+PEERS: dict[str, tuple[bool, dict[str, Any] | None]] = {
+    "random": (False, None),
+    "random, ASHA": (False, {}),
+    "random, ASHA 2/2": (False, {"grace_period": 2, "reduction_factor": 2}),
+    "OptunaSearch, ASHA": (True, {}),
+    "OptunaSearch, ASHA 2/2": (True, {"grace_period": 2, "reduction_factor": 2}),
+}
+HEADER = f"{'':24}trials epochs saving  rank  in top  regret  ± error   test  good pruned"
+_PILOT_SEEDS = 20
+
+
+@dataclass(frozen=True)
+class Outcome:
+    search: Search
+    choice: Curve
+    epochs: int
+
+
+Method = Callable[[int, int], Outcome]  # of the trials and the sampler's seed
+
+
+def ours(grid: RecordedGrid, workers: int, how: Alternative, trials: int, seed: int) -> Outcome:
+    arm = grid.arm.model_copy(update=how.changes | {"trials": trials})
+    search = replay(grid, Infotune(how.course(arm, seed, [])), workers, trials)
+    choice, more = how.choose(grid, search) if how.choose else (search.choice, 0)
+    return Outcome(search, choice, search.epochs + more)
+
+
+def peer(grid: RecordedGrid, workers: int, name: str, trials: int, seed: int) -> Outcome:
+    search = replay(grid, Peer(grid.arm, seed, *PEERS[name]), workers, trials)
+    return Outcome(search, search.choice, search.epochs)
+
+
+def mean_epochs(outcomes: list[Outcome]) -> float:
+    return statistics.fmean(outcome.epochs for outcome in outcomes)
+
+
+def at_equal_cost(method: Method, epochs: float, seeds: int) -> list[Outcome]:
+    trials = math.ceil(epochs / EPOCHS) - 3  # so that "top three again" starts low enough
+    for count in (min(seeds, _PILOT_SEEDS), seeds):
+        # Within 1%, or a rival that equals ours would get a trial more by chance.
+        while (spent := mean_epochs(found := [method(trials, s) for s in range(count)])) < (
+            0.99 * epochs
+        ):
+            trials += max(1, int((epochs - spent) / spent * trials))
+    return found
+
+
+def rank_of(grid: RecordedGrid, choice: Curve) -> int:
+    return 1 + sum(curve.score > choice.score for curve in grid.ranking)
+
+
+def row(name: str, grid: RecordedGrid, outcomes: list[Outcome]) -> str:
+    top = len(grid.ranking) // 20
+    ranks = [rank_of(grid, outcome.choice) for outcome in outcomes]
+    regrets = [grid.ranking[0].score - outcome.choice.score for outcome in outcomes]
+    good = [t for o in outcomes for t in o.search.trials if t.curve in grid.ranking[:top]]
+    exhaustive, epochs = sum(len(curve.epochs) for curve in grid.ranking), mean_epochs(outcomes)
+    return (
+        f"{name:24}{len(outcomes[0].search.trials):6} {epochs:6.0f} {exhaustive / epochs:6.1f} "
+        f"{statistics.median(ranks):5g} {statistics.fmean(r <= top for r in ranks):7.0%} "
+        f"{statistics.fmean(regrets):7.2f} {statistics.stdev(regrets) / len(ranks) ** 0.5:8.2f} "
+        f"{statistics.fmean(outcome.choice.test_score for outcome in outcomes):6.2f} "
+        f"{sum(not trial.complete for trial in good) / max(1, len(good)):12.0%}"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--grids", nargs="+", choices=GRIDS, default=list(GRIDS))
+    parser.add_argument("--workers", nargs="+", type=int, default=[1, 8])
+    parser.add_argument("--seeds", type=int, default=100, help="of the sampler")
+    parser.add_argument("--trials", type=int, help="default: the cpu preset's")
+    parser.add_argument("--epochs", type=int, default=EPOCHS, help="cut the curves short")
+    parser.add_argument("--alternatives", action="store_true", help="in place of the peers")
+    options = parser.parse_args()
+
+    for objective, workers in itertools.product(options.grids, options.workers):
+        grid = RecordedGrid(objective, options.epochs)
+        if len(grid.ranking) != grid.arm.points:
+            sys.exit(f"the grid is not whole. Run: python benchmarks/record.py {objective}")
+        winner, exhaustive = grid.ranking[0], sum(len(curve.epochs) for curve in grid.ranking)
+        print(
+            f"\n{grid.arm.key}, {workers} at once, rungs {grid.arm.rungs}. The exhaustive grid: "
+            f"{len(grid.ranking)} points, {exhaustive} epochs, validation {winner.score:.2f}, "
+            f"test {winner.test_score:.2f}\n{HEADER}"
+        )
+        trials = options.trials or grid.arm.trials
+        outcomes = [ours(grid, workers, Alternative(), trials, s) for s in range(options.seeds)]
+        print(row("infotune", grid, outcomes), flush=True)
+        rivals = {name: partial(peer, grid, workers, name) for name in PEERS}
+        if options.alternatives:
+            rivals = {name: partial(ours, grid, workers, how) for name, how in ALTERNATIVES.items()}
+        for name, method in rivals.items():
+            found = at_equal_cost(method, mean_epochs(outcomes), options.seeds)
+            print(row(name, grid, found), flush=True)
+
+
+if __name__ == "__main__":
+    main()
