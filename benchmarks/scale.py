@@ -24,11 +24,11 @@ from infotune.cluster.local import local_ray
 from infotune.cluster.resources import Machine
 from infotune.search.arms import plan_arms
 from infotune.search.dispatch import Dispatcher
-from infotune.search.execution import Audience
 from infotune.search.keeping import Claim, Keeper
 from infotune.search.process import noise_to
 from infotune.search.progress import Progress
 from infotune.search.request import Request
+from infotune.search.running import Audience
 from infotune.search.tracking import Tracker
 from infotune.search.tuner import run_tuner
 from infotune.search.watch import Watch

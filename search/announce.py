@@ -2,11 +2,15 @@
 
 import math
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from infotune.config import describe, show_choices
 from infotune.search.cost import Cost
-from infotune.study.plan import Arm, Manifest
+from infotune.search.forecast import seconds_left_of
+from infotune.study.folder import Study
+from infotune.study.plan import Arm, Manifest, Resources
+from infotune.study.probes import Probe
 
 
 def tell(message: str) -> None:
@@ -16,10 +20,7 @@ def tell(message: str) -> None:
 def plan_text(
     manifest: Manifest, folder: Path, disk_bytes: tuple[int, int], cost: Cost | None = None
 ) -> str:
-    plan, resources = manifest.plan, manifest.plan.resources
-    share = f"{resources.cpus_per_trial:g} CPU"
-    if resources.gpus_per_trial:
-        share += f" and {resources.gpus_per_trial:g} GPU"
+    plan = manifest.plan
     rows = [("Preset", f"{plan.preset}, with {plan.model}")]
     for name, task in plan.tasks.items():
         counts = " / ".join(f"{count:,} {split}" for split, count in task.rows.items())
@@ -31,14 +32,41 @@ def plan_text(
     most = sum((arm.trials + len(plan.seeds)) * arm.most_epochs for arm in plan.arms)
     rows += [
         ("Test", f"on seeds {', '.join(map(str, plan.seeds))}"),
-        ("Compute", f"at most {most:,} epochs; {resources.concurrency} at once, each with {share}"),
+        ("Compute", f"at most {most:,} epochs; {_at_once(plan.resources)}"),
         *(_cost_rows(cost) if cost else []),
         ("Disk", "about {} at the end; at most {} on the way".format(*map(_size, disk_bytes))),
         ("Study", str(folder)),
         *([("Storage", manifest.storage)] if manifest.storage else []),
         ("MLflow", manifest.tracking_uri or ""),
     ]
+    return _lines(rows)
+
+
+def analysis_text(name: str, study: Study, probes: Sequence[Probe], resources: Resources) -> str:
+    left = [probe for probe in probes if not probe.ended]
+    kept = f"; {len(probes) - len(left):,} have ended, and are kept" * (len(left) < len(probes))
+    rows = [("Analysis", f"{name} of {study.path}: {len(probes):,} runs{kept}")]
+    for arm in study.plan.arms:
+        if own := [p for p in probes if (p.task, p.objective) == (arm.task, arm.objective)]:
+            variants = ", ".join(dict.fromkeys(probe.variant for probe in own))
+            seeds = ", ".join(dict.fromkeys(str(probe.seed) for probe in own))
+            rows.append(("", f"{arm.key}: {variants}; on seeds {seeds}"))
+    if epochs := sum(probe.epochs_left for probe in left if probe.trains):
+        time = _duration(seconds_left_of(study, left) / min(resources.concurrency, len(left)))
+        rows.append(("Compute", f"at most {epochs:,} epochs; {_at_once(resources)}"))
+        rows.append(("Time", f"about {time}, at the pace of the study's seeds"))
+    elif left:
+        rows.append(("Compute", f"no fine-tuning; {_at_once(resources)}"))
+    return _lines(rows)
+
+
+def _lines(rows: list[tuple[str, str]]) -> str:
     return "\n".join(f"{label:<9}{text}" for label, text in rows)
+
+
+def _at_once(resources: Resources) -> str:
+    gpus = f" and {resources.gpus_per_trial:g} GPU" * bool(resources.gpus_per_trial)
+    return f"{resources.concurrency} at once, each with {resources.cpus_per_trial:g} CPU{gpus}"
 
 
 def _cost_rows(cost: Cost) -> list[tuple[str, str]]:

@@ -68,22 +68,18 @@ class Course:
             return waiting
         return self._begin_seed(missing[0]) if (missing := self._missing_seeds()) else None
 
-    def epochs_left(self, run: Run) -> int:
-        """Unless it ends on patience."""
-        return int(run.settings["epochs"]) - len(run.epochs)
-
     def epochs_waiting(self) -> list[int]:
         """Those left to each seed that has no worker."""
         if self.searching or (settings := self._chosen()) is None or self._outdated():
             return []
         unbegun = [int(settings["epochs"])] * len(self._missing_seeds())
-        return unbegun + [self.epochs_left(run) for run in self._waiting]
+        return unbegun + [run.epochs_left for run in self._waiting]
 
     def longest_seed(self) -> Run | None:
         """As `next_seed`, but the one with most epochs left."""
         if missing := self._missing_seeds():
             return self._begin_seed(missing[0])
-        self._waiting.sort(key=self.epochs_left, reverse=True)
+        self._waiting.sort(key=lambda run: run.epochs_left, reverse=True)
         return self._take_waiting("seed")
 
     def drop_outdated(self) -> list[Run]:
@@ -94,8 +90,8 @@ class Course:
         return outdated
 
     def record(self, run: Run, epoch: Epoch, finished: bool) -> None:
-        """Add an epoch, or repeat one whose checkpoint was lost. The status says what follows."""
-        run.epochs[epoch.number - 1 :] = [epoch]
+        """The run's status then says what follows."""
+        run.take_epoch(epoch)
         if finished:
             run.status = "completed"
         elif run.stage == "trial" and self._falls_behind(run):

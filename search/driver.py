@@ -10,10 +10,11 @@ from infotune.errors import UsageError
 from infotune.reports.summary import Report
 from infotune.search.announce import plan_text, tell
 from infotune.search.cost import estimate_cost
-from infotune.search.execution import Work, execute
+from infotune.search.execution import execute
 from infotune.search.keeping import claimed
 from infotune.search.plan import prepare
 from infotune.search.request import Request
+from infotune.search.running import Work
 from infotune.search.store import RUNS_FOLDER, resolve_uri, without_password
 from infotune.study.folder import Study
 from infotune.study.plan import Manifest, Plan, now

@@ -2,8 +2,10 @@
 
 import heapq
 import statistics
+from collections.abc import Iterable
 
 from infotune.study.folder import Study
+from infotune.study.probes import Probe
 from infotune.study.runs import Run, best_on_validation
 
 # For workers to start and stop, and for each arm to be exported, reported and logged.
@@ -60,6 +62,20 @@ def seconds_left(study: Study) -> float | None:
         longest = max(queue, default=0) if arm is plan.arms[-1] else 0
         total += rerun_pace * max(longest, sum(queue) / plan.resources.concurrency)
     return total
+
+
+def seconds_left_of(study: Study, probes: Iterable[Probe]) -> float:
+    """The device time of their training, if each goes as its seed did."""
+    total = 0.0
+    for probe in probes:
+        if not probe.ended:
+            seed = study.runs[probe.seed_key]
+            total += probe.share_of_rows * seed.seconds * max(0, 1 - _done(probe, seed))
+    return total
+
+
+def _done(probe: Probe, seed: Run) -> float:
+    return len(probe.epochs) / len(seed.epochs)
 
 
 def _running(runs: list[Run]) -> list[Run]:

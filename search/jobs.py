@@ -17,13 +17,14 @@ class Jobs:
 
     def __init__(self, prepared: Prepared, study: Study, files: Files) -> None:
         self._datasets, self._study, self._files = prepared.datasets, study, files
+        self._resources = prepared.plan.resources
         shared = {model: ray.put(model) for model in {b.model for b in prepared.backbones.values()}}
         self._models = {task: shared[b.model] for task, b in prepared.backbones.items()}
         self._data = {key: ray.put(prepared.training_data(*key)) for key in prepared.tokens}
         self._test_tokens = {key: ray.put(part["test"]) for key, part in prepared.tokens.items()}
 
     def job(self, arm: Arm, run: Run, save_memory: bool) -> Job:
-        resources = self._study.plan.resources
+        resources = self._resources
         key = (run.task, int(run.settings["max_tokens"]))
         return Job(
             model=self._models[run.task],
@@ -43,10 +44,11 @@ class Jobs:
             versions=worker_versions(),
         )
 
-    def score_test(self, run: Run, outputs: NDArray) -> None:
+    def score_test(self, run: Run, outputs: NDArray, keep_predictions: bool = True) -> None:
         dataset = self._datasets[run.task]
         test = dataset.splits["test"]
         predictions = predictions_from(outputs, dataset.target)
-        self._study.save_predictions(run, test.rows, test.labels, predictions)
+        if keep_predictions:
+            self._study.save_predictions(run, test.rows, test.labels, predictions)
         run.test_metrics = measure(dataset.target, test.labels, predictions)
         run.test_score = overall(run.test_metrics)

@@ -86,6 +86,6 @@ class Keeper:
             shutil.rmtree(self._study.path / "checkpoints")
 
     def _drop_needless_checkpoints(self) -> None:
-        needed = {checkpoint_name(run) for run in self._study.runs.values() if not run.ended}
+        needed = {checkpoint_name(run) for run in self._study.runs_and_probes() if not run.ended}
         for name in set(self.storage.names("checkpoints")) - needed:
             self.storage.delete(name)

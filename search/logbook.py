@@ -12,6 +12,7 @@ from infotune.search.logged_model import log_model
 from infotune.search.store import open_experiment, without_password
 from infotune.study.folder import Study
 from infotune.study.plan import Tracking
+from infotune.study.probes import Probe
 from infotune.study.runs import Run
 
 # MLflow has no state for a pruned run; the tag `status` tells it from an interrupted one.
@@ -23,6 +24,8 @@ _STATES = {
     "superseded": "KILLED",
     "failed": "FAILED",
 }
+
+_PARAMS = {"task", "objective", "seed", "analysis", "variant"}
 
 Metrics = list[tuple[str, float, int]]  # name, value, step
 
@@ -91,7 +94,7 @@ class Logbook:
             run.epochs
         ):
             return
-        params = run.settings | run.model_dump(include={"task", "objective", "seed"})
+        params = run.settings | run.model_dump(include=_PARAMS)
         tags = {"epochs": str(max(logged.epochs, len(run.epochs))), "fingerprint": run.fingerprint}
         tags |= {"reason": run.reason} if run.reason else {}
         self._log(logged, _metrics(run, logged.epochs), {} if logged.has_params else params, tags)
@@ -122,6 +125,8 @@ class Logbook:
             self._log(parent, [m for m in metrics if parent.metrics.get(_key(m[0])) != m[1]])
             self._client.log_artifacts(parent.run_id, str(study.report_folder), "report")
             self._client.log_artifact(parent.run_id, str(study.path / "trials.csv"))
+            for file in study.analyses_folder.glob("*.json"):
+                self._client.log_artifact(parent.run_id, str(file), "analyses")
             models = {}
             for result in report.results:
                 arm = self._arms[result.task, result.objective]
@@ -146,6 +151,8 @@ class Logbook:
         if run.stage == "trial" and searched:
             name += f": {describe(searched)}"
         tags = {"mlflow.parentRunId": self._parent.run_id, "stage": run.stage, "run": run.key}
+        if isinstance(run, Probe):
+            name, tags["stage"] = f"{run.analysis} {run.variant}: {name}", "analysis"
         tags["mlflow.runType"] = "evaluation"  # the UI unfolds the parents of such runs
         self._logged[run.key] = self._create(name[:250], tags | {"fingerprint": run.fingerprint})
         return self._logged[run.key]
@@ -202,6 +209,12 @@ def _metrics(run: Run, logged_epochs: int) -> Metrics:
     if run.test_score is not None:
         test = run.test_metrics | {"score": run.test_score}
         metrics += [(f"test/{name}", value, run.best_epoch or 0) for name, value in test.items()]
+    if isinstance(run, Probe):
+        for reading in run.readings:
+            name = f"{run.analysis}/{reading.series}"
+            if isinstance(reading.level, float) and not run.trains:  # else it is the variant
+                name += f"/{show(reading.level).replace('.', '_')}"
+            metrics.append((name, reading.value, 0))
     return metrics
 
 

@@ -1,7 +1,7 @@
 """Check a request and load all that it needs, so that a mistake shows before Ray starts."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -34,6 +34,8 @@ class Prepared:
     datasets: dict[str, Dataset]
     tokens: dict[tuple[str, int], dict[str, Tokens]]  # by task and max_tokens, then by split
     bytes_per_trial: float
+    # What an analysis reads, by task, variant and max_tokens.
+    inspected: dict[tuple[str, str, int], dict[str, Tokens]] = field(default_factory=dict)
 
     def training_data(self, task: str, max_tokens: int) -> TrainingData:
         dataset, tokens = self.datasets[task], self.tokens[task, max_tokens]
@@ -59,8 +61,9 @@ class Prepared:
 
     def shared_bytes(self) -> int:
         """About how much the workers are handed."""
-        tokens = sum(len(part.ids) for splits in self.tokens.values() for part in splits.values())
-        rows = sum(len(part) for splits in self.tokens.values() for part in splits.values())
+        every = [*self.tokens.values(), *self.inspected.values()]
+        tokens = sum(len(part.ids) for splits in every for part in splits.values())
+        rows = sum(len(part) for splits in every for part in splits.values())
         models = {backbone.model for backbone in self.backbones.values()}
         return int(4 * sum(model.num_parameters() for model in models) + 8 * tokens + 64 * rows)
 
@@ -115,7 +118,11 @@ def assemble(
     warn: Notify,
 ) -> Prepared:
     backbones = {name: backbone.with_markers(dataset.markers) for name, dataset in datasets.items()}
-    tokens = _tokenize(backbones, datasets, arms, warn)
+    needed = {(arm.task, int(limit)) for arm in arms for limit in arm.values("max_tokens")}
+    tokens = {
+        (task, limit): tokenize_splits(backbones[task], datasets[task], limit, warn)
+        for task, limit in sorted(needed)
+    }
     bytes_per_trial = _bytes_per_trial(backbone, tokens, arms)
     resources = share_out(
         nodes,
@@ -138,28 +145,20 @@ def _record(dataset: Dataset) -> TaskRecord:
     )
 
 
-def _tokenize(
-    backbones: dict[str, Backbone], datasets: dict[str, Dataset], arms: list[Arm], warn: Notify
-) -> dict[tuple[str, int], dict[str, Tokens]]:
-    tokens = {}
-    needed = {(arm.task, int(limit)) for arm in arms for limit in arm.values("max_tokens")}
-    for task, limit in sorted(needed):
-        backbone = backbones[task]
-        if limit > backbone.token_limit():
-            raise UsageError(
-                f"max_tokens={limit} is more than {backbone.name} can read. "
-                f"Pass --set max_tokens={backbone.token_limit()}, or less."
-            )
-        splits = datasets[task].splits
-        tokens[task, limit] = {
-            name: tokenize(backbone.tokenizer, split, limit) for name, split in splits.items()
-        }
-        cut = {
-            name: count_cut(backbone.tokenizer, split, tokens[task, limit][name], limit)
-            for name, split in splits.items()
-        }
-        if counts := ", ".join(f"{count:,} in {name}" for name, count in cut.items() if count):
-            warn(f"{task}: rows cut at {limit} tokens: {counts}. --set max_tokens moves the limit.")
+def tokenize_splits(
+    backbone: Backbone, dataset: Dataset, limit: int, warn: Notify
+) -> dict[str, Tokens]:
+    if limit > backbone.token_limit():
+        raise UsageError(
+            f"max_tokens={limit} is more than {backbone.name} can read. "
+            f"Set max_tokens={backbone.token_limit()}, or less."
+        )
+    splits, tokenizer = dataset.splits, backbone.tokenizer
+    tokens = {name: tokenize(tokenizer, split, limit) for name, split in splits.items()}
+    cut = {name: count_cut(tokenizer, splits[name], tokens[name], limit) for name in splits}
+    if counts := ", ".join(f"{count:,} in {name}" for name, count in cut.items() if count):
+        cure = "A study's --set max_tokens moves the limit."
+        warn(f"{dataset.name}: rows cut at {limit} tokens: {counts}. {cure}")
     return tokens
 
 

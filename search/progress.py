@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Sequence
 from typing import Self, TextIO
 
 from rich import box
@@ -11,8 +12,9 @@ from rich.table import Table
 from rich.text import Text
 
 from infotune.config import describe
-from infotune.search.forecast import seconds_left
+from infotune.search.forecast import seconds_left, seconds_left_of
 from infotune.study.folder import Study
+from infotune.study.probes import Probe
 from infotune.study.runs import Run
 
 _STYLES = {"running": "cyan", "pruned": "dim", "failed": "red", "interrupted": "yellow"}
@@ -27,6 +29,11 @@ def _clock(seconds: float) -> str:
 
 def _score(score: float | None) -> str:
     return "" if score is None else f"{score:.2f}"
+
+
+def _epochs(run: Run) -> str:
+    inspects = isinstance(run, Probe) and not run.trains
+    return "" if inspects else f"{len(run.epochs)}/{run.settings['epochs']}"
 
 
 class Progress:
@@ -71,10 +78,10 @@ class Progress:
 
     def update(self, run: Run) -> None:
         self._doing = ""
-        self._runs = list(self._study.runs.values())
+        self._runs = self._begun()
         if self._ends_at is None or time.monotonic() >= self._next_forecast:
             self._next_forecast = time.monotonic() + _SECONDS_BETWEEN_FORECASTS
-            left = seconds_left(self._study)
+            left = self._seconds_left()
             self._ends_at = None if left is None else time.monotonic() + left
         if run.status == "failed":
             self.warn(f"{run.key} failed: {run.reason}")
@@ -85,10 +92,23 @@ class Progress:
         line = f"[{self._times()}] {run.key} "
         if run.status == "running" and not run.epochs:
             return f"{line}started {self._searched(run)}".rstrip()
-        line += f"{run.status}, epoch {len(run.epochs)}/{run.settings['epochs']}"
+        line += run.status + (f", epoch {epochs}" if (epochs := _epochs(run)) else "")
         if run.validation_score is not None:
             line += f", best validation {run.validation_score:.2f}"
         return line if run.test_score is None else f"{line}, test {run.test_score:.2f}"
+
+    def _begun(self) -> list[Run]:
+        return list(self._study.runs.values())
+
+    def _planned(self) -> int:
+        plan = self._study.plan
+        return sum(arm.trials + len(plan.seeds) for arm in plan.arms)
+
+    def _seconds_left(self) -> float | None:
+        return seconds_left(self._study)
+
+    def _name(self, run: Run) -> str:
+        return run.key if len(self._arms) > 1 else run.name
 
     def _searched(self, run: Run) -> str:
         return describe(self._arms[run.task, run.objective].searched(run.settings))
@@ -114,15 +134,34 @@ class Progress:
         table.add_column("settings", overflow="fold")
         for run in (runs[index] for index in sorted(shown)):
             table.add_row(
-                run.key if len(self._arms) > 1 else run.name,
+                self._name(run),
                 run.status,
-                f"{len(run.epochs)}/{run.settings['epochs']}",
+                _epochs(run),
                 _score(run.validation_score),
                 _score(run.test_score),
                 Text(self._searched(run), no_wrap=True, overflow="ellipsis"),
                 style=_STYLES.get(run.status),
             )
-        ended, plan = sum(run.ended for run in runs), self._study.plan
-        planned = sum(arm.trials + len(plan.seeds) for arm in plan.arms)
-        state = self._doing or f"{ended} of {planned} runs ended"
+        state = self._doing or f"{sum(run.ended for run in runs)} of {self._planned()} runs ended"
         return Group(Text(), table, Text(), Text(f"{state}; {self._times()}"))
+
+
+class ProbeProgress(Progress):
+    def __init__(self, study: Study, probes: Sequence[Probe], slots: int, stream: TextIO) -> None:
+        self._probes, self._slots = probes, slots
+        super().__init__(study, stream)
+
+    def _begun(self) -> list[Run]:
+        return [probe for probe in self._probes if probe.status != "waiting"]
+
+    def _planned(self) -> int:
+        return len(self._probes)
+
+    def _seconds_left(self) -> float | None:
+        return seconds_left_of(self._study, self._probes) / self._slots
+
+    def _name(self, run: Run) -> str:
+        return run.key.split("/", 2)[2]  # all have the same analysis
+
+    def _searched(self, run: Run) -> str:
+        return ""

@@ -51,3 +51,17 @@ class Request(Placement):
     search_seed: int = 0
     keep: Literal["all", "best"] = "all"
     dry_run: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inquiry(Resumption):
+    """For an analysis. Its `seeds` is how many of the study's to cover."""
+
+    analysis: str
+    task: list[str] = field(default_factory=list)  # of the study's; none for all
+    objective: list[str] = field(default_factory=list)
+    targets: list[str | DataSpec] = field(default_factory=list)
+    metric: list[str] = field(default_factory=list)
+    levels: list[float] = field(default_factory=list)
+    vary: dict[str, list[Value]] = field(default_factory=dict)
+    dry_run: bool = False

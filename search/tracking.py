@@ -36,8 +36,9 @@ class Tracker:
         self._failing = False
         self._deadline = 0.0
         self._allow("working")
-        for run in study.runs.values():
-            self.sync(run)
+        for run in study.runs_and_probes():
+            if run.status != "waiting":
+                self.sync(run)
         self._thread = threading.Thread(target=self._keep_up, daemon=True)
         self._thread.start()
 

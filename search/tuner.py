@@ -16,7 +16,7 @@ from ray.tune.search import Searcher
 
 from infotune.cluster.local import environment
 from infotune.errors import first_line
-from infotune.search.dispatch import Dispatcher
+from infotune.search.tickets import Tickets
 from infotune.study.plan import Resources
 
 logger = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ Tick = Callable[[int], None]
 
 
 def run_tuner(
-    dispatcher: Dispatcher,
+    dispatcher: Tickets[Any],
     trainable: type[tune.Trainable],
     resources: Resources,
     scratch: Path,
@@ -84,7 +84,7 @@ def run_tuner(
 class _Link:
     """What the plug-ins share. Tune would turn their errors into text, so the first is kept."""
 
-    def __init__(self, dispatcher: Dispatcher, tick: Tick) -> None:
+    def __init__(self, dispatcher: Tickets[Any], tick: Tick) -> None:
         self.dispatcher, self.tick = dispatcher, tick
         self.fault: Exception | None = None
         self.started = False
@@ -95,7 +95,7 @@ class _Link:
         return object, ()
 
     @contextmanager
-    def noting_faults(self) -> Iterator[Dispatcher]:
+    def noting_faults(self) -> Iterator[Tickets[Any]]:
         try:
             yield self.dispatcher
         except Exception as error:

@@ -2,11 +2,14 @@
 
 import time
 from collections.abc import Callable
+from typing import Any
 
 from infotune.cluster.resources import Machine
 from infotune.search.dispatch import Dispatcher
 from infotune.search.forecast import seconds_after_search
+from infotune.search.tickets import Tickets
 from infotune.study.folder import Study
+from infotune.study.plan import Resources
 
 _SECONDS_BETWEEN_LOOKS = 1
 _SECONDS_BETWEEN_COUNTS = 10
@@ -19,13 +22,15 @@ class Watch:
     def __init__(
         self,
         study: Study,
-        dispatcher: Dispatcher,
+        tickets: Tickets[Any],
         nodes: Callable[[], list[Machine]],
         bytes_per_trial: float,
         deadline: float | None,
         warn: Callable[[str], None],
+        resources: Resources | None = None,  # if not the study's own
     ) -> None:
-        self._study, self._dispatcher, self._warn = study, dispatcher, warn
+        self._study, self._tickets, self._warn = study, tickets, warn
+        self._resources = resources or study.plan.resources
         self._nodes, self._bytes_per_trial, self._deadline = nodes, bytes_per_trial, deadline
         self._next_look = self._next_count = 0.0
         self._state: object = None
@@ -39,26 +44,27 @@ class Watch:
         if now >= self._next_count:
             self._next_count = now + _SECONDS_BETWEEN_COUNTS
             self._count_slots()
-        if self._deadline is not None and self._dispatcher.searching:
-            self._keep_time(self._deadline - now)
+        search = self._tickets
+        if self._deadline is not None and isinstance(search, Dispatcher) and search.searching:
+            self._keep_time(search, self._deadline - now)
         self._tell_of_waits(now, on_workers)
 
     def _count_slots(self) -> None:
         """Nodes come and go. With none, one run still waits, which asks the autoscaler for one."""
-        resources = self._study.plan.resources
+        resources = self._resources
         asked, share = (
             resources.concurrency_asked,
             (resources.cpus_per_trial, resources.gpus_per_trial),
         )
         slots = sum(n.slots(*share, 0 if asked else self._bytes_per_trial) for n in self._nodes())
-        self._dispatcher.slots = max(1, min(asked or slots, slots))
+        self._tickets.slots = max(1, min(asked or slots, slots))
 
-    def _keep_time(self, left: float) -> None:
-        needed = seconds_after_search(self._study, self._dispatcher.slots)
+    def _keep_time(self, search: Dispatcher, left: float) -> None:
+        needed = seconds_after_search(self._study, search.slots)
         if needed < left:
             return
         self._deadline = None
-        self._dispatcher.end_search()
+        search.end_search()
         late = f", about {needed - left:.0f} s past the limit" if needed - left > 30 else ""
         self._warn(f"the time limit ends the search here, so that the seeds can finish{late}.")
 
@@ -70,7 +76,7 @@ class Watch:
         if now - self._since < due:
             return
         self._warnings += 1
-        resources, minutes = self._study.plan.resources, f"{(now - self._since) / 60:.0f} min"
+        resources, minutes = self._resources, f"{(now - self._since) / 60:.0f} min"
         if on_workers:
             self._warn(f"no run has ended an epoch for {minutes}. See {self._study.log_file}")
         else:

@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pytest
 import torch
 import transformers
 from tokenizers.pre_tokenizers import ByteLevel
@@ -40,6 +42,7 @@ STAY_ON_LOOPBACK = [
     "--disable-sync",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex on PATH")
 
 
 def save_tiny_model(folder, family, width=32, words=600):
@@ -196,6 +199,14 @@ def wait_until(condition, seconds=120):
         assert time.monotonic() < deadline, "the wait timed out"
         time.sleep(0.1)
     return result
+
+
+def compiled(folder, file):
+    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-no-shell-escape", file]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+    assert done.returncode == 0, done.stdout[-2000:]
+    assert "Output written" in done.stdout
+    return done.stdout
 
 
 def read_csv(path):

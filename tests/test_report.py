@@ -3,7 +3,6 @@
 import re
 import shlex
 import shutil
-import subprocess
 
 import numpy as np
 import pytest
@@ -14,7 +13,7 @@ from own_study import LABELS
 from playwright.sync_api import sync_playwright
 from scipy import stats
 from sklearn.metrics import confusion_matrix, f1_score
-from support import STAY_ON_LOOPBACK, read_csv, read_json, study_with
+from support import STAY_ON_LOOPBACK, compiled, needs_latex, read_csv, read_json, study_with
 
 import infotune
 from infotune.reports import answers, classes
@@ -27,19 +26,10 @@ from infotune.study.folder import Study
 
 ROBERTA = "FacebookAI/roberta-base"
 LOW, HIGH, NEAR = [40, 41, 42], [50, 51, 53], [40.5, 42, 43]
-needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex on PATH")
 
 
 def report_of(*studies):
     return summarise(studies, contests_of(studies))
-
-
-def compiled(folder, file):
-    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-no-shell-escape", file]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
-    assert done.returncode == 0, done.stdout[-2000:]
-    assert "Output written" in done.stdout
-    return done.stdout
 
 
 def test_the_comparisons_follow_from_the_seeds(searched):

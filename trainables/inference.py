@@ -12,10 +12,12 @@ from infotune.trainables.encoders import Encoder
 @torch.no_grad()
 def outputs_of(encoder: Encoder, head: nn.Module, tokens: Tokens, batch_size: int) -> NDArray:
     """The head's outputs, (rows, classes or targets)."""
-    by_length = np.argsort(tokens.lengths, kind="stable")
-    parts = [
-        head(encoder(tokens.take(by_length[start : start + batch_size])))
-        for start in range(0, len(tokens), batch_size)
-    ]
-    outputs: NDArray = torch.cat(parts).cpu().numpy()[np.argsort(by_length)]
-    return outputs
+    parts = by_length(tokens, batch_size)
+    outputs: NDArray = torch.cat([head(encoder(tokens.take(part))) for part in parts]).cpu().numpy()
+    return outputs[np.argsort(np.concatenate(parts))]
+
+
+def by_length(tokens: Tokens, batch_size: int) -> list[NDArray]:
+    """Batches of the rows' numbers that need little padding."""
+    order = np.argsort(tokens.lengths, kind="stable")
+    return np.split(order, range(batch_size, len(order), batch_size))

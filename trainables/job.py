@@ -1,5 +1,6 @@
 """What the driver and a worker tell each other. Needs no PyTorch."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
@@ -7,6 +8,7 @@ import ray
 from numpy.typing import NDArray
 
 from infotune.config import Code, Point
+from infotune.study.probes import Reading
 from infotune.study.runs import Epoch
 
 
@@ -23,7 +25,16 @@ class Final:
     """What only a re-run gets. The test labels stay with the driver."""
 
     test_tokens: ray.ObjectRef
+    weights: str | None  # their name in the storage, if they are to be kept
+
+
+@dataclass(frozen=True)
+class Inspecting:
+    """In place of training: what an analysis reads from a seed's weights."""
+
     weights: str  # their name in the storage
+    rows: ray.ObjectRef
+    measure: Callable[[Any, Any], list[Reading]]  # of the trained model and the rows
 
 
 @dataclass(frozen=True)
@@ -43,6 +54,8 @@ class Job:
     recorded_epochs: int
     save_memory: bool  # by activation checkpointing, from the start
     versions: dict[str, str]  # the driver's
+    alter: Callable[[Any, int], Any] | None = None  # an analysis's change to the data, by seed
+    inspecting: Inspecting | None = None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         # Tune copies its configurations, and a copied ObjectRef forgets who owns the object.
@@ -56,6 +69,7 @@ class Step:
     epoch: Epoch | None = None
     finished: bool = False
     test_outputs: NDArray | None = None  # of the best epoch, when a re-run has finished
+    readings: list[Reading] | None = None  # of an inspection, which has no epochs
     node: str = ""
     warnings: tuple[str, ...] = ()
     failure: str = ""  # of this run

@@ -11,16 +11,21 @@ import safetensors.torch
 import torch
 from ray import tune
 from torch import Tensor
+from transformers import PreTrainedModel
 
+from infotune.config import Settings
 from infotune.errors import is_disk_full
 from infotune.study.runs import DIVERGED
 from infotune.study.storage import StorageError
 from infotune.study.versions import differing, worker_versions
+from infotune.trainables.batches import TrainingData
 from infotune.trainables.checkpoint import Checkpoint
-from infotune.trainables.job import Job, Step
+from infotune.trainables.job import Inspecting, Job, Step
 from infotune.trainables.loop import DivergedError, Trainer
 from infotune.trainables.memory import keep_freed_memory
+from infotune.trainables.objectives.base import Objective
 from infotune.trainables.objectives.own import type_of
+from infotune.trainables.trained import Trained
 
 OUT_OF_MEMORY = (
     "out of memory, even with activation checkpointing. Give a trial more memory (a larger "
@@ -57,7 +62,8 @@ class FineTuning(tune.Trainable):
         # Faults are returned, not raised: Ray would throw away a worker that is still sound.
         node = ray.util.get_node_ip_address()
         try:
-            step = self._within_memory()
+            inspecting = self._job.inspecting
+            step = self._inspect(inspecting) if inspecting else self._within_memory()
         except DivergedError as error:
             step = Step(failure=f"{DIVERGED}: {error}")
         except (StorageError, _ObstacleError) as error:
@@ -100,12 +106,25 @@ class FineTuning(tune.Trainable):
         elif final := job.final:
             trainer.load(self._best_weights)
             outputs = trainer.outputs(ray.get(final.test_tokens))
-            weights = safetensors.torch.save(self._best_weights)
-            _patiently(lambda: job.files.write(final.weights, weights))
+            if name := final.weights:
+                weights = safetensors.torch.save(self._best_weights)
+                _patiently(lambda: job.files.write(name, weights))
         self._reported = epoch.number
         return Step(epoch, trainer.finished, outputs)
 
-    def _start(self) -> Trainer:
+    def _inspect(self, inspecting: Inspecting) -> Step:
+        job = self._job
+        model, data, objective_type, settings = self._inputs()
+        content = _patiently(lambda: job.files.read(inspecting.weights))
+        try:
+            weights = safetensors.torch.load(content or b"")
+        except safetensors.SafetensorError:
+            return Step(failure=f"{inspecting.weights} is damaged. Restore it from a copy")
+        objective = objective_type(settings, model.config.hidden_size, data.target)
+        trained = Trained.load(model, objective, weights, job.seed, torch.device(job.device))
+        return Step(readings=inspecting.measure(trained, ray.get(inspecting.rows)))
+
+    def _inputs(self) -> tuple[PreTrainedModel, TrainingData, type[Objective], Settings]:
         job = self._job
         if not self._checked:
             self._check_node()
@@ -113,6 +132,11 @@ class FineTuning(tune.Trainable):
         model, data = ray.get([job.model, job.data])
         objective = type_of(job.objective, job.code, data.target.kind)
         settings = objective.settings_type.model_validate(job.settings)
+        return model, job.alter(data, job.seed) if job.alter else data, objective, settings
+
+    def _start(self) -> Trainer:
+        job = self._job
+        model, data, objective, settings = self._inputs()
         trainer = Trainer(model, data, objective, settings, job.seed, torch.device(job.device))
         if self._save_memory:
             trainer.encoder.save_memory()

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import fields
 from typing import Any
 
-from infotune.cli.selection import chosen_tasks
+from infotune.cli.selection import chosen_targets, chosen_tasks
 from infotune.config import Value
 from infotune.errors import UsageError
-from infotune.search.request import Placement, Request, Resumption
+from infotune.search.request import Inquiry, Placement, Request, Resumption
 from infotune.study.folder import check_unused
 
 
@@ -29,6 +29,25 @@ def _resume(options: Namespace, command: str) -> None:
     show_outcome(*resume_study(request))
 
 
+def _analyze(options: Namespace, command: str) -> None:
+    given = _fields_in(options, Inquiry) | {"vary": _by_name("--vary", options.vary)}
+    request = Inquiry(**given, targets=chosen_targets(options), command=command)
+    from infotune.cli.outputs import show_analysis
+    from infotune.search.analyzing import analyze_study
+
+    if outcome := analyze_study(request):
+        show_analysis(request.analysis, *outcome)
+
+
+def _by_name(flag: str, pairs: list[tuple[str, list[Value]]]) -> dict[str, list[Value]]:
+    found: dict[str, list[Value]] = {}
+    for name, values in pairs:
+        if name in found:
+            raise UsageError(f"{flag} names {name} twice. Give its values once, as in {name}=1,2.")
+        found[name] = values
+    return found
+
+
 def _fields_in(options: Namespace, request: type[Placement]) -> dict[str, Any]:
     same_name = vars(options).keys() & {field.name for field in fields(request)}
     return {name: getattr(options, name) for name in same_name}
@@ -37,18 +56,13 @@ def _fields_in(options: Namespace, request: type[Placement]) -> dict[str, Any]:
 def request_from(options: Namespace, command: str) -> Request:
     if options.out:
         check_unused(options.out)
-    overrides: dict[str, list[Value]] = {}
-    for name, values in options.set:
-        if name in overrides:
-            raise UsageError(f"--set names {name} twice. Give its values once, as in {name}=1,2.")
-        overrides[name] = values
     return Request(
         **_fields_in(options, Request),
         command=command,
         tasks=chosen_tasks(options),
         objectives=options.objective,
         search=options.subcommand == "search",
-        overrides=overrides,
+        overrides=_by_name("--set", options.set),
     )
 
 
@@ -86,6 +100,7 @@ COMMANDS: dict[str, Callable[[Namespace, str], None]] = {
     "search": _study,
     "train": _study,
     "resume": _resume,
+    "analyze": _analyze,
     "report": _report,
     "predict": _predict,
     "data": _data,

@@ -7,15 +7,20 @@ from pathlib import Path
 
 from infotune.errors import StudyFailedError, UsageError
 from infotune.reports.contests import contests_of
+from infotune.reports.exhibits import analysis_text
+from infotune.reports.results import reasons_of
 from infotune.reports.summary import Report
 from infotune.reports.tables import terminal_text
 from infotune.reports.writing import write_report
 from infotune.study.folder import Study
+from infotune.study.probes import Probe
 
 
 def show_report(report: Report, studies: Sequence[Study], folder: Path) -> None:
     print(terminal_text(report, contests_of(studies)))
     print(f"Report: {folder / 'report.html'}")
+    for gap in (gap for findings in report.analyses for gap in findings.missing):
+        print(f"warning: {gap.text}", file=sys.stderr)
 
 
 def show_outcome(study: Study, report: Report) -> None:
@@ -31,6 +36,18 @@ def show_outcome(study: Study, report: Report) -> None:
             print(f"Copy:   {study.manifest.storage}")
     if report.failures:
         raise StudyFailedError("\n".join([*report.failures, f"See {study.log_file}"]))
+
+
+def show_analysis(name: str, study: Study, report: Report, probes: Sequence[Probe]) -> None:
+    print(file=sys.stderr)
+    print(analysis_text(report, contests_of([study]), name))
+    print(f"Figures: {study.analyses_folder / name}.json")
+    print(f"Report:  {study.report_folder / 'report.html'}")
+    if failed := [probe for probe in probes if probe.status == "failed"]:
+        raise StudyFailedError(
+            f"{len(failed)} of {len(probes)} runs failed, and count in no figure. "
+            f"{reasons_of(failed)}\nSee {study.log_file}"
+        )
 
 
 def report(options: Namespace) -> None:

@@ -8,12 +8,14 @@ from typing import Any, NoReturn
 
 import infotune
 from infotune.errors import UsageError
+from infotune.study.probes import ANALYSES
 
 _EXAMPLES = """examples:
   infotune search --task demo --objective cifm --preset smoke
   infotune search --task meld --objective ce,cifm,spc
   infotune search --data reviews.csv --text review --label stars --objective ce,spc
   infotune train --task meld --objective spc --published
+  infotune analyze robustness runs/STUDY
   infotune predict runs/STUDY new.csv --out labelled.csv"""
 
 
@@ -41,6 +43,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_study_flags(train, searches=False)
 
     _add_resume_flags(command("resume", "finish an interrupted study, or extend a finished one"))
+    _add_analyze_flags(command("analyze", "add one of the papers' analyses to a study's report"))
 
     report = command("report", "rebuild a study's report, or join several studies into one")
     report.add_argument("studies", nargs="+", type=Path, metavar="STUDY")
@@ -100,7 +103,10 @@ def _add_task_flags(parser: argparse.ArgumentParser) -> None:
     either(
         "--data", metavar="PATH", help="your own: a file, a folder of splits, or hf:NAME[:CONFIG]"
     )
-    add = group.add_argument
+    _add_column_flags(group.add_argument)
+
+
+def _add_column_flags(add: Callable[..., Any]) -> None:
     add("--text", metavar="COL", help="default: text")
     add("--text-pair", metavar="COL", help="the second text of a pair")
     add("--label", type=_names, metavar="COL[,COL]", help="default: label")
@@ -193,6 +199,47 @@ def _add_resume_flags(parser: argparse.ArgumentParser) -> None:
     add("--trials", type=_number(int, 1), metavar="N", help="the new total for each objective")
     add("--seeds", type=_number(int, 1, 1000), metavar="N", help="the new total")
     _add_time_limit(add)
+    _add_reopening_flags(parser)
+
+
+def _add_analyze_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("analysis", choices=ANALYSES, metavar="NAME", help=", ".join(ANALYSES))
+    add("study", metavar="STUDY", help="its folder, or its place in a storage")
+    add("--task", type=_names, default=[], metavar="T[,T]", help="only these of its tasks")
+    add("--objective", type=_names, default=[], metavar="O[,O]", help="only these objectives")
+    add("--seeds", type=_number(int, 1), metavar="N", help="only the first N seeds")
+    add(
+        "--levels",
+        type=lambda text: [_number(float, 0, 1e6)(level) for level in _names(text)],
+        default=[],
+        metavar="X[,X]",
+        help="percent of the rows for low-data, or of the labels for label-noise; "
+        "L2 norms for robustness",
+    )
+    add(
+        "--vary",
+        action="extend",
+        nargs="+",
+        default=[],
+        type=lambda text: _assignment(text) if "=" in text else (text.replace("-", "_"), []),
+        metavar="NAME[=V,V]",
+        help="for sensitivity: only these settings, over their grids or these values",
+    )
+    add("--dry-run", action="store_true", help="check everything; print the plan and its cost")
+    add = parser.add_argument_group("the other data of ood and transfer").add_argument
+    add(
+        "--target",
+        metavar="T[,T]",
+        help="a benchmark, all, a task's YAML file, or your own file, folder or hf:NAME "
+        "(default for ood: goemotions)",
+    )
+    _add_column_flags(add)
+    _add_reopening_flags(parser)
+
+
+def _add_reopening_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add("--out", type=Path, metavar="DIR", help="where to fetch it to (default: in runs/)")
     add("--tracking-uri", metavar="URI", help="the MLflow store (default: the study's)")
     _add_cluster_flags(parser, "All but the address default to the study's own.")

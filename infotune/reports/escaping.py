@@ -17,6 +17,8 @@ _LATEX_SIGNS = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     "±": r"$\pm$",
+    "↑": r"$^{\uparrow}$",
+    "↓": r"$^{\downarrow}$",
     "ß": r"\ss{}",
 }
 _LATEX_ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030c\u0327", "`'^~\"vc", strict=True))

@@ -1,10 +1,11 @@
-"""`report.tex`: a booktabs table that compiles by itself, and under `\\input`."""
+"""`report.tex`: booktabs tables that compile by themselves, and under `\\input`."""
 
 from collections.abc import Sequence
 
 from infotune.reports import answers, tables
 from infotune.reports.contests import Contest
 from infotune.reports.escaping import latex
+from infotune.reports.exhibits import Exhibit, exhibits_of
 from infotune.reports.summary import Report
 
 _OPENING = r"""% Compile this file by itself, or \input it in a document that loads booktabs.
@@ -14,7 +15,8 @@ _OPENING = r"""% Compile this file by itself, or \input it in a document that lo
   \documentclass{article}\usepackage{booktabs}\begin{document}
   \def\infotuneend{\end{document}}
 \fi"""
-_TASKS_IN_A_ROW = 4
+_IN_A_ROW = 4  # columns of figures
+_BETWEEN_BLOCKS = "\n\\par\\medskip\n"
 _MARKS = {"better": r"$^{\uparrow}$", "worse": r"$^{\downarrow}$", "inconclusive": ""}
 
 
@@ -39,14 +41,29 @@ def render_latex(report: Report, contests: Sequence[Contest]) -> str:
                 else rf" $\uparrow$ and $\downarrow$: $p < 0.05$ {test}."
             )
         body = _one_task(report, own[0]) if len(own) == 1 else _several_tasks(report, own)
-        lines = [
-            r"\begin{table}[htbp]",
-            r"\centering\small\setlength{\tabcolsep}{3.5pt}\setlength{\belowcaptionskip}{5pt}",
-            rf"\caption{{{caption}}}",
-            body,
-        ]
-        parts.append("\n".join([*lines, r"\end{table}"]))
+        parts.append(_float(caption, body))
+    for contest in contests:
+        parts += [_exhibit(contest, e) for e in exhibits_of(report, contest) if e.table.rows]
     return "\n".join([*parts, "" if contests else "No results.", r"\infotuneend"]) + "\n"
+
+
+def _float(caption: str, body: str) -> str:
+    lines = [
+        r"\begin{table}[htbp]",
+        r"\centering\small\setlength{\tabcolsep}{3.5pt}\setlength{\belowcaptionskip}{5pt}",
+        rf"\caption{{{caption}}}",
+    ]
+    return "\n".join([*lines, body, r"\end{table}"])
+
+
+def _exhibit(contest: Contest, shown: Exhibit) -> str:
+    words, lines = shown.words, [shown.table.header, *shown.table.rows]
+    caption = f"{shown.title} on {contest.task} with {contest.model}. {shown.caption}"
+    blocks = [
+        _tabular([list(map(_cell, line[:words] + line[at : at + _IN_A_ROW])) for line in lines])
+        for at in range(words, len(lines[0]), _IN_A_ROW)
+    ]
+    return _float(latex(" ".join([caption, *shown.missing])), _BETWEEN_BLOCKS.join(blocks))
 
 
 def _one_task(report: Report, contest: Contest) -> str:
@@ -75,11 +92,11 @@ def _several_tasks(report: Report, contests: Sequence[Contest]) -> str:
         columns.append(("average" if over == "all" else over, cells))
     methods = dict.fromkeys(name for _, cells in columns for name in cells)
     blocks = []
-    for start in range(0, len(columns), _TASKS_IN_A_ROW):
-        block = columns[start : start + _TASKS_IN_A_ROW]
+    for start in range(0, len(columns), _IN_A_ROW):
+        block = columns[start : start + _IN_A_ROW]
         rows = [[latex(name), *(cells.get(name, "--") for _, cells in block)] for name in methods]
         blocks.append(_tabular([["objective", *(latex(title) for title, _ in block)], *rows]))
-    return "\n\\par\\medskip\n".join(blocks)
+    return _BETWEEN_BLOCKS.join(blocks)
 
 
 def _cell(text: str) -> str:

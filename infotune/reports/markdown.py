@@ -6,6 +6,7 @@ from infotune.config import describe
 from infotune.reports import answers, tables
 from infotune.reports.contests import Contest
 from infotune.reports.escaping import markdown, markdown_code, markdown_table
+from infotune.reports.exhibits import exhibits_of
 from infotune.reports.summary import Report
 
 
@@ -37,6 +38,10 @@ def _contest(report: Report, contest: Contest) -> list[str]:
         markdown_table(*tables.budget_table(contest)),
         _list(answers.caveats(report, contest)),
     ]
+    for shown in exhibits_of(report, contest):
+        parts += [f"### {shown.title}", markdown(shown.caption)]
+        parts += [markdown_table(*shown.table)] if shown.table.rows else []
+        parts.append(_list([*shown.missing, *shown.notes]))
     if (published := tables.published_table(report, contest)).rows:
         parts += ["### Published scores", markdown_table(*published)]
     for entry in contest.entries:

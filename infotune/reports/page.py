@@ -7,7 +7,9 @@ import jinja2
 
 from infotune.config import describe
 from infotune.reports import answers, classes, plots, tables
+from infotune.reports.analysis_plots import plots_of
 from infotune.reports.contests import Contest
+from infotune.reports.exhibits import exhibits_of
 from infotune.reports.summary import Report
 
 
@@ -20,5 +22,6 @@ def render_page(report: Report, contests: Sequence[Contest]) -> str:
         lstrip_blocks=True,
     )
     parts = {"answers": answers, "classes": classes, "plots": plots, "tables": tables}
+    environment.globals.update(describe=describe, exhibits_of=exhibits_of, plots_of=plots_of)
     template = environment.get_template("report.html")
-    return template.render(report=report, contests=contests, describe=describe, **parts)
+    return template.render(report=report, contests=contests, **parts)

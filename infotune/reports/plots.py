@@ -1,75 +1,35 @@
-"""The page's plots, as SVG whose words are text."""
+"""The plots of a study's trials and seeds."""
 
-import io
-import math
-import warnings
-from collections.abc import Callable
-from functools import wraps
 from itertools import accumulate
-from typing import Any, ParamSpec
+from typing import Any
 
-import matplotlib
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
 
 from infotune.config import Range, show
+from infotune.reports.canvas import GREY, WIDTH, as_svg, colour_of, panels_for
 from infotune.reports.contests import Contest, Entry
 from infotune.study.runs import Run, best_on_validation
 
-_WIDTH = 10.0
-_GREY = "#8a8f98"
-# Okabe and Ito's colours, which the colour-blind can tell apart, and then Tol's.
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#882255")
-_STYLE: Any = {
-    "svg.fonttype": "none",
-    "svg.hashsalt": "infotune",
-    "text.parse_math": False,  # a label may hold dollar signs
-    "font.size": 9.5,
-    "axes.titlesize": 10,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "grid.color": "#eceef1",
-    "legend.frameon": False,
-}
 _MARKERS = {"pruned": "x", "failed": "v", "interrupted": "s", "running": ">"}
 MOST_DOTS = 600
 MOST_TARGETS = 6
 
-Arguments = ParamSpec("Arguments")
 
-
-def _as_svg(draw: Callable[Arguments, Figure]) -> Callable[Arguments, str]:
-    @wraps(draw)
-    def drawn(*arguments: Arguments.args, **options: Arguments.kwargs) -> str:
-        text = io.StringIO()
-        with matplotlib.rc_context(), warnings.catch_warnings():
-            matplotlib.rcdefaults()  # the user's own settings must not change a report
-            matplotlib.rcParams.update(_STYLE)
-            warnings.filterwarnings("ignore", "Glyph")  # the browser's fonts draw the text
-            nothing = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-            draw(*arguments, **options).savefig(text, format="svg", metadata=nothing)
-        return text.getvalue()[text.getvalue().index("<svg") :]
-
-    return drawn
-
-
-@_as_svg
+@as_svg
 def seeds_plot(contest: Contest) -> Figure:
     entries = contest.entries
-    figure, [axes] = _panels(1, height=0.9 + 0.45 * len(entries))
+    figure, [axes] = panels_for(1, height=0.9 + 0.45 * len(entries))
     for row, entry in enumerate(entries):
-        test, colour = entry.result.test, _colour(contest, entry)
+        test, colour = entry.result.test, colour_of(contest, entry.name)
         # Each seed at its own height, so that equal scores do not hide each other.
         heights = row + np.linspace(-0.16, 0.16, len(test.values) + 2)[1:-1]
         axes.scatter(test.values, heights, s=42, color=colour, alpha=0.75, linewidths=0)
         axes.plot([test.mean] * 2, [row - 0.33, row + 0.33], color=colour, linewidth=2)
     if floor := contest.floor:
-        axes.axvline(floor.test_score, color=_GREY, linestyle="--", label=f"{floor.method} floor")
+        axes.axvline(floor.test_score, color=GREY, linestyle="--", label=f"{floor.method} floor")
         figure.legend(loc="outside upper right")
     axes.set_yticks(range(len(entries)), [entry.name for entry in entries])
     axes.set(ylim=(len(entries) - 0.5, -0.5), xlabel="test score")
@@ -77,19 +37,19 @@ def seeds_plot(contest: Contest) -> Figure:
     return figure
 
 
-@_as_svg
+@as_svg
 def curves_plot(contest: Contest) -> Figure:
-    figure, panels = _panels(len(contest.entries), height=2.9, most_columns=3)
+    figure, panels = panels_for(len(contest.entries), height=2.9, most_columns=3)
     for axes, entry in zip(panels, contest.entries, strict=True):
         runs = [run for run in entry.trials or entry.seeds if run.epochs]
-        winner, colour = best_on_validation(runs), _colour(contest, entry)
+        winner, colour = best_on_validation(runs), colour_of(contest, entry.name)
         for run in sorted(runs, key=lambda run: run is winner):
             scores = [epoch.score for epoch in run.epochs]
             style: Any = {"color": colour, "linewidth": 1, "alpha": 0.45}
             if run is winner:
                 style = {"color": colour, "linewidth": 2.6}
             elif run.status != "completed":
-                style["color"] = _GREY
+                style["color"] = GREY
                 axes.scatter(len(scores), scores[-1], **_mark(run, colour), zorder=3)
             axes.plot(range(1, len(scores) + 1), scores, marker=".", markersize=3, **style)
         axes.set(title=entry.name, xlabel="epoch")
@@ -109,9 +69,9 @@ def curves_plot(contest: Contest) -> Figure:
     return figure
 
 
-@_as_svg
+@as_svg
 def compute_plot(contest: Contest) -> Figure:
-    figure, panels = _panels(2, height=2.9)
+    figure, panels = panels_for(2, height=2.9)
     searched = [entry for entry in contest.entries if entry.result.search]
     longest = max(sum(run.seconds for run in entry.trials) for entry in searched)
     unit, seconds = "seconds", 1
@@ -128,7 +88,7 @@ def compute_plot(contest: Contest) -> Figure:
             [r.seconds / seconds for r in entry.trials],
         )
         for axes, cost in zip(panels, costs, strict=True):
-            style: Any = {"color": _colour(contest, entry), "marker": "o", "markersize": 3}
+            style: Any = {"color": colour_of(contest, entry.name), "marker": "o", "markersize": 3}
             axes.step(list(accumulate(cost)), best, where="post", label=entry.name, **style)
     panels[0].set(xlabel="epochs", ylabel="best validation score", xlim=(0, None))
     panels[1].set(xlabel=f"device time in {unit}", xlim=(0, None))
@@ -136,10 +96,10 @@ def compute_plot(contest: Contest) -> Figure:
     return figure
 
 
-@_as_svg
+@as_svg
 def effects_plot(contest: Contest, entry: Entry) -> Figure:
-    grid, colour = entry.arm.grid, _colour(contest, entry)
-    figure, panels = _panels(len(grid), height=2.2, most_columns=4, fewest_columns=4)
+    grid, colour = entry.arm.grid, colour_of(contest, entry.name)
+    figure, panels = panels_for(len(grid), height=2.2, most_columns=4, fewest_columns=4)
     trials = [run for run in entry.trials if run.status in ("completed", "pruned")]
     winner = best_on_validation(trials)
     for axes, (name, values) in zip(panels, grid.items(), strict=True):
@@ -167,38 +127,22 @@ def effects_plot(contest: Contest, entry: Entry) -> Figure:
     return figure
 
 
-@_as_svg
+@as_svg
 def scatter_plot(contest: Contest, entry: Entry) -> Figure:
     names = contest.record.target.names[:MOST_TARGETS]
     exported = entry.study.runs[f"{entry.arm.key}/seed-{entry.result.exported_seed}"]
     _, labels, guesses = entry.study.predictions(exported)
     rows = np.random.default_rng(0).permutation(len(labels))[:MOST_DOTS]
-    figure, panels = _panels(len(names), height=3.2, most_columns=3, share=False)
-    figure.set_figwidth(_WIDTH / 3 * min(3, len(names)))
+    figure, panels = panels_for(len(names), height=3.2, most_columns=3, share=False)
+    figure.set_figwidth(WIDTH / 3 * min(3, len(names)))
     for column, (axes, name) in enumerate(zip(panels, names, strict=True)):
         dots = (labels[rows, column], guesses[rows, column])
-        axes.scatter(*dots, s=9, color=_colour(contest, entry), alpha=0.45, linewidths=0)
+        axes.scatter(*dots, s=9, color=colour_of(contest, entry.name), alpha=0.45, linewidths=0)
         ends = [min(map(np.min, dots)), max(map(np.max, dots))]
-        axes.plot(ends, ends, color=_GREY, linewidth=1)
+        axes.plot(ends, ends, color=GREY, linewidth=1)
         shown = "".join(sign if sign.isprintable() else " " for sign in name[:30])
         axes.set(title=f"{entry.name}: {shown}", xlabel="label", ylabel="prediction")
     return figure
-
-
-def _panels(
-    count: int, height: float, most_columns: int = 2, fewest_columns: int = 1, share: bool = True
-) -> tuple[Figure, list[Axes]]:
-    columns = max(fewest_columns, min(count, most_columns))
-    rows = math.ceil(count / columns)
-    figure = Figure(figsize=(_WIDTH, height * rows), layout="constrained")
-    panels = list(figure.subplots(rows, columns, sharey=share, squeeze=False).flat)
-    for unused in panels[count:]:
-        unused.set_axis_off()
-    return figure, panels[:count]
-
-
-def _colour(contest: Contest, entry: Entry) -> str:
-    return _COLOURS[[other.name for other in contest.entries].index(entry.name) % len(_COLOURS)]
 
 
 def _mark(run: Run, colour: str) -> dict[str, Any]:

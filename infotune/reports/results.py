@@ -2,7 +2,7 @@
 
 import statistics
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 from infotune.config import Frozen, Point
@@ -24,6 +24,12 @@ class Scores(Frozen):
 
     def __str__(self) -> str:
         return f"{self.mean:.2f}" if self.std is None else f"{self.mean:.2f} ± {self.std:.2f}"
+
+
+class Note(Frozen):
+    task: str
+    model: str
+    text: str
 
 
 class Search(Frozen):
@@ -104,21 +110,21 @@ def failures_of(study: Study, arm: Arm) -> list[str]:
     """What was asked for and is missing, and why."""
     trials, reruns = study.runs_of(arm, "trial"), study.runs_of(arm, "seed")
     if trials and len(trials) >= arm.trials and all(run.status == "failed" for run in trials):
-        return [f"{arm.key}: every trial failed. {_reasons(trials)}"]
+        return [f"{arm.key}: every trial failed. {reasons_of(trials)}"]
     failures, planned = [], len(study.plan.seeds)
     if (open_trials := arm.trials - sum(run.ended for run in trials)) > 0:
         failures.append(f"{arm.key}: {open_trials} of {arm.trials} trials have not finished.")
     if failed := [run for run in reruns if run.status == "failed"]:
         failures.append(
             f"{arm.key}: {len(failed)} of {planned} seeds failed, and count in no score. "
-            + _reasons(failed)
+            + reasons_of(failed)
         )
     if unfinished := planned - sum(run.status in ("completed", "failed") for run in reruns):
         failures.append(f"{arm.key}: {unfinished} of {planned} seeds have not finished.")
     return failures
 
 
-def _reasons(runs: list[Run]) -> str:
+def reasons_of(runs: Sequence[Run]) -> str:
     """Each distinct reason, with the first run that had it."""
     first = {run.reason: run.name for run in reversed(runs)}
     return "; ".join(f"{name}: {reason}" for reason, name in reversed(first.items())) + "."

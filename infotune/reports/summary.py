@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from typing import get_args
 
 from infotune.config import Frozen, Kind
+from infotune.reports.analyses import Findings, findings_of
 from infotune.reports.contests import Contest
 from infotune.reports.fairness import budget_notes
 from infotune.reports.published import PublishedScore, published_beside
-from infotune.reports.results import Result, Scores, failures_of
+from infotune.reports.results import Note, Result, Scores, failures_of
 from infotune.reports.significance import Difference, differences
 from infotune.study.folder import Study
 from infotune.study.plan import Manifest, Resume, TaskRecord
@@ -34,12 +35,6 @@ class Average(Frozen):
     objective: str
     mean: float
     std: float | None  # over the seeds' own averages, if every task has the same seeds
-
-
-class Note(Frozen):
-    task: str
-    model: str
-    text: str
 
 
 class Source(Frozen):
@@ -68,6 +63,7 @@ class Report(Frozen):
     notes: list[Note]  # where a comparison was not even
     failures: list[str]  # what was asked for and is missing, and why
     studies: list[Source]
+    analyses: list[Findings]
 
 
 def summarise(studies: Sequence[Study], contests: Sequence[Contest]) -> Report:
@@ -89,6 +85,7 @@ def summarise(studies: Sequence[Study], contests: Sequence[Contest]) -> Report:
             f for study in studies for arm in study.plan.arms for f in failures_of(study, arm)
         ],
         studies=[_source(study) for study in studies],
+        analyses=findings_of(contests),
     )
 
 

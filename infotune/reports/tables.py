@@ -22,8 +22,8 @@ class Table(NamedTuple):
     rows: list[list[str]]
 
 
-def spread(mean: float, std: float | None) -> str:
-    return f"{mean:.2f}" if std is None else f"{mean:.2f} ± {std:.2f}"
+def spread(mean: float, std: float | None, digits: int = 2) -> str:
+    return f"{mean:.{digits}f}" + ("" if std is None else f" ± {std:.{digits}f}")
 
 
 def results_table(report: Report, contest: Contest) -> Table:
@@ -112,6 +112,8 @@ def record_lines(source: Source) -> list[str]:
         lines.append(f"{name}: {rows} rows, fingerprint {task.fingerprint[:12]}. {task.credit}")
     lines.append(f"{source.model}, fingerprint {source.model_fingerprint[:12]}.")
     lines.append(", ".join(f"{name} {number}" for name, number in source.versions.items()))
+    commands = dict.fromkeys(resume.command for resume in source.resumes)
+    lines += [f"Analysed by: {c}" for c in commands if c.startswith("infotune analyze ")]
     for resume in source.resumes:
         if difference := differing(source.versions, resume.versions):
             lines.append(f"Resumed {resume.created} with {difference}.")

@@ -24,3 +24,12 @@ def write_report(studies: Sequence[Study], folder: Path) -> Report:
     for suffix, text in texts.items():
         write_text(folder / f"report.{suffix}", text)
     return report
+
+
+def write_own_report(study: Study) -> Report:
+    """Into the study's folder, with a file for each analysis."""
+    report = write_report([study], study.report_folder)
+    for findings in report.analyses:
+        file = study.analyses_folder / f"{findings.analysis}.json"
+        write_json(file, findings.model_dump(mode="json"))
+    return report

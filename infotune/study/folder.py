@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from infotune.errors import UsageError
 from infotune.study.files import atomically, csv_lines, inert, write_csv, write_json, write_text
 from infotune.study.plan import FORMAT, Arm, Manifest, Plan
+from infotune.study.probes import Probe
 from infotune.study.runs import Floor, Run, Stage
 
 _TRIAL_COLUMNS = (
@@ -51,6 +52,7 @@ class Study:
         self.path = path.resolve()
         self.manifest = manifest
         self.runs = {run.key: run for run in runs}
+        self.probes: dict[str, Probe] = {}
         self.floors: dict[str, Floor] = {}
         self.saves = 0  # of runs, by this process
         self._updating = threading.Lock()
@@ -83,6 +85,8 @@ class Study:
         )
         floors = (_read(Floor, file) for file in sorted(path.glob("floors/*.json")))
         study.floors = {floor.task: floor for floor in floors}
+        probes = (_read(Probe, file) for file in sorted(path.glob("analyses/*/*/*/*/*.json")))
+        study.probes = {probe.key: probe for probe in probes}
         return study
 
     @staticmethod
@@ -110,6 +114,10 @@ class Study:
         return self.path / "report"
 
     @property
+    def analyses_folder(self) -> Path:
+        return self.path / "analyses"
+
+    @property
     def backbone_folder(self) -> Path:
         return self.path / "backbone"
 
@@ -130,6 +138,9 @@ class Study:
         runs = [run for run in self.runs.values() if (run.task, run.objective, run.stage) == wanted]
         return sorted(runs, key=lambda run: run.number)
 
+    def runs_and_probes(self) -> list[Run]:
+        return [*self.runs.values(), *self.probes.values()]
+
     def update(self, **changes: Any) -> None:
         """Change fields of `study.json`, from any thread."""
         with self._updating:
@@ -140,19 +151,23 @@ class Study:
         self.update(plan=self.plan.model_copy(update=changes))
 
     def save(self, run: Run) -> None:
-        self.runs[run.key] = run
+        self._kept_with(run)[run.key] = run
         self._trial_lines.pop(run.key, None)
         self.saves += 1
         write_json(self._record_file(run), run.model_dump(mode="json"))
 
     def supersede(self, run: Run) -> None:
-        """Set a seed aside whose settings have been beaten. It counts in no report."""
+        """Set aside a seed whose settings are beaten, or a probe whose inputs have changed."""
         place = self.path / "superseded" / f"{run.key}-{run.fingerprint}"
         place.parent.mkdir(parents=True, exist_ok=True)
         self._record_file(run).replace(f"{place}.json")
         if self.predictions_file(run).exists():
             self.predictions_file(run).replace(f"{place}.csv")
-        del self.runs[run.key]
+        del self._kept_with(run)[run.key]
+
+    def forget(self, probe: Probe) -> None:
+        """One that never began."""
+        self._record_file(self.probes.pop(probe.key)).unlink()
 
     def save_floor(self, floor: Floor) -> None:
         self.floors[floor.task] = floor
@@ -212,7 +227,10 @@ class Study:
         self._trials_written = self.saves
 
     def _record_file(self, run: Run) -> Path:
-        return self.path / "records" / f"{run.key}.json"
+        return self.path / ("" if isinstance(run, Probe) else "records") / f"{run.key}.json"
+
+    def _kept_with(self, run: Run) -> dict[str, Any]:
+        return self.probes if isinstance(run, Probe) else self.runs
 
 
 def weights_name(run: Run) -> str:

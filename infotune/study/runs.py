@@ -10,7 +10,8 @@ from pydantic import BaseModel, ConfigDict
 from infotune.config import Frozen, Point
 
 Stage = Literal["trial", "seed"]
-Status = Literal["running", "completed", "pruned", "failed", "interrupted"]
+# Only an analysis puts runs on the record that are still `waiting` to begin.
+Status = Literal["waiting", "running", "completed", "pruned", "failed", "interrupted"]
 DIVERGED = "diverged"  # begins the reason of a failure that a second try would repeat
 
 
@@ -73,6 +74,15 @@ class Run(BaseModel):
     @property
     def seconds(self) -> float:
         return sum(epoch.seconds for epoch in self.epochs)
+
+    @property
+    def epochs_left(self) -> int:
+        """Unless it ends on patience."""
+        return int(self.settings["epochs"]) - len(self.epochs)
+
+    def take_epoch(self, epoch: Epoch) -> None:
+        """Add it, or repeat one whose checkpoint was lost."""
+        self.epochs[epoch.number - 1 :] = [epoch]
 
 
 class Floor(Frozen):

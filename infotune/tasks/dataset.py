@@ -72,7 +72,6 @@ class Dataset:
     def fingerprint(self) -> str:
         """SHA-256 of the label names and of every row."""
         digest = hashlib.sha256(json.dumps(self.target.names).encode())
-        for name in SPLITS:
-            split = self.splits[name]
+        for split in (self.splits[name] for name in SPLITS if name in self.splits):
             digest.update(json.dumps([split.texts, split.pairs, split.labels.tolist()]).encode())
         return digest.hexdigest()

@@ -13,14 +13,17 @@ from infotune.tasks.spec import DataSpec, read_task_file
 
 
 def load_tasks(
-    tasks: Sequence[str | DataSpec], metrics: Sequence[str], notify: Callable[[str], None]
+    tasks: Sequence[str | DataSpec],
+    metrics: Sequence[str],
+    notify: Callable[[str], None],
+    test_only: bool = False,
 ) -> dict[str, Dataset]:
-    """`metrics`, if there are any, replace each task's own."""
+    """`metrics`, if there are any, replace each task's own. For `test_only`, see `load_own`."""
     # Every name is checked before the first download.
     resolved = [found for task in tasks for found in _resolve(task)]
     datasets: dict[str, Dataset] = {}
     for task in (task for place, task in enumerate(resolved) if task not in resolved[:place]):
-        dataset = load_task(task) if isinstance(task, str) else load_own(task, notify)
+        dataset = load_task(task) if isinstance(task, str) else load_own(task, notify, test_only)
         if dataset.own and dataset.name.lower() in catalog():
             # Or it would be given that benchmark's published settings and scores.
             dataset = replace(dataset, name=f"own-{dataset.name}")

@@ -34,8 +34,7 @@ class Encoder(nn.Module, ABC):
         if self.training:
             self._views.add(views)
         layout, in_order = self._laid_out(tokens, views)
-        # Entered for each pass: autocast caches its copies of the weights, and CIFM moves them.
-        with torch.autocast(self._autocast_device(), torch.bfloat16, self.uses_bfloat16()):
+        with self.precision():
             z = self.encode(layout)
         return z.float().index_select(0, in_order)
 
@@ -55,6 +54,11 @@ class Encoder(nn.Module, ABC):
     @abstractmethod
     def save_memory(self) -> None:
         """From now on, compute each layer again in the backward pass. The results stay the same."""
+
+    def precision(self) -> torch.autocast:
+        """Entered for each pass: autocast caches its copies of the weights, and CIFM moves them."""
+        kind = "cuda" if self.device.type == "cuda" else "cpu"
+        return torch.autocast(kind, torch.bfloat16, self.uses_bfloat16())
 
     def uses_bfloat16(self) -> bool:
         on_gpu = self.device.type == "cuda"
@@ -105,9 +109,6 @@ class Encoder(nn.Module, ABC):
             tokens.layouts[key] = layout, self.indices(np.argsort(longest_first))
         laid_out: tuple[Any, Tensor] = tokens.layouts[key]
         return laid_out
-
-    def _autocast_device(self) -> str:
-        return "cuda" if self.device.type == "cuda" else "cpu"
 
 
 def padded_places(tokens: Tokens, group: slice) -> tuple[NDArray, NDArray]:

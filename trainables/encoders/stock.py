@@ -27,6 +27,13 @@ class StockEncoder(Encoder):
     def encode(self, layout: list[dict[str, Tensor]]) -> Tensor:
         return torch.cat([self.model(**inputs).last_hidden_state[:, 0] for inputs in layout])
 
+    def token_states(self, tokens: Tokens) -> Tensor:
+        """Each token's last hidden state in float32, (rows, longest, width), padded at the end."""
+        [inputs] = self.lay_out(tokens, [slice(0, len(tokens))])
+        with self.precision():
+            states: Tensor = self.model(**inputs).last_hidden_state
+        return states.float()
+
     def save_memory(self) -> None:
         if self.model.supports_gradient_checkpointing:
             self.model.activation_checkpointing_enable()

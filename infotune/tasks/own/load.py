@@ -46,7 +46,8 @@ class _Rows:
         return table.error(table.places[self.kept[row] - self._starts[index]], message)
 
 
-def load_own(spec: DataSpec, notify: Notify) -> Dataset:
+def load_own(spec: DataSpec, notify: Notify, test_only: bool = False) -> Dataset:
+    """With `test_only`, nothing is cut out: data that has no test split is all test."""
     wanted = [spec.text, *filter(None, [spec.text_pair, spec.split_column]), *spec.label]
     if len({plain(name) for name in wanted}) < len(wanted):
         raise UsageError(f"a column is named twice in: {', '.join(wanted)}. Give each one job.")
@@ -61,6 +62,9 @@ def load_own(spec: DataSpec, notify: Notify) -> Dataset:
         raise rows.error(0, f"the column '{spec.text}' is empty throughout. Name another --text.")
     if empty := whole.texts.count(""):
         notify(f"{empty:,} row(s) have an empty text, and are kept.")
+    if test_only:
+        test = whole.take(rows.of("test")) if rows.of("test").size else whole
+        return Dataset(_task_name(spec), target, {"test": test}, own=True)
     _complete_splits(rows, whole, spec, notify)
 
     train = labels[rows.of("train")]

@@ -56,7 +56,7 @@ def read_file(file: Path, table: Table) -> None:
 
 def _read(file: Path, wanted: Sequence[str]) -> Table:
     if not file.is_file():
-        raise UsageError(f"{file} does not exist. Give --data a file, a folder or hf:NAME.")
+        raise UsageError(f"{file} does not exist. Name a file, a folder or hf:NAME.")
     if file.stat().st_size > MAX_FILE_BYTES:
         raise UsageError(f"{file} is over the limit of {MAX_FILE_BYTES >> 30} GiB. Use a sample.")
     table = Table(str(file), wanted)

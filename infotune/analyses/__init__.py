@@ -1,0 +1,23 @@
+"""The papers' analyses: what each one measures. They know nothing of Ray."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from infotune.analyses import ood, representation, retraining, robustness, sensitivity, transfer
+from infotune.analyses.variants import Case, Unfit, Variant
+
+
+class Analysis(NamedTuple):
+    variants: Callable[[Case], Iterable[Variant | Unfit]]
+    flags: tuple[str, ...] = ()  # that not every analysis takes
+
+
+ANALYSES = {
+    "ood": Analysis(ood.variants, ("--target",)),
+    "low-data": Analysis(retraining.low_data, ("--levels",)),
+    "label-noise": Analysis(retraining.label_noise, ("--levels",)),
+    "robustness": Analysis(robustness.variants, ("--levels",)),
+    "transfer": Analysis(transfer.variants, ("--target", "--metric")),
+    "representation": Analysis(representation.variants),
+    "sensitivity": Analysis(sensitivity.variants, ("--vary",)),
+}

@@ -1,0 +1,101 @@
+"""Score the trained models, unchanged, on the test rows of other data."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from infotune.analyses.variants import Case, Inspection, Rows, Unfit
+from infotune.config import Target
+from infotune.study.probes import Reading
+from infotune.tasks.dataset import Dataset, Split
+from infotune.tasks.own.labels import label_key
+from infotune.trainables.trained import Trained
+
+PAPERS_TARGET = "goemotions"
+_NAMES_SHOWN = 10
+
+
+def variants(case: Case) -> Iterator[Inspection | Unfit]:
+    source = case.dataset
+    for other in case.targets:
+        if problem := _mismatch(source, other):
+            yield Unfit(problem)
+            continue
+        matching = _shared_classes if source.target.kind == "classification" else _shared_numbers
+        if isinstance(found := matching(source, other), Unfit):
+            yield found
+            continue
+        target, test, how = found
+        seen = set(source.splits["train"].inputs())
+        note = f"{other.name}: {len(test):,} of {len(other.splits['test']):,} test rows, by {how}."
+        if overlap := sum(row in seen for row in test.inputs()):
+            note += f" {overlap:,} of them are in {source.name}'s train split too."
+        dataset = Dataset(other.name, target, {"test": test})
+        yield Inspection(
+            other.name,
+            partial(score, other.name),
+            dataset,
+            dataset.fingerprint(),
+            f"{note} {other.credit}".strip(),
+        )
+
+
+def score(name: str, trained: Trained, rows: Rows) -> list[Reading]:
+    test = rows.splits["test"]
+    value = rows.score(test.labels, trained.outputs(test.tokens))
+    return [Reading(series="test", level=name, value=value)]
+
+
+def _mismatch(source: Dataset, other: Dataset) -> str:
+    ours, theirs = source.splits["test"], other.splits["test"]
+    if ours.inputs() == theirs.inputs():
+        return f"{other.name} is what {source.name} was tested on. Give --target other data."
+    if source.target.kind != other.target.kind:
+        cure = f"Pass --kind {source.target.kind}" if other.own else "Give another --target"
+        return f"{source.name} is {source.target.kind}, and {other.name} is not. {cure}."
+    if (ours.pairs is None) != (theirs.pairs is None):
+        paired, single = (other, source) if ours.pairs is None else (source, other)
+        return (
+            f"{paired.name} has pairs of texts, and {single.name} has single ones. "
+            "Give another --target, or check --text-pair."
+        )
+    return ""
+
+
+def _shared_classes(source: Dataset, other: Dataset) -> tuple[Target, Split, str] | Unfit:
+    """The model keeps all of its classes, so predicting one that `other` lacks is a miss."""
+    ids = {label_key(name): index for index, name in enumerate(source.target.names)}
+    test = other.splits["test"]
+    labels = np.array([ids.get(label_key(name), -1) for name in other.target.names])[test.labels]
+    shared = [source.target.names[index] for index in np.unique(labels[labels >= 0])]
+    if len(shared) < 2:
+        return Unfit(
+            f"{source.name} ({_listed(source)}) shares {len(shared)} label(s) with the test rows "
+            f"of {other.name} ({_listed(other)}). Give --target data with at least two of its "
+            "labels, by name."
+        )
+    target = source.target.model_copy(update={"metrics": tuple(f"f1:{name}" for name in shared)})
+    kept = replace(test, labels=labels).take(np.flatnonzero(labels >= 0))
+    return target, kept, f"the mean F1 of {', '.join(shared)}"
+
+
+def _shared_numbers(source: Dataset, other: Dataset) -> tuple[Target, Split, str] | Unfit:
+    """A correlation needs no common scale. Several targets are matched by name."""
+    ours, theirs = ([label_key(name) for name in d.target.names] for d in (source, other))
+    if len(ours) == len(theirs) == 1:
+        theirs = ours
+    if not set(ours) <= set(theirs):
+        return Unfit(
+            f"{source.name} predicts {_listed(source)}, and {other.name} has {_listed(other)}. "
+            "Give --target data with the same numeric targets."
+        )
+    test = other.splits["test"]
+    labels = test.labels[:, [theirs.index(name) for name in ours]]
+    return source.target, replace(test, labels=labels), " and ".join(source.target.metrics)
+
+
+def _listed(dataset: Dataset) -> str:
+    names = dataset.target.names
+    return ", ".join([*names[:_NAMES_SHOWN], *["..."] * (len(names) > _NAMES_SHOWN)])

@@ -1,0 +1,80 @@
+"""Score the test split with noise of a given L2 norm added to each row's word embeddings."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from infotune.analyses.variants import Case, Inspection, Rows
+from infotune.config import Kind, show
+from infotune.study.probes import Reading
+from infotune.tasks.metrics import outputs_for
+from infotune.trainables.batches import Batch, Examples, Tokens, to_device
+from infotune.trainables.encoders import StockEncoder
+from infotune.trainables.inference import by_length
+from infotune.trainables.objectives.maths import task_loss
+from infotune.trainables.trained import Trained, finite
+
+NORMS = (0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0)
+_ROWS_PER_BATCH = 32
+
+
+def variants(case: Case) -> Iterator[Inspection]:
+    norms = sorted({0.0, *(case.levels or NORMS)})
+    dataset = replace(case.dataset, splits={"test": case.dataset.splits["test"]})
+    yield Inspection("test", partial(scores, norms), dataset, ",".join(map(show, norms)))
+
+
+def scores(norms: Sequence[float], trained: Trained, rows: Rows) -> list[Reading]:
+    test, device = rows.splits["test"], trained.model.device
+    examples = Examples(test.tokens, outputs_for(test.labels, rows.target))
+    chance = torch.Generator().manual_seed(trained.seed)
+    parts = by_length(test.tokens, min(_ROWS_PER_BATCH, trained.batch_size))
+    outputs: dict[tuple[str, float], list[Tensor]] = defaultdict(list)
+    for part in parts:
+        batch = examples.batch(part, device)
+        clean, gradient = clean_pass(trained, batch, rows.target.kind)
+        gaussian = to_device(torch.randn(gradient.shape, generator=chance), device)
+        for series, noise in (("gaussian", gaussian), ("fast-gradient", gradient)):
+            direction = unit_rows(noise, batch.tokens)
+            for norm in norms:
+                noisy = outputs_with(trained, batch.tokens, norm * direction) if norm else clean
+                outputs[series, norm].append(noisy.cpu())
+    labels = test.labels[np.concatenate(parts)]
+    return [
+        Reading(series=series, level=norm, value=rows.score(labels, finite(torch.cat(o).numpy())))
+        for (series, norm), o in outputs.items()
+    ]
+
+
+def clean_pass(trained: Trained, batch: Batch, kind: Kind) -> tuple[Tensor, Tensor]:
+    """The outputs, and the task loss's gradient at the embeddings, (rows, longest, width)."""
+    width = StockEncoder(trained.model).word_embeddings().shape[1]
+    shape = (len(batch.tokens), int(batch.tokens.lengths.max()), width)
+    nothing = torch.zeros(shape, device=trained.model.device, requires_grad=True)
+    outputs = outputs_with(trained, batch.tokens, nothing)
+    labels = batch.labels if kind == "classification" else batch.labels.double()
+    # In float32 a confident row's loss rounds to 0, and its gradient loses the true class.
+    [gradient] = torch.autograd.grad(task_loss(outputs.double(), labels, kind), nothing)
+    return outputs.detach(), gradient
+
+
+def outputs_with(trained: Trained, tokens: Tokens, noise: Tensor) -> Tensor:
+    encoder = StockEncoder(trained.model)
+    embeddings = encoder.model.get_input_embeddings()
+    with embeddings.register_forward_hook(lambda module, ids, embedded: embedded + noise):
+        outputs: Tensor = trained.head(encoder.token_states(tokens)[:, 0])
+    return outputs
+
+
+def unit_rows(noise: Tensor, tokens: Tokens) -> Tensor:
+    """Each row at L2 norm 1 over its own tokens, and 0 on the padding. A zero row stays."""
+    real = np.arange(noise.shape[1]) < tokens.lengths[:, None]
+    masked = noise.double() * to_device(real, noise.device)[..., None]
+    norms = masked.flatten(1).norm(dim=1).clamp_min(torch.finfo(torch.float64).tiny)
+    unit: Tensor = (masked / norms[:, None, None]).float()
+    return unit

@@ -1,0 +1,71 @@
+"""What an analysis is asked, and the two kinds of work that it may ask for in turn."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from numpy.typing import NDArray
+
+from infotune.config import Point, Target, Value
+from infotune.study.plan import Arm
+from infotune.study.probes import Reading
+from infotune.tasks.dataset import Dataset
+from infotune.tasks.metrics import measure, overall, predictions_from
+from infotune.trainables.batches import Examples, TrainingData
+from infotune.trainables.trained import Trained
+
+
+@dataclass(frozen=True)
+class Case:
+    """One arm of a study, with the settings that it chose and the analysis's flags."""
+
+    dataset: Dataset
+    arm: Arm
+    settings: Point
+    targets: Sequence[Dataset] = ()
+    levels: Sequence[float] = ()
+    vary: Mapping[str, Sequence[Value]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """What an inspection reads. The labels are in their own units."""
+
+    target: Target
+    splits: Mapping[str, Examples]
+
+    def score(self, labels: NDArray, outputs: NDArray) -> float:
+        return overall(measure(self.target, labels, predictions_from(outputs, self.target)))
+
+
+@dataclass(frozen=True)
+class Retraining:
+    """Train each seed again with other settings or rows. Gives one reading."""
+
+    name: str
+    series: str
+    level: Value
+    changes: Point = field(default_factory=dict)
+    alter: Callable[[TrainingData, int], TrainingData] | None = None  # given the seed
+    tested: bool = True  # or else the reading is the validation score
+    share_of_rows: float = 1.0
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """Measure each seed's best weights on some rows."""
+
+    name: str
+    measure: Callable[[Trained, Rows], list[Reading]]
+    dataset: Dataset  # with only the splits that it needs
+    inputs: str = ""  # differs whenever the readings would, for the same seed
+    note: str = ""
+
+
+Variant = Retraining | Inspection
+
+
+@dataclass(frozen=True)
+class Unfit:
+    """Why a part of the analysis is left out, and what would help."""
+
+    reason: str

@@ -1,0 +1,51 @@
+"""The record of one measurement of an analysis, on one seed of one objective."""
+
+import hashlib
+
+from infotune.config import Frozen, Value
+from infotune.study.runs import Run
+
+ANALYSES = (
+    "ood",
+    "low-data",
+    "label-noise",
+    "robustness",
+    "transfer",
+    "representation",
+    "sensitivity",
+)
+
+
+class Reading(Frozen):
+    series: str  # what is measured, such as a kind of noise, a head or a setting
+    level: Value | None = None  # where, such as a norm, a target's name or the setting's value
+    value: float
+
+
+class Probe(Run):
+    """It trains the seed again with one thing changed, or inspects the seed's weights."""
+
+    analysis: str
+    variant: str  # safe as a folder's name
+    share_of_rows: float  # of the train split that it trains on
+    basis: str  # the fingerprint of the seed, which an extended search may replace
+    inputs: str = ""  # whatever else the readings depend on
+    note: str = ""  # for the report
+    readings: list[Reading] = []
+
+    @property
+    def trains(self) -> bool:
+        return self.share_of_rows > 0
+
+    @property
+    def seed_key(self) -> str:
+        return super().key
+
+    @property
+    def key(self) -> str:
+        return f"analyses/{self.analysis}/{self.task}/{self.objective}/{self.variant}/{self.name}"
+
+    @property
+    def fingerprint(self) -> str:
+        facts = f"{super().fingerprint} {self.basis} {self.inputs}"
+        return hashlib.sha256(facts.encode()).hexdigest()[:16]

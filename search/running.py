@@ -1,0 +1,150 @@
+"""What a study and an analysis both need while they run: an audience, Ray, and a clean stop."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any, TextIO
+
+from infotune.cluster.connection import Cluster
+from infotune.errors import StudyFailedError, is_disk_full
+from infotune.reports.summary import Report
+from infotune.search.keeping import Claim, Keeper
+from infotune.search.plan import Prepared
+from infotune.search.process import Interruption, noise_to
+from infotune.search.progress import Progress
+from infotune.search.tickets import Tickets
+from infotune.search.tracking import Tracker
+from infotune.search.tuner import run_tuner
+from infotune.search.watch import Watch
+from infotune.study.folder import Study
+from infotune.study.runs import Run
+from infotune.study.storage import StorageError
+from infotune.trainables.job import Files
+from infotune.trainables.trainable import FineTuning
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Work:
+    """What is needed to run anything."""
+
+    prepared: Prepared
+    cluster: Cluster
+    deadline: float | None = None  # by time.monotonic
+
+
+@dataclass
+class Audience:
+    """Everything that follows the runs."""
+
+    progress: Progress
+    tracker: Tracker
+    keeper: Keeper
+    interruption: Interruption = field(default_factory=Interruption)
+    report: Report | None = None  # for MLflow, at the end
+
+    def changed(self, run: Run) -> None:
+        self.tracker.sync(run)
+        self.progress.update(run)
+        if run.ended:
+            self.keeper.drop_checkpoint(run)
+
+    def superseded(self, run: Run) -> None:
+        self.keeper.drop_weights(run)
+
+    def warn(self, message: str) -> None:
+        self.progress.warn(message)
+
+
+@contextmanager
+def attended(
+    study: Study,
+    claim: Claim,
+    tracking_uri: str,
+    progress_on: Callable[[TextIO], Progress],
+    way_on: str,
+) -> Iterator[Audience]:
+    """`way_on` is the command that goes on after any stop."""
+    with (
+        _with_way_on(way_on),
+        Interruption() as interruption,
+        noise_to(study.log_file) as terminal,
+        progress_on(terminal) as progress,
+    ):
+        keeper = Keeper(study, claim, progress.warn)
+        tracker = Tracker(tracking_uri, study, progress.warn)
+        audience = Audience(progress, tracker, keeper, interruption)
+        try:
+            yield audience
+        except BaseException as error:
+            stopped = isinstance(error, KeyboardInterrupt | SystemExit)
+            _break_off(study, audience, stopped)
+            if stopped:
+                raise KeyboardInterrupt from error
+            raise
+        tracker.finish(audience.report)
+        keeper.stop()
+
+
+def run_on_workers(
+    study: Study,
+    work: Work,
+    claim: Claim,
+    audience: Audience,
+    tickets_for: Callable[[Files], Tickets[Any]],
+) -> None:
+    """`tickets_for` is called once Ray is up."""
+    prepared, cluster, resources = work.prepared, work.cluster, work.prepared.plan.resources
+    audience.progress.doing("starting the workers")
+    with cluster.running(prepared.shared_bytes()) as scratch:
+        audience.interruption.listen()
+        shared = claim.storage is not None
+        tickets = tickets_for(cluster.for_workers(audience.keeper.storage, shared))
+        trial_bytes, warn = prepared.bytes_per_trial, audience.warn
+        watch = Watch(study, tickets, cluster.nodes, trial_bytes, work.deadline, warn, resources)
+
+        def tick(on_workers: int) -> None:
+            audience.interruption.check()
+            claim.check()
+            watch.tick(on_workers)
+
+        run_tuner(tickets, FineTuning, resources, scratch, tick)
+
+
+def _break_off(study: Study, audience: Audience, stopped: bool) -> None:
+    """What fails here, as on a full disk, leaves what a kill would, and so can be resumed."""
+    if not stopped:
+        logger.exception("The study broke off")
+    running = [run for run in study.runs_and_probes() if run.status == "running"]
+    for run in running:
+        run.status = "interrupted"
+        audience.changed(run)
+    with suppress(OSError):
+        if study.manifest.status == "running":  # an analysis leaves a finished study finished
+            study.update(status="interrupted")
+        for run in running:
+            study.save(run)
+        study.write_trials()
+    audience.tracker.finish(None)
+    try:
+        audience.keeper.stop()
+    except (StorageError, StudyFailedError) as error:
+        audience.warn(f"the storage is behind {study.path}: {error}")
+
+
+@contextmanager
+def _with_way_on(command: str) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt(f"To go on: {command}") from None
+    except Exception as error:
+        if is_disk_full(error):
+            problem = f"the disk is full ({str(error).rstrip('.')}). Free some space."
+        elif isinstance(error, StorageError | StudyFailedError):
+            problem = f"{str(error).rstrip('.')}."
+        else:
+            raise
+        raise StudyFailedError(f"{problem}\nNothing is lost. To go on: {command}") from error

@@ -1,0 +1,56 @@
+"""A seed's best weights, frozen, for the analyses."""
+
+import copy
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from infotune.trainables.batches import Tokens
+from infotune.trainables.checkpoint import under
+from infotune.trainables.encoders import encoder_for
+from infotune.trainables.inference import outputs_of
+from infotune.trainables.loop import DivergedError
+from infotune.trainables.objectives.base import Objective
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: PreTrainedModel
+    head: nn.Module
+    batch_size: int
+    seed: int
+
+    @classmethod
+    def load(
+        cls,
+        pretrained: PreTrainedModel,
+        objective: Objective,
+        weights: dict[str, Tensor],
+        seed: int,
+        device: torch.device,
+    ) -> Self:
+        model = copy.deepcopy(pretrained)
+        for module, prefix in ((model, "encoder."), (objective.head, "head.")):
+            module.load_state_dict(under(prefix, weights))
+            module.to(device).eval().requires_grad_(False)
+        return cls(model, objective.head, objective.settings.batch_size, seed)
+
+    def outputs(self, tokens: Tokens) -> NDArray:
+        """The head's, (rows, classes or targets)."""
+        return finite(outputs_of(encoder_for(self.model), self.head, tokens, self.batch_size))
+
+    def representations(self, tokens: Tokens) -> NDArray:
+        """`z`, (rows, width)."""
+        return finite(outputs_of(encoder_for(self.model), nn.Identity(), tokens, self.batch_size))
+
+
+def finite(values: NDArray) -> NDArray:
+    """The largest of NaN logits would pass for a prediction."""
+    if not np.isfinite(values).all():
+        raise DivergedError("the model's outputs are not finite")
+    return values
