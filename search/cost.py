@@ -14,9 +14,8 @@ from infotune.trainables.loop import Trainer
 from infotune.trainables.objectives.own import fault_in, type_of
 from infotune.trainables.timing import EpochCost, time_epoch
 
-# These four are as `benchmarks/overhead.py` finds them.
 _SECONDS_WITHOUT_TRAINING = 35  # imports, Ray's start and end, and the report
-_DRIVER_BYTES = 1.5e9  # with Ray's own processes
+_DRIVER_BYTES = 1.3e9  # with Ray's own processes and MLflow
 _IDLE_WORKER_BYTES = 0.5e9
 _STEP_BYTES_PER_KEPT_BYTE = 1.5  # for gradients in passing, and for gaps in the heap
 
@@ -24,7 +23,7 @@ _STEP_BYTES_PER_KEPT_BYTE = 1.5  # for gradients in passing, and for gaps in the
 # those that a checkpoint packs.
 _WEIGHT_COPIES = 12
 _WEIGHT_COPIES_ON_GPU = 4
-_SHARE_PAST_A_RUNG = 0.6
+_SHARE_PAST_A_RUNG = 0.8  # about what `benchmarks/replay.py` finds
 
 
 @dataclass(frozen=True)

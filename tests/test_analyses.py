@@ -10,6 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 from scipy.spatial.distance import pdist
+from sklearn.linear_model import RidgeCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from support import CPU, demo_data, read_json, study_with, trainer_for
 
 from infotune.analyses import ANALYSES, representation, retraining, robustness, transfer
@@ -96,12 +99,17 @@ def test_noise_has_its_norm_on_a_rows_own_tokens_however_small_it_was(tiny):
 
 @pytest.mark.parametrize("kind", ["classification", "regression"])
 def test_transfer_leaves_the_encoder_as_it_was_and_its_heads_learn(tiny, kind):
-    trained, rows, score = trained_on_demo(tiny(), kind)
+    trained, rows, _ = trained_on_demo(tiny(), kind)
     before = copy.deepcopy(trained.model.state_dict())
     readings = transfer.scores("same", trained, rows)
     torch.testing.assert_close(trained.model.state_dict(), before, atol=0, rtol=0)
     assert [reading.series for reading in readings] == ["linear", "convolutional"]
-    assert all(reading.value > score - 10 for reading in readings)
+    train, test = rows.splits["train"], rows.splits["test"]
+    peer = make_pipeline(StandardScaler(), RidgeCV())
+    wanted = np.eye(4)[train.labels] if kind == "classification" else train.labels
+    peer.fit(trained.representations(train.tokens), wanted)
+    expected = rows.score(test.labels, peer.predict(trained.representations(test.tokens)))
+    assert all(reading.value > expected - 10 for reading in readings)
     assert transfer.scores("same", trained, rows) == readings
 
 

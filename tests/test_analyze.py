@@ -56,9 +56,9 @@ def analysed(tiny, tmp_path_factory):
     names = {"product": "weather"}
     other = [(row["text"], names.get(row["label"], row["label"].upper())) for row in test[::-1]]
     write_rows(folder / "other.csv", [("words", "label"), *other])
-    money = [(r["text"], r["label"] == "billing", len(r["text"]), r["split"]) for r in rows]
-    write_rows(folder / "money.csv", [("text", "label", "size", "split"), *money])
-    (folder / "size.yaml").write_text("data: money.csv\nlabel: size\nsplit_column: split\n")
+    asks = [(r["text"], "?" in r["text"], len(r["text"]), r["split"]) for r in rows]
+    write_rows(folder / "asks.csv", [("text", "label", "size", "split"), *asks])
+    (folder / "size.yaml").write_text("data: asks.csv\nlabel: size\nsplit_column: split\n")
 
     def call(*arguments):
         with chdir(folder):
@@ -80,7 +80,7 @@ def analysed(tiny, tmp_path_factory):
         ["label-noise", "study", "--levels=0.1,100"],
         ["ood", "study", "--target=other.csv", "--text=words"],
         ["robustness", "study", "--levels=0.5,2"],
-        ["transfer", "study", "--target=money.csv,size.yaml", "--split-column=split"],
+        ["transfer", "study", "--target=asks.csv,size.yaml", "--split-column=split"],
         ["representation", "study"],
         ["sensitivity", "study", "--vary", "beta=1", "max_tokens=8", "--seeds=1"],
     ):
@@ -161,10 +161,12 @@ def test_transfer_learns_classes_and_numbers_and_averages_its_targets(study):
     values = found(study, "transfer")
     for objective in OBJECTIVES:
         for head in ("linear", "convolutional"):
-            money, size = values[objective, head, "money"], values[objective, head, "size"]
-            assert np.mean(money) > 60  # always answering "no" gives 43
+            asks, size = values[objective, head, "asks"], values[objective, head, "size"]
+            if head == "convolutional":  # it can see a question mark, and the row's length
+                assert min(asks) > 90
+                assert min(size) > 50
             average = values[objective, head, "average of all"]
-            assert average == pytest.approx(np.mean([money, size], axis=0))
+            assert average == pytest.approx(np.mean([asks, size], axis=0))
 
 
 def test_sensitivity_changes_one_setting_and_never_sees_the_test_split(study, tiny):
@@ -265,7 +267,7 @@ def test_changed_rows_are_measured_again_and_damaged_weights_are_named(analysed,
         ("transfer --target demo", "is what the encoder was tuned on"),
         ("transfer --target emotoin", "Did you mean 'emotion'"),
         ("ood --target demo", "is what demo was tested on"),
-        ("ood --target money.csv", "shares 0 label(s)"),
+        ("ood --target asks.csv", "shares 0 label(s)"),
         ("ood --target size.yaml", "demo is classification, and size is not"),
         ("ood --target other.csv", "no column 'text'"),
         ("ood --target demo --text words", "goes with a --target that is your own data"),
