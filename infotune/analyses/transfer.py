@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn import functional
 
 from infotune.analyses.variants import Case, Inspection, Rows, Unfit
 from infotune.study.probes import Reading
@@ -121,11 +122,14 @@ class _Convolutional(_Head):
 
     def __init__(self, train: _States, width: int, outputs: int) -> None:
         super().__init__(train, _FILTERS, outputs)
-        self.filters = nn.Conv1d(width, _FILTERS, _WINDOW, padding="same")
+        # Not `nn.Conv1d`, for which a worker would compile a kernel at every step.
+        self.filters = nn.Linear(_WINDOW * width, _FILTERS)
 
     def features(self, states: Tensor, real: Tensor) -> Tensor:
         """Each filter's highest response along the row."""
-        responses: Tensor = self.filters(states.mT).mT.relu() * real  # (rows, longest, filters)
+        edge = _WINDOW // 2
+        windows = functional.pad(states, (0, 0, edge, edge)).unfold(1, _WINDOW, 1).mT.flatten(2)
+        responses: Tensor = self.filters(windows).relu() * real  # (rows, longest, filters)
         return responses.amax(dim=1)
 
 
