@@ -93,3 +93,13 @@ def test_the_second_format_resumes_from_its_checkpoint(second, tmp_path):
     after = Study.open(second).runs[before.key]
     assert (after.status, after.epochs[: len(before.epochs)]) == ("completed", before.epochs)
     assert before.epochs
+
+
+def test_the_first_format_of_analyses_gives_its_figures_again(tmp_path):
+    folder = shutil.copytree(FIXTURES / "analyses-format-1", tmp_path / "study")
+    rebuilt = write_report([Study.open(folder)], folder / "report").analyses
+    assert len(rebuilt) == 7
+    for findings in rebuilt:
+        stored = read_json(folder / f"analyses/{findings.analysis}.json")
+        for old, new in zip(stored["results"], findings.results, strict=True):
+            assert old.items() <= new.model_dump().items()

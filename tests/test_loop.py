@@ -1,10 +1,11 @@
 import copy
+import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from support import CPU, demo_data, trainer_for, without_dropout
+from support import CPU, demo_data, run, trainer_for, without_dropout
 from torch.nn import functional
 
 from infotune.tasks.builtin import load_task
@@ -96,3 +97,11 @@ def test_other_encoders_train(tiny, family):
     settings = {"epochs": 10, "patience": 10, "radius": 0.1, "learning_rate": 0.003}
     epochs = train(trainer_for(tiny(family), "cifm", **settings))
     assert epochs[-1]["losses"]["task"] < 0.8 * epochs[0]["losses"]["task"]
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs PyTorch with oneDNN")
+def test_a_worker_keeps_no_kernel_for_a_shape(tmp_path):
+    lines = ["import torch", "from infotune.trainables.memory import keep_freed_memory as keep"]
+    program = "; ".join([*lines, "keep()", *["torch.nn.functional.gelu(torch.ones(9, 64))"] * 2])
+    done = run(["-c", program], tmp_path, command=[sys.executable], ONEDNN_VERBOSE="profile_create")
+    assert (done.stdout.count("cache_miss"), done.stdout.count("cache_hit")) == (2, 0)

@@ -121,4 +121,4 @@ def _legend(
         for name in dict.fromkeys(cell.objective for cell in cells)
     ]
     where: Any = f"outside upper {side}"
-    figure.legend(handles=[*handles, *more], loc=where, ncols=6)
+    figure.legend(handles=[*handles, *more], loc=where, ncols=6, handletextpad=0.3)
