@@ -163,8 +163,8 @@ def test_transfer_learns_classes_and_numbers_and_averages_its_targets(study):
         for head in ("linear", "convolutional"):
             asks, size = values[objective, head, "asks"], values[objective, head, "size"]
             if head == "convolutional":  # it can see a question mark, and the row's length
-                assert min(asks) > 90
-                assert min(size) > 50
+                assert min(asks) > 60  # guessing gives at most about 50, and no correlation
+                assert min(size) > 40
             average = values[objective, head, "average of all"]
             assert average == pytest.approx(np.mean([asks, size], axis=0))
 

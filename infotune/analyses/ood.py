@@ -50,7 +50,7 @@ def score(name: str, trained: Trained, rows: Rows) -> list[Reading]:
 
 def _mismatch(source: Dataset, other: Dataset) -> str:
     ours, theirs = source.splits["test"], other.splits["test"]
-    if ours.inputs() == theirs.inputs():
+    if ours.inputs() == theirs.inputs() and np.array_equal(ours.labels, theirs.labels):
         return f"{other.name} is what {source.name} was tested on. Give --target other data."
     if source.target.kind != other.target.kind:
         cure = f"Pass --kind {source.target.kind}" if other.own else "Give another --target"
