@@ -56,6 +56,9 @@ def panels_for(
     rows = math.ceil(count / columns)
     figure = Figure(figsize=(WIDTH, height * rows), layout="constrained")
     panels = list(figure.subplots(rows, columns, sharey=share, squeeze=False).flat)
+    for axes in panels:
+        # Left to the panel's height, the ticks may change after the layout, and push a label out.
+        axes.locator_params(axis="y", nbins=6)
     for unused in panels[count:]:
         unused.set_axis_off()
     return figure, panels[:count]
