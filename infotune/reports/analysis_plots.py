@@ -47,12 +47,13 @@ def _settings_plot(contest: Contest, cells: Sequence[Cell], objective: str) -> F
     [entry] = [entry for entry in contest.entries if entry.name == objective]
     own = [cell for cell in cells if cell.objective == objective]
     series = _series(own)
-    figure, panels = panels_for(len(series), height=2.6, most_columns=5, fewest_columns=5)
+    columns = min(max(len(series), 3), 5)
+    figure, panels = panels_for(len(series), 2.6, most_columns=columns, fewest_columns=columns)
     more = [Line2D([], [], color="black", linestyle="", marker="o", mfc="none", label="chosen")]
     baseline = contest.baseline if contest.baseline is not entry else None
     for axes, name in zip(panels, series, strict=True):
         line = [cell for cell in own if cell.series == name]
-        _draw(axes, contest, line, "", _SIGNS_THAT_FIT // 5)
+        _draw(axes, contest, line, "", _SIGNS_THAT_FIT // columns)
         at = [cell.level for cell in line].index(entry.result.settings[name])
         axes.scatter(at, line[at].mean, s=130, facecolors="none", edgecolors="black", clip_on=False)
         axes.set_xlabel(name)
