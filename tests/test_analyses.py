@@ -19,7 +19,7 @@ from infotune.analyses import ANALYSES, representation, retraining, robustness, 
 from infotune.analyses.variants import Case, Rows, Unfit
 from infotune.config import Range
 from infotune.reports.writing import write_own_report, write_report
-from infotune.study import probes
+from infotune.study import names
 from infotune.study.probes import Probe, Reading
 from infotune.tasks.builtin import load_task
 from infotune.trainables.trained import Trained
@@ -38,7 +38,7 @@ def trained_on_demo(backbone, kind="classification"):
 
 
 def test_every_analysis_that_the_command_offers_exists():
-    assert tuple(ANALYSES) == probes.ANALYSES
+    assert tuple(ANALYSES) == names.ANALYSES
 
 
 @given(st.integers(0, 999), st.floats(1, 50))

@@ -27,7 +27,7 @@ from transformers import AutoModel, AutoTokenizer
 
 from infotune.cli import main
 from infotune.study.folder import Study
-from infotune.study.probes import ANALYSES
+from infotune.study.names import ANALYSES
 from infotune.tasks.builtin import load_task
 
 pytestmark = pytest.mark.xdist_group("analyses")

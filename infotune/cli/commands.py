@@ -30,7 +30,8 @@ def _resume(options: Namespace, command: str) -> None:
 
 
 def _analyze(options: Namespace, command: str) -> None:
-    given = _fields_in(options, Inquiry) | {"vary": _by_name("--vary", options.vary)}
+    given = _fields_in(options, Inquiry)
+    given["vary"] = _by_name("--vary", options.vary)
     request = Inquiry(**given, targets=chosen_targets(options), command=command)
     from infotune.cli.outputs import show_analysis
     from infotune.search.analyzing import analyze_study

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import infotune
 from infotune.errors import UsageError
-from infotune.study.probes import ANALYSES
+from infotune.study.names import ANALYSES
 
 _EXAMPLES = """examples:
   infotune search --task demo --objective cifm --preset smoke

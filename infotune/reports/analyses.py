@@ -7,7 +7,8 @@ from infotune.config import Frozen, Value
 from infotune.reports.contests import Contest, Entry
 from infotune.reports.results import Note, Scores, reasons_of
 from infotune.reports.significance import Difference, differences
-from infotune.study.probes import ANALYSES, Probe, Reading
+from infotune.study.names import ANALYSES
+from infotune.study.probes import Probe, Reading
 from infotune.study.runs import Run
 
 ANALYSIS_FORMAT = 1

@@ -5,16 +5,6 @@ import hashlib
 from infotune.config import Frozen, Value
 from infotune.study.runs import Run
 
-ANALYSES = (
-    "ood",
-    "low-data",
-    "label-noise",
-    "robustness",
-    "transfer",
-    "representation",
-    "sensitivity",
-)
-
 
 class Reading(Frozen):
     series: str  # what is measured, such as a kind of noise, a head or a setting

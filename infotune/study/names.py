@@ -1,0 +1,11 @@
+"""The analyses' names. `--help` lists them, so this imports nothing."""
+
+ANALYSES = (
+    "ood",
+    "low-data",
+    "label-noise",
+    "robustness",
+    "transfer",
+    "representation",
+    "sensitivity",
+)
