@@ -54,3 +54,11 @@ def test_a_command_takes_the_runs_that_the_manual_says(cell, runs, tmp_path, mon
 
 def test_no_command_was_passed_over():
     assert len(ROWS) == PAGE.count("| `infotune ") > 10
+
+
+def test_the_command_for_the_whole_table_keeps_to_the_papers_protocol():
+    [command] = re.findall("^infotune train --task all .*", PAGE, re.MULTILINE)
+    options = parsed(f"`{command}`")
+    arms = arms_of(options)
+    assert f"which is {sum(arm.trials + options.seeds for arm in arms)} runs" in PAGE
+    assert not any(arm.departures for arm in arms)
