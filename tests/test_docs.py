@@ -57,7 +57,7 @@ def test_no_command_was_passed_over():
 
 
 def test_the_command_for_the_whole_table_keeps_to_the_papers_protocol():
-    [command] = re.findall("^infotune train --task all .*", PAGE, re.MULTILINE)
+    [command] = re.findall("^infotune train .* --out table$", PAGE, re.MULTILINE)
     options = parsed(f"`{command}`")
     arms = arms_of(options)
     assert f"which is {sum(arm.trials + options.seeds for arm in arms)} runs" in PAGE
