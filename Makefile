@@ -16,8 +16,9 @@ setup: .venv/installed
 demo: setup
 	$(BIN)/python search/run.py --task demo --objective cifm --preset cpu --set batch_size=16
 
+# One process more than two cores, since many tests wait for Ray.
 test: setup
-	$(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup
+	$(BIN)/python -m pytest --numprocesses=3 --dist=loadgroup
 
 lint: setup
 	$(BIN)/ruff check .

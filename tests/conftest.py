@@ -15,7 +15,7 @@ from infotune.trainables.backbone import load_backbone
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 
-# Two processes share the cores, and threads that wait for each other would only spin.
+# Several processes share the cores, and threads that wait for each other would only spin.
 torch.set_num_threads(1)
 gc.set_threshold(100_000)  # as the command does
 
@@ -75,14 +75,14 @@ def own_study(tiny, tmp_path_factory):
 
 
 @pytest.fixture
-def cli(tmp_path, monkeypatch, capsys):
+def cli(tmp_path, monkeypatch, capfd):
     """Run a command in this process and in `tmp_path`; gives its output and its messages."""
     monkeypatch.chdir(tmp_path)
 
     def call(*arguments, status=0):
-        capsys.readouterr()
+        capfd.readouterr()
         actual = main([str(argument) for argument in arguments])
-        out, err = capsys.readouterr()
+        out, err = capfd.readouterr()
         assert actual == status, err
         return out, err
 

@@ -79,7 +79,7 @@ class Host:
                 stderr=output,
             )
 
-    def run(self, command, status=0, seconds=300):
+    def run(self, command, status=0, seconds=600):
         """Its output, both streams together."""
         (self.folder / "last").write_text("")
         actual = self.start(command, log="last").wait(seconds)

@@ -171,7 +171,7 @@ def start(arguments, folder, command=INFOTUNE, **variables):
     )
 
 
-def finish(process, seconds=300):
+def finish(process, seconds=600):
     try:
         out, err = process.communicate(timeout=seconds)
     finally:
@@ -193,7 +193,7 @@ def survivors(folder):
     ]
 
 
-def wait_until(condition, seconds=120):
+def wait_until(condition, seconds=240):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "the wait timed out"

@@ -64,7 +64,7 @@ def start_ray(network, workers):
     joining = [
         h.start(f"{start}={h.address} --address={head.address}:6379 --num-cpus=1") for h in others
     ]
-    assert [process.wait(120) for process in joining] == [0] * workers
+    assert [process.wait(240) for process in joining] == [0] * workers
     return head, others
 
 
@@ -95,9 +95,9 @@ def test_a_submitted_search_outlives_a_worker_and_then_its_head(tmp_path, tiny):
             assert job.poll() is None, (laptop.folder / "job").read_text()
             return [name for name, run in records(study).items() if host.address in run["nodes"]]
 
-        wait_until(lambda: on(doomed) and on(other), seconds=240)
+        wait_until(lambda: on(doomed) and on(other), seconds=480)
         doomed.pull_the_plug()
-        assert job.wait(300) == 0, (laptop.folder / "job").read_text()
+        assert job.wait(600) == 0, (laptop.folder / "job").read_text()
 
         runs = records(study)
         assert {name: run["status"] for name, run in runs.items()} == dict.fromkeys(
@@ -109,7 +109,7 @@ def test_a_submitted_search_outlives_a_worker_and_then_its_head(tmp_path, tiny):
 
         # The head dies too, in an extension. The next has the code, and neither data nor model.
         laptop.start(f"{submit} python -m infotune resume study --seeds 2", "job")
-        wait_until(lambda: len(records(study).get("seed-1", {}).get("epochs", [])) > 4, seconds=240)
+        wait_until(lambda: len(records(study).get("seed-1", {}).get("epochs", [])) > 4, seconds=480)
         head.pull_the_plug()
         other.pull_the_plug()
         fresh = network.add("fresh")

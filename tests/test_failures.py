@@ -43,13 +43,13 @@ def wait_for_an_epoch(folder):
     wait_until(lambda: any(int(trial["epochs"]) for trial in trials_in(folder)))
 
 
-def test_a_diverged_trial_is_recorded_and_cannot_win(search, tmp_path):
-    done = run([*search, "learning_rate=0.01,1e30"], tmp_path)
+def test_a_diverged_trial_is_recorded_and_cannot_win(search, cli, tmp_path):
+    _, err = cli(*search, "learning_rate=0.01,1e30")
 
     [failed] = [trial for trial in trials_in(tmp_path) if trial["status"] == "failed"]
     assert json.loads(failed["settings"])["learning_rate"] == 1e30
     assert (failed["reason"][:9], failed["validation_score"]) == ("diverged:", "")
-    assert failed["reason"] in done.stderr
+    assert failed["reason"] in err
     [result] = read_json(tmp_path / "study/report/report.json")["results"]
     assert (result["settings"]["learning_rate"], result["test"]["std"]) == (0.01, None)
     child = mlflow_runs(tmp_path)[2][f"demo/ce/trial-{failed['trial']}"]

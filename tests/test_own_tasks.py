@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from support import mlflow_runs, read_csv, read_json, run
+from support import mlflow_runs, read_csv, read_json
 
 from infotune.tasks.builtin import load_task
 from infotune.tasks.own.splitting import cut
@@ -123,7 +123,7 @@ def test_rows_that_are_cut_are_counted(cli, tiny):
     assert "rows cut at 8 tokens: 1 in train." in out
 
 
-def test_one_study_of_a_regression_on_pairs_and_of_awkward_class_names(tiny, tmp_path):
+def test_one_study_of_a_regression_on_pairs_and_of_awkward_class_names(tiny, cli, tmp_path):
     texts = [row["text"] for row in load_task("demo").records()]
     asks = np.array(["?" in text for text in texts])
     prices = 50_000 + 9_000 * asks + np.arange(320)
@@ -136,12 +136,12 @@ def test_one_study_of_a_regression_on_pairs_and_of_awkward_class_names(tiny, tmp
     arguments += ["--concurrency=1", "--set"]
     arguments += ["beta=0.001", "normalize=false", "batch_size=16", "learning_rate=0.004"]
 
-    done = run([*arguments, "epochs=12", "patience=12", "weight_decay=0"], tmp_path)
+    _, err = cli(*arguments, "epochs=12", "patience=12", "weight_decay=0")
 
     study = tmp_path / "study"
     price, kind = read_json(study / "report/report.json")["results"]
     assert kind["metrics"] == ["f1:<a/../b?>"]
-    assert "cannot log" not in done.stderr
+    assert "cannot log" not in err
     assert len(mlflow_runs(tmp_path)[2]) == 4
     stored = [json.loads(line) for line in (study / "data/price.jsonl").read_text().splitlines()]
     rows = read_csv(study / "predictions/price/spc/seed-0.csv")

@@ -61,7 +61,7 @@ def test_an_extension_that_finds_better_settings_runs_the_seeds_again(search, cl
         csv.writer(file).writerows([("text", "label"), *lines])
     # The preset's rate goes first, and is too low for a random model.
     settings = ["--set", "weight_decay=0", "learning_rate=0.001,0.01", "epochs=5"]
-    run([*search, "--data=rows.csv", "--trials=1", "--storage=shared", *settings], tmp_path)
+    cli(*search, "--data=rows.csv", "--trials=1", "--storage=shared", *settings)
     study, original = tmp_path / "study", rows.read_text()
     before = records(study)
 
@@ -69,10 +69,10 @@ def test_an_extension_that_finds_better_settings_runs_the_seeds_again(search, cl
     assert "rows.csv has changed" in cli("resume", "study", "--trials=2", status=2)[1]
     assert records(study) == before
     rows.unlink()
-    done = run(["resume", "study", "--trials=2", "--seeds=2"], tmp_path)
+    _, err = cli("resume", "study", "--trials=2", "--seeds=2")
 
     after = records(study)
-    assert "read from the study's own copy" in done.stderr
+    assert "read from the study's own copy" in err
     assert after["trial-1"] == before["trial-1"]
     assert [after[f"seed-{n}"]["settings"]["learning_rate"] for n in (0, 1)] == [0.01, 0.01]
     assert [read_json(file) for file in study.glob("superseded/*/*/*.json")] == [before["seed-0"]]
@@ -98,12 +98,12 @@ def test_an_extension_that_finds_better_settings_runs_the_seeds_again(search, cl
     assert contents(tmp_path / "shared/study") == contents(study)
 
     # The storage's copy is then driven by itself, which leaves this folder behind.
-    run(["resume", "shared/study"], tmp_path)
-    assert "fetching the study" in run(["resume", "study"], tmp_path).stderr
+    cli("resume", "shared/study")
+    assert "fetching the study" in cli("resume", "study")[1]
     assert len(read_json(study / "study.json")["resumes"]) == 3
 
 
-def test_a_study_of_the_first_format_can_be_extended(tmp_path):
+def test_a_study_of_the_first_format_can_be_extended(cli, tmp_path):
     study = shutil.copytree(FIXTURES / "study-format-1", tmp_path / "study")
     # Its backbone was not kept, so one of its own models stands in.
     manifest = Study.open(study).manifest
@@ -113,10 +113,7 @@ def test_a_study_of_the_first_format_can_be_extended(tmp_path):
     Study.open(study).update(plan=manifest.plan.model_copy(update=changes))
     before = read_json(study / "report/report.json")["results"]
 
-    run(
-        ["resume", "study", "--seeds=3", "--concurrency=1", "--tracking-uri=runs/mlflow.db"],
-        tmp_path,
-    )
+    cli("resume", "study", "--seeds=3", "--concurrency=1", "--tracking-uri=runs/mlflow.db")
 
     after = read_json(study / "report/report.json")["results"]
     assert [r["test"]["values"][:2] for r in after] == [r["test"]["values"] for r in before]

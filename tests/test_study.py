@@ -8,7 +8,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from sklearn.metrics import f1_score
-from support import mlflow_runs, read_csv, read_json, run, survivors
+from support import mlflow_runs, read_csv, read_json, survivors
 from transformers import AutoModel, AutoTokenizer
 
 from infotune.config import describe
@@ -135,10 +135,12 @@ def test_mlflow_mirrors_the_record(searched, study):
             assert sorted((m.step, m.value) for m in history) == list(enumerate(values, 1))
 
 
-def test_train_on_a_fresh_worker_repeats_what_reused_workers_gave(study, results, tiny, tmp_path):
+def test_train_on_a_fresh_worker_repeats_what_reused_workers_gave(
+    study, results, tiny, cli, tmp_path
+):
     arguments = ["train", "--task=demo", "--objective=cifm", "--model", tiny().name, "--out=again"]
     arguments += ["--seeds=2", "--concurrency=1", "--gpus-per-trial=0", "--keep=best"]
-    run([*arguments, "--set", *describe(results["cifm"]["settings"]).split()], tmp_path)
+    cli(*arguments, "--set", *describe(results["cifm"]["settings"]).split())
 
     [again] = read_json(tmp_path / "again/report/report.json")["results"]
     assert again["test"]["values"] == results["cifm"]["test"]["values"][:2]
