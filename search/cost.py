@@ -1,7 +1,7 @@
 """What a study will cost, from a few real steps on this machine."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -35,7 +35,7 @@ class Cost:
     gpu_bytes: float  # of one trial
 
 
-def estimate_cost(prepared: Prepared) -> Cost | None:
+def estimate_cost(prepared: Prepared, tell: Callable[[str], None]) -> Cost | None:
     """None if the trials have a GPU and this machine has none."""
     plan, resources = prepared.plan, prepared.plan.resources
     if resources.gpus_per_trial and not torch.cuda.is_available():
@@ -43,8 +43,11 @@ def estimate_cost(prepared: Prepared) -> Cost | None:
     device = torch.device("cuda" if resources.gpus_per_trial else "cpu")
     threads = torch.get_num_threads()
     torch.set_num_threads(max(1, int(resources.cpus_per_trial)))
+    costs = []
     try:
-        costs = [[_time(prepared, arm, end, device) for end in _ends(arm)] for arm in plan.arms]
+        for number, arm in enumerate(plan.arms, 1):
+            tell(f"timing a few steps of {arm.key} ({number} of {len(plan.arms)})")
+            costs.append([_time(prepared, arm, end, device) for end in _ends(arm)])
     finally:
         torch.set_num_threads(threads)
     paces = [[cost.seconds for cost in ends] for ends in costs]

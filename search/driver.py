@@ -49,7 +49,7 @@ def run_study(request: Request) -> tuple[Study, Report] | None:
             storage=storage.uri if storage else None,
         )
         study = None if request.dry_run else Study.create(folder, manifest)
-        cost = estimate_cost(prepared) if request.dry_run else None
+        cost = estimate_cost(prepared, tell) if request.dry_run else None
         if request.dry_run and not cost:
             notes.append("time and memory are estimated only where this command sees a GPU.")
         elif cost and not cluster.is_local:
