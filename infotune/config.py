@@ -80,6 +80,7 @@ class Settings(Frozen):
     warmup: float = Field(default=0.1, ge=0, le=1)
     max_tokens: int = Field(default=128, ge=8)
     recipe: Literal["paper", "released"] = "paper"
+    cpu_bf16: bool = False  # train the encoder in bfloat16 on a CPU, as on a GPU
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], objective: str) -> Self:

@@ -50,6 +50,7 @@ class Trainer:
         self.steps = 0
         torch.manual_seed(self._seed_for(epoch=0))
         self.encoder = encoder_for(copy.deepcopy(pretrained))
+        self.encoder.cpu_bf16 = settings.cpu_bf16
         self.objective = objective(settings, self.encoder.width, data.target)
         self._all = nn.ModuleList([self.encoder, self.objective]).to(device).train()
         self._predictor = nn.ModuleDict(

@@ -18,6 +18,8 @@ _SIMILAR_LENGTH = 0.75
 class Encoder(nn.Module, ABC):
     """Turns rows of tokens into `z`, the last hidden state of each row's first token."""
 
+    cpu_bf16 = False
+
     def __init__(self, model: PreTrainedModel) -> None:
         super().__init__()
         self.model: Any = model
@@ -61,8 +63,10 @@ class Encoder(nn.Module, ABC):
         return torch.autocast(kind, torch.bfloat16, self.uses_bfloat16())
 
     def uses_bfloat16(self) -> bool:
-        on_gpu = self.device.type == "cuda"
-        return on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
+        if self.device.type == "cuda":
+            return torch.cuda.is_bf16_supported(including_emulation=False)
+        # Scores stay in float32, so that an exported model gives the same ones on any CPU.
+        return self.cpu_bf16 and self.training and self.device.type == "cpu"
 
     def prefers_few_kernels(self) -> bool:
         """On a GPU a small kernel costs more than the padding that it saves."""
