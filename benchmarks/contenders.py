@@ -182,11 +182,12 @@ def trainer_step(case: Case, batches: list[NDArray], compiled: bool = False) -> 
     return list(np.diff(moments))
 
 
-def infotune_step(case: Case, batches: list[NDArray]) -> list[float]:
+def infotune_step(case: Case, batches: list[NDArray], cpu_bf16: bool = False) -> list[float]:
     keep_freed_memory()
     data = TrainingData(case.target, case.examples, case.examples)
     objective = objective_type(case.objective, case.target.kind)
-    trainer = Trainer(case.backbone.model, data, objective, case.settings, 0, case.device)
+    settings = case.settings.model_copy(update={"cpu_bf16": cpu_bf16})
+    trainer = Trainer(case.backbone.model, data, objective, settings, 0, case.device)
     moments = [case.now()]
     for rows in batches:
         trainer.step(case.examples.batch(rows, case.device))

@@ -30,6 +30,7 @@ CONTENDERS: dict[str, Callable[[Case, list[NDArray]], list[float]]] = {
     "padded": padded_step,
     "trainer": trainer_step,
     "compiled": partial(trainer_step, compiled=True),
+    "cpu_bf16": partial(infotune_step, cpu_bf16=True),
 }
 
 
@@ -41,7 +42,7 @@ def epoch_of(contender: str, lengths: NDArray) -> tuple[NDArray, NDArray]:
         grouped = LengthGroupedSampler(BATCH, lengths=lengths.tolist(), generator=generator)
         order = np.array(list(grouped))
     batches = order[: len(order) // BATCH * BATCH].reshape(-1, BATCH)
-    if contender == "infotune":
+    if contender in ("infotune", "cpu_bf16"):
         return batches, lengths[batches].sum(axis=1)
     return batches, lengths[batches].max(axis=1) * BATCH
 

@@ -96,5 +96,7 @@ def _arm_rows(arm: Arm) -> list[tuple[str, str]]:
         budget += ", the published one first" if arm.first_is_published else ", the defaults first"
     if arm.rungs:
         budget += f"; pruned after epoch {', '.join(map(str, arm.rungs))}"
+        if arm.margin:
+            budget += f" if over {arm.margin:.1f} points behind"
     grid = " ".join(f"{name}={show_choices(values)}" for name, values in arm.grid.items())
     return [("Search", budget), *([("", grid)] if grid else []), ("", describe(arm.fixed))]

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from infotune.config import Code, Grid, Kind, Point, Range, Settings, Value, show_choices
 from infotune.errors import UsageError, unknown
 from infotune.search.request import Request
-from infotune.search.scheduler import rungs_for
+from infotune.search.scheduler import margin_for, rungs_for
 from infotune.spaces.grids import load_grid, section_names
 from infotune.spaces.presets import Preset
 from infotune.spaces.published import PAPERS_BACKBONES, published_settings
@@ -16,8 +16,8 @@ from infotune.trainables.objectives import OBJECTIVES
 from infotune.trainables.objectives.base import Objective
 from infotune.trainables.objectives.own import find_objective, type_of
 
-# The papers search the first, and have both recipes behind them.
-_OUTSIDE_PROTOCOL = ("weight_decay", "recipe")
+# The papers search the first, and have both recipes behind them. A GPU trains in bf16 anyway.
+_OUTSIDE_PROTOCOL = ("weight_decay", "recipe", "cpu_bf16")
 
 Notify = Callable[[str], None]
 
@@ -65,6 +65,10 @@ def plan_arms(
     if request.search:
         _check_sections(request.space, list(objectives))
     return arms
+
+
+def with_margin(arm: Arm, preset: Preset, validation_rows: int) -> Arm:
+    return arm.model_copy(update={"margin": margin_for(validation_rows, preset.margin)})
 
 
 def _check_sections(space: str, objectives: list[str]) -> None:

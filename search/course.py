@@ -115,7 +115,7 @@ class Course:
             self.arm = self.arm.model_copy(update=changes)
 
     def _falls_behind(self, trial: Run) -> bool:
-        return should_prune(trial, self.trials, self.arm.rungs)
+        return should_prune(trial, self.trials, self.arm.rungs, self.arm.margin)
 
     def _begin_seed(self, seed: int) -> Run:
         self.reruns.append(self._run("seed", seed, seed, self._chosen() or {}))

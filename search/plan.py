@@ -7,7 +7,7 @@ import numpy as np
 
 from infotune.cluster.resources import Machine, share_out
 from infotune.errors import UsageError
-from infotune.search.arms import Notify, plan_arms
+from infotune.search.arms import Notify, plan_arms, with_margin
 from infotune.search.request import Placement, Request
 from infotune.spaces.presets import Preset, load_preset
 from infotune.study.plan import Arm, Plan, Resources, TaskRecord
@@ -79,7 +79,10 @@ def prepare(request: Request, nodes: Sequence[Machine], notify: Notify, warn: No
     if preset.rows:
         datasets = {name: dataset.sample(preset.rows) for name, dataset in datasets.items()}
     kinds = {name: dataset.target.kind for name, dataset in datasets.items()}
-    arms = plan_arms(request, preset, model, kinds, notify)
+    arms = [
+        with_margin(arm, preset, len(datasets[arm.task].splits["validation"]))
+        for arm in plan_arms(request, preset, model, kinds, notify)
+    ]
 
     backbone = load_backbone(model)
 

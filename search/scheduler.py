@@ -19,10 +19,16 @@ def rungs_for(epochs: int, warmup: float, grace: int) -> list[int]:
     return rungs
 
 
-def should_prune(trial: Run, trials: Iterable[Run], rungs: Sequence[int]) -> bool:
+def margin_for(validation_rows: int, errors: float) -> float:
+    """In points: that many standard errors of an accuracy, at 50%, where they are largest."""
+    return errors * 50 / math.sqrt(validation_rows)
+
+
+def should_prune(trial: Run, trials: Iterable[Run], rungs: Sequence[int], margin: float) -> bool:
     """Whether `trial` stands at a rung, out of reach of the median of those that got as far.
 
-    A slow starter is behind but still climbing, so its latest gain is counted once more.
+    A slow starter may still be climbing, so its latest gain is counted once more. One that has
+    paused needs the `margin`.
     """
     rung = len(trial.epochs)
     if rung not in rungs:
@@ -32,7 +38,7 @@ def should_prune(trial: Run, trials: Iterable[Run], rungs: Sequence[int]) -> boo
         return False
     score = score_after(trial.epochs, rung)
     gain = max(0.0, score - score_after(trial.epochs, max(1, rung - 1)))
-    return score + gain < statistics.median(peers)
+    return score + gain + margin < statistics.median(peers)
 
 
 def _is_peer(other: Run, trial: Run, rung: int) -> bool:

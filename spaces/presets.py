@@ -13,6 +13,7 @@ class Preset(Frozen):
     model: str
     trials: int
     grace: int
+    margin: float = 0
     rows: int | None = None  # at most this many of each split
     settings: Point = {}
 

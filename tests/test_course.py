@@ -9,7 +9,7 @@ from infotune.study.plan import Arm
 from infotune.study.runs import Epoch
 
 
-def course_of(trials, rungs=(), search_seed=0, earlier=()):
+def course_of(trials, rungs=(), search_seed=0, earlier=(), margin=0):
     arm = Arm(
         task="task",
         objective="objective",
@@ -18,6 +18,7 @@ def course_of(trials, rungs=(), search_seed=0, earlier=()):
         first=None,
         trials=trials,
         rungs=rungs,
+        margin=margin,
         departures=[],
     )
     return Course(arm, search_seed, seeds=[0, 1, 2], earlier=earlier)
@@ -96,6 +97,14 @@ def test_a_flat_trial_below_the_median_is_pruned_at_the_rung():
     runs = [play(course, [score] * 4) for score in (60, 40, 49, 50)]
     assert [len(run.epochs) for run in runs] == [4, 4, 2, 4]
     assert runs[2].status == "pruned"
+
+
+@pytest.mark.parametrize(("score", "status"), [(56, "completed"), (54, "pruned")])
+def test_a_trial_within_the_margin_goes_on(score, status):
+    course = course_of(3, rungs=[2], margin=5)
+    for _ in range(2):
+        play(course, [60] * 4)
+    assert play(course, [score] * 4).status == status
 
 
 def test_trials_that_ended_on_patience_still_count_at_later_rungs():

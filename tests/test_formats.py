@@ -86,6 +86,12 @@ def test_the_second_format_gives_its_report_and_its_predictions(second):
             np.testing.assert_allclose(found, expected.filter(like="prediction"), atol=1e-3)
 
 
+def test_a_study_from_before_a_setting_ran_as_its_default_does(second):
+    for arm in Study.open(second).plan.arms:
+        assert "cpu_bf16" not in arm.fixed
+        assert (arm.choices("cpu_bf16"), arm.margin) == ([False], 0)
+
+
 def test_the_second_format_resumes_from_its_checkpoint(second, tmp_path):
     [before] = [each for each in Study.open(second).runs.values() if not each.ended]
     flags = ["--storage=none", "--tracking-uri=mlflow.db", "--concurrency=1"]

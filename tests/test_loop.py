@@ -105,3 +105,20 @@ def test_a_worker_keeps_no_kernel_for_a_shape(tmp_path):
     program = "; ".join([*lines, "keep()", *["torch.nn.functional.gelu(torch.ones(9, 64))"] * 2])
     done = run(["-c", program], tmp_path, command=[sys.executable], ONEDNN_VERBOSE="profile_create")
     assert (done.stdout.count("cache_miss"), done.stdout.count("cache_hit")) == (2, 0)
+
+
+@pytest.mark.parametrize("objective", ["cifm", "spc"])
+def test_cpu_bf16_rounds_the_gradients_and_leaves_the_scoring_exact(tiny, objective):
+    exact, rough = (trainer_for(tiny("roberta"), objective, cpu_bf16=on) for on in (False, True))
+    tokens = exact.data.validation.tokens
+    np.testing.assert_array_equal(rough.outputs(tokens), exact.outputs(tokens))
+
+    def gradient(trainer):
+        torch.manual_seed(0)  # the same dropout masks
+        trainer.step(trainer.data.train.batch(np.arange(32), CPU))
+        tensors = [tensor for tensor in trainer.encoder.parameters() if tensor.grad is not None]
+        return torch.cat([tensor.grad.flatten() for tensor in tensors])
+
+    expected = gradient(exact)
+    assert 1e-4 < (gradient(rough) - expected).norm() / expected.norm() < 0.05
+    assert {tensor.dtype for tensor in rough.weights().values()} == {torch.float32}

@@ -1,9 +1,11 @@
 import pytest
+from scipy.stats import binom
 
 from infotune.cluster.resources import Machine, share_out
 from infotune.config import Range, Settings
 from infotune.errors import UsageError
 from infotune.search.arms import plan_arms
+from infotune.search.plan import prepare
 from infotune.search.request import Request
 from infotune.spaces.presets import load_preset
 from infotune.study.plan import Arm
@@ -40,7 +42,16 @@ def test_the_paper_preset_is_the_papers_protocol():
         "warmup": 0.1,
         "max_tokens": 128,
         "recipe": "paper",
+        "cpu_bf16": False,
     }
+
+
+@pytest.mark.parametrize(("preset", "errors"), [("paper", 2), ("cpu", 0)])
+def test_the_margin_follows_the_preset_and_the_validation_split(tiny, preset, errors):
+    request = Request(["demo"], ["cifm"], preset=preset, model=tiny().name)
+    plan = prepare(request, [Machine(cpus=2, gpus=0)], print, print).plan
+    rows = plan.tasks["demo"].rows["validation"]
+    assert plan.arms[0].margin == pytest.approx(errors * 100 * binom.std(rows, 0.5) / rows)
 
 
 def test_auto_follows_the_gpu():

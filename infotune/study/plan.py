@@ -4,7 +4,7 @@ import math
 from datetime import datetime
 from typing import Any, Literal
 
-from infotune.config import Code, Frozen, Grid, Point, Range, Target, Value
+from infotune.config import Code, Frozen, Grid, Point, Range, Settings, Target, Value
 
 FORMAT = 2
 OTHER_BACKBONE = "another backbone"
@@ -23,6 +23,7 @@ class Arm(Frozen):
     trials: int  # 0 for no search
     trials_asked: int | None = None  # if a time limit has lowered `trials`
     rungs: list[int]  # the epochs at which a trial may be pruned
+    margin: float = 0  # the points by which it may be behind there
     departures: list[str]  # from the papers' protocol
 
     @property
@@ -50,7 +51,8 @@ class Arm(Frozen):
         return min(budget, self.points or budget)
 
     def choices(self, setting: str) -> list[Value] | Range:
-        return self.grid.get(setting) or [self.fixed[setting]]
+        # A study from before a shared setting existed ran as its default does.
+        return self.grid.get(setting) or [(Settings().model_dump() | self.fixed)[setting]]
 
     def values(self, setting: str) -> list[Value]:
         """Those that the setting may take in this arm; of a range, its ends."""
