@@ -7,11 +7,17 @@ import pytest
 from support import ROOT
 from test_course import course_of, play, rungs_of
 
+from infotune.search.scheduler import margin_for
+from infotune.spaces.presets import load_preset
 from infotune.spaces.scores import published_rows
 
 PAGE = (ROOT / "docs/reproduction.md").read_text("utf-8")
 LINES = (ROOT / "benchmarks/curves/published.jsonl").read_text("utf-8").splitlines()
 RUNS = [json.loads(line) for line in LINES]
+RUNGS = rungs_of("paper")
+MARGIN = margin_for(374, load_preset("paper", has_gpu=False).margin)  # emotion's validation rows
+# Two trials that have the best score of any run from their first epoch on.
+INSTANT_PEERS = [[max(max(run["validation"]) for run in RUNS)] * 20] * 2
 
 
 def published_score(objective):
@@ -31,22 +37,30 @@ def test_the_manual_has_every_run_beside_the_published_score():
     assert sorted(table) == sorted(expected)
 
 
-def among_instant_peers(curve, score, rungs):
-    """How the curve ends after two trials that had `score` from their first epoch on."""
-    course = course_of(3, rungs)
-    for _ in range(2):
-        play(course, [score] * 20)
+def curve_of(objective):
+    return next(run["validation"] for run in RUNS if run["objective"] == objective)
+
+
+def fate(curve, peers, rungs=RUNGS, margin=MARGIN):
+    course = course_of(len(peers) + 1, rungs, margin=margin)
+    for peer in peers:
+        play(course, peer)
     return play(course, curve).status
 
 
 @pytest.mark.parametrize("run", RUNS, ids=lambda run: run["objective"])
 def test_no_published_winner_is_pruned_for_starting_slowly(run):
-    curve, rungs = run["validation"], rungs_of("paper")
-    assert among_instant_peers(curve, max(curve), rungs) == "completed"
-    best_of_all = max(max(other["validation"]) for other in RUNS)
-    assert among_instant_peers(curve, best_of_all, rungs[:1]) == "completed"
+    assert fate(run["validation"], INSTANT_PEERS) == "completed"
 
 
 def test_a_rung_one_epoch_earlier_would_prune_spc():
-    curve = next(run["validation"] for run in RUNS if run["objective"] == "spc")
-    assert among_instant_peers(curve, max(curve), [rungs_of("paper")[0] - 1]) == "pruned"
+    assert fate(curve_of("spc"), INSTANT_PEERS, rungs=[RUNGS[0] - 1]) == "pruned"
+
+
+def test_without_the_margin_the_other_two_runs_would_prune_cifm():
+    assert fate(curve_of("cifm"), [curve_of("ce"), curve_of("spc")], margin=0) == "pruned"
+
+
+def test_a_trial_that_stays_far_behind_is_pruned_all_the_same():
+    behind = [score - 10 for score in curve_of("cifm")]
+    assert fate(behind, [curve_of("ce"), curve_of("spc")]) == "pruned"
