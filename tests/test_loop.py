@@ -107,6 +107,26 @@ def test_a_worker_keeps_no_kernel_for_a_shape(tmp_path):
     assert (done.stdout.count("cache_miss"), done.stdout.count("cache_hit")) == (2, 0)
 
 
+GROWTH_OVER_NEW_SHAPES = """
+import psutil, torch
+from infotune.trainables.memory import keep_freed_memory
+
+keep_freed_memory()
+rows, sizes = torch.ones(600, 64, dtype=torch.bfloat16), []
+for count in range(600, 100, -1):
+    rows[:count] @ rows[:64]
+    sizes.append(psutil.Process().memory_info().rss)
+print(sizes[-1] - sizes[100])
+"""
+
+
+def test_a_worker_does_not_grow_with_each_shape_of_a_bfloat16_product(tmp_path):
+    if not (torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()):
+        pytest.skip("needs oneDNN with bfloat16")
+    done = run(["-c", GROWTH_OVER_NEW_SHAPES], tmp_path, command=[sys.executable])
+    assert int(done.stdout) < 16e6  # bytes; the kept kernels would take ten times that
+
+
 @pytest.mark.parametrize("objective", ["cifm", "spc"])
 def test_cpu_bf16_rounds_the_gradients_and_leaves_the_scoring_exact(tiny, objective):
     exact, rough = (trainer_for(tiny("roberta"), objective, cpu_bf16=on) for on in (False, True))

@@ -15,6 +15,8 @@ def keep_freed_memory() -> None:
     # oneDNN would keep a kernel for each number of tokens, and those split the heap into gaps
     # that no tensor fits. It reads this before its first kernel.
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "0")
+    # PyTorch keeps those of bfloat16 products in a cache of its own, whose least size is 1.
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "1")
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
