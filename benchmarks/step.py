@@ -58,11 +58,11 @@ def useful_flops(config: Any, lengths: NDArray, objective: str) -> float:
     return float(3 * passes * BATCH * ((config.num_hidden_layers - 1) * layer + last))
 
 
-def matmul_rate(options: argparse.Namespace) -> float:
+def matmul_rate(options: argparse.Namespace, cpu_bf16: bool = False) -> float:
     """The best of many large square products, in the type that infotune computes in."""
     torch.set_num_threads(options.threads)
     on_gpu = options.device == "cuda"
-    size, kind = (8192, torch.bfloat16) if on_gpu else (2048, torch.float32)
+    size, kind = 8192 if on_gpu else 2048, torch.bfloat16 if on_gpu or cpu_bf16 else torch.float32
     left, right, product = torch.randn(3, size, size, dtype=kind, device=options.device)
     seconds = []
     for _ in range(12):
@@ -116,8 +116,11 @@ def main() -> None:
         print(f"{options.model}, batch {BATCH}, {options.device}, {options.threads} threads")
         print("task       objective  contender  seconds  over ours  peak GB  useful  of GFLOP/s")
         for task, objective in itertools.product(options.tasks, options.objectives):
-            rate, ours = fresh.submit(matmul_rate, options).result(), 0.0
+            usual_rate, ours = fresh.submit(matmul_rate, options).result(), 0.0
             for contender in ("infotune", *options.against):
+                rate = usual_rate
+                if contender == "cpu_bf16":
+                    rate = fresh.submit(matmul_rate, options, cpu_bf16=True).result()
                 measured = fresh.submit(measure, options, task, objective, contender)
                 seconds, peak, flops = measured.result()
                 ours = ours or seconds
