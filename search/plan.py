@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+import torch
 
 from infotune.cluster.resources import Machine, share_out
 from infotune.errors import UsageError
@@ -24,6 +25,7 @@ _SMALL_MODEL_PARAMETERS = 15e6
 _SMALL_MODEL_RATE = 5e-4
 # A worker that has imported Ray, PyTorch and transformers.
 _IDLE_WORKER_BYTES = 0.6e9
+_BFLOAT16_INSTRUCTIONS = ("avx512_bf16", "amx_bf16", "bf16")  # the last is ARM's
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,7 @@ def prepare(request: Request, nodes: Sequence[Machine], notify: Notify, warn: No
 
     prepared = assemble(backbone, datasets, arms, request, nodes, plan_with, warn)
     _advise(request, preset, prepared.plan, backbone, notify)
+    _warn_of_emulated_bfloat16(prepared.plan, warn)
     for arm in arms:
         if arm.code:
             values = (
@@ -196,3 +199,14 @@ def _advise(
     for arm in plan.arms:
         if arm.trials and not arm.grid:
             notify(f"{arm.key} has nothing to search. `infotune train` would save its one trial.")
+
+
+def _warn_of_emulated_bfloat16(plan: Plan, warn: Notify) -> None:
+    """Not an error, since a cluster's workers may have other CPUs than this machine."""
+    asked = any(True in arm.values("cpu_bf16") for arm in plan.arms)
+    native = any(map(torch.cpu.get_capabilities().get, _BFLOAT16_INSTRUCTIONS))
+    if asked and not native and not plan.resources.gpus_per_trial:
+        warn(
+            "this machine's CPU has no bfloat16 instructions. On such a CPU, cpu_bf16=true "
+            "makes a run several times slower."
+        )

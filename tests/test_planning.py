@@ -1,4 +1,5 @@
 import pytest
+import torch
 from scipy.stats import binom
 
 from infotune.cluster.resources import Machine, share_out
@@ -52,6 +53,26 @@ def test_the_margin_follows_the_preset_and_the_validation_split(tiny, preset, er
     plan = prepare(request, [Machine(cpus=2, gpus=0)], print, print).plan
     rows = plan.tasks["demo"].rows["validation"]
     assert plan.arms[0].margin == pytest.approx(errors * 100 * binom.std(rows, 0.5) / rows)
+
+
+@pytest.mark.parametrize(
+    ("cpu_bf16", "capabilities", "gpus", "warned"),
+    [
+        (True, {"avx2": True, "avx512_bf16": False}, 0, True),
+        (True, {"avx512_bf16": True}, 0, False),
+        (True, {"neon": True, "bf16": True}, 0, False),
+        (True, {"avx2": True}, 1, False),
+        (False, {"avx2": True}, 0, False),
+    ],
+)
+def test_cpu_bf16_warns_where_it_is_emulated(
+    tiny, monkeypatch, cpu_bf16, capabilities, gpus, warned
+):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
+    overrides, warnings = {"cpu_bf16": [cpu_bf16]}, []
+    request = Request(["demo"], ["ce"], preset="cpu", model=tiny().name, overrides=overrides)
+    prepare(request, [Machine(cpus=2, gpus=gpus)], print, warnings.append)
+    assert any("no bfloat16 instructions" in warning for warning in warnings) == warned
 
 
 def test_auto_follows_the_gpu():
