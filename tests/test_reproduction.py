@@ -37,8 +37,13 @@ def test_the_manual_has_every_run_beside_the_published_score():
     assert sorted(table) == sorted(expected)
 
 
+def name_of(run):
+    return f"{run['objective']}-{run['settings']['recipe']}"
+
+
 def curve_of(objective):
-    return next(run["validation"] for run in RUNS if run["objective"] == objective)
+    (curve,) = [run["validation"] for run in RUNS if name_of(run) == f"{objective}-paper"]
+    return curve
 
 
 def fate(curve, peers, rungs=RUNGS, margin=MARGIN):
@@ -48,7 +53,7 @@ def fate(curve, peers, rungs=RUNGS, margin=MARGIN):
     return play(course, curve).status
 
 
-@pytest.mark.parametrize("run", RUNS, ids=lambda run: run["objective"])
+@pytest.mark.parametrize("run", RUNS, ids=name_of)
 def test_no_published_winner_is_pruned_for_starting_slowly(run):
     assert fate(run["validation"], INSTANT_PEERS) == "completed"
 
