@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest --dist=loadgroup
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test test-slow test-all lint
 
 setup: .venv/installed
 
@@ -16,9 +17,14 @@ setup: .venv/installed
 demo: setup
 	$(BIN)/python search/run.py --task demo --objective cifm --preset cpu --set batch_size=16
 
-# One process more than two cores, since many tests wait for Ray.
 test: setup
-	$(BIN)/python -m pytest --numprocesses=3 --dist=loadgroup
+	$(PYTEST) --numprocesses=2 -m "not slow"
+
+# One process more than two cores, since these tests often wait for a server or a cluster.
+test-slow: setup
+	$(PYTEST) --numprocesses=3 -m slow
+
+test-all: test test-slow
 
 lint: setup
 	$(BIN)/ruff check .

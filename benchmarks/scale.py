@@ -30,7 +30,7 @@ from infotune.search.progress import Progress
 from infotune.search.request import Request
 from infotune.search.running import Audience
 from infotune.search.tracking import Tracker
-from infotune.search.tuner import run_tuner
+from infotune.search.tuner import RayTuneExecutor
 from infotune.search.watch import Watch
 from infotune.spaces.presets import load_preset
 from infotune.study.folder import Study
@@ -111,7 +111,7 @@ def search(study: Study, seconds: float) -> list[tuple[float, int, float, float]
                     used = (time.process_time(), driver.memory_info().rss / 1e6)
                     samples.append((time.time(), len(study.runs), *used))
 
-            run_tuner(dispatcher, Sleeper, study.plan.resources, scratch, tick)
+            RayTuneExecutor(Sleeper, scratch).run(dispatcher, study.plan.resources, tick)
         study.update(status="completed")
         tracker.finish(None)
     return samples

@@ -61,7 +61,9 @@ def analyze_study(request: Inquiry) -> tuple[Study, Report, list[Probe]] | None:
             audience.keeper.start()
             if left:
                 tickets_for = partial(ProbeTickets, study, prepared, left, audience)
-                run_on_workers(study, Work(prepared, cluster), claim, audience, tickets_for)
+                run_on_workers(
+                    study, Work(prepared, cluster, request), claim, audience, tickets_for
+                )
             audience.progress.doing("writing the report")
             audience.keeper.collect_weights()
             audience.report = report = write_own_report(study)

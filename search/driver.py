@@ -63,8 +63,8 @@ def run_study(request: Request) -> tuple[Study, Report] | None:
         )
         if study is None:
             return None
-        with claimed(study.path, storage, tell) as claim:
-            work = Work(prepared, cluster, request.deadline)
+        with claimed(study.path, storage, tell, request.clock) as claim:
+            work = Work(prepared, cluster, request)
             return study, execute(study, claim, tracking_uri, work)
 
 

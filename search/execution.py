@@ -7,6 +7,7 @@ from infotune.reports.model_card import model_card
 from infotune.reports.summary import Report
 from infotune.reports.writing import write_own_report
 from infotune.search.dispatch import Dispatcher, courses_of
+from infotune.search.executor import Executor
 from infotune.search.jobs import Jobs
 from infotune.search.keeping import Claim, Keeper
 from infotune.search.plan import Prepared
@@ -62,8 +63,8 @@ def _fit_floors(study: Study, work: Work, audience: Audience) -> None:
 
 
 def _train(study: Study, work: Work, claim: Claim, audience: Audience) -> None:
-    def dispatcher(files: Files) -> Dispatcher:
-        return Dispatcher(study, Jobs(work.prepared, study, files), audience)
+    def dispatcher(files: Files, executor: Executor) -> Dispatcher:
+        return Dispatcher(study, Jobs(work.prepared, study, files, executor), audience)
 
     if not all(course.exhausted for course in courses_of(study)):
         run_on_workers(study, work, claim, audience, dispatcher)

@@ -11,11 +11,13 @@ from infotune.study.runs import Run, best_on_validation
 # For workers to start and stop, and for each arm to be exported, reported and logged.
 _SECONDS_TO_END = 10
 _SECONDS_TO_END_AN_ARM = 3
-_MARGIN = 1.15
 
 
-def seconds_after_search(study: Study, slots: int) -> float:
-    """If the search ended now: one more epoch, the seeds, and the report. On the long side."""
+def seconds_after_search(study: Study, slots: int, margin: float) -> float:
+    """Estimate the time for one more epoch, the seeds and the report.
+
+    The time of the training is multiplied by `margin`.
+    """
     plan = study.plan
     slowest = max((_pace([run]) or 0.0 for run in study.runs.values()), default=0.0)
     queue = []
@@ -33,7 +35,7 @@ def seconds_after_search(study: Study, slots: int) -> float:
         heapq.heapreplace(workers, workers[0] + seconds)
     # A slow epoch stands for a large model, which is slow to export too.
     ending = _SECONDS_TO_END + (_SECONDS_TO_END_AN_ARM + min(slowest / 4, 30)) * len(plan.arms)
-    return _MARGIN * (slowest + max(workers)) + ending
+    return margin * (slowest + max(workers)) + ending
 
 
 def seconds_left(study: Study) -> float | None:

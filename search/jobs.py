@@ -1,8 +1,8 @@
 """What a worker needs for a run, and the test score of what it sends back."""
 
-import ray
 from numpy.typing import NDArray
 
+from infotune.search.executor import Executor
 from infotune.search.plan import Prepared
 from infotune.study.folder import Study, checkpoint_name, weights_name
 from infotune.study.plan import Arm
@@ -13,15 +13,14 @@ from infotune.trainables.job import Files, Final, Job
 
 
 class Jobs:
-    """Needs a running Ray, whose object store takes the models and the tokens to the workers."""
-
-    def __init__(self, prepared: Prepared, study: Study, files: Files) -> None:
+    def __init__(self, prepared: Prepared, study: Study, files: Files, executor: Executor) -> None:
+        share = executor.share
         self._datasets, self._study, self._files = prepared.datasets, study, files
         self._resources = prepared.plan.resources
-        shared = {model: ray.put(model) for model in {b.model for b in prepared.backbones.values()}}
+        shared = {model: share(model) for model in {b.model for b in prepared.backbones.values()}}
         self._models = {task: shared[b.model] for task, b in prepared.backbones.items()}
-        self._data = {key: ray.put(prepared.training_data(*key)) for key in prepared.tokens}
-        self._test_tokens = {key: ray.put(part["test"]) for key, part in prepared.tokens.items()}
+        self._data = {key: share(prepared.training_data(*key)) for key in prepared.tokens}
+        self._test_tokens = {key: share(part["test"]) for key, part in prepared.tokens.items()}
 
     def job(self, arm: Arm, run: Run, save_memory: bool) -> Job:
         resources = self._resources

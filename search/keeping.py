@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from infotune.clock import Clock
 from infotune.study.folder import Study, checkpoint_name, weights_name
 from infotune.study.lease import Lease, locked
 from infotune.study.mirror import Mirror
@@ -27,11 +28,13 @@ class Claim:
 
 @contextmanager
 def claimed(
-    folder: Path, storage: Storage | None, notify: Callable[[str], None]
+    folder: Path, storage: Storage | None, notify: Callable[[str], None], clock: Clock
 ) -> Iterator[Claim]:
     with ExitStack() as stack:
         stack.enter_context(locked(folder))
-        lease = stack.enter_context(Lease(storage, folder.resolve(), notify)) if storage else None
+        lease = None
+        if storage:
+            lease = stack.enter_context(Lease(storage, folder.resolve(), notify, clock))
         for top in filter(None, [folder, storage.path if storage else None]):
             for draft in list(top.rglob(".*.partial")):  # of a driver that was killed
                 shutil.rmtree(draft) if draft.is_dir() else draft.unlink(missing_ok=True)

@@ -4,9 +4,8 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import ray
-
 from infotune.analyses.variants import Inspection, Retraining, Rows, Variant
+from infotune.search.executor import Executor
 from infotune.search.forecast import seconds_left_of
 from infotune.search.jobs import Jobs
 from infotune.search.plan import Prepared
@@ -16,7 +15,7 @@ from infotune.study.plan import Arm
 from infotune.study.probes import Probe, Reading
 from infotune.study.runs import Run
 from infotune.trainables.batches import Examples
-from infotune.trainables.job import Files, Inspecting, Job, Step
+from infotune.trainables.job import Files, Inspecting, Job, Shared, Step
 
 
 @dataclass
@@ -32,7 +31,7 @@ class Planned:
 
 
 class ProbeTickets(Tickets[Probe]):
-    """Needs a running Ray. The longest go first, so that none runs last and alone."""
+    """The longest go first, so that none runs last and alone."""
 
     def __init__(
         self,
@@ -41,20 +40,21 @@ class ProbeTickets(Tickets[Probe]):
         planned: Sequence[Planned],
         listener: Listener,
         files: Files,
+        executor: Executor,
     ) -> None:
         super().__init__(study, listener, prepared.plan.resources.concurrency)
-        self._jobs = Jobs(prepared, study, files)
+        self._jobs = Jobs(prepared, study, files, executor)
         self._planned = {each.probe.key: each for each in planned}
         probes = sorted((p.probe for p in planned), key=lambda p: -seconds_left_of(study, [p]))
         self._waiting = deque(probes)
-        self._rows: dict[tuple[str, str, int], ray.ObjectRef] = {}
+        self._rows: dict[tuple[str, str, int], Shared] = {}
         for each in planned:
             if isinstance(each.variant, Inspection) and each.rows_key not in self._rows:
                 dataset, tokens = each.variant.dataset, prepared.inspected[each.rows_key]
                 splits = {
                     n: Examples(tokens[n], split.labels) for n, split in dataset.splits.items()
                 }
-                self._rows[each.rows_key] = ray.put(Rows(dataset.target, splits))
+                self._rows[each.rows_key] = executor.share(Rows(dataset.target, splits))
 
     @property
     def finished(self) -> bool:

@@ -23,7 +23,7 @@ def reopen(request: Resumption, stack: ExitStack) -> tuple[Study, Claim]:
     """The claim lasts as long as `stack`."""
     try:
         folder, storage = _locate(request)
-        claim = stack.enter_context(claimed(folder, storage, tell))
+        claim = stack.enter_context(claimed(folder, storage, tell, request.clock))
         if storage and _is_ahead(storage, folder):
             tell(f"fetching the study from {storage.uri}.")
             fetch_study(storage, folder)

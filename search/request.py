@@ -1,10 +1,10 @@
 """What the user asked for, before any of it is checked against tasks, models or the machine."""
 
-import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from infotune.clock import SYSTEM_CLOCK, Clock
 from infotune.config import Value
 from infotune.tasks.spec import DataSpec
 
@@ -23,7 +23,12 @@ class Placement:
     out: Path | None = None
     tracking_uri: str | None = None
     command: str = ""
-    started: float = field(default_factory=time.monotonic)
+    in_process: bool = False  # train without Ray, as most tests do
+    clock: Clock = SYSTEM_CLOCK
+    started: float = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "started", self.clock.now())
 
     @property
     def deadline(self) -> float | None:

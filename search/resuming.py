@@ -28,7 +28,7 @@ def resume_study(request: Resumption) -> tuple[Study, Report]:
             cluster = stack.enter_context(reach(request.address, tell))
             cluster.check(storage)
             prepared = prepare_again(study, plan, request, cluster.nodes(), tell)
-            work, plan = Work(prepared, cluster, request.deadline), prepared.plan
+            work, plan = Work(prepared, cluster, request), prepared.plan
             _reopen_runs(study, storage)
             if difference := differing(study.manifest.versions, recorded_versions()):
                 tell(f"this machine has {difference}, so scores may differ a little.")

@@ -9,19 +9,22 @@ from typing import Any, TextIO
 from infotune.cluster.connection import Cluster
 from infotune.errors import StudyFailedError, is_disk_full
 from infotune.reports.summary import Report
+from infotune.search.executor import Executor
+from infotune.search.in_process import InProcessExecutor
 from infotune.search.keeping import Claim, Keeper
 from infotune.search.plan import Prepared
 from infotune.search.process import Interruption, noise_to
 from infotune.search.progress import Progress
+from infotune.search.request import Placement
 from infotune.search.tickets import Tickets
 from infotune.search.tracking import Tracker
-from infotune.search.tuner import run_tuner
+from infotune.search.tuner import RayTuneExecutor
 from infotune.search.watch import Watch
 from infotune.study.folder import Study
 from infotune.study.runs import Run
 from infotune.study.storage import StorageError
 from infotune.trainables.job import Files
-from infotune.trainables.trainable import FineTuning
+from infotune.trainables.trainable import JobTrainable
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +35,7 @@ class Work:
 
     prepared: Prepared
     cluster: Cluster
-    deadline: float | None = None  # by time.monotonic
+    placement: Placement
 
 
 @dataclass
@@ -93,24 +96,34 @@ def run_on_workers(
     work: Work,
     claim: Claim,
     audience: Audience,
-    tickets_for: Callable[[Files], Tickets[Any]],
+    tickets_for: Callable[[Files, Executor], Tickets[Any]],
 ) -> None:
-    """`tickets_for` is called once Ray is up."""
+    """`tickets_for` is called once the executor is up."""
     prepared, cluster, resources = work.prepared, work.cluster, work.prepared.plan.resources
     audience.progress.doing("starting the workers")
-    with cluster.running(prepared.shared_bytes()) as scratch:
+    with _executor(work) as executor:
         audience.interruption.listen()
         shared = claim.storage is not None
-        tickets = tickets_for(cluster.for_workers(audience.keeper.storage, shared))
+        tickets = tickets_for(cluster.for_workers(audience.keeper.storage, shared), executor)
         trial_bytes, warn = prepared.bytes_per_trial, audience.warn
-        watch = Watch(study, tickets, cluster.nodes, trial_bytes, work.deadline, warn, resources)
+        deadline, clock = work.placement.deadline, work.placement.clock
+        watch = Watch(study, tickets, cluster.nodes, trial_bytes, deadline, warn, resources, clock)
 
         def tick(on_workers: int) -> None:
             audience.interruption.check()
             claim.check()
             watch.tick(on_workers)
 
-        run_tuner(tickets, FineTuning, resources, scratch, tick)
+        executor.run(tickets, resources, tick)
+
+
+@contextmanager
+def _executor(work: Work) -> Iterator[Executor]:
+    if work.placement.in_process:
+        yield InProcessExecutor(work.placement.clock)
+    else:
+        with work.cluster.running(work.prepared.shared_bytes()) as scratch:
+            yield RayTuneExecutor(JobTrainable, scratch)
 
 
 def _break_off(study: Study, audience: Audience, stopped: bool) -> None:

@@ -3,11 +3,13 @@
 import logging
 import pickle
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import ray
 from ray import tune
 from ray.exceptions import RayError, RayTaskError
 from ray.tune.experiment import Trial
@@ -16,8 +18,10 @@ from ray.tune.search import Searcher
 
 from infotune.cluster.local import environment
 from infotune.errors import first_line
+from infotune.search.executor import Tick
 from infotune.search.tickets import Tickets
 from infotune.study.plan import Resources
+from infotune.trainables.job import Shared
 
 logger = logging.getLogger(__name__)
 
@@ -32,20 +36,35 @@ _TUNE_SETTINGS = {
 
 _SIGNS_OF_NO_NODE = ("ActorUnavailableError", "node has died", "node was terminated")
 
-Tick = Callable[[int], None]
+
+@dataclass(frozen=True)
+class _InObjectStore:
+    reference: ray.ObjectRef
+
+    def get(self) -> Any:
+        return ray.get(self.reference)
 
 
-def run_tuner(
+class RayTuneExecutor:
+    """Needs a running Ray. Tune keeps its own files in `scratch`, and they are thrown away."""
+
+    def __init__(self, trainable: type[tune.Trainable], scratch: Path) -> None:
+        self._trainable, self._scratch = trainable, scratch
+
+    def share(self, value: Any) -> Shared:
+        return _InObjectStore(ray.put(value))
+
+    def run(self, dispatcher: Tickets[Any], resources: Resources, tick: Tick) -> None:
+        _run_tuner(dispatcher, self._trainable, resources, self._scratch, tick)
+
+
+def _run_tuner(
     dispatcher: Tickets[Any],
     trainable: type[tune.Trainable],
     resources: Resources,
     scratch: Path,
     tick: Tick,
 ) -> None:
-    """Returns when every run has ended.
-
-    `tick` is called often with the number of runs that have a worker, and may raise to stop.
-    """
     needs = {"cpu": resources.cpus_per_trial, "gpu": resources.gpus_per_trial}
     # At the end it would complain about the result files that the settings turn off.
     logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)

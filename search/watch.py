@@ -1,9 +1,9 @@
 """What the driver attends to while trials run: the time limit, the free slots, and long waits."""
 
-import time
 from collections.abc import Callable
 from typing import Any
 
+from infotune.clock import SYSTEM_CLOCK, Clock
 from infotune.cluster.resources import Machine
 from infotune.search.dispatch import Dispatcher
 from infotune.search.forecast import seconds_after_search
@@ -16,6 +16,7 @@ _SECONDS_BETWEEN_COUNTS = 10
 _PATIENCE_WITHOUT_WORKER = 60
 _PATIENCE_WITHOUT_EPOCH = 1800
 _LONGEST_SILENCE = 3600
+_TIME_MARGIN = 1.15  # since seeds may be slower than the trials were
 
 
 class Watch:
@@ -28,16 +29,18 @@ class Watch:
         deadline: float | None,
         warn: Callable[[str], None],
         resources: Resources | None = None,  # if not the study's own
+        clock: Clock = SYSTEM_CLOCK,
     ) -> None:
+        self._clock = clock
         self._study, self._tickets, self._warn = study, tickets, warn
         self._resources = resources or study.plan.resources
         self._nodes, self._bytes_per_trial, self._deadline = nodes, bytes_per_trial, deadline
         self._next_look = self._next_count = 0.0
         self._state: object = None
-        self._since, self._warnings = time.monotonic(), 0
+        self._since, self._warnings = self._clock.now(), 0
 
     def tick(self, on_workers: int) -> None:
-        if (now := time.monotonic()) < self._next_look:
+        if (now := self._clock.now()) < self._next_look:
             return
         self._next_look = now + _SECONDS_BETWEEN_LOOKS
         self._study.write_trials()
@@ -60,12 +63,12 @@ class Watch:
         self._tickets.slots = max(1, min(asked or slots, slots))
 
     def _keep_time(self, search: Dispatcher, left: float) -> None:
-        needed = seconds_after_search(self._study, search.slots)
-        if needed < left:
+        if seconds_after_search(self._study, search.slots, _TIME_MARGIN) < left:
             return
         self._deadline = None
+        overrun = seconds_after_search(self._study, search.slots, margin=1) - left
         search.end_search()
-        late = f", about {needed - left:.0f} s past the limit" if needed - left > 30 else ""
+        late = f", about {overrun:.0f} s past the limit" if overrun > 30 else ""
         self._warn(f"the time limit ends the search here, so that the seeds can finish{late}.")
 
     def _tell_of_waits(self, now: float, on_workers: int) -> None:

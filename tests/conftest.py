@@ -1,15 +1,20 @@
 import functools
 import gc
 import os
+import shutil
 import sys
+from contextlib import chdir
 
 import pytest
 import torch
 from hypothesis import settings
-from support import ROOT, run, save_tiny_model
+from own_study import write_study
+from support import ROOT, run, save_tiny_model, tune_without_ray
 
 from infotune.cli import main
+from infotune.clock import SYSTEM_CLOCK
 from infotune.errors import UsageError
+from infotune.search.store import import_mlflow
 from infotune.trainables.backbone import load_backbone
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
@@ -61,7 +66,7 @@ def searched(tiny, tmp_path_factory):
     folder = tmp_path_factory.mktemp("searched")
     arguments = ["--task", "demo", "--objective", "ce,cifm", "--preset", "cpu", "--out", "study"]
     arguments += ["--model", tiny().name, "--trials", 8, "--gpus-per-trial", 0]
-    arguments += ["--set", "batch_size=32", "learning_rate=0.01"]
+    arguments += ["--set", "batch_size=104", "learning_rate=0.01"]
     return folder, run(arguments, folder, command=[sys.executable, ROOT / "search" / "run.py"])
 
 
@@ -69,19 +74,40 @@ def searched(tiny, tmp_path_factory):
 def own_study(tiny, tmp_path_factory):
     """A working folder in which `own_study.py` has written the study `study`."""
     folder = tmp_path_factory.mktemp("own")
-    done = run([tiny().name], folder, command=[sys.executable, ROOT / "tests" / "own_study.py"])
-    assert "pairs,tfidf-ridge," in done.stdout
+    with chdir(folder), tune_without_ray():
+        results = write_study(tiny().name).results
+    assert len(results.query("task == 'pairs' and objective == 'tfidf-ridge'")) == 1
     return folder
+
+
+@pytest.fixture(scope="session")
+def empty_store(tmp_path_factory):
+    import_mlflow()
+    from mlflow import MlflowClient
+
+    file = tmp_path_factory.mktemp("store") / "mlflow.db"
+    MlflowClient(f"sqlite:///{file}").search_experiments()
+    return file
+
+
+@pytest.fixture
+def store(empty_store, tmp_path):
+    """The default MLflow store with its tables, which take seconds to create."""
+    (tmp_path / "runs").mkdir()
+    shutil.copy(empty_store, tmp_path / "runs")
 
 
 @pytest.fixture
 def cli(tmp_path, monkeypatch, capfd):
-    """Run a command in this process and in `tmp_path`; gives its output and its messages."""
+    """Run a command in this process and in `tmp_path`; gives its output and its messages.
+
+    It trains without Ray, unless `ray` is true.
+    """
     monkeypatch.chdir(tmp_path)
 
-    def call(*arguments, status=0):
+    def call(*arguments, status=0, ray=False, clock=SYSTEM_CLOCK):
         capfd.readouterr()
-        actual = main([str(argument) for argument in arguments])
+        actual = main([str(argument) for argument in arguments], in_process=not ray, clock=clock)
         out, err = capfd.readouterr()
         assert actual == status, err
         return out, err

@@ -1,10 +1,6 @@
-"""A user's script: awkward labels, pairs with two targets, own objectives and a range.
-
-python own_study.py MODEL writes the study `study` in the working folder.
-"""
+"""A user's study: awkward labels, pairs with two targets, custom objectives and a range."""
 
 import csv
-import sys
 from pathlib import Path
 
 import infotune
@@ -35,13 +31,14 @@ def write_tasks():
     Path("space.yaml").write_text("all:\n  learning_rate: {low: 0.003, high: 0.03, log: true}\n")
 
 
-if __name__ == "__main__":
+def write_study(model):
+    """Into `study`, in the working folder."""
     write_tasks()
     source = Path(__file__).parent / "fixtures/own_objectives.py"
-    study = infotune.tune(
+    return infotune.tune(
         task=["topics.yaml", "pairs.yaml"],
         objective=[f"{source}:Shrink", f"{source}:DeepHead", "vib"],
-        model=sys.argv[1],
+        model=model,
         preset="smoke",
         space="space.yaml",
         settings={"epochs": 3, "latent": 4},
@@ -52,4 +49,3 @@ if __name__ == "__main__":
         concurrency=1,
         out=Path("study"),
     )
-    print(study.results[["task", "objective", "verdict"]].to_csv(index=False))

@@ -1,14 +1,18 @@
 """Tiny models, and running the command line as a user would."""
 
 import csv
+import itertools
 import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import time
 from collections import Counter
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,8 +22,11 @@ import torch
 import transformers
 from tokenizers.pre_tokenizers import ByteLevel
 
+from infotune.api import tuning
+from infotune.clock import Clock
 from infotune.config import Target
 from infotune.search.arms import plan_arms
+from infotune.search.driver import run_study
 from infotune.search.request import Request
 from infotune.spaces.presets import load_preset
 from infotune.study.folder import Study
@@ -35,6 +42,7 @@ ROOT = Path(__file__).parent.parent
 FIXTURES = Path(__file__).parent / "fixtures"
 CPU = torch.device("cpu")
 INFOTUNE = [sys.executable, "-m", "infotune"]
+WITHOUT_RAY = [sys.executable, "-c", "from infotune.cli import main; exit(main(in_process=True))"]
 STAY_ON_LOOPBACK = [
     "--disable-background-networking",
     "--disable-component-update",
@@ -42,7 +50,31 @@ STAY_ON_LOOPBACK = [
     "--disable-sync",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+KEYWORDS = ("order", "account", "card", "parcel")
 needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex on PATH")
+
+
+class ManualClock(Clock):
+    """Time passes only when something sleeps."""
+
+    def __init__(self):
+        self.seconds = 0.0
+
+    def now(self):
+        return self.seconds
+
+    def sleep(self, seconds):
+        self.seconds += seconds
+
+
+class FastClock(Clock):
+    """For waits between threads: a minute passes in three seconds."""
+
+    def sleep(self, seconds):
+        super().sleep(seconds / 20)
+
+    def wait(self, event, seconds):
+        return super().wait(event, seconds / 20)
 
 
 def save_tiny_model(folder, family, width=32, words=600):
@@ -102,10 +134,36 @@ def demo_data(backbone, kind="classification"):
     return TrainingData(target, *parts)
 
 
-def trainer_for(backbone, objective, kind="classification", seed=0, device=CPU, **settings):
+def keyword_rows():
+    """A separable task: (text, class, split), where one word among fillers gives the class."""
+    rng = np.random.default_rng(0)
+    rows = []
+    for number, split in enumerate(["train"] * 256 + ["validation"] * 64 + ["test"] * 64):
+        words = list(rng.choice(["the", "my", "a", "to", "i", "is", "and"], rng.integers(3, 7)))
+        words.insert(rng.integers(len(words)), KEYWORDS[number % 4])
+        rows.append((" ".join(words), number % 4, split))
+    return rows
+
+
+def keyword_data(backbone, kind="classification"):
+    """`keyword_rows`; for regression, the two bits of the class are the targets."""
+    target, parts = Target(kind="classification", names=KEYWORDS, metrics=("macro_f1",)), []
+    for split in ("train", "validation"):
+        texts, labels, _ = zip(*(row for row in keyword_rows() if row[2] == split), strict=True)
+        labels = np.array(labels)
+        if kind == "regression":
+            target = Target(kind=kind, names=("high", "low"), metrics=("pearson",))
+            labels = 2.0 * np.column_stack(divmod(labels, 2)) - 1
+        parts.append(Examples(tokenize(backbone.tokenizer, split_of(texts), 128), labels))
+    return TrainingData(target, *parts)
+
+
+def trainer_for(
+    backbone, objective, kind="classification", seed=0, device=CPU, data=demo_data, **settings
+):
     objective = objective_type(objective, kind)
     settings = objective.settings_type(**{"learning_rate": 0.01, "batch_size": 32, **settings})
-    return Trainer(backbone.model, demo_data(backbone, kind), objective, settings, seed, device)
+    return Trainer(backbone.model, data(backbone, kind), objective, settings, seed, device)
 
 
 def study_with(folder, scores, preset="paper", model="FacebookAI/roberta-base", fingerprint="rows"):
@@ -199,6 +257,29 @@ def wait_until(condition, seconds=240):
         assert time.monotonic() < deadline, "the wait timed out"
         time.sleep(0.1)
     return result
+
+
+@contextmanager
+def signal_after_epochs(count, number):
+    """This process gets the signal when it has trained that many epochs."""
+    run_epoch, counter = Trainer.run_epoch, itertools.count(1)
+
+    def counted(trainer):
+        epoch = run_epoch(trainer)
+        if next(counter) == count:
+            signal.raise_signal(number)
+        return epoch
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Trainer, "run_epoch", counted)
+        yield
+
+
+@contextmanager
+def tune_without_ray():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tuning, "run_study", lambda asked: run_study(replace(asked, in_process=True)))
+        yield
 
 
 def compiled(folder, file):

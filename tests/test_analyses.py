@@ -13,7 +13,7 @@ from scipy.spatial.distance import pdist
 from sklearn.linear_model import RidgeCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from support import CPU, demo_data, read_json, study_with, trainer_for
+from support import CPU, demo_data, keyword_data, read_json, study_with, trainer_for
 
 from infotune.analyses import ANALYSES, representation, retraining, robustness, transfer
 from infotune.analyses.variants import Case, Rows, Unfit
@@ -111,6 +111,24 @@ def test_transfer_leaves_the_encoder_as_it_was_and_its_heads_learn(tiny, kind):
     expected = rows.score(test.labels, peer.predict(trained.representations(test.tokens)))
     assert all(reading.value > expected - 10 for reading in readings)
     assert transfer.scores("same", trained, rows) == readings
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_both_transfer_heads_solve_a_separable_task_and_not_its_shuffled_labels(tiny, shuffled):
+    trainer = trainer_for(tiny(), "ce", data=keyword_data, epochs=4)
+    for _ in range(4):
+        trainer.run_epoch()
+    trained = Trained.load(tiny().model, trainer.objective, trainer.weights(), 0, CPU)
+    # The classes get new ids, so the old head would score 0.
+    train, test = (
+        replace(part, labels=(part.labels + 1) % 4)
+        for part in (trainer.data.train, trainer.data.validation)
+    )
+    if shuffled:
+        test = replace(test, labels=np.random.default_rng(0).permutation(test.labels))
+    rows = Rows(trainer.data.target, {"train": train, "validation": test, "test": test})
+    linear, convolutional = (each.value for each in transfer.scores("other", trained, rows))
+    assert max(linear, convolutional) < 45 if shuffled else min(linear, convolutional) > 95
 
 
 def test_uniformity_over_several_blocks_and_the_clusters_of_equal_outputs():

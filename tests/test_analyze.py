@@ -1,9 +1,10 @@
-"""`infotune analyze`, through real Ray and MLflow, each analysis against something known."""
+"""`infotune analyze`, with a real MLflow, each analysis against something known."""
 
 import csv
+import io
 import shutil
 import signal
-from contextlib import chdir
+from contextlib import chdir, redirect_stderr
 
 import numpy as np
 import pytest
@@ -13,12 +14,15 @@ from scipy.spatial.distance import pdist
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score, f1_score, silhouette_score
 from support import (
+    KEYWORDS,
     compiled,
     finish,
+    keyword_rows,
     mlflow_runs,
     needs_latex,
     read_csv,
     read_json,
+    signal_after_epochs,
     start,
     trainer_for,
     wait_until,
@@ -56,31 +60,30 @@ def analysed(tiny, tmp_path_factory):
     names = {"product": "weather"}
     other = [(row["text"], names.get(row["label"], row["label"].upper())) for row in test[::-1]]
     write_rows(folder / "other.csv", [("words", "label"), *other])
-    asks = [(r["text"], "?" in r["text"], len(r["text"]), r["split"]) for r in rows]
-    write_rows(folder / "asks.csv", [("text", "label", "size", "split"), *asks])
-    (folder / "size.yaml").write_text("data: asks.csv\nlabel: size\nsplit_column: split\n")
+    words = [(text, KEYWORDS[label], label, split) for text, label, split in keyword_rows()]
+    write_rows(folder / "words.csv", [("text", "label", "size", "split"), *words])
+    (folder / "size.yaml").write_text(
+        "data: words.csv\nlabel: size\nsplit_column: split\nkind: regression\n"
+    )
 
-    def call(*arguments):
-        with chdir(folder):
-            assert main(arguments) == 0
+    def call(*arguments, status=0):
+        with chdir(folder), redirect_stderr(io.StringIO()) as messages:
+            assert main(arguments, in_process=True) == status, messages.getvalue()
+        return messages.getvalue()
 
     train = ["train", "--task=demo", "--objective=ce,spc", "--preset=cpu", "--seeds=2"]
     settings = ["--set", "batch_size=16", "learning_rate=0.01", "epochs=5", "beta=0.001"]
     call(*train, *settings, f"--model={tiny().name}", "--out=study", "--gpus-per-trial=0")
     before = contents(folder / "study")
 
-    process = start([*LOW_DATA, "--concurrency=1"], folder)
-    wait_until(
-        lambda: sum(len(p.epochs) for p in Study.open(folder / "study").probes.values()) >= 7
-    )
-    process.send_signal(signal.SIGTERM)
-    cut = finish(process), Study.open(folder / "study")
+    with signal_after_epochs(7, signal.SIGTERM):
+        cut = call(*LOW_DATA, "--concurrency=1", status=130), Study.open(folder / "study")
     for arguments in (
         LOW_DATA[1:],
         ["label-noise", "study", "--levels=0.1,100"],
         ["ood", "study", "--target=other.csv", "--text=words"],
         ["robustness", "study", "--levels=0.5,2"],
-        ["transfer", "study", "--target=asks.csv,size.yaml", "--split-column=split"],
+        ["transfer", "study", "--target=words.csv,size.yaml", "--split-column=split"],
         ["representation", "study"],
         ["sensitivity", "study", "--vary", "beta=1", "max_tokens=8", "--seeds=1"],
     ):
@@ -161,12 +164,12 @@ def test_transfer_learns_classes_and_numbers_and_averages_its_targets(study):
     values = found(study, "transfer")
     for objective in OBJECTIVES:
         for head in ("linear", "convolutional"):
-            asks, size = values[objective, head, "asks"], values[objective, head, "size"]
+            words, size = values[objective, head, "words"], values[objective, head, "size"]
             average = values[objective, head, "average of all"]
-            assert average == pytest.approx(np.mean([asks, size], axis=0))
-    # Filters can see a question mark and the row's length. Guessing gives at most 50, and 0.
-    for target, least in (("asks", 60), ("size", 40)):
-        assert np.mean([values[name, "convolutional", target] for name in OBJECTIVES]) > least
+            assert average == pytest.approx(np.mean([words, size], axis=0))
+        # Filters can see the word that gives the label. Guessing scores 25, and 0.
+        for target in ("words", "size"):
+            assert min(values[objective, "convolutional", target]) > 80
 
 
 def test_sensitivity_changes_one_setting_and_never_sees_the_test_split(study, tiny):
@@ -188,13 +191,28 @@ def test_the_study_itself_is_untouched(analysed, study):
 
 
 def test_an_interrupted_analysis_goes_on_where_it_was(analysed, study):
-    stopped, then = analysed[2]
-    assert stopped.returncode == 130
-    assert "To go on: infotune analyze low-data study --levels=10,99.9" in stopped.stderr
+    message, then = analysed[2]
+    assert "To go on: infotune analyze low-data study --levels=10,99.9" in message
     assert then.manifest.status == "completed"
     assert {"completed", "waiting"} <= {probe.status for probe in then.probes.values()}
     for key, probe in then.probes.items():  # an epoch's record holds its time, so none ran twice
         assert study.probes[key].epochs[: len(probe.epochs)] == probe.epochs
+
+
+@pytest.mark.slow
+def test_ray_gives_the_same_figures_after_an_interruption(tiny, cli, tmp_path):
+    train = ["train", "--task=demo", "--objective=ce", "--preset=cpu", "--seeds=2", "--out=study"]
+    cli(*train, "--model", tiny().name, "--gpus-per-trial=0", "--set", "batch_size=52")
+    shutil.copytree(tmp_path / "study", tmp_path / "twin")
+    process = start([*LOW_DATA, "--concurrency=1"], tmp_path)
+    folder = tmp_path / "study"
+    wait_until(lambda: sum(len(p.epochs) for p in Study.open(folder).probes.values()) >= 7)
+    process.send_signal(signal.SIGTERM)
+    assert finish(process).returncode == 130
+    for name, levels in (("low-data", LOW_DATA[-1]), ("robustness", "--levels=0.5")):
+        cli("analyze", name, "study", levels, "--concurrency=1", ray=True)
+        cli("analyze", name, "twin", levels, "--tracking-uri=twin.db")
+        assert found(Study.open(folder), name) == found(Study.open(tmp_path / "twin"), name)
 
 
 def test_a_finished_analysis_runs_nothing_again(study, cli):
@@ -267,7 +285,7 @@ def test_changed_rows_are_measured_again_and_damaged_weights_are_named(analysed,
         ("transfer --target demo", "is what the encoder was tuned on"),
         ("transfer --target emotoin", "Did you mean 'emotion'"),
         ("ood --target demo", "is what demo was tested on"),
-        ("ood --target asks.csv", "shares 0 label(s)"),
+        ("ood --target words.csv", "shares 1 label(s)"),
         ("ood --target size.yaml", "demo is classification, and size is not"),
         ("ood --target other.csv", "no column 'text'"),
         ("ood --target demo --text words", "goes with a --target that is your own data"),

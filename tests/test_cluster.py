@@ -12,7 +12,7 @@ from support import ROOT, read_json, trainer_for, wait_until
 
 from infotune.tasks.builtin import load_task
 
-pytestmark = pytest.mark.skipif(bool(why_no_hosts()), reason=why_no_hosts())
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(bool(why_no_hosts()), reason=why_no_hosts())]
 
 MLFLOW = f"http://{SWITCH}:5000"
 EPOCHS = 8

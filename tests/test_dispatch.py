@@ -6,13 +6,13 @@ from types import SimpleNamespace
 
 import pytest
 from ray import tune
-from support import study_with
+from support import ManualClock, study_with
 
 from infotune.cluster.local import local_ray
 from infotune.cluster.resources import Machine
 from infotune.search import watch
 from infotune.search.dispatch import Dispatcher
-from infotune.search.tuner import run_tuner
+from infotune.search.tuner import RayTuneExecutor
 from infotune.study.plan import Resources
 from infotune.study.runs import Epoch
 from infotune.trainables.job import Step
@@ -69,16 +69,15 @@ def test_lost_nodes_never_fail_a_run_and_dying_workers_do(searching):
     assert study.runs["demo/pc/trial-1"].status == "failed"
 
 
-def test_the_slots_follow_the_nodes_and_a_wait_is_told(searching, monkeypatch):
+def test_the_slots_follow_the_nodes_and_a_wait_is_told(searching):
     study, dispatcher, warnings = searching
-    clock, nodes, slots = SimpleNamespace(now=0), [], []
-    monkeypatch.setattr(watch, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    watcher = watch.Watch(study, dispatcher, lambda: nodes, 0, None, warnings.append)
-    for clock.now in range(0, 500, 10):
+    clock, nodes, slots = ManualClock(), [], []
+    watcher = watch.Watch(study, dispatcher, lambda: nodes, 0, None, warnings.append, clock=clock)
+    for clock.seconds in range(0, 500, 10):
         watcher.tick(on_workers=0)
     slots.append(dispatcher.slots)
     nodes += [Machine(8, 1), Machine(3, 2)]
-    clock.now += 10
+    clock.sleep(10)
     watcher.tick(on_workers=1)
     assert [*slots, dispatcher.slots] == [1, 7]
     assert [
@@ -86,6 +85,7 @@ def test_the_slots_follow_the_nodes_and_a_wait_is_told(searching, monkeypatch):
     ] == [f"waiting {minutes} min" for minutes in (1, 3, 7)]
 
 
+@pytest.mark.slow
 def test_four_runs_share_one_of_rays_gpus(searching, tmp_path):
     study, dispatcher, _ = searching
     arrivals, step = tmp_path / "arrivals", last_epoch()
@@ -105,7 +105,9 @@ def test_four_runs_share_one_of_rays_gpus(searching, tmp_path):
 
     # Ray only counts GPUs, so this needs none.
     with local_ray(Machine(cpus=4, gpus=1), shared_bytes=0) as scratch:
-        run_tuner(dispatcher, Waiter, study.plan.resources, scratch, lambda on_workers: None)
+        RayTuneExecutor(Waiter, scratch).run(
+            dispatcher, study.plan.resources, lambda on_workers: None
+        )
 
     assert [run.status for run in study.runs.values()] == ["completed"] * 10
     assert len({file.read_text() for file in arrivals.iterdir()} - {""}) == 1

@@ -49,7 +49,13 @@ def test_outputs_and_gradients_match(tiny, family, encoder_type, pairs):
     assert_matches_transformers(tiny(family), encoder_type, TEXTS, pairs)
 
 
-@pytest.mark.parametrize("name", ["google/bert_uncased_L-2_H-128_A-2", "FacebookAI/roberta-base"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "google/bert_uncased_L-2_H-128_A-2",
+        pytest.param("FacebookAI/roberta-base", marks=pytest.mark.slow),
+    ],
+)
 def test_pretrained_models_match_on_pairs(pretrained, name):
     assert_matches_transformers(pretrained(name), PackedEncoder, TEXTS, PAIRS)
 

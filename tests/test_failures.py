@@ -21,7 +21,7 @@ from support import (
 
 
 @pytest.fixture
-def search(tiny):
+def search(tiny, store):
     arguments = ["search", "--task=demo", "--objective=ce", "--preset=smoke", "--out=study"]
     return [
         *arguments,
@@ -56,18 +56,20 @@ def test_a_diverged_trial_is_recorded_and_cannot_win(search, cli, tmp_path):
     assert (child.info.status, child.data.tags["reason"]) == ("FAILED", failed["reason"])
 
 
-def test_when_all_trials_fail_the_run_fails_and_says_why(search, tmp_path):
+@pytest.mark.parametrize("ray", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_when_all_trials_fail_the_run_fails_and_says_why(search, cli, tmp_path, ray):
     # The larger rate overflows inside the optimiser, which raises.
-    done = run([*search, "learning_rate=1e30,1e300"], tmp_path, status=1)
+    out, err = cli(*search, "learning_rate=1e30,1e300", status=1, ray=ray)
 
-    error = done.stderr[done.stderr.index("error: demo/ce: every trial failed") :]
+    error = err[err.index("error: demo/ce: every trial failed") :]
     assert "diverged" in error
     assert "RuntimeError" in error
-    assert done.stdout == ""
+    assert out == ""
     assert not list(tmp_path.glob("study/records/*/*/seed-*"))
     assert mlflow_runs(tmp_path)[1].info.status == "FAILED"
 
 
+@pytest.mark.slow
 def test_a_killed_worker_costs_an_epoch_and_changes_no_score(search, tiny, tmp_path):
     settings = ["epochs=20", "patience=20", "warmup=1"]
     driver = start([*search, *settings], tmp_path)
@@ -105,6 +107,7 @@ class Hungry(infotune.Objective):
 """
 
 
+@pytest.mark.slow
 def test_lack_of_memory_brings_activation_checkpointing_and_then_advice(search, tmp_path):
     (tmp_path / "hungry.py").write_text(HUNGRY)
     done = run([*search, "batch_size=52", "--objective=hungry.py:Hungry"], tmp_path)
@@ -118,6 +121,7 @@ def test_lack_of_memory_brings_activation_checkpointing_and_then_advice(search, 
     assert "died 3 times in a row" in trials["kills"]["reason"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interruption_exits_130_and_starts_no_reruns(search, tmp_path, number):
     driver = start([*search, "dropout=0,0.1", "epochs=9999", "patience=9999"], tmp_path)

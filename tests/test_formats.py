@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from support import FIXTURES, read_csv, read_json, run
+from support import FIXTURES, read_csv, read_json
 
 import infotune
 from infotune.errors import UsageError
@@ -92,10 +92,10 @@ def test_a_study_from_before_a_setting_ran_as_its_default_does(second):
         assert (arm.choices("cpu_bf16"), arm.margin) == ([False], 0)
 
 
-def test_the_second_format_resumes_from_its_checkpoint(second, tmp_path):
+def test_the_second_format_resumes_from_its_checkpoint(second, cli, store):
     [before] = [each for each in Study.open(second).runs.values() if not each.ended]
-    flags = ["--storage=none", "--tracking-uri=mlflow.db", "--concurrency=1"]
-    assert "warning" not in run(["resume", "study", *flags], tmp_path).stderr
+    flags = ["--storage=none", "--tracking-uri=runs/mlflow.db", "--concurrency=1"]
+    assert "warning" not in cli("resume", "study", *flags)[1]
     after = Study.open(second).runs[before.key]
     assert (after.status, after.epochs[: len(before.epochs)]) == ("completed", before.epochs)
     assert before.epochs

@@ -25,6 +25,7 @@ def addresses_in(trace):
     return {getattr(address, "ipv4_mapped", None) or address for address in addresses}
 
 
+@pytest.mark.slow
 def test_a_run_with_a_cached_model_stays_on_loopback(pretrained, tmp_path):
     if not all(map(shutil.which, ["strace", "unshare", "ip"])):
         pytest.skip("needs strace, unshare and ip")

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from support import CPU, trainer_for, without_dropout
+from support import CPU, keyword_data, trainer_for, without_dropout
 
 from infotune.spaces.grids import load_grid
 from infotune.trainables.objectives import OBJECTIVES
@@ -72,11 +72,12 @@ def test_the_saved_weights_alone_decide_the_predictions(tiny, objective, kind):
     + [(*case, "released") for case in CASES if case[0] in ("cifm", "spc")],
 )
 def test_every_objective_learns(tiny, objective, kind, recipe):
-    # The default closes the bottleneck before a random encoder has anything to pass through it.
-    gentle = {"beta": 0.01} if objective == "vib" else {}
-    trainer = trainer_for(tiny(), objective, kind, recipe=recipe, epochs=10, **gentle)
-    epochs = [trainer.run_epoch() for _ in range(10)]
-    assert max(epoch.score for epoch in epochs) > 40  # chance is 25, or a correlation of 0
+    # These defaults close the bottleneck of a random encoder, or erase its short word embeddings.
+    gentle = {"vib": {"beta": 0.01}, "ce-at": {"radius": 0.1}}.get(objective, {})
+    settings = {"recipe": recipe, "epochs": 6, "learning_rate": 0.005, **gentle}
+    trainer = trainer_for(tiny(), objective, kind, data=keyword_data, **settings)
+    epochs = [trainer.run_epoch() for _ in range(6)]
+    assert epochs[-1].score > 90  # chance is 25, or a correlation of 0
     assert epochs[-1].losses["task"] < 0.8 * epochs[0].losses["task"]
 
 

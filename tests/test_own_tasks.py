@@ -123,7 +123,7 @@ def test_rows_that_are_cut_are_counted(cli, tiny):
     assert "rows cut at 8 tokens: 1 in train." in out
 
 
-def test_one_study_of_a_regression_on_pairs_and_of_awkward_class_names(tiny, cli, tmp_path):
+def test_one_study_of_a_regression_on_pairs_and_of_awkward_class_names(tiny, cli, store, tmp_path):
     texts = [row["text"] for row in load_task("demo").records()]
     asks = np.array(["?" in text for text in texts])
     prices = 50_000 + 9_000 * asks + np.arange(320)

@@ -13,8 +13,10 @@ import time
 import pytest
 from support import (
     FIXTURES,
-    INFOTUNE,
     ROOT,
+    WITHOUT_RAY,
+    FastClock,
+    ManualClock,
     finish,
     mlflow_runs,
     read_csv,
@@ -28,12 +30,13 @@ import infotune
 from infotune.search.store import open_experiment
 from infotune.study.folder import Study
 from infotune.study.lease import Lease, locked
-from infotune.study.storage import Storage
+from infotune.study.storage import Storage, StorageError
 from infotune.tasks.builtin import load_task
+from infotune.trainables.loop import Trainer
 
 
 @pytest.fixture
-def search(tiny):
+def search(tiny, store):
     arguments = ["search", "--objective=ce", "--preset=smoke", "--out=study", "--seeds=1"]
     return [*arguments, "--model", tiny().name, "--gpus-per-trial=0", "--concurrency=1"]
 
@@ -42,6 +45,7 @@ def records(folder):
     return {file.stem: read_json(file) for file in folder.glob("records/*/*/*.json")}
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments_lose_nothing(tiny, tmp_path):
     soak = [sys.executable, ROOT / "benchmarks/soak.py"]
     done = finish(
@@ -103,7 +107,7 @@ def test_an_extension_that_finds_better_settings_runs_the_seeds_again(search, cl
     assert len(read_json(study / "study.json")["resumes"]) == 3
 
 
-def test_a_study_of_the_first_format_can_be_extended(cli, tmp_path):
+def test_a_study_of_the_first_format_can_be_extended(cli, store, tmp_path):
     study = shutil.copytree(FIXTURES / "study-format-1", tmp_path / "study")
     # Its backbone was not kept, so one of its own models stands in.
     manifest = Study.open(study).manifest
@@ -154,32 +158,70 @@ def test_a_second_driver_is_refused_here_and_on_another_head(cli, tmp_path):
     study = shutil.copytree(FIXTURES / "study-format-1", tmp_path / "shared/study")
     with locked(study):
         assert "still running on this machine" in cli("resume", study, status=2)[1]
-    with Lease(Storage(str(study)), tmp_path, print):
-        error = cli("resume", "study", "--storage=shared", status=2)[1]
+    with Lease(Storage(str(study)), tmp_path, print, FastClock()):
+        error = cli("resume", "study", "--storage=shared", status=2, clock=FastClock())[1]
     assert f"still running on {socket.gethostname()}" in error
 
 
 def test_a_driver_that_was_taken_for_dead_gives_way(tmp_path):
     storage = Storage(str(tmp_path / "shared"))
-    with Lease(storage, tmp_path, print) as first, Lease(storage, tmp_path, print) as second:
+    with (
+        Lease(storage, tmp_path, print, FastClock()) as first,
+        Lease(storage, tmp_path, print) as second,
+    ):
         wait_until(lambda: first.lost, seconds=20)
         second.check()
         with pytest.raises(infotune.StudyFailedError, match="another driver has taken over"):
             first.check()
 
 
-def test_a_time_limit_cuts_all_objectives_alike_and_still_reports(search, tmp_path):
-    arguments = ["--task=demo", "--objective=spc,cifm", "--space=wide", "--trials=3000"]
-    done = run([*search, *arguments, "--time-limit=60s"], tmp_path)
+@pytest.fixture
+def clock(monkeypatch):
+    """A clock on which each training step takes a minute, and nothing else takes any."""
+    clock, step = ManualClock(), Trainer.step
+    monkeypatch.setattr(Trainer, "step", lambda *both: clock.sleep(60) or step(*both))
+    return clock
 
+
+def test_a_time_limit_is_kept_and_used_and_cuts_all_objectives_alike(search, cli, clock, tmp_path):
+    arguments = ["--task=demo", "--objective=spc,cifm", "--space=wide", "--trials=3000"]
+    out, err = cli(*search, *arguments, "--time-limit=30m", "--set=batch_size=208", clock=clock)
+
+    assert 0.8 * 1800 <= clock.now() <= 1800
+    assert "past the limit" not in err
     trials = read_csv(tmp_path / "study/trials.csv")
     counts = [sum(trial["objective"] == name for trial in trials) for name in ("spc", "cifm")]
     assert counts[0] - counts[1] in (0, 1)
     assert {trial["status"] for trial in trials} <= {"completed", "pruned"}
-    assert f"The time limit cut the trials short: spc {counts[0]} of 3000" in done.stdout
+    assert f"The time limit cut the trials short: spc {counts[0]} of 3000" in out
     assert len(read_json(tmp_path / "study/report/report.json")["results"]) == 2
 
 
+def test_a_limit_too_short_for_the_seeds_is_overrun_with_a_warning(search, cli, clock, tmp_path):
+    _, err = cli(
+        *search, "--task=demo", "--seeds=3", "--time-limit=2m", "--set=batch_size=208", clock=clock
+    )
+    assert "past the limit" in err
+    assert clock.now() == (1 + 3) * 2 * 60  # one trial and the seeds, of two epochs each
+    assert read_json(tmp_path / "study/report/report.json")["results"][0]["seeds"] == [0, 1, 2]
+
+
+def test_a_worker_waits_for_a_storage_that_is_away(search, cli, monkeypatch, tmp_path):
+    clock, write = ManualClock(), Storage.write
+
+    def write_when_back(storage, name, content):
+        if clock.now() < 100:
+            raise StorageError("the bucket is away")
+        write(storage, name, content)
+
+    monkeypatch.setattr(Storage, "write", write_when_back)
+    _, err = cli(*search, "--task=demo", status=1, clock=clock)
+    assert (clock.now(), "the bucket is away" in err) == (60, True)
+    cli("resume", "study", clock=clock)
+    assert [run["status"] for run in records(tmp_path / "study").values()] == ["completed"] * 4
+
+
+@pytest.mark.slow
 def test_a_full_disk_stops_the_study_clearly_and_it_resumes(search, tmp_path):
     if subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode:
         pytest.skip("may not make a mount namespace")
@@ -187,14 +229,13 @@ def test_a_full_disk_stops_the_study_clearly_and_it_resumes(search, tmp_path):
     # Room for the first records, and for no checkpoint.
     script = """
         mount -t tmpfs -o size=100k none small && { "$@" 2>first; echo $? >status; } &&
-        mount -o remount,size=50m small && $INFOTUNE resume small/study && cp -r small/study .
+        mount -o remount,size=50m small && "$1" "$2" "$3" resume small/study && cp -r small/study .
     """
-    command = ["unshare", "--mount", "sh", "-c", script, "sh", *INFOTUNE]
+    command = ["unshare", "--mount", "sh", "-c", script, "sh", *WITHOUT_RAY]
     run(
         [*search, "--task=demo", "--out=small/study"],
         tmp_path,
         command=command,
-        INFOTUNE=" ".join(INFOTUNE),
     )
 
     first = (tmp_path / "first").read_text()
@@ -205,11 +246,11 @@ def test_a_full_disk_stops_the_study_clearly_and_it_resumes(search, tmp_path):
     assert [run["status"] for run in records(tmp_path / "study").values()] == ["completed"] * 4
 
 
+@pytest.mark.slow
 def test_mlflow_catches_up_when_it_is_back_and_on_resume(search, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     store = f"sqlite:///{tmp_path}/runs/mlflow.db"
-    (tmp_path / "runs").mkdir()
 
     def serve():
         arguments = ["server", "--port", port, "--workers=1", "--backend-store-uri", store]
@@ -231,7 +272,9 @@ def test_mlflow_catches_up_when_it_is_back_and_on_resume(search, tmp_path):
     )
     uri = f"http://me:hunter2@127.0.0.1:{port}"
     driver = start(
-        [*search, "--task=demo", "--objective=held.py:Held", "--tracking-uri", uri], tmp_path
+        [*search, "--task=demo", "--objective=held.py:Held", "--tracking-uri", uri],
+        tmp_path,
+        command=WITHOUT_RAY,
     )
     wait_until(lambda: records(tmp_path / "study").get("trial-1", {}).get("status") == "completed")
     server = serve()
@@ -252,7 +295,7 @@ def test_mlflow_catches_up_when_it_is_back_and_on_resume(search, tmp_path):
     server = serve()
     try:
         wait_until(lambda: (tmp_path / "server.log").read_text().count("startup complete") == 2)
-        assert "warning" not in run(["resume", "study"], tmp_path).stderr
+        assert "warning" not in run(["resume", "study"], tmp_path, command=WITHOUT_RAY).stderr
     finally:
         end(server)
     client, parent, children = mlflow_runs(tmp_path)
@@ -262,6 +305,7 @@ def test_mlflow_catches_up_when_it_is_back_and_on_resume(search, tmp_path):
         assert sorted(point.step for point in history) == [1, 2]
 
 
+@pytest.mark.slow
 def test_several_studies_can_open_an_empty_store_at_once(tmp_path):
     uri = f"sqlite:///{tmp_path}/new/mlflow.db"
     code = (

@@ -11,6 +11,7 @@ from sklearn.metrics import f1_score
 from support import mlflow_runs, read_csv, read_json, survivors
 from transformers import AutoModel, AutoTokenizer
 
+import infotune
 from infotune.config import describe
 from infotune.tasks.builtin import load_task
 
@@ -135,7 +136,7 @@ def test_mlflow_mirrors_the_record(searched, study):
             assert sorted((m.step, m.value) for m in history) == list(enumerate(values, 1))
 
 
-def test_train_on_a_fresh_worker_repeats_what_reused_workers_gave(
+def test_train_without_ray_repeats_what_rays_reused_workers_gave(
     study, results, tiny, cli, tmp_path
 ):
     arguments = ["train", "--task=demo", "--objective=cifm", "--model", tiny().name, "--out=again"]
@@ -148,3 +149,33 @@ def test_train_on_a_fresh_worker_repeats_what_reused_workers_gave(
     [kept] = (tmp_path / "again").glob("weights/*/*/*")
     assert kept.name == f"seed-{again['exported_seed']}.safetensors"
     assert kept.read_bytes() == (study / "weights/demo/cifm" / kept.name).read_bytes()
+
+
+def test_a_weak_trial_is_stopped_on_its_ray_worker(tiny, store, monkeypatch, tmp_path):
+    (tmp_path / "counted.py").write_text(
+        "import infotune\nclass Counted(infotune.Objective):\n"
+        "    def terms(self, encoder, batch):\n"
+        f"        with open('{tmp_path}/steps', 'a') as file:\n"
+        "            print(self.settings.learning_rate, len(batch.tokens), file=file)\n"
+        "        return super().terms(encoder, batch)\n"
+    )
+    monkeypatch.chdir(tmp_path)
+    rates = [1e-9, 0.001, 0.005, 0.01, 0.02]
+    infotune.tune(
+        task="demo",
+        objective="counted.py:Counted",
+        model=tiny().name,
+        preset="cpu",
+        settings={"learning_rate": rates, "weight_decay": 0, "batch_size": 52},
+        seeds=1,
+        concurrency=1,
+        gpus_per_trial=0,
+        out="study",
+    )
+
+    trials = read_csv(tmp_path / "study/trials.csv")
+    [frozen] = [t for t in trials if json.loads(t["settings"])["learning_rate"] == 1e-9]
+    assert (frozen["status"], frozen["epochs"]) == ("pruned", "3")
+    assert (tmp_path / "steps").read_text().count("1e-09 52") == 3 * 208 // 52
+    child = mlflow_runs(tmp_path)[2][f"demo/counted/trial-{frozen['trial']}"]
+    assert (child.info.status, child.data.tags["status"]) == ("KILLED", "pruned")

@@ -1,10 +1,9 @@
-"""What the driver and a worker tell each other. Needs no PyTorch."""
+"""What the driver and a worker tell each other. Needs neither PyTorch nor Ray."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
-import ray
 from numpy.typing import NDArray
 
 from infotune.config import Code, Point
@@ -20,11 +19,17 @@ class Files(Protocol):
     def write(self, name: str, content: bytes) -> None: ...
 
 
+class Shared(Protocol):
+    """A large value that is sent to the workers once, and used by many jobs."""
+
+    def get(self) -> Any: ...
+
+
 @dataclass(frozen=True)
 class Final:
     """What only a re-run gets. The test labels stay with the driver."""
 
-    test_tokens: ray.ObjectRef
+    test_tokens: Shared
     weights: str | None  # their name in the storage, if they are to be kept
 
 
@@ -33,14 +38,14 @@ class Inspecting:
     """In place of training: what an analysis reads from a seed's weights."""
 
     weights: str  # their name in the storage
-    rows: ray.ObjectRef
+    rows: Shared
     measure: Callable[[Any, Any], list[Reading]]  # of the trained model and the rows
 
 
 @dataclass(frozen=True)
 class Job:
-    model: ray.ObjectRef
-    data: ray.ObjectRef
+    model: Shared
+    data: Shared
     objective: str
     code: Code | None
     settings: Point

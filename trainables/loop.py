@@ -2,7 +2,6 @@
 
 import copy
 import math
-import time
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from infotune.clock import SYSTEM_CLOCK, Clock
 from infotune.config import Settings
 from infotune.study.runs import Epoch
 from infotune.tasks.metrics import measure, overall, predictions_from
@@ -44,7 +44,9 @@ class Trainer:
         settings: Settings,
         seed: int,
         device: torch.device,
+        clock: Clock = SYSTEM_CLOCK,
     ) -> None:
+        self._clock = clock
         self.data, self.settings, self.seed, self.device = data, settings, seed, device
         self.epochs: list[Epoch] = []
         self.steps = 0
@@ -112,7 +114,7 @@ class Trainer:
 
     def run_epoch(self) -> Epoch:
         """Train on every row once, then score the validation split."""
-        started = time.perf_counter()
+        started = self._clock.now()
         number = len(self.epochs) + 1
         losses = self._train(self._seed_for(number))
         target, validation = self.data.target, self.data.validation
@@ -127,7 +129,7 @@ class Trainer:
             metrics=metrics,
             score=overall(metrics),
             best_epoch=self._best_epoch(overall(metrics), loss),
-            seconds=time.perf_counter() - started,
+            seconds=self._clock.now() - started,
         )
         self.epochs.append(epoch)
         return epoch

@@ -1,182 +1,25 @@
-"""The Ray Tune trainable: one `step` is one epoch of the training loop, and a checkpoint."""
+"""The Ray Tune trainable of infotune's own engine: a `Worker` inside a reusable actor."""
 
-import gc
-import time
-from collections.abc import Callable
-from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import ray
-import safetensors.torch
-import torch
 from ray import tune
-from torch import Tensor
-from transformers import PreTrainedModel
 
-from infotune.config import Settings
-from infotune.errors import is_disk_full
-from infotune.study.runs import DIVERGED
-from infotune.study.storage import StorageError
-from infotune.study.versions import differing, worker_versions
-from infotune.trainables.batches import TrainingData
-from infotune.trainables.checkpoint import Checkpoint
-from infotune.trainables.job import Inspecting, Job, Step
-from infotune.trainables.loop import DivergedError, Trainer
 from infotune.trainables.memory import keep_freed_memory
-from infotune.trainables.objectives.base import Objective
-from infotune.trainables.objectives.own import type_of
-from infotune.trainables.trained import Trained
-
-OUT_OF_MEMORY = (
-    "out of memory, even with activation checkpointing. Give a trial more memory (a larger "
-    "--gpus-per-trial, a lower --concurrency), or --set a lower max_tokens. A lower batch_size "
-    "helps too, but changes the objective"
-)
-# A storage may be away for a moment.
-_SECONDS_BEFORE_RETRIES = (1, 4, 15, 40)
-
-Result = TypeVar("Result")
+from infotune.trainables.worker import Worker
 
 
-class _ObstacleError(Exception):
-    """This node can run no trial."""
+class JobTrainable(tune.Trainable):
+    """Its config holds one `Job`, and each of its results holds what the worker returned."""
 
-
-class FineTuning(tune.Trainable):
     def setup(self, config: dict[str, Any]) -> None:
         keep_freed_memory()
-        self._checked = False
+        self._worker = Worker(ray.util.get_node_ip_address())
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        """Forget the last run, so that this worker can be reused."""
-        self._job: Job = new_config["job"]
-        self._trainer: Trainer | None = None
-        self._best_weights: dict[str, Tensor] = {}
-        self._reported = self._job.recorded_epochs
-        self._save_memory = self._job.save_memory
-        self._warnings: list[str] = []
+        self._worker.start(new_config["job"])
         return True
 
     def step(self) -> dict[str, Any]:
-        # Faults are returned, not raised: Ray would throw away a worker that is still sound.
-        node = ray.util.get_node_ip_address()
-        try:
-            inspecting = self._job.inspecting
-            step = self._inspect(inspecting) if inspecting else self._within_memory()
-        except DivergedError as error:
-            step = Step(failure=f"{DIVERGED}: {error}")
-        except (StorageError, _ObstacleError) as error:
-            step = Step(obstacle=f"on the node {node}: {error}")
-        warnings, self._warnings = tuple(self._warnings), []
-        return {"step": replace(step, node=node, warnings=warnings)}
-
-    def _within_memory(self) -> Step:
-        """The batch stays as it is, since InfoNCE and SPC's entropy depend on it."""
-        while True:
-            try:
-                return self._next_epoch()
-            except (RuntimeError, MemoryError) as error:
-                full = isinstance(error, torch.OutOfMemoryError | MemoryError)
-                if not full and "can't allocate memory" not in str(error):
-                    raise
-            # Outside the handler, whose traceback holds the step's tensors.
-            self._trainer = None
-            gc.collect()
-            torch.cuda.empty_cache()
-            if self._save_memory:
-                return Step(failure=OUT_OF_MEMORY)
-            self._save_memory = True
-            self._warnings.append("ran out of memory, and goes on with activation checkpointing")
-
-    def _next_epoch(self) -> Step:
-        job = self._job
-        trainer = self._trainer = self._trainer or self._start()
-        # The driver may have missed the epochs just before a checkpoint.
-        if self._reported < len(trainer.epochs):
-            self._reported += 1
-            return Step(trainer.epochs[self._reported - 1])
-        epoch, outputs = trainer.run_epoch(), None
-        if job.final and trainer.improved:
-            self._best_weights = trainer.weights()
-        if not trainer.finished:
-            best = {} if trainer.improved else self._best_weights
-            checkpoint = Checkpoint(job.identity, trainer.epochs, trainer.state(), best).to_bytes()
-            _patiently(lambda: job.files.write(job.checkpoint, checkpoint))
-        elif final := job.final:
-            trainer.load(self._best_weights)
-            outputs = trainer.outputs(ray.get(final.test_tokens))
-            if name := final.weights:
-                weights = safetensors.torch.save(self._best_weights)
-                _patiently(lambda: job.files.write(name, weights))
-        self._reported = epoch.number
-        return Step(epoch, trainer.finished, outputs)
-
-    def _inspect(self, inspecting: Inspecting) -> Step:
-        job = self._job
-        model, data, objective_type, settings = self._inputs()
-        content = _patiently(lambda: job.files.read(inspecting.weights))
-        try:
-            weights = safetensors.torch.load(content or b"")
-        except safetensors.SafetensorError:
-            return Step(failure=f"{inspecting.weights} is damaged. Restore it from a copy")
-        objective = objective_type(settings, model.config.hidden_size, data.target)
-        trained = Trained.load(model, objective, weights, job.seed, torch.device(job.device))
-        return Step(readings=inspecting.measure(trained, ray.get(inspecting.rows)))
-
-    def _inputs(self) -> tuple[PreTrainedModel, TrainingData, type[Objective], Settings]:
-        job = self._job
-        if not self._checked:
-            self._check_node()
-        torch.set_num_threads(job.threads)
-        model, data = ray.get([job.model, job.data])
-        objective = type_of(job.objective, job.code, data.target.kind)
-        settings = objective.settings_type.model_validate(job.settings)
-        return model, job.alter(data, job.seed) if job.alter else data, objective, settings
-
-    def _start(self) -> Trainer:
-        job = self._job
-        model, data, objective, settings = self._inputs()
-        trainer = Trainer(model, data, objective, settings, job.seed, torch.device(job.device))
-        if self._save_memory:
-            trainer.encoder.save_memory()
-        if checkpoint := self._checkpoint():
-            trainer.restore(checkpoint.state, checkpoint.epochs)
-            if job.final:
-                self._best_weights = checkpoint.best_weights or trainer.weights()
-        if len(trainer.epochs) < self._reported:
-            self._warnings.append(f"has no later checkpoint than epoch {len(trainer.epochs)}")
-        return trainer
-
-    def _checkpoint(self) -> Checkpoint | None:
-        job = self._job
-        if (content := _patiently(lambda: job.files.read(job.checkpoint))) is None:
-            return None
-        try:
-            checkpoint = Checkpoint.from_bytes(content)
-        except (safetensors.SafetensorError, ValueError, KeyError):
-            self._warnings.append("has a damaged checkpoint, and starts again")
-            return None
-        return checkpoint if checkpoint.identity == job.identity else None
-
-    def _check_node(self) -> None:
-        """The driver has checked the nodes that were there when it began."""
-        job = self._job
-        if difference := differing(job.versions, worker_versions()):
-            raise _ObstacleError(f"it has {difference}. Install requirements.txt there")
-        if job.device == "cuda" and not torch.cuda.is_available():
-            raise _ObstacleError("PyTorch sees no GPU. Check its build and the GPU's driver")
-        if _patiently(lambda: job.files.read("study.json")) is None:
-            raise _ObstacleError("the study is not in its storage. Mount the same path there")
-        self._checked = True
-
-
-def _patiently(attempt: Callable[[], Result]) -> Result:
-    for seconds in _SECONDS_BEFORE_RETRIES:
-        try:
-            return attempt()
-        except StorageError as error:
-            if is_disk_full(error):
-                raise
-            time.sleep(seconds)
-    return attempt()
+        return {"step": self._worker.step()}

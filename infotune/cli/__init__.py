@@ -9,6 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from infotune.cli.parser import build_parser
+from infotune.clock import SYSTEM_CLOCK, Clock
 from infotune.errors import StudyFailedError, UsageError, is_disk_full
 
 
@@ -22,11 +23,14 @@ def run() -> int:
     return main()
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command, and return its exit status."""
+def main(
+    arguments: Sequence[str] | None = None, *, in_process: bool = False, clock: Clock = SYSTEM_CLOCK
+) -> int:
+    """Run a command, and return its exit status. Tests pass `in_process` to do without Ray."""
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
         options = build_parser().parse_args(arguments)
+        options.in_process, options.clock = in_process, clock
         from infotune.cli.commands import COMMANDS
 
         COMMANDS[options.subcommand](options, shlex.join(["infotune", *arguments]))

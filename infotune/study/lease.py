@@ -12,6 +12,7 @@ from typing import Self
 
 from filelock import FileLock, Timeout
 
+from infotune.clock import SYSTEM_CLOCK, Clock
 from infotune.errors import StudyFailedError, UsageError
 from infotune.study.storage import Storage, StorageError
 
@@ -40,8 +41,14 @@ def locked(folder: Path) -> Iterator[None]:
 class Lease:
     """Held by the process that has locked `folder`, the study's copy on its own machine."""
 
-    def __init__(self, storage: Storage, folder: Path, notify: Callable[[str], None]) -> None:
-        self._storage, self._notify = storage, notify
+    def __init__(
+        self,
+        storage: Storage,
+        folder: Path,
+        notify: Callable[[str], None],
+        clock: Clock = SYSTEM_CLOCK,
+    ) -> None:
+        self._storage, self._notify, self._clock = storage, notify, clock
         self._holder = {
             "host": socket.gethostname(),
             "folder": str(folder),
@@ -57,7 +64,7 @@ class Lease:
             host = earlier["holder"]["host"]
             self._notify(f"waiting {_SECONDS_OF_SILENCE} s for a sign of the driver on {host}.")
             for _ in range(_SECONDS_OF_SILENCE):
-                time.sleep(1)
+                self._clock.sleep(1)
                 if (now := self._read()) is None:
                     break
                 if now != earlier:
@@ -79,7 +86,7 @@ class Lease:
             raise StudyFailedError(f"another driver has taken over {self._storage.uri}.")
 
     def _keep(self) -> None:
-        while not self.lost and not self._ended.wait(_SECONDS_BETWEEN_BEATS):
+        while not self.lost and not self._clock.wait(self._ended, _SECONDS_BETWEEN_BEATS):
             with suppress(StorageError):  # the mirror warns of a storage that is down
                 if self._is_ours():
                     self._beat()
