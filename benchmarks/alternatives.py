@@ -11,8 +11,8 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution
 from recorded import Curve, RecordedGrid, Search
 
 from infotune.config import Point
-from infotune.search.course import Course
-from infotune.search.sampler import Sampler
+from infotune.search.algorithms.arm_search import Course
+from infotune.search.algorithms.sampler import Sampler
 from infotune.spaces.published import published_settings
 from infotune.study.plan import Arm
 from infotune.study.runs import Run, score_after

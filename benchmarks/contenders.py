@@ -15,10 +15,10 @@ from torch.nn import functional
 
 from infotune.config import Target
 from infotune.trainables.backbone import Backbone
-from infotune.trainables.batches import Examples, TrainingData, label_tensor
-from infotune.trainables.loop import MAX_GRADIENT_NORM, Trainer
+from infotune.trainables.data import Examples, TrainingData, label_tensor
 from infotune.trainables.memory import keep_freed_memory
 from infotune.trainables.objectives import objective_type
+from infotune.trainables.trainer import MAX_GRADIENT_NORM, Trainer
 
 
 @dataclass(frozen=True)

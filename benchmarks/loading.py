@@ -14,10 +14,10 @@ import psutil
 
 from infotune.tasks.builtin import load_task
 from infotune.tasks.checks import warnings_about
-from infotune.tasks.own.load import load_own
+from infotune.tasks.custom.load import load_own
 from infotune.tasks.spec import DataSpec
 from infotune.trainables.backbone import load_backbone
-from infotune.trainables.batches import tokenize
+from infotune.trainables.data import tokenize
 
 
 def write_rows(file: Path, count: int) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from infotune.reports.canvas import GREY, as_svg, panels_for
+from infotune.reports.plots.canvas import GREY, as_svg, panels_for
 from infotune.study.folder import Study
 
 RUNS = Path(__file__).with_name("curves") / "published.jsonl"

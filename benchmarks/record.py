@@ -14,16 +14,16 @@ from typing import Any
 import torch
 
 from infotune.config import Point
-from infotune.search.course import TRIAL_SEED_OFFSET
+from infotune.search.algorithms.arm_search import TRIAL_SEED_OFFSET
 from infotune.spaces.grids import load_grid
 from infotune.spaces.presets import load_preset
 from infotune.tasks.builtin import load_task
 from infotune.tasks.metrics import measure, overall, predictions_from
 from infotune.trainables.backbone import load_backbone
-from infotune.trainables.batches import Examples, TrainingData, tokenize
-from infotune.trainables.loop import Trainer
+from infotune.trainables.data import Examples, TrainingData, tokenize
 from infotune.trainables.memory import keep_freed_memory
 from infotune.trainables.objectives import objective_type
+from infotune.trainables.trainer import Trainer
 
 FOLDER = Path(__file__).with_name("curves")
 EPOCHS = 8

@@ -13,8 +13,8 @@ from ray.tune.search.optuna import OptunaSearch
 from record import EPOCHS, GRIDS, read_curves
 
 from infotune.config import Point
-from infotune.search.arms import plan_arms
-from infotune.search.course import TRIAL_SEED_OFFSET, Course
+from infotune.search.algorithms.arm_search import TRIAL_SEED_OFFSET, Course
+from infotune.search.planning.search_space import plan_arms
 from infotune.search.request import Request
 from infotune.spaces.presets import load_preset
 from infotune.study.plan import Arm

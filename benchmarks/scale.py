@@ -22,21 +22,21 @@ from ray import tune
 
 from infotune.cluster.local import local_ray
 from infotune.cluster.resources import Machine
-from infotune.search.arms import plan_arms
-from infotune.search.dispatch import Dispatcher
-from infotune.search.keeping import Claim, Keeper
-from infotune.search.process import noise_to
-from infotune.search.progress import Progress
+from infotune.search.console.progress import Progress
+from infotune.search.console.redirect import noise_to
+from infotune.search.driver.artifacts import Claim, Keeper
+from infotune.search.driver.lifecycle import Audience
+from infotune.search.execution.monitor import Watch
+from infotune.search.execution.ray_tune import RayTuneExecutor
+from infotune.search.execution.study_dispatcher import Dispatcher
+from infotune.search.planning.search_space import plan_arms
 from infotune.search.request import Request
-from infotune.search.running import Audience
-from infotune.search.tracking import Tracker
-from infotune.search.tuner import RayTuneExecutor
-from infotune.search.watch import Watch
 from infotune.spaces.presets import load_preset
 from infotune.study.folder import Study
 from infotune.study.plan import Arm, Manifest, Plan, Resources, TaskRecord, now
 from infotune.study.runs import Epoch, Run
 from infotune.tasks.builtin import catalog
+from infotune.tracking.logger import Tracker
 from infotune.trainables.job import Step
 
 

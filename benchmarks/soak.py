@@ -19,7 +19,7 @@ from typing import Any
 
 import psutil
 
-from infotune.search.store import open_experiment
+from infotune.tracking.client import open_experiment
 
 TRIALS, SEEDS = 6, 2
 # Leaves evidence of its own of what was trained. PyTorch's seed tells runs and epochs apart.

@@ -22,7 +22,7 @@ from transformers.trainer_pt_utils import LengthGroupedSampler
 from infotune.config import Settings
 from infotune.tasks.builtin import load_task
 from infotune.trainables.backbone import load_backbone
-from infotune.trainables.batches import Examples, tokenize
+from infotune.trainables.data import Examples, tokenize
 
 BATCH = Settings().batch_size
 CONTENDERS: dict[str, Callable[[Case, list[NDArray]], list[float]]] = {
@@ -111,7 +111,7 @@ def main() -> None:
         parser.error("--device cuda: PyTorch sees no GPU")
 
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["infotune.trainables.loop", "transformers.trainer"])
+    context.set_forkserver_preload(["infotune.trainables.trainer", "transformers.trainer"])
     with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as fresh:
         print(f"{options.model}, batch {BATCH}, {options.device}, {options.threads} threads")
         print("task       objective  contender  seconds  over ours  peak GB  useful  of GFLOP/s")

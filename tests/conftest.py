@@ -7,14 +7,14 @@ from contextlib import chdir
 
 import pytest
 import torch
+from custom_study import write_study
 from hypothesis import settings
-from own_study import write_study
 from support import ROOT, run, save_tiny_model, tune_without_ray
 
 from infotune.cli import main
 from infotune.clock import SYSTEM_CLOCK
 from infotune.errors import UsageError
-from infotune.search.store import import_mlflow
+from infotune.tracking.client import import_mlflow
 from infotune.trainables.backbone import load_backbone
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
@@ -71,8 +71,8 @@ def searched(tiny, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def own_study(tiny, tmp_path_factory):
-    """A working folder in which `own_study.py` has written the study `study`."""
+def custom_study(tiny, tmp_path_factory):
+    """A working folder in which `custom_study.py` has written the study `study`."""
     folder = tmp_path_factory.mktemp("own")
     with chdir(folder), tune_without_ray():
         results = write_study(tiny().name).results
@@ -119,5 +119,5 @@ def cli(tmp_path, monkeypatch, capfd):
 def pytest_collection_modifyitems(items):
     """Tests that share a study run in one process, so that it is searched once."""
     for item in items:
-        if {"searched", "own_study"} & set(item.fixturenames):
+        if {"searched", "custom_study"} & set(item.fixturenames):
             item.add_marker(pytest.mark.xdist_group("studies"))

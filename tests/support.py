@@ -25,8 +25,8 @@ from tokenizers.pre_tokenizers import ByteLevel
 from infotune.api import tuning
 from infotune.clock import Clock
 from infotune.config import Target
-from infotune.search.arms import plan_arms
-from infotune.search.driver import run_study
+from infotune.search.driver.start import run_study
+from infotune.search.planning.search_space import plan_arms
 from infotune.search.request import Request
 from infotune.spaces.presets import load_preset
 from infotune.study.folder import Study
@@ -34,9 +34,9 @@ from infotune.study.plan import Manifest, Plan, Resources, TaskRecord
 from infotune.study.runs import Epoch, Run
 from infotune.tasks.builtin import catalog, load_task
 from infotune.tasks.dataset import Split
-from infotune.trainables.batches import Examples, TrainingData, tokenize
-from infotune.trainables.loop import Trainer
+from infotune.trainables.data import Examples, TrainingData, tokenize
 from infotune.trainables.objectives import objective_type
+from infotune.trainables.trainer import Trainer
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -301,7 +301,7 @@ def read_json(path):
 
 def mlflow_runs(folder):
     """The client, the one parent run, and the children by their key."""
-    from infotune.search.store import open_experiment
+    from infotune.tracking.client import open_experiment
 
     client, experiment = open_experiment(f"sqlite:///{folder}/runs/mlflow.db")
     runs = client.search_runs([experiment])

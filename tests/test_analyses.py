@@ -20,7 +20,7 @@ from infotune.analyses.variants import Case, Rows, Unfit
 from infotune.config import Range
 from infotune.reports.writing import write_own_report, write_report
 from infotune.study import names
-from infotune.study.probes import Probe, Reading
+from infotune.study.analysis_runs import Probe, Reading
 from infotune.tasks.builtin import load_task
 from infotune.trainables.trained import Trained
 

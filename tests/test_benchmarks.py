@@ -15,7 +15,7 @@ from infotune.spaces.published import published_settings
 from infotune.spaces.scores import published_rows
 from infotune.tasks.builtin import catalog, load_task, resolve_task
 from infotune.tasks.recipes import isear_by_key
-from infotune.trainables.batches import tokenize
+from infotune.trainables.data import tokenize
 
 COUNTS = read_json(FIXTURES / "benchmark_counts.json")
 TWEETEVAL_SCORES = {

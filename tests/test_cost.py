@@ -8,8 +8,8 @@ import torch
 from support import study_with, trainer_for
 
 from infotune.cluster.resources import Machine
-from infotune.search.cost import estimate_cost, study_seconds
-from infotune.search.plan import prepare
+from infotune.search.planning.cost import estimate_cost, study_seconds
+from infotune.search.planning.prepare import prepare
 from infotune.search.request import Request
 from infotune.trainables import timing
 
@@ -67,7 +67,7 @@ def test_each_arm_is_named_before_it_is_timed(tiny, monkeypatch):
         events.append("timed")
         return timing.EpochCost(seconds=1, activation_bytes=1)
 
-    monkeypatch.setattr("infotune.search.cost.time_epoch", time_epoch)
+    monkeypatch.setattr("infotune.search.planning.cost.time_epoch", time_epoch)
     request = Request(["demo"], ["ce", "spc"], model=tiny().name)
     estimate_cost(prepare(request, [Machine(cpus=4, gpus=0)], print, print), events.append)
     assert [event for event, _ in groupby(events)] == [

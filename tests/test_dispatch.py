@@ -10,9 +10,9 @@ from support import ManualClock, study_with
 
 from infotune.cluster.local import local_ray
 from infotune.cluster.resources import Machine
-from infotune.search import watch
-from infotune.search.dispatch import Dispatcher
-from infotune.search.tuner import RayTuneExecutor
+from infotune.search.execution.monitor import Watch
+from infotune.search.execution.ray_tune import RayTuneExecutor
+from infotune.search.execution.study_dispatcher import Dispatcher
 from infotune.study.plan import Resources
 from infotune.study.runs import Epoch
 from infotune.trainables.job import Step
@@ -72,7 +72,7 @@ def test_lost_nodes_never_fail_a_run_and_dying_workers_do(searching):
 def test_the_slots_follow_the_nodes_and_a_wait_is_told(searching):
     study, dispatcher, warnings = searching
     clock, nodes, slots = ManualClock(), [], []
-    watcher = watch.Watch(study, dispatcher, lambda: nodes, 0, None, warnings.append, clock=clock)
+    watcher = Watch(study, dispatcher, lambda: nodes, 0, None, warnings.append, clock=clock)
     for clock.seconds in range(0, 500, 10):
         watcher.tick(on_workers=0)
     slots.append(dispatcher.slots)

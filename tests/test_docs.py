@@ -11,7 +11,7 @@ from infotune.analyses import ANALYSES
 from infotune.analyses.variants import Case, Retraining
 from infotune.cli.commands import request_from
 from infotune.cli.parser import build_parser
-from infotune.search.arms import plan_arms
+from infotune.search.planning.search_space import plan_arms
 from infotune.spaces.presets import load_preset
 from infotune.tasks.builtin import catalog, load_task
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import split_of, without_dropout
 
-from infotune.trainables.batches import tokenize
+from infotune.trainables.data import tokenize
 from infotune.trainables.encoders import PackedEncoder, StockEncoder, encoder_for
 from infotune.trainables.encoders.dropout import dropout
 

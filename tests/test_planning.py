@@ -5,8 +5,8 @@ from scipy.stats import binom
 from infotune.cluster.resources import Machine, share_out
 from infotune.config import Range, Settings
 from infotune.errors import UsageError
-from infotune.search.arms import plan_arms
-from infotune.search.plan import prepare
+from infotune.search.planning.prepare import prepare
+from infotune.search.planning.search_space import plan_arms
 from infotune.search.request import Request
 from infotune.spaces.presets import load_preset
 from infotune.study.plan import Arm

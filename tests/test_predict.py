@@ -16,7 +16,7 @@ import pytest
 import requests
 import torch
 import yaml
-from own_study import LABELS
+from custom_study import LABELS
 from support import FIXTURES, finish, read_csv, read_json, start, wait_until
 from transformers import AutoModel, AutoTokenizer
 
@@ -28,8 +28,8 @@ ARMS = [(task, name) for task in ("topics", "pairs") for name in ("shrink", "dee
 
 
 @pytest.fixture(scope="module")
-def test_rows(own_study):
-    return pd.read_csv(own_study / "rows.csv").query("split == 'test'").reset_index(drop=True)
+def test_rows(custom_study):
+    return pd.read_csv(custom_study / "rows.csv").query("split == 'test'").reset_index(drop=True)
 
 
 def stored(folder, task, objective):
@@ -40,16 +40,16 @@ def stored(folder, task, objective):
 
 @pytest.mark.parametrize(("task", "objective"), ARMS)
 def test_the_command_and_the_api_give_the_stored_predictions(
-    own_study, test_rows, cli, tmp_path, task, objective
+    custom_study, test_rows, cli, tmp_path, task, objective
 ):
     test_rows.to_csv(tmp_path / "new.csv")
     choice = ["--task", task, "--objective", objective, "--trust-code"]
-    cli("predict", own_study / "study", "new.csv", "--out=out.csv", *choice)
+    cli("predict", custom_study / "study", "new.csv", "--out=out.csv", *choice)
     model = infotune.load_model(
-        own_study / "study", task=task, objective=objective, trust_code=True
+        custom_study / "study", task=task, objective=objective, trust_code=True
     )
 
-    file, expected = stored(own_study, task, objective)
+    file, expected = stored(custom_study, task, objective)
     written, recorded = (
         pd.read_csv(f).filter(like="prediction") for f in (tmp_path / "out.csv", file)
     )
@@ -69,8 +69,8 @@ def test_the_command_and_the_api_give_the_stored_predictions(
         assert set(model.labels) == set(LABELS.values())
 
 
-def test_a_served_mlflow_model_gives_them_too(own_study, test_rows, tmp_path):
-    tracking = read_json(own_study / "study/study.json")["tracking"]
+def test_a_served_mlflow_model_gives_them_too(custom_study, test_rows, tmp_path):
+    tracking = read_json(custom_study / "study/study.json")["tracking"]
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     model = tracking["models"]["topics/deep-head"]
@@ -92,7 +92,7 @@ def test_a_served_mlflow_model_gives_them_too(own_study, test_rows, tmp_path):
 
     try:
         texts = list(test_rows.message)
-        expected = list(stored(own_study, "topics", "deep-head")[1].prediction)
+        expected = list(stored(custom_study, "topics", "deep-head")[1].prediction)
         wait_until(lambda: post({"inputs": {"text": ["hello"]}}) is not None)
         for body in (
             {"inputs": {"text": texts}},
@@ -104,10 +104,10 @@ def test_a_served_mlflow_model_gives_them_too(own_study, test_rows, tmp_path):
         finish(server)
 
 
-def test_a_logged_pair_model_needs_nothing_that_no_index_has(own_study, test_rows):
+def test_a_logged_pair_model_needs_nothing_that_no_index_has(custom_study, test_rows):
     import mlflow
 
-    tracking = read_json(own_study / "study/study.json")["tracking"]
+    tracking = read_json(custom_study / "study/study.json")["tracking"]
     logged = mlflow.MlflowClient(tracking["uri"]).get_logged_model(
         tracking["models"]["pairs/vib"][8:]
     )
@@ -115,16 +115,18 @@ def test_a_logged_pair_model_needs_nothing_that_no_index_has(own_study, test_row
     assert "infotune" not in (folder / "requirements.txt").read_text()
     assert (folder / "code/infotune/trainables/encoders/packed.py").is_file()
     rows = pd.DataFrame({"text": test_rows.message, "text_pair": test_rows.reply})
-    expected = stored(own_study, "pairs", "vib")[1].filter(like="prediction")
+    expected = stored(custom_study, "pairs", "vib")[1].filter(like="prediction")
     pd.testing.assert_frame_equal(
         mlflow.pyfunc.load_model(folder).predict(rows), expected, check_exact=True
     )
 
 
-def test_words_that_training_never_saw_keep_their_pretrained_embeddings(own_study, test_rows, tiny):
-    folder = own_study / "study/models/topics/shrink"
+def test_words_that_training_never_saw_keep_their_pretrained_embeddings(
+    custom_study, test_rows, tiny
+):
+    folder = custom_study / "study/models/topics/shrink"
     tokenizer, encoder = AutoTokenizer.from_pretrained(folder), AutoModel.from_pretrained(folder)
-    train = pd.read_csv(own_study / "rows.csv").query("split == 'train'")
+    train = pd.read_csv(custom_study / "rows.csv").query("split == 'train'")
     seen = {index for ids in tokenizer(list(train.message))["input_ids"] for index in ids}
     unseen = sorted(set(range(5, len(tokenizer))) - seen)[:20]
     trained, pretrained = (m.get_input_embeddings().weight for m in (encoder, tiny().model))
@@ -134,28 +136,32 @@ def test_words_that_training_never_saw_keep_their_pretrained_embeddings(own_stud
     assert len(infotune.load_model(folder).predict_proba(words).drop_duplicates()) == 21
 
 
-def test_a_users_head_runs_only_when_trusted(own_study):
+def test_a_users_head_runs_only_when_trusted(custom_study):
     with pytest.raises(infotune.UsageError, match="--trust-code"):
-        infotune.load_model(own_study / "study/models/topics/deep-head")
+        infotune.load_model(custom_study / "study/models/topics/deep-head")
     assert (
-        "class Shrink" not in (own_study / "study/models/topics/shrink/infotune.json").read_text()
+        "class Shrink"
+        not in (custom_study / "study/models/topics/shrink/infotune.json").read_text()
     )
 
 
-def test_a_study_stands_for_its_best_model_on_validation(own_study):
-    results = infotune.load_study(own_study / "study").results.dropna(subset="model")
+def test_a_study_stands_for_its_best_model_on_validation(custom_study):
+    results = infotune.load_study(custom_study / "study").results.dropna(subset="model")
     best = results.query("task == 'topics'").sort_values("validation_mean").objective.iloc[-1]
     assert (
-        infotune.load_model(own_study / "study", task="topics", trust_code=True).path.name == best
+        infotune.load_model(custom_study / "study", task="topics", trust_code=True).path.name
+        == best
     )
     with pytest.raises(infotune.UsageError, match="Choose one with --task: topics, pairs"):
-        infotune.load_model(own_study / "study")
+        infotune.load_model(custom_study / "study")
 
 
-def test_the_model_card(own_study):
-    _, front, card = (own_study / "study/models/topics/vib/README.md").read_text().split("---\n", 2)
-    file, _ = stored(own_study, "topics", "vib")
-    record = read_json(own_study / f"study/records/topics/vib/{file.stem}.json")
+def test_the_model_card(custom_study):
+    _, front, card = (
+        (custom_study / "study/models/topics/vib/README.md").read_text().split("---\n", 2)
+    )
+    file, _ = stored(custom_study, "topics", "vib")
+    record = read_json(custom_study / f"study/records/topics/vib/{file.stem}.json")
     assert yaml.safe_load(front)["library_name"] == "transformers"
     assert f"| {record['test_score']:.2f} |" in card
     assert r"\<img src=x" in card
@@ -227,10 +233,10 @@ def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch, suffix):
         ("{study}/models/topics/vib good.csv --out=out.csv --text-pair=id", "on single texts"),
     ],
 )
-def test_mistakes_leave_no_output(cli, own_study, tmp_path, arguments, message):
+def test_mistakes_leave_no_output(cli, custom_study, tmp_path, arguments, message):
     (tmp_path / "good.csv").write_text("text,id\nhello,1\n")
     (tmp_path / "broken.csv").write_text('text,id\nhello,1\n"open,2\n')
-    arguments = arguments.format(model=MODEL, study=own_study / "study").split()
+    arguments = arguments.format(model=MODEL, study=custom_study / "study").split()
     assert message in cli("predict", *arguments, status=2)[1]
     assert sorted(file.name for file in tmp_path.iterdir()) == ["broken.csv", "good.csv"]
 
@@ -257,10 +263,10 @@ def test_a_damaged_or_later_model_is_refused(tmp_path):
         infotune.load_model(folder)
 
 
-def test_no_csv_of_a_study_holds_a_live_formula(own_study):
+def test_no_csv_of_a_study_holds_a_live_formula(custom_study):
     cells = {
         cell
-        for file in own_study.glob("study/**/*.csv")
+        for file in custom_study.glob("study/**/*.csv")
         for row in csv.reader(file.open(encoding="utf-8"))
         for cell in row
     }

@@ -6,8 +6,8 @@ from contextlib import suppress
 import pytest
 from support import FIXTURES
 
-from infotune.search.forecast import seconds_left
-from infotune.search.progress import Progress
+from infotune.search.console.progress import Progress
+from infotune.search.execution.eta import seconds_left
 from infotune.study.folder import Study
 
 

@@ -7,7 +7,7 @@ import torch
 from support import FIXTURES, read_json, split_of, without_dropout
 
 from infotune.config import Target
-from infotune.trainables.batches import Batch, tokenize
+from infotune.trainables.data import Batch, tokenize
 from infotune.trainables.encoders import PackedEncoder, StockEncoder
 from infotune.trainables.objectives import OBJECTIVES
 

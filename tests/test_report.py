@@ -6,20 +6,20 @@ import shutil
 
 import numpy as np
 import pytest
+from custom_study import LABELS
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
-from own_study import LABELS
 from playwright.sync_api import sync_playwright
 from scipy import stats
 from sklearn.metrics import confusion_matrix, f1_score
 from support import STAY_ON_LOOPBACK, compiled, needs_latex, read_csv, read_json, study_with
 
 import infotune
-from infotune.reports import answers, classes
-from infotune.reports.contests import contests_of
-from infotune.reports.escaping import markdown_table
-from infotune.reports.summary import summarise
+from infotune.reports.content import answers, classes
+from infotune.reports.data.groups import contests_of
+from infotune.reports.data.summary import summarise
+from infotune.reports.formats.escaping import markdown_table
 from infotune.reports.writing import write_report
 from infotune.study.files import inert
 from infotune.study.folder import Study
@@ -46,26 +46,26 @@ def test_the_comparisons_follow_from_the_seeds(searched):
     assert float(rows[1]["interval_low"]) == found["interval"][0]
 
 
-def test_the_report_is_rebuilt_from_the_folder_alone_byte_for_byte(own_study, cli, tmp_path):
-    copy = shutil.copytree(own_study / "study", tmp_path / "study")
+def test_the_report_is_rebuilt_from_the_folder_alone_byte_for_byte(custom_study, cli, tmp_path):
+    copy = shutil.copytree(custom_study / "study", tmp_path / "study")
     for part in ("report", "models", "weights", "data"):
         shutil.rmtree(copy / part)
     cli("report", "study")
-    files = sorted((own_study / "study/report").iterdir())
+    files = sorted((custom_study / "study/report").iterdir())
     assert [file.suffix for file in files] == [".csv", ".html", ".json", ".md", ".tex"]
     assert all(file.read_bytes() == (copy / "report" / file.name).read_bytes() for file in files)
 
 
-def test_the_stated_command_repeats_the_study(own_study, cli, monkeypatch):
-    [source] = read_json(own_study / "study/report/report.json")["studies"]
-    monkeypatch.chdir(own_study)
+def test_the_stated_command_repeats_the_study(custom_study, cli, monkeypatch):
+    [source] = read_json(custom_study / "study/report/report.json")["studies"]
+    monkeypatch.chdir(custom_study)
     plan, _ = cli(*shlex.split(source["command"])[1:], "--dry-run")
     assert "learning_rate=0.003..0.03(log)" in plan
     assert "latent=4" in plan
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
-def test_the_page_in_a_browser(searched, own_study):
+def test_the_page_in_a_browser(searched, custom_study):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
             executable_path=shutil.which("chromium"), args=STAY_ON_LOOPBACK
@@ -75,7 +75,7 @@ def test_the_page_in_a_browser(searched, own_study):
             page.on(kind, lambda event: events.append(str(event)))
         page.on("request", lambda request: events.append(request.url))
         links = [
-            (folder / "study/report/report.html").as_uri() for folder in (searched[0], own_study)
+            (folder / "study/report/report.html").as_uri() for folder in (searched[0], custom_study)
         ]
 
         page.goto(links[0], wait_until="networkidle")
@@ -92,8 +92,8 @@ def test_the_page_in_a_browser(searched, own_study):
 
 
 @needs_latex
-def test_the_latex_compiles_alone_and_inside_a_paper(searched, own_study, tmp_path):
-    own = Study.open(own_study / "study")
+def test_the_latex_compiles_alone_and_inside_a_paper(searched, custom_study, tmp_path):
+    own = Study.open(custom_study / "study")
     arms = [arm for arm in own.plan.arms if arm.task == "topics"]  # its caption names the labels
     own.manifest = own.manifest.model_copy(
         update={"plan": own.plan.model_copy(update={"arms": arms})}

@@ -5,9 +5,9 @@ import re
 
 import pytest
 from support import ROOT
-from test_course import course_of, play, rungs_of
+from test_arm_search import course_of, play, rungs_of
 
-from infotune.search.scheduler import margin_for
+from infotune.search.algorithms.asha import margin_for
 from infotune.spaces.presets import load_preset
 from infotune.spaces.scores import published_rows
 

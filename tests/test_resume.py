@@ -27,12 +27,12 @@ from support import (
 )
 
 import infotune
-from infotune.search.store import open_experiment
 from infotune.study.folder import Study
 from infotune.study.lease import Lease, locked
 from infotune.study.storage import Storage, StorageError
 from infotune.tasks.builtin import load_task
-from infotune.trainables.loop import Trainer
+from infotune.tracking.client import open_experiment
+from infotune.trainables.trainer import Trainer
 
 
 @pytest.fixture
@@ -309,7 +309,7 @@ def test_mlflow_catches_up_when_it_is_back_and_on_resume(search, tmp_path):
 def test_several_studies_can_open_an_empty_store_at_once(tmp_path):
     uri = f"sqlite:///{tmp_path}/new/mlflow.db"
     code = (
-        "import time; from infotune.search.store import *; import_mlflow(); "
+        "import time; from infotune.tracking.client import *; import_mlflow(); "
         f"time.sleep(max(0, {time.time() + 8} - time.time())); "
         f"client, experiment = open_experiment('{uri}'); client.create_run(experiment)"
     )

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from infotune.config import Range
-from infotune.search.sampler import Sampler
+from infotune.search.algorithms.sampler import Sampler
 from infotune.spaces.grids import load_grid
 
 CIFM = load_grid("paper", "cifm", "classification", 5e-5)

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from infotune.reports.answers import p_text
-from infotune.reports.results import Scores
-from infotune.reports.significance import differences, holm, seeds_needed
+from infotune.reports.content.answers import p_text
+from infotune.reports.data.results import Scores
+from infotune.reports.data.significance import differences, holm, seeds_needed
 
 SAMPLES = st.lists(
     st.integers(0, 10_000).map(lambda n: n / 100), min_size=2, max_size=9, unique=True

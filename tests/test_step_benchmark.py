@@ -9,7 +9,7 @@ import torch
 from support import CPU, ROOT, demo_data, trainer_for, without_dropout
 from torch.utils.flop_counter import FlopCounterMode
 
-from infotune.trainables.batches import Batch, Tokens
+from infotune.trainables.data import Batch, Tokens
 
 
 @pytest.fixture(autouse=True)

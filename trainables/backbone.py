@@ -17,7 +17,7 @@ from transformers import AutoModel, AutoTokenizer, PreTrainedModel, PreTrainedTo
 
 from infotune.errors import UsageError, first_line
 from infotune.tasks.dataset import Split
-from infotune.trainables.batches import tokenize
+from infotune.trainables.data import tokenize
 from infotune.trainables.encoders import StockEncoder
 
 _CURE = "Give --model a text encoder's name on the Hugging Face Hub, or a folder that holds one."

@@ -15,8 +15,8 @@ from infotune.study.runs import Run
 from infotune.trainables.backbone import Backbone
 from infotune.trainables.checkpoint import under
 from infotune.trainables.objectives.base import Objective
+from infotune.trainables.objectives.custom import load_class, type_of
 from infotune.trainables.objectives.heads import LinearHead
-from infotune.trainables.objectives.own import load_class, type_of
 
 MODEL_FORMAT = 2
 HEAD_FILE = "head.safetensors"

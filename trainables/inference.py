@@ -5,7 +5,7 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from infotune.trainables.batches import Tokens
+from infotune.trainables.data import Tokens
 from infotune.trainables.encoders import Encoder
 
 

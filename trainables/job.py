@@ -7,7 +7,7 @@ from typing import Any, Protocol, Self
 from numpy.typing import NDArray
 
 from infotune.config import Code, Point
-from infotune.study.probes import Reading
+from infotune.study.analysis_runs import Reading
 from infotune.study.runs import Epoch
 
 

@@ -10,7 +10,7 @@ from transformers import PreTrainedModel
 
 from infotune.config import Kind, Settings, Target, Value
 from infotune.errors import UsageError
-from infotune.trainables.batches import Batch, Tokens
+from infotune.trainables.data import Batch, Tokens
 from infotune.trainables.encoders import encoder_for
 from infotune.trainables.objectives import objective_type, resolve_objective
 from infotune.trainables.objectives.base import Objective, Terms

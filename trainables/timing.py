@@ -10,10 +10,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from infotune.trainables.batches import Batch
 from infotune.trainables.checkpoint import Checkpoint
+from infotune.trainables.data import Batch
 from infotune.trainables.inference import outputs_of
-from infotune.trainables.loop import Trainer
+from infotune.trainables.trainer import Trainer
 
 _FEW_ROWS = 2
 # Batches grow only until they take this long, so that a large model costs seconds and little

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from infotune.trainables.batches import Tokens
 from infotune.trainables.checkpoint import under
+from infotune.trainables.data import Tokens
 from infotune.trainables.encoders import encoder_for
 from infotune.trainables.inference import outputs_of
-from infotune.trainables.loop import DivergedError
 from infotune.trainables.objectives.base import Objective
+from infotune.trainables.trainer import DivergedError
 
 
 @dataclass(frozen=True)

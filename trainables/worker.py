@@ -16,13 +16,13 @@ from infotune.errors import is_disk_full
 from infotune.study.runs import DIVERGED
 from infotune.study.storage import StorageError
 from infotune.study.versions import differing, worker_versions
-from infotune.trainables.batches import TrainingData
 from infotune.trainables.checkpoint import Checkpoint
+from infotune.trainables.data import TrainingData
 from infotune.trainables.job import Inspecting, Job, Step
-from infotune.trainables.loop import DivergedError, Trainer
 from infotune.trainables.objectives.base import Objective
-from infotune.trainables.objectives.own import type_of
+from infotune.trainables.objectives.custom import type_of
 from infotune.trainables.trained import Trained
+from infotune.trainables.trainer import DivergedError, Trainer
 
 OUT_OF_MEMORY = (
     "out of memory, even with activation checkpointing. Give a trial more memory (a larger "

@@ -8,9 +8,9 @@ import numpy as np
 
 from infotune.analyses.variants import Case, Inspection, Rows, Unfit
 from infotune.config import Target
-from infotune.study.probes import Reading
+from infotune.study.analysis_runs import Reading
+from infotune.tasks.custom.labels import label_key
 from infotune.tasks.dataset import Dataset, Split
-from infotune.tasks.own.labels import label_key
 from infotune.trainables.trained import Trained
 
 PAPERS_TARGET = "goemotions"

@@ -14,7 +14,7 @@ from sklearn.metrics import adjusted_rand_score, silhouette_score
 from torch.nn import functional
 
 from infotune.analyses.variants import Case, Inspection, Rows
-from infotune.study.probes import Reading
+from infotune.study.analysis_runs import Reading
 from infotune.trainables.trained import Trained
 
 # Both uniformity and the silhouette visit every pair of rows.

@@ -9,7 +9,7 @@ import numpy as np
 from infotune.analyses.variants import Case, Retraining, Unfit
 from infotune.config import show
 from infotune.errors import UsageError
-from infotune.trainables.batches import Examples, TrainingData
+from infotune.trainables.data import Examples, TrainingData
 
 PERCENT_OF_ROWS = (20.0, 40.0, 60.0, 80.0)
 PERCENT_REDRAWN = (10.0, 20.0, 30.0)

@@ -11,12 +11,12 @@ from torch import Tensor
 
 from infotune.analyses.variants import Case, Inspection, Rows
 from infotune.config import Kind, show
-from infotune.study.probes import Reading
+from infotune.study.analysis_runs import Reading
 from infotune.tasks.metrics import outputs_for
-from infotune.trainables.batches import Batch, Examples, Tokens, to_device
+from infotune.trainables.data import Batch, Examples, Tokens, to_device
 from infotune.trainables.encoders import StockEncoder
 from infotune.trainables.inference import by_length
-from infotune.trainables.objectives.maths import task_loss
+from infotune.trainables.objectives.losses import task_loss
 from infotune.trainables.trained import Trained, finite
 
 NORMS = (0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0)

@@ -9,7 +9,7 @@ from infotune.analyses.variants import Case, Retraining, Unfit
 from infotune.config import Grid, Range, Value, show
 from infotune.errors import UsageError
 from infotune.spaces.grids import load_grid
-from infotune.trainables.objectives.own import type_of
+from infotune.trainables.objectives.custom import type_of
 
 _POINTS_IN_A_RANGE = 5
 

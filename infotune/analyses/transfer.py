@@ -15,12 +15,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from infotune.analyses.variants import Case, Inspection, Rows, Unfit
-from infotune.study.probes import Reading
+from infotune.study.analysis_runs import Reading
 from infotune.tasks.metrics import outputs_for
-from infotune.trainables.batches import Examples, label_tensor, to_device
+from infotune.trainables.data import Examples, label_tensor, to_device
 from infotune.trainables.encoders import StockEncoder
 from infotune.trainables.inference import by_length
-from infotune.trainables.objectives.maths import task_loss
+from infotune.trainables.objectives.losses import task_loss
 from infotune.trainables.trained import Trained, finite
 
 # The same for every objective and backbone, so that only the encoders differ.

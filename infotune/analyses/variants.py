@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from numpy.typing import NDArray
 
 from infotune.config import Point, Target, Value
+from infotune.study.analysis_runs import Reading
 from infotune.study.plan import Arm
-from infotune.study.probes import Reading
 from infotune.tasks.dataset import Dataset
 from infotune.tasks.metrics import measure, overall, predictions_from
-from infotune.trainables.batches import Examples, TrainingData
+from infotune.trainables.data import Examples, TrainingData
 from infotune.trainables.trained import Trained
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import pandas as pd
 
 from infotune.errors import unknown
-from infotune.reports.contests import contests_of
-from infotune.reports.flat import COLUMNS, flat_rows
-from infotune.reports.summary import summarise
+from infotune.reports.data.groups import contests_of
+from infotune.reports.data.summary import summarise
+from infotune.reports.formats.csv import COLUMNS, flat_rows
 from infotune.study.folder import Study
 from infotune.study.runs import Stage
 

@@ -10,7 +10,7 @@ from infotune.cli.commands import request_from
 from infotune.cli.parser import build_parser
 from infotune.config import Value, show
 from infotune.errors import StudyFailedError, UsageError
-from infotune.search.driver import run_study
+from infotune.search.driver.start import run_study
 
 
 def tune(

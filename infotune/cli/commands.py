@@ -15,7 +15,7 @@ from infotune.study.folder import check_unused
 def _study(options: Namespace, command: str) -> None:
     request = request_from(options, command)
     from infotune.cli.outputs import show_outcome
-    from infotune.search.driver import run_study
+    from infotune.search.driver.start import run_study
 
     if outcome := run_study(request):
         show_outcome(*outcome)
@@ -24,7 +24,7 @@ def _study(options: Namespace, command: str) -> None:
 def _resume(options: Namespace, command: str) -> None:
     request = Resumption(**_fields_in(options, Resumption), command=command)
     from infotune.cli.outputs import show_outcome
-    from infotune.search.resuming import resume_study
+    from infotune.search.driver.resume import resume_study
 
     show_outcome(*resume_study(request))
 
@@ -34,7 +34,7 @@ def _analyze(options: Namespace, command: str) -> None:
     given["vary"] = _by_name("--vary", options.vary)
     request = Inquiry(**given, targets=chosen_targets(options), command=command)
     from infotune.cli.outputs import show_analysis
-    from infotune.search.analyzing import analyze_study
+    from infotune.search.driver.analyze import analyze_study
 
     if outcome := analyze_study(request):
         show_analysis(request.analysis, *outcome)
@@ -80,7 +80,7 @@ def _predict(options: Namespace, command: str) -> None:
 
 
 def _ui(options: Namespace, command: str) -> None:
-    from infotune.search.ui import serve_ui
+    from infotune.tracking.ui import serve_ui
 
     serve_ui(options.study, options.tracking_uri, options.port)
 

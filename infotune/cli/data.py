@@ -7,7 +7,7 @@ from typing import Any
 
 from infotune.cli.selection import chosen_tasks
 from infotune.errors import UsageError
-from infotune.reports.tables import aligned
+from infotune.reports.content.tables import aligned
 from infotune.spaces.scores import published_rows
 from infotune.tasks.checks import label_counts, overlap, warnings_about
 from infotune.tasks.dataset import SPLITS, Dataset

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from infotune.errors import StudyFailedError, UsageError
-from infotune.reports.contests import contests_of
-from infotune.reports.exhibits import analysis_text
-from infotune.reports.results import reasons_of
-from infotune.reports.summary import Report
-from infotune.reports.tables import terminal_text
+from infotune.reports.content.sections import analysis_text
+from infotune.reports.content.tables import terminal_text
+from infotune.reports.data.groups import contests_of
+from infotune.reports.data.results import reasons_of
+from infotune.reports.data.summary import Report
 from infotune.reports.writing import write_report
+from infotune.study.analysis_runs import Probe
 from infotune.study.folder import Study
-from infotune.study.probes import Probe
 
 
 def show_report(report: Report, studies: Sequence[Study], folder: Path) -> None:

@@ -10,8 +10,8 @@ from tqdm import tqdm
 from infotune.errors import UsageError
 from infotune.predictor.model import ROWS_PER_PART, Model
 from infotune.study.files import atomically, inert
-from infotune.tasks.own.sources import read_file
-from infotune.tasks.own.table import MissingColumnError, Table, TextStream, plain
+from infotune.tasks.custom.sources import read_file
+from infotune.tasks.custom.table import MissingColumnError, Table, TextStream, plain
 from infotune.tasks.text_files import TextFile
 
 Notify = Callable[[str], None]

@@ -18,7 +18,7 @@ from infotune.predictor.choice import find_model
 from infotune.tasks.dataset import Split
 from infotune.tasks.metrics import predictions_from
 from infotune.trainables.backbone import load_backbone
-from infotune.trainables.batches import count_cut, tokenize
+from infotune.trainables.data import count_cut, tokenize
 from infotune.trainables.encoders import encoder_for
 from infotune.trainables.export import HEAD_FILE, read_description
 from infotune.trainables.inference import outputs_of

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from infotune.reports.contests import contests_of
-from infotune.reports.flat import COLUMNS, flat_rows
-from infotune.reports.latex import render_latex
-from infotune.reports.markdown import render_markdown
-from infotune.reports.page import render_page
-from infotune.reports.summary import Report, summarise
+from infotune.reports.data.groups import contests_of
+from infotune.reports.data.summary import Report, summarise
+from infotune.reports.formats.csv import COLUMNS, flat_rows
+from infotune.reports.formats.html import render_page
+from infotune.reports.formats.latex import render_latex
+from infotune.reports.formats.markdown import render_markdown
 from infotune.study.files import write_csv, write_json, write_text
 from infotune.study.folder import Study
 

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from infotune.errors import UsageError
+from infotune.study.analysis_runs import Probe
 from infotune.study.files import atomically, csv_lines, inert, write_csv, write_json, write_text
 from infotune.study.plan import FORMAT, Arm, Manifest, Plan
-from infotune.study.probes import Probe
 from infotune.study.runs import Floor, Run, Stage
 
 _TRIAL_COLUMNS = (

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from infotune.config import Target
 from infotune.errors import UsageError
 from infotune.study.files import inert
+from infotune.tasks.custom.labels import as_number, label_key
 from infotune.tasks.dataset import Dataset
-from infotune.tasks.own.labels import as_number, label_key
 from infotune.tasks.text_files import TextFile
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from infotune.errors import UsageError
 from infotune.tasks.builtin import catalog, load_task, resolve_task
+from infotune.tasks.custom.load import load_own
 from infotune.tasks.dataset import Dataset
 from infotune.tasks.metrics import choose_metrics
-from infotune.tasks.own.load import load_own
 from infotune.tasks.spec import DataSpec, read_task_file
 
 

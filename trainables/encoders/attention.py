@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from infotune.trainables.batches import Tokens, to_device
+from infotune.trainables.data import Tokens, to_device
 from infotune.trainables.encoders.base import Encoder, padded_places
 from infotune.trainables.encoders.dropout import dropout
 

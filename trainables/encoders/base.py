@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from infotune.trainables.batches import Tokens, to_device
+from infotune.trainables.data import Tokens, to_device
 
 # On a CPU, a row joins a group if it is at least this share of the group's longest row.
 _SIMILAR_LENGTH = 0.75

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
-from infotune.trainables.batches import Tokens, places_in_row
+from infotune.trainables.data import Tokens, places_in_row
 from infotune.trainables.encoders.attention import FusedAttention, GroupedAttention, PackedAttention
 from infotune.trainables.encoders.base import Encoder
 from infotune.trainables.encoders.dropout import dropout

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from infotune.trainables.batches import Tokens
+from infotune.trainables.data import Tokens
 from infotune.trainables.encoders.base import Encoder, padded_places
 
 

@@ -5,10 +5,10 @@ from infotune.errors import unknown
 from infotune.trainables.objectives.adversarial import AdversarialTraining
 from infotune.trainables.objectives.base import Objective
 from infotune.trainables.objectives.bottleneck import Meib, Vib
-from infotune.trainables.objectives.coding import Pc, Spc
-from infotune.trainables.objectives.flow import Cifm, Ifm
+from infotune.trainables.objectives.cifm import Cifm, Ifm
 from infotune.trainables.objectives.mine import CifmMine, MineIb
 from infotune.trainables.objectives.penalties import ConfidencePenalty, SupervisedContrast
+from infotune.trainables.objectives.spc import Pc, Spc
 
 OBJECTIVES: dict[str, type[Objective]] = {
     "ce": Objective,

@@ -9,10 +9,10 @@ from pydantic import Field
 from torch import nn
 
 from infotune.config import Settings
-from infotune.trainables.batches import Batch
+from infotune.trainables.data import Batch
 from infotune.trainables.encoders import Encoder
 from infotune.trainables.objectives.base import Objective, Terms
-from infotune.trainables.objectives.maths import ascent_step
+from infotune.trainables.objectives.losses import ascent_step
 
 
 class PerturbationSettings(Settings):

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from infotune.config import Settings, Target
-from infotune.trainables.batches import Batch
+from infotune.trainables.data import Batch
 from infotune.trainables.encoders import Encoder
 from infotune.trainables.objectives.heads import LinearHead
-from infotune.trainables.objectives.maths import task_loss
+from infotune.trainables.objectives.losses import task_loss
 
 Terms = dict[str, Tensor]
 

@@ -7,11 +7,11 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from infotune.config import Settings
-from infotune.trainables.batches import Batch
+from infotune.trainables.data import Batch
 from infotune.trainables.encoders import Encoder
 from infotune.trainables.objectives.base import Objective, Terms
 from infotune.trainables.objectives.heads import LatentHead
-from infotune.trainables.objectives.maths import gaussian_entropy, gaussian_kl
+from infotune.trainables.objectives.losses import gaussian_entropy, gaussian_kl
 
 
 class VibSettings(Settings):

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from infotune.config import Settings, Target
-from infotune.trainables.batches import Batch
+from infotune.trainables.data import Batch
 from infotune.trainables.encoders import Encoder
 from infotune.trainables.objectives.adversarial import PerturbationSettings, Perturbed
 from infotune.trainables.objectives.base import Objective, Terms
-from infotune.trainables.objectives.maths import reverse_gradient
+from infotune.trainables.objectives.losses import reverse_gradient
 
 _CRITIC_WIDTH = 128
 # The latest batch's share in the moving average.

@@ -3,10 +3,10 @@
 from pydantic import Field
 
 from infotune.config import Settings
-from infotune.trainables.batches import Batch
+from infotune.trainables.data import Batch
 from infotune.trainables.encoders import Encoder
 from infotune.trainables.objectives.base import Objective, Terms
-from infotune.trainables.objectives.maths import mean_entropy, supervised_contrast
+from infotune.trainables.objectives.losses import mean_entropy, supervised_contrast
 
 
 class PenaltySettings(Settings):

@@ -1,0 +1,1 @@
+"""The report's sentences and tables, which all formats share."""

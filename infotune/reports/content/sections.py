@@ -1,0 +1,168 @@
+"""The ablation and analysis tables with their captions, for every form of the report."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from infotune.config import show
+from infotune.reports.content.tables import Table, aligned, spread
+from infotune.reports.data.analyses import Cell, Findings, Place, order_of
+from infotune.reports.data.groups import Contest
+from infotune.reports.data.significance import differences
+from infotune.reports.data.summary import Report
+
+
+class Wording(NamedTuple):
+    title: str
+    caption: str
+    series: str  # the heading of its column, if it has one
+    level: str
+    unit: str = ""
+
+
+WORDINGS = {
+    "ood": Wording(
+        "Out of distribution",
+        "The score on the test rows of other data, with no training on it.",
+        "",
+        "target",
+    ),
+    "low-data": Wording(
+        "Little data",
+        "The test score after training on a share of the rows, drawn anew for each seed.",
+        "",
+        "training rows",
+        "%",
+    ),
+    "label-noise": Wording(
+        "Label noise",
+        "The test score after training with a share of the labels redrawn at random.",
+        "",
+        "labels redrawn",
+        "%",
+    ),
+    "robustness": Wording(
+        "Robustness",
+        "The test score with noise added to each row's word embeddings.",
+        "noise",
+        "L2 norm",
+    ),
+    "transfer": Wording(
+        "Transfer", "The test score of a new head on the frozen encoder.", "head", "target"
+    ),
+    "representation": Wording(
+        "Representations",
+        "On the test rows. A lower uniformity is a more even spread of z. The other two are of "
+        "k-means on the outputs, and higher is better.",
+        "measure",
+        "",
+    ),
+    "sensitivity": Wording(
+        "Sensitivity",
+        "The validation score with one setting changed. * marks the value that the study chose.",
+        "setting",
+        "value",
+    ),
+}
+# Each objective, and what it lacks of the one before.
+_ABLATIONS = (
+    {"cifm": "", "ifm": "the perturbation", "ce": "InfoNCE too"},
+    {"spc": "", "pc": "the batch entropy", "ce": "the Gaussian code too"},
+)
+
+
+class Exhibit(NamedTuple):
+    title: str
+    caption: str
+    table: Table
+    words: int  # the columns before the figures
+    notes: Sequence[str] = ()
+    missing: Sequence[str] = ()
+    analysis: str = ""
+    cells: Sequence[Cell] = ()
+
+
+def exhibits_of(report: Report, contest: Contest) -> list[Exhibit]:
+    analysed = (_analysis(findings, contest) for findings in report.analyses)
+    return [*_ablations(contest), *(shown for shown in analysed if shown.cells or shown.missing)]
+
+
+def analysis_text(report: Report, contests: Sequence[Contest], analysis: str) -> str:
+    """For the terminal."""
+    parts = [
+        f"{shown.title} on {contest.title}\n{aligned(*shown.table)}\n\n"
+        + "\n".join([shown.caption, *shown.notes, *shown.missing])
+        for contest in contests
+        for shown in exhibits_of(report, contest)
+        if shown.analysis == analysis
+    ]
+    return "\n\n".join(parts)
+
+
+def _ablations(contest: Contest) -> Iterator[Exhibit]:
+    scores = {entry.name: entry.result.test for entry in contest.entries}
+    for steps in _ABLATIONS:
+        if not steps.keys() <= scores.keys():
+            continue
+        names = list(steps)
+        rows = [[names[0], "", str(scores[names[0]]), "", ""]]
+        for above, name in pairwise(names):
+            [found] = differences([(scores[name], scores[above])])
+            interval = "{:+.2f} to {:+.2f}".format(*found.interval) if found.interval else ""
+            rows.append(
+                [name, steps[name], str(scores[name]), f"{found.difference:+.2f}", interval]
+            )
+        yield Exhibit(
+            f"Ablation of {names[0]}",
+            "Each change is from the row above. Each objective has its own chosen settings.",
+            Table(["objective", "without", "test", "change", "95% interval"], rows),
+            words=2,
+        )
+
+
+def _analysis(findings: Findings, contest: Contest) -> Exhibit:
+    here, wording = (contest.task, contest.model), WORDINGS[findings.analysis]
+    cells = [cell for cell in findings.results if (cell.task, cell.model) == here]
+    compared = [c for c in findings.comparisons if (c.task, c.model) == here]
+    seeds = max((len(cell.seeds) for cell in cells), default=0)
+    marks = {
+        (c.objective, c.series, c.level): "↑" if c.difference > 0 else "↓"
+        for c in compared
+        if c.verdict != "inconclusive"
+    }
+    if findings.analysis == "sensitivity":
+        for entry in contest.entries:
+            marks |= {(entry.name, *chosen): "*" for chosen in entry.result.settings.items()}
+    texts: dict[Place, dict[str, str]] = {}
+    for cell in cells:
+        text = spread(cell.mean, cell.std, digits=3 if findings.analysis == "representation" else 2)
+        text += marks.get((cell.objective, cell.series, cell.level), "")
+        text += f" ({len(cell.seeds)} of {seeds} seeds)" * (len(cell.seeds) < seeds)
+        texts.setdefault((cell.series, cell.level), {})[cell.objective] = text
+    names = list(dict.fromkeys(cell.objective for cell in cells))
+    words = [heading for heading in (wording.series, wording.level) if heading]
+    rows = [
+        [
+            *([series] if wording.series else []),
+            *([] if level is None else [show(level) + wording.unit]),
+            *(texts[series, level].get(name, "") for name in names),
+        ]
+        for series, level in sorted(texts, key=order_of)
+    ]
+    caption = wording.caption
+    if cells:
+        planned = max(len(entry.seeds) for entry in contest.entries)
+        caption += f" Over {seeds}{f' of {planned}' * (seeds < planned)} seed{'s' * (planned > 1)}."
+    if any(c.p_value is not None for c in compared):
+        caption += (
+            f" ↑ and ↓: above or below {compared[0].against} at p < 0.05, by Welch's t-test with "
+            "Holm's correction over this analysis."
+        )
+    notes, missing = (
+        [note.text for note in some if (note.task, note.model) == here]
+        for some in (findings.notes, findings.missing)
+    )
+    table = Table([*words, *names], rows)
+    return Exhibit(
+        wording.title, caption, table, len(words), notes, missing, findings.analysis, cells
+    )

@@ -1,0 +1,138 @@
+"""The report's tables as rows of text, for the terminal, Markdown and the page alike."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from infotune.reports.content.answers import (
+    caveats,
+    comparisons_in,
+    findings,
+    headline,
+    p_text,
+    provenance,
+)
+from infotune.reports.data.fairness import duration
+from infotune.reports.data.groups import Contest, Entry
+from infotune.reports.data.summary import Report, Source
+from infotune.study.versions import differing
+
+
+class Table(NamedTuple):
+    header: list[str]
+    rows: list[list[str]]
+
+
+def spread(mean: float, std: float | None, digits: int = 2) -> str:
+    return f"{mean:.{digits}f}" + ("" if std is None else f" ± {std:.{digits}f}")
+
+
+def results_table(report: Report, contest: Contest) -> Table:
+    comparisons, rows = comparisons_in(report, contest), []
+    for entry in contest.entries:
+        result, compared = entry.result, ["", "", "", "baseline"]
+        seeds = str(len(result.seeds))
+        if len(result.seeds) < len(entry.study.plan.seeds):
+            seeds += f" of {len(entry.study.plan.seeds)}"
+        if found := comparisons.get(entry.name):
+            interval = "{:+.2f} to {:+.2f}".format(*found.interval) if found.interval else ""
+            compared = [
+                f"{found.difference:+.2f}",
+                interval,
+                p_text(found.p_adjusted),
+                found.verdict,
+            ]
+        rows.append([entry.name, str(result.test), str(result.validation), seeds, *compared])
+    if floor := contest.floor:
+        scores = [f"{floor.test_score:.2f}", f"{floor.validation_score:.2f}"]
+        rows.append([floor.method, *scores, "", "", "", "", "floor"])
+    header = ["objective", "test", "validation", "seeds"]
+    header += ["difference", "95% interval", "p (Holm)", "verdict"] if comparisons else []
+    return Table(header, [row[: len(header)] for row in rows])
+
+
+def averages_table(report: Report) -> Table:
+    several = len({average.model for average in report.averages}) > 1
+    rows = [
+        [
+            f"{average.over} ({len(average.tasks)})" + several * f" with {average.model}",
+            average.objective,
+            spread(average.mean, average.std),
+        ]
+        for average in report.averages
+    ]
+    return Table(["tasks", "objective", "average"], rows)
+
+
+def budget_table(contest: Contest) -> Table:
+    rows = []
+    for entry in contest.entries:
+        budget, search = entry.result.budget, entry.result.search
+        endings = (
+            ", ".join(f"{n} {status}" for status, n in search.trials.items()) if search else ""
+        )
+        points = "" if not search else "ranges" if search.points is None else f"{search.points:,}"
+        time = f"{duration(budget.seconds)} of {budget.device}"
+        rows.append([entry.name, str(budget.trials), endings, points, f"{budget.epochs:,}", time])
+    return Table(["objective", "trials", "ended as", "points", "epochs", "device time"], rows)
+
+
+def seeds_table(entry: Entry) -> Table:
+    result, rows = entry.result, []
+    for run in entry.seeds:
+        name = f"{run.seed} (exported)" if run.seed == result.exported_seed else str(run.seed)
+        scores = [run.validation_score, *run.test_metrics.values()]
+        epoch = f"{run.best_epoch} of {len(run.epochs)}"
+        rows.append([name, epoch, *(f"{score:.2f}" for score in scores)])
+    return Table(["seed", "best epoch", "validation", *(f"test {m}" for m in result.metrics)], rows)
+
+
+def published_table(report: Report, contest: Contest) -> Table:
+    ours = {entry.name: str(entry.result.test) for entry in contest.entries}
+    if contest.floor:
+        ours["svm"] = f"{contest.floor.test_score:.2f}"
+    rows = [
+        [
+            score.method,
+            score.backbone or "",
+            spread(score.mean, score.std),
+            ours.get(score.method, ""),
+            "yes" if score.comparable else f"no: another {', '.join(score.differences)}",
+            score.source,
+        ]
+        for score in report.published
+        if (score.task, score.model) == (contest.task, contest.model)
+    ]
+    return Table(["method", "backbone", "published", "ours", "comparable", "from"], rows)
+
+
+def record_lines(source: Source) -> list[str]:
+    lines = [f"Study {source.name} ({source.id[:8]}), begun {source.created}."]
+    for name, task in source.tasks.items():
+        rows = ", ".join(f"{count:,} {split}" for split, count in task.rows.items())
+        lines.append(f"{name}: {rows} rows, fingerprint {task.fingerprint[:12]}. {task.credit}")
+    lines.append(f"{source.model}, fingerprint {source.model_fingerprint[:12]}.")
+    lines.append(", ".join(f"{name} {number}" for name, number in source.versions.items()))
+    commands = dict.fromkeys(resume.command for resume in source.resumes)
+    lines += [f"Analysed by: {c}" for c in commands if c.startswith("infotune analyze ")]
+    for resume in source.resumes:
+        if difference := differing(source.versions, resume.versions):
+            lines.append(f"Resumed {resume.created} with {difference}.")
+    return [line.strip() for line in lines]
+
+
+def terminal_text(report: Report, contests: Sequence[Contest]) -> str:
+    parts = []
+    for contest in contests:
+        title = f"{contest.title}, by {contest.entries[0].result.metric}"
+        parts.append(f"{title}\n{aligned(*results_table(report, contest))}")
+        lines = [headline(report, contest)] if comparisons_in(report, contest) else []
+        parts.append("\n".join([*lines, *findings(report, contest), *caveats(report, contest)]))
+    if report.averages:
+        parts.append(aligned(*averages_table(report)))
+    return "\n\n".join(filter(None, [*parts, "\n".join(provenance(report))]))
+
+
+def aligned(header: list[str], rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    lines = [header, ["-" * width for width in widths], *rows]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)

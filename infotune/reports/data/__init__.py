@@ -1,0 +1,1 @@
+"""The report's figures, as `report.json` holds them."""

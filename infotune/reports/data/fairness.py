@@ -1,0 +1,60 @@
+"""Where the objectives of a contest were not given the same."""
+
+from collections.abc import Callable
+
+from infotune.config import Settings, show_choices
+from infotune.reports.data.groups import Contest, Entry
+
+# Pruning and patience make epochs differ a little in every search.
+_NOTABLE_RATIO = 1.25
+
+
+def budget_notes(contest: Contest) -> list[str]:
+    entries = contest.entries
+
+    def listed(value: Callable[[Entry], object]) -> str:
+        return "; ".join(f"{entry.name} {value(entry)}" for entry in entries)
+
+    def differ(value: Callable[[Entry], object]) -> bool:
+        return len({str(value(entry)) for entry in entries}) > 1
+
+    def far_apart(values: list[float]) -> bool:
+        return max(values) > _NOTABLE_RATIO * min(values)
+
+    notes = []
+    if cut := [entry for entry in entries if entry.arm.trials_asked]:
+        counts = "; ".join(f"{e.name} {e.arm.trials} of {e.arm.trials_asked}" for e in cut)
+        notes.append(f"The time limit cut the trials short: {counts}.")
+    if differ(_trials):
+        note = f"The trials differ: {listed(_trials)}."
+        if any(entry.result.budget.trials == entry.arm.points for entry in entries):
+            note += " A larger space, such as --space wide, gives each the same number."
+        notes.append(note)
+    if differ(lambda entry: entry.result.seeds):
+        notes.append(f"The seeds differ: {listed(lambda entry: len(entry.result.seeds))}.")
+    for name in Settings.model_fields:
+        if differ(choices := _choices_of(name)):
+            notes.append(f"The shared setting {name} differs: {listed(choices)}.")
+    if far_apart([entry.result.budget.epochs for entry in entries]):
+        notes.append(f"The epochs differ: {listed(lambda entry: entry.result.budget.epochs)}.")
+    if differ(lambda entry: entry.result.budget.device):
+        notes.append(f"The devices differ: {listed(lambda entry: entry.result.budget.device)}.")
+    elif far_apart([entry.result.budget.seconds for entry in entries]):
+        times = listed(lambda entry: duration(entry.result.budget.seconds))
+        notes.append(f"The device time differs: {times}.")
+    return notes
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def _trials(entry: Entry) -> str:
+    trials = entry.result.budget.trials
+    return f"{trials} (its whole grid)" if trials == entry.arm.points else str(trials)
+
+
+def _choices_of(setting: str) -> Callable[[Entry], str]:
+    return lambda entry: show_choices(entry.arm.choices(setting))

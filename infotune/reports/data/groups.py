@@ -1,0 +1,98 @@
+"""Group the arms of one or more studies into those that may be compared."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from infotune.errors import UsageError
+from infotune.reports.data.results import Result, result_of
+from infotune.study.folder import Study
+from infotune.study.plan import Arm, TaskRecord
+from infotune.study.runs import Floor, Run
+
+_BASELINE = "ce"
+
+
+@dataclass(frozen=True)
+class Entry:
+    study: Study
+    arm: Arm
+    result: Result
+
+    @property
+    def name(self) -> str:
+        return self.arm.objective
+
+    @property
+    def trials(self) -> list[Run]:
+        return self.study.runs_of(self.arm, "trial")
+
+    @property
+    def seeds(self) -> list[Run]:
+        return [run for run in self.study.runs_of(self.arm, "seed") if run.status == "completed"]
+
+
+@dataclass
+class Contest:
+    """The objectives that have a result on one task with one backbone."""
+
+    task: str
+    model: str
+    record: TaskRecord
+    title: str
+    entries: list[Entry] = field(default_factory=list)
+    named: list[str] = field(default_factory=list)  # with or without a result
+    floor: Floor | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def baseline(self) -> Entry | None:
+        """`ce`, else the first named. If that one has no result, no other takes its place."""
+        name = _BASELINE if _BASELINE in self.named else self.named[0]
+        return next((entry for entry in self.entries if entry.name == name), None)
+
+
+def contests_of(studies: Sequence[Study]) -> list[Contest]:
+    several = len({study.plan.model_fingerprint for study in studies}) > 1
+    contests: dict[tuple[str, str], Contest] = {}
+    first_with: dict[str, Study] = {}
+    names: dict[str, str] = {}  # one backbone may go by a Hub name and by a folder
+    for study in studies:
+        plan = study.plan
+        if plan.model_fingerprint not in names:
+            taken = plan.model in names.values()
+            names[plan.model_fingerprint] = plan.model + taken * f"@{plan.model_fingerprint[:6]}"
+        model = names[plan.model_fingerprint]
+        for arm in plan.arms:
+            _check_same_task(arm.task, first_with.setdefault(arm.task, study), study)
+            title = f"{arm.task} with {model}" if several else arm.task
+            contest = contests.setdefault(
+                (arm.task, model), Contest(arm.task, model, plan.tasks[arm.task], title)
+            )
+            contest.floor = contest.floor or study.floors.get(arm.task)
+            contest.named.append(arm.objective)
+            if (result := result_of(study, arm)) is None:
+                continue
+            # By their order, since choosing by the score would choose by the test split.
+            if earlier := [entry for entry in contest.entries if entry.name == arm.objective]:
+                contest.notes.append(
+                    f"{arm.objective} is taken from {earlier[0].study.path.name}, which was named "
+                    f"first, and not from {study.path.name}."
+                )
+            else:
+                contest.entries.append(
+                    Entry(study, arm, result.model_copy(update={"model": model}))
+                )
+    return [contest for contest in contests.values() if contest.entries]
+
+
+def _check_same_task(task: str, first: Study, other: Study) -> None:
+    ours, theirs = first.plan.tasks[task], other.plan.tasks[task]
+    for what, differs in (
+        ("rows", ours.fingerprint != theirs.fingerprint),
+        ("metrics", set(ours.target.metrics) != set(theirs.target.metrics)),
+    ):
+        if differs:
+            raise UsageError(
+                f"{first.path} and {other.path} have different {what} for '{task}', so their "
+                "scores cannot be compared. Report them one at a time."
+            )

@@ -1,0 +1,61 @@
+"""The papers' scores that belong beside a contest, and whether they can be compared with it."""
+
+import statistics
+
+from infotune.config import Frozen
+from infotune.reports.data.groups import Contest
+from infotune.spaces.published import PAPERS_BACKBONES
+from infotune.spaces.scores import PublishedRow, published_rows
+from infotune.study.plan import OTHER_BACKBONE
+from infotune.tasks.builtin import catalog
+
+
+class PublishedScore(Frozen):
+    task: str
+    model: str  # ours, that it is held against
+    method: str
+    backbone: str | None
+    mean: float
+    std: float | None  # None if not printed, as for a mean of several metrics
+    source: str
+    comparable: bool
+    differences: list[str]  # of backbone, protocol, split or metric
+
+
+def published_beside(contest: Contest) -> list[PublishedScore]:
+    """The contest's own objectives, and the models that use no fine-tuned encoder."""
+    found: dict[tuple[str, str | None], PublishedScore] = {}
+    names = [entry.name for entry in contest.entries]
+    for row in published_rows():
+        scores = list(row.on(contest.task).values())
+        if not scores or (row.backbone and row.method not in names):
+            continue
+        differences = _differences(contest, row)
+        score = PublishedScore(
+            task=contest.task,
+            model=contest.model,
+            method=row.method,
+            backbone=row.backbone and f"{row.backbone}-base",
+            mean=statistics.fmean(score[0] for score in scores),
+            std=scores[0][1] if len(scores) == 1 and len(scores[0]) == 2 else None,
+            source=f"{row.paper.upper()} Table {row.table}",
+            comparable=not differences,
+            differences=differences,
+        )
+        found.setdefault((row.method, row.backbone), score)  # the main table precedes ablations
+    order = [*names, *(method for method, _ in found)]
+    return sorted(found.values(), key=lambda score: order.index(score.method))
+
+
+def _differences(contest: Contest, row: PublishedRow) -> list[str]:
+    task = catalog()[contest.task]
+    ours = [entry for entry in contest.entries if entry.name == row.method] or contest.entries
+    departures = {item for entry in ours for item in entry.arm.departures}
+    settings = {item for item in departures - {OTHER_BACKBONE} if "=" in item}
+    checks = {
+        "backbone": row.backbone and row.backbone != PAPERS_BACKBONES.get(contest.model),
+        "protocol": row.backbone and settings,
+        "split": task.unlike_papers or any(item.startswith("at most") for item in departures),
+        "metric": set(contest.record.target.metrics) != set(task.target.metrics),
+    }
+    return [name for name, differs in checks.items() if differs]

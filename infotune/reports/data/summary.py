@@ -1,0 +1,168 @@
+"""The results of one or more studies, as `report.json` holds them."""
+
+import shlex
+import statistics
+from collections.abc import Iterator, Sequence
+from typing import get_args
+
+from infotune.config import Frozen, Kind
+from infotune.reports.data.analyses import Findings, findings_of
+from infotune.reports.data.fairness import budget_notes
+from infotune.reports.data.groups import Contest
+from infotune.reports.data.published import PublishedScore, published_beside
+from infotune.reports.data.results import Note, Result, Scores, failures_of
+from infotune.reports.data.significance import Difference, differences
+from infotune.study.folder import Study
+from infotune.study.plan import Manifest, Resume, TaskRecord
+from infotune.study.runs import Floor
+
+REPORT_FORMAT = 1
+
+
+class Comparison(Difference):
+    task: str
+    model: str
+    objective: str
+    against: str
+
+
+class Average(Frozen):
+    """The papers' overall score: the mean over tasks of each task's mean metric."""
+
+    over: str  # "all", or a kind of task
+    tasks: list[str]
+    model: str
+    objective: str
+    mean: float
+    std: float | None  # over the seeds' own averages, if every task has the same seeds
+
+
+class Source(Frozen):
+    """A study that the report draws on."""
+
+    name: str
+    id: str
+    created: str
+    command: str  # that repeats it
+    versions: dict[str, str]
+    resumes: list[Resume]
+    model: str
+    model_fingerprint: str
+    tasks: dict[str, TaskRecord]
+
+
+class Report(Frozen):
+    format: int = REPORT_FORMAT
+    preset: str
+    model: str
+    results: list[Result]
+    comparisons: list[Comparison]
+    averages: list[Average]
+    floors: list[Floor]
+    published: list[PublishedScore]
+    notes: list[Note]  # where a comparison was not even
+    failures: list[str]  # what was asked for and is missing, and why
+    studies: list[Source]
+    analyses: list[Findings]
+
+
+def summarise(studies: Sequence[Study], contests: Sequence[Contest]) -> Report:
+    plans = [study.plan for study in studies]
+    return Report(
+        preset=", ".join(dict.fromkeys(plan.preset for plan in plans)),
+        model=", ".join(dict.fromkeys(plan.model for plan in plans)),
+        results=[entry.result for contest in contests for entry in contest.entries],
+        comparisons=_comparisons(contests),
+        averages=list(_averages(contests)),
+        floors=list({c.task: c.floor for c in contests if c.floor}.values()),
+        published=[score for contest in contests for score in published_beside(contest)],
+        notes=[
+            Note(task=contest.task, model=contest.model, text=text)
+            for contest in contests
+            for text in [*contest.notes, *budget_notes(contest)]
+        ],
+        failures=[
+            f for study in studies for arm in study.plan.arms for f in failures_of(study, arm)
+        ],
+        studies=[_source(study) for study in studies],
+        analyses=findings_of(contests),
+    )
+
+
+def _comparisons(contests: Sequence[Contest]) -> list[Comparison]:
+    pairs = [
+        (entry.result, contest.baseline.result)
+        for contest in contests
+        for entry in contest.entries
+        if contest.baseline and entry is not contest.baseline
+    ]
+    tested = differences([(ours.test, baseline.test) for ours, baseline in pairs])
+    return [
+        Comparison(
+            task=ours.task,
+            model=ours.model,
+            objective=ours.objective,
+            against=baseline.objective,
+            **found.model_dump(),
+        )
+        for (ours, baseline), found in zip(pairs, tested, strict=True)
+    ]
+
+
+def _averages(contests: Sequence[Contest]) -> Iterator[Average]:
+    for model in dict.fromkeys(contest.model for contest in contests):
+        every = [contest for contest in contests if contest.model == model]
+        groups = {"all": every}
+        for kind in get_args(Kind):  # as in the papers' tables
+            if len(group := [c for c in every if c.record.target.kind == kind]) < len(every):
+                groups[kind] = group
+        for over, group in groups.items():
+            results = [entry.result for contest in group for entry in contest.entries]
+            for objective in dict.fromkeys(result.objective for result in results):
+                own = [result for result in results if result.objective == objective]
+                # An average over fewer tasks could not stand beside the others.
+                if len(own) == len(group) > 1:
+                    yield _average(over, own)
+
+
+def _average(over: str, results: list[Result]) -> Average:
+    std = None
+    if all(result.seeds == results[0].seeds for result in results):
+        by_seed = zip(*(result.test.values for result in results), strict=True)
+        std = Scores.of(map(statistics.fmean, by_seed)).std
+    return Average(
+        over=over,
+        tasks=[result.task for result in results],
+        model=results[0].model,
+        objective=results[0].objective,
+        mean=statistics.fmean(result.test.mean for result in results),
+        std=std,
+    )
+
+
+def _source(study: Study) -> Source:
+    manifest, plan = study.manifest, study.plan
+    return Source(
+        name=study.path.name,
+        command=_repeating(manifest),
+        model=plan.model,
+        model_fingerprint=plan.model_fingerprint,
+        tasks=plan.tasks,
+        **manifest.model_dump(include={"id", "created", "versions", "resumes"}),
+    )
+
+
+def _repeating(manifest: Manifest) -> str:
+    """Without the folder, which is taken; with the preset, which `auto` chose by machine."""
+    flags: dict[str, object] = {"--out": None, "--preset": manifest.plan.preset}
+    for resume in manifest.resumes:
+        budget = {"--trials": resume.trials, "--seeds": resume.seeds}
+        flags |= {flag: count for flag, count in budget.items() if count}
+    kept, words = [], iter(shlex.split(manifest.command))
+    for word in words:
+        if word in flags:
+            next(words, None)
+        elif word.partition("=")[0] not in flags:
+            kept.append(word)
+    added = [str(word) for flag, value in flags.items() if value for word in (flag, value)]
+    return shlex.join([*kept, *added])

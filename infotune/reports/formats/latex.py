@@ -1,0 +1,114 @@
+"""`report.tex`: booktabs tables that compile by themselves, and under `\\input`."""
+
+from collections.abc import Sequence
+
+from infotune.reports.content import answers, tables
+from infotune.reports.content.sections import Exhibit, exhibits_of
+from infotune.reports.data.groups import Contest
+from infotune.reports.data.summary import Report
+from infotune.reports.formats.escaping import latex
+
+_OPENING = r"""% Compile this file by itself, or \input it in a document that loads booktabs.
+\expandafter\ifx\csname @nodocument\endcsname\relax
+  \let\infotuneend\relax
+\else
+  \documentclass{article}\usepackage{booktabs}\begin{document}
+  \def\infotuneend{\end{document}}
+\fi"""
+_IN_A_ROW = 4  # columns of figures
+_BETWEEN_BLOCKS = "\n\\par\\medskip\n"
+_MARKS = {"better": r"$^{\uparrow}$", "worse": r"$^{\downarrow}$", "inconclusive": ""}
+
+
+def render_latex(report: Report, contests: Sequence[Contest]) -> str:
+    parts = [_OPENING]
+    for model in dict.fromkeys(contest.model for contest in contests):
+        own = [contest for contest in contests if contest.model == model]
+        results = [entry.result for contest in own for entry in contest.entries]
+        counts = sorted({len(result.seeds) for result in results})
+        seeds = " to ".join(map(str, dict.fromkeys([counts[0], counts[-1]])))
+        over = (
+            "one seed" if counts == [1] else f"mean ± sample standard deviation over {seeds} seeds"
+        )
+        scores = f"Test {results[0].metric} on {own[0].task}" if len(own) == 1 else "Test scores"
+        presets = ", ".join(dict.fromkeys(result.preset for result in results))
+        caption = latex(f"{scores} (%) with {model} under the {presets} preset: {over}.")
+        if against := sorted({c.against for c in report.comparisons if c.model == model}):
+            test = f"against {latex(', '.join(against))} by Welch's $t$-test with Holm's correction"
+            caption += (
+                f" Each $p$ is {test}."
+                if len(own) == 1
+                else rf" $\uparrow$ and $\downarrow$: $p < 0.05$ {test}."
+            )
+        body = _one_task(report, own[0]) if len(own) == 1 else _several_tasks(report, own)
+        parts.append(_float(caption, body))
+    for contest in contests:
+        parts += [_exhibit(contest, e) for e in exhibits_of(report, contest) if e.table.rows]
+    return "\n".join([*parts, "" if contests else "No results.", r"\infotuneend"]) + "\n"
+
+
+def _float(caption: str, body: str) -> str:
+    lines = [
+        r"\begin{table}[htbp]",
+        r"\centering\small\setlength{\tabcolsep}{3.5pt}\setlength{\belowcaptionskip}{5pt}",
+        rf"\caption{{{caption}}}",
+    ]
+    return "\n".join([*lines, body, r"\end{table}"])
+
+
+def _exhibit(contest: Contest, shown: Exhibit) -> str:
+    words, lines = shown.words, [shown.table.header, *shown.table.rows]
+    caption = f"{shown.title} on {contest.task} with {contest.model}. {shown.caption}"
+    blocks = [
+        _tabular([list(map(_cell, line[:words] + line[at : at + _IN_A_ROW])) for line in lines])
+        for at in range(words, len(lines[0]), _IN_A_ROW)
+    ]
+    return _float(latex(" ".join([caption, *shown.missing])), _BETWEEN_BLOCKS.join(blocks))
+
+
+def _one_task(report: Report, contest: Contest) -> str:
+    header, rows = tables.results_table(report, contest)
+    kept = [place for place, name in enumerate(header) if name not in ("validation", "seeds")]
+    return _tabular([[_cell(line[place]) for place in kept] for line in [header, *rows]])
+
+
+def _several_tasks(report: Report, contests: Sequence[Contest]) -> str:
+    """As in the papers: a row for each method and a column for each task."""
+    columns: list[tuple[str, dict[str, str]]] = []
+    for contest in contests:
+        found = answers.comparisons_in(report, contest)
+        cells = {
+            entry.name: _cell(str(entry.result.test))
+            + (_MARKS[found[entry.name].verdict] if entry.name in found else "")
+            for entry in contest.entries
+        }
+        floor = {"tfidf": _cell(f"{contest.floor.test_score:.2f}")} if contest.floor else {}
+        columns.append((contest.task, floor | cells))
+    averages = [average for average in report.averages if average.model == contests[0].model]
+    for over in dict.fromkeys(average.over for average in averages):
+        cells = {
+            a.objective: _cell(tables.spread(a.mean, a.std)) for a in averages if a.over == over
+        }
+        columns.append(("average" if over == "all" else over, cells))
+    methods = dict.fromkeys(name for _, cells in columns for name in cells)
+    blocks = []
+    for start in range(0, len(columns), _IN_A_ROW):
+        block = columns[start : start + _IN_A_ROW]
+        rows = [[latex(name), *(cells.get(name, "--") for _, cells in block)] for name in methods]
+        blocks.append(_tabular([["objective", *(latex(title) for title, _ in block)], *rows]))
+    return _BETWEEN_BLOCKS.join(blocks)
+
+
+def _cell(text: str) -> str:
+    words = [
+        f"$-${latex(w[1:])}" if w[0] == "-" and w[1:2].isdigit() else latex(w) for w in text.split()
+    ]
+    return " ".join(words)
+
+
+def _tabular(lines: list[list[str]]) -> str:
+    header, *rows = (" & ".join(line) + r" \\" for line in lines)
+    opening = rf"\begin{{tabular}}{{l{'c' * (len(lines[0]) - 1)}}}"
+    return "\n".join(
+        [opening, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"]
+    )

@@ -1,0 +1,59 @@
+"""The README of an exported model."""
+
+import re
+
+import yaml
+
+from infotune.config import describe
+from infotune.reports.data.results import result_of
+from infotune.reports.formats.escaping import markdown, markdown_code, markdown_table
+from infotune.study.folder import Study
+from infotune.study.plan import Arm
+
+_HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?", re.ASCII)
+_USE = """import infotune
+
+model = infotune.load_model("path/to/this/folder")
+model.predict({})"""
+
+
+def model_card(study: Study, arm: Arm) -> str:
+    task, result = study.plan.tasks[arm.task], result_of(study, arm)
+    assert result is not None, "only an arm with a result has a model"
+    run = study.runs[f"{arm.key}/seed-{result.exported_seed}"]
+    front: dict[str, object] = {"library_name": "transformers", "tags": ["infotune"]}
+    if _HUB_NAME.fullmatch(result.model):
+        front["base_model"] = result.model
+    paired, classes = len(task.columns) == 2, task.target.kind == "classification"
+    rows = ", ".join(f"{count:,} {split}" for split, count in task.rows.items())
+    scores = [
+        ["this model", f"{run.validation_score:.2f}", f"{run.test_score:.2f}"],
+        [f"all {len(result.seeds)} seeds", str(result.validation), str(result.test)],
+    ]
+    scale = " Multiply its outputs by `spread` and add `center`." if task.target.center else ""
+    parts = [
+        f"---\n{yaml.safe_dump(front)}---",
+        f"# {markdown(arm.task)}, fine-tuned with {markdown(arm.objective)}",
+        markdown(
+            f"{result.model}, fine-tuned by infotune for {task.target.kind} of "
+            f"{'text pairs' if paired else 'texts'}. This is seed {run.seed} at epoch "
+            f"{run.best_epoch}, which did best on validation. The test split chose nothing."
+        ),
+        f"{'Classes' if classes else 'Targets'}, in the order of the outputs: "
+        + markdown(", ".join(task.target.names)),
+        "## Scores",
+        markdown(f"In percent, by {result.metric}."),
+        markdown_table(["", "validation", "test"], scores[: min(2, len(result.seeds))]),
+        "## Use",
+        markdown_code(_USE.format('["A text"], ["Its second text"]' if paired else '["A text"]')),
+        "`AutoModel` and `AutoTokenizer` load the encoder alone. The head, in `head.safetensors`, "
+        f"reads the last hidden state of the first token.{scale} `infotune.json` has the labels.",
+        "## Training",
+        markdown_code(describe(result.settings)),
+        markdown(f"Data: {rows} rows, fingerprint {task.fingerprint[:12]}. {task.credit}"),
+        "## Limits",
+        f"Texts are cut at {result.settings['max_tokens']} tokens. The scores hold for texts like "
+        f"the test split's{', and the probabilities are not calibrated' if classes else ''}. "
+        "The licences of the backbone and of the data apply.",
+    ]
+    return "\n\n".join(parts) + "\n"

@@ -1,0 +1,170 @@
+"""A dataset from the user's description of their data."""
+
+import re
+from bisect import bisect_right
+from itertools import accumulate
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from infotune.config import Target
+from infotune.errors import UsageError
+from infotune.tasks.custom import labels as labelling
+from infotune.tasks.custom.sources import HUB_PREFIX, SPLIT_NAMES, Notify, Tables, read_tables
+from infotune.tasks.custom.splitting import HELD_OUT_SHARE, cut
+from infotune.tasks.custom.table import plain
+from infotune.tasks.dataset import SPLITS, Dataset, Split
+from infotune.tasks.metrics import choose_metrics
+from infotune.tasks.spec import DataSpec
+
+_FEWEST_ROWS = 2
+
+
+class _Rows:
+    """Several tables end to end, less the rows that have been skipped."""
+
+    def __init__(self, tables: Tables) -> None:
+        self.tables = tables
+        self._starts = [0, *accumulate(len(table) for _, table in tables)]
+        self.kept = np.arange(self._starts[-1])
+        self.splits = np.repeat([SPLITS.index(name) for name, _ in tables], np.diff(self._starts))
+
+    def column(self, name: str) -> list[str]:
+        cells = [cell for _, table in self.tables for cell in table.columns[name]]
+        return [cells[row] for row in self.kept.tolist()]
+
+    def skip(self, unwanted: NDArray) -> None:
+        self.kept, self.splits = self.kept[~unwanted], self.splits[~unwanted]
+
+    def of(self, split: str) -> NDArray:
+        return np.flatnonzero(self.splits == SPLITS.index(split))
+
+    def error(self, row: int, message: str) -> UsageError:
+        index = bisect_right(self._starts, self.kept[row]) - 1
+        table = self.tables[index][1]
+        return table.error(table.places[self.kept[row] - self._starts[index]], message)
+
+
+def load_own(spec: DataSpec, notify: Notify, test_only: bool = False) -> Dataset:
+    """With `test_only`, nothing is cut out: data that has no test split is all test."""
+    wanted = [spec.text, *filter(None, [spec.text_pair, spec.split_column]), *spec.label]
+    if len({plain(name) for name in wanted}) < len(wanted):
+        raise UsageError(f"a column is named twice in: {', '.join(wanted)}. Give each one job.")
+    rows = _Rows(read_tables(spec.data, wanted, notify))
+    if spec.split_column:
+        _follow_split_column(rows, spec.split_column)
+    _require_labels(rows, spec, notify)
+    target, labels = _read_labels(rows, spec, notify)
+    pairs = rows.column(spec.text_pair) if spec.text_pair else None
+    whole = Split(rows.column(spec.text), pairs, labels, rows.kept)
+    if not any(whole.texts):
+        raise rows.error(0, f"the column '{spec.text}' is empty throughout. Name another --text.")
+    if empty := whole.texts.count(""):
+        notify(f"{empty:,} row(s) have an empty text, and are kept.")
+    if test_only:
+        test = whole.take(rows.of("test")) if rows.of("test").size else whole
+        return Dataset(_task_name(spec), target, {"test": test}, own=True)
+    _complete_splits(rows, whole, spec, notify)
+
+    train = labels[rows.of("train")]
+    if target.kind == "regression":
+        spread = np.where(np.ptp(train, axis=0) > 0, train.std(axis=0), 1)
+        scaling = {"center": tuple(train.mean(axis=0).tolist()), "spread": tuple(spread.tolist())}
+        target = target.model_copy(update=scaling)
+    elif (unseen := np.flatnonzero(~np.isin(labels, train))).size:
+        name = target.names[labels[unseen[0]]]
+        problem = f"the label '{name}' is not in the train split. Mend it, or add it to train."
+        raise rows.error(unseen[0], problem)
+    splits = {name: whole.take(rows.of(name)).renumbered() for name in SPLITS}
+    columns = (spec.text, *filter(None, [spec.text_pair]))
+    source = spec.model_dump()
+    if not spec.data.startswith(HUB_PREFIX):
+        source["data"] = str(Path(spec.data).expanduser().resolve())
+    return Dataset(_task_name(spec), target, splits, own=True, columns=columns, source=source)
+
+
+def _follow_split_column(rows: _Rows, column: str) -> None:
+    if {split for split, _ in rows.tables} != {"train"}:
+        raise UsageError("the data already comes in splits. Leave out --split-column.")
+    for row, cell in enumerate(rows.column(column)):
+        if cell.lower() not in SPLIT_NAMES:
+            problem = f"'{cell[:40]}' in '{column}' is no split. Use train, validation or test."
+            raise rows.error(row, problem)
+        rows.splits[row] = SPLITS.index(SPLIT_NAMES[cell.lower()])
+
+
+def _require_labels(rows: _Rows, spec: DataSpec, notify: Notify) -> None:
+    for name in spec.label:
+        cells = rows.column(name)
+        missing = labelling.missing_values(cells)
+        unlabelled = np.array([cell in missing for cell in cells], dtype=bool)
+        for split in ("validation", "test"):
+            members = rows.of(split)
+            found = {cells[row] for row in members}
+            # The Hub marks a split whose labels are secret with -1.
+            if found and all(cell in missing or labelling.as_number(cell) == -1 for cell in found):
+                unlabelled[members] = True
+                if not spec.skip_unlabelled:
+                    raise rows.error(
+                        members[0],
+                        f"the {split} split is unlabelled: every '{name}' is -1 or empty. "
+                        "Pass --skip-unlabelled to cut a new one out of train.",
+                    )
+        if not unlabelled.any():
+            continue
+        first = int(unlabelled.argmax())
+        if unlabelled.all() or not spec.skip_unlabelled:
+            state = f"is '{cells[first]}'" if cells[first] else "is empty"
+            cure = (
+                "Name another --label"
+                if unlabelled.all()
+                else "Fill it in, or pass --skip-unlabelled"
+            )
+            raise rows.error(first, f"the column '{name}' {state}. {cure}.")
+        notify(f"skipped {unlabelled.sum():,} row(s) with no '{name}'.")
+        rows.skip(unlabelled)
+
+
+def _read_labels(rows: _Rows, spec: DataSpec, notify: Notify) -> tuple[Target, NDArray]:
+    columns = [labelling.LabelColumn(n, rows.column(n), rows.error, notify) for n in spec.label]
+    declared = rows.tables[0][1].class_names.get(spec.label[0], [])
+    kind = spec.kind
+    if len(columns) > 1:
+        if kind == "classification":
+            raise UsageError("classification takes one --label column. Name one.")
+        kind = "regression"
+    kind = kind or ("classification" if declared else labelling.infer_kind(columns[0]))
+    if kind == "classification":
+        names, labels = labelling.read_classes(columns[0], declared)
+        found = f"{len(names):,} classes"
+    else:
+        names = tuple(spec.label)
+        labels = np.column_stack([labelling.read_numbers(column) for column in columns])
+        found = f"values from {labels.min():g} to {labels.max():g}"
+    if spec.kind is None:
+        notify(f"inferred {kind}, with {found}. Pass --kind to choose.")
+    return Target(kind=kind, names=names, metrics=choose_metrics(spec.metric, kind, names)), labels
+
+
+def _complete_splits(rows: _Rows, whole: Split, spec: DataSpec, notify: Notify) -> None:
+    train = rows.of("train")
+    if train.size and (missing := [name for name in SPLITS if not rows.of(name).size]):
+        part = whole.take(train)
+        rows.splits[train] = [SPLITS.index(s) for s in cut(part.inputs(), part.labels, missing)]
+        each = " each" if len(missing) > 1 else ""
+        notify(f"cut {' and '.join(missing)} out of the data, {HELD_OUT_SHARE:.0%}{each}.")
+    for name in SPLITS:
+        if (count := len(rows.of(name))) < _FEWEST_ROWS:
+            raise UsageError(
+                f"{spec.data} leaves {count} row(s) for the {name} split, too few to use. "
+                "Add rows with different texts."
+            )
+
+
+def _task_name(spec: DataSpec) -> str:
+    """Safe as a folder's name and in an MLflow key."""
+    stem = Path(spec.data).resolve().stem
+    if spec.data.startswith(HUB_PREFIX):
+        stem = spec.data.removeprefix(HUB_PREFIX).rpartition("/")[2]
+    return re.sub(r"\W+", "-", spec.name or stem)[:40].strip("-") or "data"

@@ -1,0 +1,226 @@
+"""A study's copy in MLflow. Every call may be repeated, by any driver, and adds nothing twice."""
+
+import re
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from infotune.config import Value, describe, show
+from infotune.reports.data.summary import Report
+from infotune.study.analysis_runs import Probe
+from infotune.study.folder import Study
+from infotune.study.plan import Tracking
+from infotune.study.runs import Run
+from infotune.tracking.client import open_experiment, without_password
+from infotune.tracking.model import log_model
+
+# MLflow has no state for a pruned run; the tag `status` tells it from an interrupted one.
+_STATES = {
+    "running": "RUNNING",
+    "completed": "FINISHED",
+    "pruned": "KILLED",
+    "interrupted": "KILLED",
+    "superseded": "KILLED",
+    "failed": "FAILED",
+}
+
+_PARAMS = {"task", "objective", "seed", "analysis", "variant"}
+
+Metrics = list[tuple[str, float, int]]  # name, value, step
+
+
+@dataclass
+class _Logged:
+    """A run, as MLflow has it."""
+
+    run_id: str
+    started: int  # milliseconds
+    status: str  # ours; empty if MLflow's own state disagrees
+    epochs: int
+    fingerprint: str | None
+    has_params: bool
+    metrics: dict[str, float]  # their latest values
+
+    @classmethod
+    def of(cls, run: Any) -> "_Logged":
+        tags, info = run.data.tags, run.info
+        status = tags.get("status", "")
+        return cls(
+            info.run_id,
+            info.start_time,
+            status if _STATES.get(status) == info.status else "",
+            # Format 1 left no such tag.
+            int(tags.get("epochs", -1)),
+            tags.get("fingerprint"),
+            bool(run.data.params),
+            run.data.metrics,
+        )
+
+
+class Logbook:
+    """Begins by asking MLflow what it has. After any error, make a new one."""
+
+    def __init__(self, uri: str, study: Study) -> None:
+        self._study, self._id = study, study.manifest.id
+        self._arms = {(arm.task, arm.objective): arm for arm in study.plan.arms}
+        self._client, self._experiment = open_experiment(uri)
+        self._logged = {run.data.tags.get("run", ""): _Logged.of(run) for run in self._search()}
+        tags = {"stage": "study", "folder": str(study.path), "command": study.manifest.command}
+        known = "" in self._logged
+        self._parent = self._logged.pop("") if known else self._create(study.path.name, tags)
+        if not self._parent.has_params:
+            plan = study.plan
+            objectives = ",".join(dict.fromkeys(arm.objective for arm in plan.arms))
+            params: dict[str, Value] = {"task": ",".join(plan.tasks), "objective": objectives}
+            params |= {"seeds": len(plan.seeds), "search_seed": plan.search_seed}
+            self._log(self._parent, params=params)
+        self._set_status(self._parent, "running")
+        self._tracking = Tracking(
+            uri=without_password(uri), experiment_id=self._experiment, run_id=self._parent.run_id
+        )
+        if not (earlier := study.manifest.tracking) or earlier.run_id != self._parent.run_id:
+            study.update(tracking=self._tracking)
+
+    def sync(self, run: Run) -> None:
+        logged = self._logged.get(run.key)
+        if logged and logged.fingerprint not in (None, run.fingerprint):
+            self.supersede(run.key)
+        logged = self._logged.get(run.key) or self._create_child(run)
+        if logged.epochs < 0:
+            history = self._client.get_metric_history(logged.run_id, "validation/score")
+            logged.epochs = len(history)
+        if (logged.status, logged.has_params) == (run.status, True) and logged.epochs >= len(
+            run.epochs
+        ):
+            return
+        params = run.settings | run.model_dump(include=_PARAMS)
+        tags = {"epochs": str(max(logged.epochs, len(run.epochs))), "fingerprint": run.fingerprint}
+        tags |= {"reason": run.reason} if run.reason else {}
+        self._log(logged, _metrics(run, logged.epochs), {} if logged.has_params else params, tags)
+        logged.epochs, logged.fingerprint = int(tags["epochs"]), run.fingerprint
+        self._set_status(logged, run.status)
+
+    def supersede(self, key: str) -> None:
+        """Free the key for a run with other settings."""
+        if logged := self._logged.get(key):
+            self._set_status(logged, "superseded")
+            self._client.set_tag(logged.run_id, "run", f"superseded/{key}/{logged.run_id}")
+            del self._logged[key]
+
+    def close(self, report: Report | None) -> None:
+        """Log the report and the models, and leave no run open."""
+        study, parent = self._study, self._parent
+        for logged in self._logged.values():
+            if logged.status in ("running", ""):
+                self._set_status(logged, "interrupted")
+        if report:
+            step = len(study.manifest.resumes)  # so that an extended study's latest is shown
+            metrics = [
+                (f"{result.task}/{result.objective}/test_{name}", value, step)
+                for result in report.results
+                for name, value in (("mean", result.test.mean), ("std", result.test.std))
+                if value is not None
+            ]
+            self._log(parent, [m for m in metrics if parent.metrics.get(_key(m[0])) != m[1]])
+            self._client.log_artifacts(parent.run_id, str(study.report_folder), "report")
+            self._client.log_artifact(parent.run_id, str(study.path / "trials.csv"))
+            for file in study.analyses_folder.glob("*.json"):
+                self._client.log_artifact(parent.run_id, str(file), "analyses")
+            models = {}
+            for result in report.results:
+                arm = self._arms[result.task, result.objective]
+                source = self._logged[f"{arm.key}/seed-{result.exported_seed}"].run_id
+                folder = study.model_folder(arm)
+                models[arm.key] = log_model(self._client, self._experiment, source, folder)
+            study.update(tracking=self._tracking.model_copy(update={"models": models}))
+        self._set_status(parent, study.manifest.status)
+
+    def _search(self) -> Iterator[Any]:
+        token = None
+        while True:
+            mine = f"tags.study = '{self._id}'"
+            page = self._client.search_runs([self._experiment], mine, page_token=token)
+            yield from page
+            if not (token := page.token):
+                return
+
+    def _create_child(self, run: Run) -> _Logged:
+        name = f"{run.objective} {run.stage} {run.number} on {run.task}"
+        searched = self._arms[run.task, run.objective].searched(run.settings)
+        if run.stage == "trial" and searched:
+            name += f": {describe(searched)}"
+        tags = {"mlflow.parentRunId": self._parent.run_id, "stage": run.stage, "run": run.key}
+        if isinstance(run, Probe):
+            name, tags["stage"] = f"{run.analysis} {run.variant}: {name}", "analysis"
+        tags["mlflow.runType"] = "evaluation"  # the UI unfolds the parents of such runs
+        self._logged[run.key] = self._create(name[:250], tags | {"fingerprint": run.fingerprint})
+        return self._logged[run.key]
+
+    def _create(self, name: str, tags: dict[str, str]) -> _Logged:
+        tags = tags | {"study": self._id, "status": "running", "epochs": "0"}
+        return _Logged.of(self._client.create_run(self._experiment, tags=tags, run_name=name))
+
+    def _log(
+        self,
+        logged: _Logged,
+        metrics: Metrics | None = None,
+        params: Mapping[str, Value] | None = None,
+        tags: Mapping[str, str] | None = None,
+    ) -> None:
+        from mlflow.entities import Metric, Param, RunTag
+
+        plan = self._study.plan
+        params = {"preset": plan.preset, "model": plan.model, **params} if params else {}
+        # MLflow drops a point that it already has, if its time is the same too.
+        points = [Metric(_key(n), value, logged.started + at, at) for n, value, at in metrics or []]
+        pairs = [Param(name, show(value)) for name, value in params.items()]
+        labels = [RunTag(name, value) for name, value in (tags or {}).items()]
+        # The tags say what has arrived, so they must not go ahead of a batch that is split.
+        if len(points) + len(pairs) + len(labels) > 900:
+            self._client.log_batch(logged.run_id, points)
+            points = []
+        self._client.log_batch(logged.run_id, points, pairs, labels)
+        logged.has_params |= bool(pairs)
+
+    def _set_status(self, logged: _Logged, status: str) -> None:
+        if logged.status == status:
+            return
+        self._client.set_tag(logged.run_id, "status", status)
+        if status == "running":
+            self._client.update_run(logged.run_id, _STATES[status])
+        else:
+            self._client.set_terminated(logged.run_id, _STATES[status])
+        logged.status = status
+
+
+def _metrics(run: Run, logged_epochs: int) -> Metrics:
+    metrics: Metrics = []
+    for epoch in run.epochs[logged_epochs:]:
+        values = {
+            **{f"train/{name}": value for name, value in epoch.losses.items()},
+            **{f"validation/{name}": value for name, value in epoch.metrics.items()},
+            "validation/loss": epoch.validation_loss,
+            "validation/score": epoch.score,
+            "validation/best_score": run.epochs[epoch.best_epoch - 1].score,
+            "seconds": epoch.seconds,
+        }
+        metrics += [(name, value, epoch.number) for name, value in values.items()]
+    if run.test_score is not None:
+        test = run.test_metrics | {"score": run.test_score}
+        metrics += [(f"test/{name}", value, run.best_epoch or 0) for name, value in test.items()]
+    if isinstance(run, Probe):
+        for reading in run.readings:
+            name = f"{run.analysis}/{reading.series}"
+            if isinstance(reading.level, float) and not run.trains:  # else it is the variant
+                name += f"/{show(reading.level).replace('.', '_')}"
+            metrics.append((name, reading.value, 0))
+    return metrics
+
+
+def _key(name: str) -> str:
+    """A metric's name may hold a user's label, and MLflow allows few characters."""
+    safe = re.sub(r"[^\w/ -]|/(?=/|$)", "_", name.replace(":", "/"))[:200]
+    if safe == name.replace(":", "/"):
+        return safe
+    return f"{safe}_{zlib.crc32(name.encode()):08x}"  # so that two labels stay two

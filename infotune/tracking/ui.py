@@ -1,0 +1,126 @@
+"""Serve the MLflow UI on loopback."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import requests
+
+from infotune.errors import StudyFailedError, UsageError, first_line
+from infotune.study.folder import Study
+from infotune.tracking.client import database_file, open_experiment, resolve_uri, without_password
+
+_DEFAULT_PORT = 5000
+_START_SECONDS = 120
+
+
+def serve_ui(study: Path | None, tracking_uri: str | None, port: int | None) -> None:
+    """Print the link to the runs and, unless a server already shows them, serve until stopped."""
+    parent = None
+    if study:
+        tracking = Study.open(study).manifest.tracking
+        if tracking is None:
+            raise UsageError(f"{study} never reached MLflow. See its report/ and trials.csv.")
+        tracking_uri, parent = tracking_uri or tracking.uri, tracking.run_id
+    uri = resolve_uri(tracking_uri)
+    database = database_file(uri)
+    if database and not database.is_file():
+        raise UsageError(
+            f"there is no MLflow store at {database}. "
+            "Run a search first, name a study folder, or pass --tracking-uri."
+        )
+    try:
+        page = _runs_page(uri, parent)
+    except Exception as error:  # each store and driver has errors of its own
+        problem = without_password(f"cannot open MLflow at {uri}: {first_line(error)[:200]}")
+        raise UsageError(f"{problem}. Check --tracking-uri.") from error
+    if uri.startswith("http"):
+        print(without_password(uri).rstrip("/") + page)
+    else:
+        _serve(uri, _free_port(port), page)
+
+
+def _runs_page(uri: str, parent: str | None) -> str:
+    """The runs and validation curves of one study, by default the latest."""
+    client, experiment = open_experiment(uri)
+    page = f"/#/experiments/{experiment}/runs?workflowType=machine_learning"
+    if parent is None:
+        studies = client.search_runs([experiment], "tags.stage = 'study'", max_results=1)
+        if not studies:
+            return page
+        parent = studies[0].info.run_id
+    # What the UI's own button for sharing a view stores.
+    view = {
+        "searchFilter": f"tags.study = '{client.get_run(parent).data.tags['study']}'",
+        "chartsSearchFilter": "validation/",
+        "runsHiddenMode": "SHOW_ALL",
+    }
+    client.set_experiment_tag(experiment, f"mlflow.sharedViewState.{parent}", json.dumps(view))
+    return f"{page}&compareRunsMode=CHART&viewStateShareKey={parent}"
+
+
+def _serve(uri: str, port: int, page: str) -> None:
+    address = f"http://127.0.0.1:{port}"
+    command = [sys.executable, "-m", "mlflow", "server", "--host=127.0.0.1", f"--port={port}"]
+    # By default the server takes 16 processes and 2.5 GB.
+    command += ["--workers=1"]
+    settings = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": uri}
+    # SIGINT too, which a shell's background job starts out ignoring.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
+        server = subprocess.Popen(
+            command,
+            env=os.environ | settings,
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+        try:
+            if _answers(server, address):
+                print(address + page, flush=True)
+                print("Serving MLflow. Press Ctrl-C to stop.", file=sys.stderr)
+                server.wait()
+            last_lines = "".join(Path(log.name).read_text().splitlines(keepends=True)[-10:])
+            raise StudyFailedError(f"the MLflow server stopped:\n{without_password(last_lines)}")
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGTERM)
+            server.wait()
+
+
+def _answers(server: subprocess.Popen[bytes], address: str) -> bool:
+    deadline = time.monotonic() + _START_SECONDS
+    with requests.Session() as session:
+        session.trust_env = False  # a proxy cannot reach our loopback
+        while server.poll() is None and time.monotonic() < deadline:
+            with suppress(requests.RequestException):
+                if session.get(f"{address}/health", timeout=2).ok:
+                    return True
+            time.sleep(0.2)
+    return False
+
+
+def _free_port(asked: int | None) -> int:
+    try:
+        return _bind(asked or _DEFAULT_PORT)
+    except OSError as error:
+        if asked:
+            raise UsageError(
+                f"cannot use port {asked} ({error.strerror}). Give --port another, or leave it out."
+            ) from error
+        return _bind(0)
+
+
+def _bind(port: int) -> int:
+    with socket.create_server(("127.0.0.1", port)) as probe:
+        return int(probe.getsockname()[1])

@@ -1,0 +1,1 @@
+"""Choose points and prune trials. Nothing here uses Ray or files."""

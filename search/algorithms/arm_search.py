@@ -1,0 +1,167 @@
+"""The course of one arm: which run comes next, and when each one ends. Knows nothing of Ray."""
+
+from collections.abc import Sequence
+
+from infotune.config import Point
+from infotune.search.algorithms.asha import should_prune
+from infotune.search.algorithms.sampler import Sampler
+from infotune.study.plan import Arm
+from infotune.study.runs import Epoch, Run, Stage, best_on_validation
+from infotune.tasks.metrics import WORST_SCORE
+
+# Trials train with this plus the search seed, so that no lucky trial is also a reported seed.
+TRIAL_SEED_OFFSET = 10_000
+OUT_OF_TIME = "the time limit ended the search"
+
+
+class Course:
+    """Goes on from `earlier`, the arm's runs on the record. The unfinished ones come first."""
+
+    sampler_type = Sampler
+
+    def __init__(
+        self, arm: Arm, search_seed: int, seeds: list[int], earlier: Sequence[Run] = ()
+    ) -> None:
+        self.arm = arm
+        self.trials = [run for run in earlier if run.stage == "trial"]
+        self.reruns = [run for run in earlier if run.stage == "seed"]
+        self._seeds = seeds
+        self._trial_seed = TRIAL_SEED_OFFSET + search_seed
+        self._sampler = self.sampler_type(arm.grid, arm.trials, search_seed, arm.first)
+        self._waiting = [run for run in earlier if not run.ended]
+        self._open_trials = len(self.trials)
+        self._out_of_time = False
+        self._choice: list[Point | None] = []  # once the search has ended
+        for trial in self.trials:
+            self._sampler.claim(trial.settings)
+            self._take_in(trial)
+
+    @property
+    def searching(self) -> bool:
+        return bool(self._open_trials) or len(self.trials) < self.arm.trials
+
+    @property
+    def exhausted(self) -> bool:
+        """Whether no further run will start, unless a running one is put back."""
+        if self.searching or self._outdated():
+            return False
+        return self._chosen() is None or not (self._waiting or self._missing_seeds())
+
+    def next_trial(self) -> Run | None:
+        if waiting := self._take_waiting("trial"):
+            return waiting
+        if len(self.trials) >= self.arm.trials:
+            return None
+        point = self._sampler.ask()
+        assert point is not None, "a plan never has more trials than points"
+        # A record that was copied from the storage may have a gap.
+        number = max((trial.number for trial in self.trials), default=0) + 1
+        self.trials.append(self._run("trial", number, self._trial_seed, point | self.arm.fixed))
+        self._open_trials += 1
+        return self.trials[-1]
+
+    def next_seed(self) -> Run | None:
+        """None while the last trials are still running, and at the end."""
+        if self.searching or self._chosen() is None:
+            return None
+        if waiting := self._take_waiting("seed"):
+            return waiting
+        return self._begin_seed(missing[0]) if (missing := self._missing_seeds()) else None
+
+    def epochs_waiting(self) -> list[int]:
+        """Those left to each seed that has no worker."""
+        if self.searching or (settings := self._chosen()) is None or self._outdated():
+            return []
+        unbegun = [int(settings["epochs"])] * len(self._missing_seeds())
+        return unbegun + [run.epochs_left for run in self._waiting]
+
+    def longest_seed(self) -> Run | None:
+        """As `next_seed`, but the one with most epochs left."""
+        if missing := self._missing_seeds():
+            return self._begin_seed(missing[0])
+        self._waiting.sort(key=lambda run: run.epochs_left, reverse=True)
+        return self._take_waiting("seed")
+
+    def drop_outdated(self) -> list[Run]:
+        """The seeds of settings that an extended search has beaten."""
+        outdated = self._outdated()
+        self.reruns = [run for run in self.reruns if run not in outdated]
+        self._waiting = [run for run in self._waiting if run not in outdated]
+        return outdated
+
+    def record(self, run: Run, epoch: Epoch, finished: bool) -> None:
+        """The run's status then says what follows."""
+        run.take_epoch(epoch)
+        if finished:
+            run.status = "completed"
+        elif run.stage == "trial" and self._falls_behind(run):
+            run.status = "pruned"
+        elif run.stage == "trial" and self._out_of_time:
+            run.status, run.reason = "pruned", OUT_OF_TIME
+        self._take_in(run)
+
+    def fail(self, run: Run, reason: str) -> None:
+        run.status, run.reason = "failed", reason
+        self._take_in(run)
+
+    def put_back(self, run: Run) -> None:
+        self._waiting.append(run)
+
+    def end_search(self) -> None:
+        """Start no new trial but the first, and end each running one after its next epoch."""
+        self._out_of_time = True
+        if (trials := max(1, len(self.trials))) < self.arm.trials:
+            changes = {"trials": trials, "trials_asked": self.arm.trials}
+            self.arm = self.arm.model_copy(update=changes)
+
+    def _falls_behind(self, trial: Run) -> bool:
+        return should_prune(trial, self.trials, self.arm.rungs, self.arm.margin)
+
+    def _begin_seed(self, seed: int) -> Run:
+        self.reruns.append(self._run("seed", seed, seed, self._chosen() or {}))
+        return self.reruns[-1]
+
+    def _take_waiting(self, stage: Stage) -> Run | None:
+        for place, run in enumerate(self._waiting):
+            if run.stage == stage:
+                run.status = "running"
+                return self._waiting.pop(place)
+        return None
+
+    def _take_in(self, run: Run) -> None:
+        if run.stage != "trial":
+            return
+        self._open_trials -= run.ended
+        if run.ended or self._says_enough(run):
+            # A failure counts as the worst score, so that TPE steers away from it.
+            score = run.validation_score
+            self._sampler.tell(run.settings, WORST_SCORE if score is None else score)
+
+    def _says_enough(self, running: Run) -> bool:
+        """With many workers, most points are picked before the trials beside them have ended."""
+        return bool(self.arm.rungs) and len(running.epochs) >= self.arm.rungs[0]
+
+    def _chosen(self) -> Point | None:
+        if not self._choice:
+            winner = best_on_validation(self.trials)
+            self._choice = [
+                (winner.settings if winner else None) if self.trials else self.arm.fixed
+            ]
+        return self._choice[0]
+
+    def _outdated(self) -> list[Run]:
+        return [] if self.searching else [r for r in self.reruns if r.settings != self._chosen()]
+
+    def _missing_seeds(self) -> list[int]:
+        started = {run.seed for run in self.reruns}
+        return [seed for seed in self._seeds if seed not in started]
+
+    def _run(self, stage: Stage, number: int, seed: int, settings: Point) -> Run:
+        return Run(
+            task=self.arm.task,
+            objective=self.arm.objective,
+            stage=stage,
+            number=number,
+            seed=seed,
+            settings=settings,
+        )

@@ -1,0 +1,102 @@
+"""The plan, in the words shown before a study starts."""
+
+import math
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from infotune.config import describe, show_choices
+from infotune.search.execution.eta import seconds_left_of
+from infotune.search.planning.cost import Cost
+from infotune.study.analysis_runs import Probe
+from infotune.study.folder import Study
+from infotune.study.plan import Arm, Manifest, Resources
+
+
+def tell(message: str) -> None:
+    print(f"note: {message}", file=sys.stderr, flush=True)
+
+
+def plan_text(
+    manifest: Manifest, folder: Path, disk_bytes: tuple[int, int], cost: Cost | None = None
+) -> str:
+    plan = manifest.plan
+    rows = [("Preset", f"{plan.preset}, with {plan.model}")]
+    for name, task in plan.tasks.items():
+        counts = " / ".join(f"{count:,} {split}" for split, count in task.rows.items())
+        rows += [("Task", f"{name}: {counts}; ranked by {', '.join(task.target.metrics)}")]
+        rows += [("", task.credit)] if task.credit else []
+        for arm in plan.arms:
+            if arm.task == name:
+                rows += _arm_rows(arm)
+    most = sum((arm.trials + len(plan.seeds)) * arm.most_epochs for arm in plan.arms)
+    rows += [
+        ("Test", f"on seeds {', '.join(map(str, plan.seeds))}"),
+        ("Compute", f"at most {most:,} epochs; {_at_once(plan.resources)}"),
+        *(_cost_rows(cost) if cost else []),
+        ("Disk", "about {} at the end; at most {} on the way".format(*map(_size, disk_bytes))),
+        ("Study", str(folder)),
+        *([("Storage", manifest.storage)] if manifest.storage else []),
+        ("MLflow", manifest.tracking_uri or ""),
+    ]
+    return _lines(rows)
+
+
+def analysis_text(name: str, study: Study, probes: Sequence[Probe], resources: Resources) -> str:
+    left = [probe for probe in probes if not probe.ended]
+    kept = f"; {len(probes) - len(left):,} have ended, and are kept" * (len(left) < len(probes))
+    rows = [("Analysis", f"{name} of {study.path}: {len(probes):,} runs{kept}")]
+    for arm in study.plan.arms:
+        if own := [p for p in probes if (p.task, p.objective) == (arm.task, arm.objective)]:
+            variants = ", ".join(dict.fromkeys(probe.variant for probe in own))
+            seeds = ", ".join(dict.fromkeys(str(probe.seed) for probe in own))
+            rows.append(("", f"{arm.key}: {variants}; on seeds {seeds}"))
+    if epochs := sum(probe.epochs_left for probe in left if probe.trains):
+        time = _duration(seconds_left_of(study, left) / min(resources.concurrency, len(left)))
+        rows.append(("Compute", f"at most {epochs:,} epochs; {_at_once(resources)}"))
+        rows.append(("Time", f"about {time}, at the pace of the study's seeds"))
+    elif left:
+        rows.append(("Compute", f"no fine-tuning; {_at_once(resources)}"))
+    return _lines(rows)
+
+
+def _lines(rows: list[tuple[str, str]]) -> str:
+    return "\n".join(f"{label:<9}{text}" for label, text in rows)
+
+
+def _at_once(resources: Resources) -> str:
+    gpus = f" and {resources.gpus_per_trial:g} GPU" * bool(resources.gpus_per_trial)
+    return f"{resources.concurrency} at once, each with {resources.cpus_per_trial:g} CPU{gpus}"
+
+
+def _cost_rows(cost: Cost) -> list[tuple[str, str]]:
+    least, most = _duration(cost.least_seconds), _duration(cost.most_seconds)
+    spread = f" ({least} to {most}, by the settings drawn)" if least != most else ""
+    on_gpu = f"; {_size(cost.gpu_bytes)} on the GPU for each trial" if cost.gpu_bytes else ""
+    return [
+        ("Time", f"about {_duration(cost.seconds)}{spread}; less if runs end on patience"),
+        ("Memory", f"about {_size(cost.memory_bytes)} in all{on_gpu}"),
+    ]
+
+
+def _duration(seconds: float) -> str:
+    return f"{max(1, round(seconds / 60))} min" if seconds < 5400 else f"{seconds / 3600:,.1f} h"
+
+
+def _size(count: float) -> str:
+    return f"{math.ceil(count / 1e6)} MB" if count < 1e9 else f"{count / 1e9:,.1f} GB"
+
+
+def _arm_rows(arm: Arm) -> list[tuple[str, str]]:
+    if not arm.trials:
+        return [("Train", f"{arm.objective}: {describe(arm.fixed)}")]
+    among = "" if arm.points is None else f" of {arm.points}"
+    budget = f"{arm.objective}: {arm.trials}{among} points"
+    if arm.first:
+        budget += ", the published one first" if arm.first_is_published else ", the defaults first"
+    if arm.rungs:
+        budget += f"; pruned after epoch {', '.join(map(str, arm.rungs))}"
+        if arm.margin:
+            budget += f" if over {arm.margin:.1f} points behind"
+    grid = " ".join(f"{name}={show_choices(values)}" for name, values in arm.grid.items())
+    return [("Search", budget), *([("", grid)] if grid else []), ("", describe(arm.fixed))]

@@ -1,0 +1,1 @@
+"""The commands that drive a study: starting, resuming and analysing it."""

@@ -1,0 +1,120 @@
+"""Become the driver of an earlier study, from its folder or its storage."""
+
+import json
+import os
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from infotune.cluster.connection import lasting
+from infotune.errors import UsageError
+from infotune.search.console.plan import tell
+from infotune.search.driver.artifacts import Claim, claimed
+from infotune.search.request import Resumption
+from infotune.study.folder import Study, check_unused
+from infotune.study.mirror import fetch_study
+from infotune.study.plan import FORMAT, Resume, now
+from infotune.study.storage import Storage, StorageError
+from infotune.study.versions import recorded_versions
+from infotune.tracking.client import RUNS_FOLDER, resolve_uri, without_password
+
+
+def reopen(request: Resumption, stack: ExitStack) -> tuple[Study, Claim]:
+    """The claim lasts as long as `stack`."""
+    try:
+        folder, storage = _locate(request)
+        claim = stack.enter_context(claimed(folder, storage, tell, request.clock))
+        if storage and _is_ahead(storage, folder):
+            tell(f"fetching the study from {storage.uri}.")
+            fetch_study(storage, folder)
+    except StorageError as error:
+        raise UsageError(f"{error}. Check its credentials, or pass --storage none.") from error
+    return Study.open(folder), claim
+
+
+def note_driver(
+    study: Study,
+    command: str,
+    tracking_uri: str,
+    storage: Storage | None,
+    trials: int | None = None,
+    seeds: int | None = None,
+    **changes: Any,
+) -> None:
+    """By this entry, any other copy of the study can tell that it is behind."""
+    resume = Resume(
+        command=without_password(command),
+        created=now(),
+        versions=recorded_versions(),
+        trials=trials,
+        seeds=seeds,
+    )
+    study.update(
+        format=FORMAT,
+        resumes=[*study.manifest.resumes, resume],
+        tracking_uri=without_password(tracking_uri),
+        storage=storage.uri if storage else None,
+        **changes,
+    )
+
+
+def _locate(request: Resumption) -> tuple[Path, Storage | None]:
+    """The study's folder on this machine, and its storage."""
+    given, shared = request.study, Storage.chosen(request.storage)
+    stored = "://" in given or request.out is not None
+    place = Storage.parse(given if "://" in given else str(lasting(Path(given))))
+    if shared and place.path and not place.path.exists():  # a study's name, as on a new head
+        place, stored = shared.under(place.name), True
+    if (content := place.read("study.json")) is None:
+        studies = _studies_in(place)
+        cure = f"Name one of its studies: {', '.join(studies[-5:])}" if studies else ""
+        raise UsageError(
+            f"{place.uri} has no study.json. {cure or 'Name a folder that infotune wrote'}."
+        )
+    if place.path and not stored:
+        recorded = Study.open_manifest(place.path).storage
+        if request.storage:
+            return place.path, shared.under(place.name) if shared else None
+        return place.path, Storage(recorded) if recorded else None
+    folder = lasting(request.out or RUNS_FOLDER / place.name)
+    if (folder / "study.json").is_file():
+        if Study.open_manifest(folder).id != json.loads(content)["id"]:
+            check_unused(folder)
+    elif not (folder / ".copy").is_file():  # else an earlier fetch broke off
+        check_unused(folder)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(
+            f"cannot create {folder} ({error.strerror}). Give --out another."
+        ) from error
+    return folder, place
+
+
+def _studies_in(place: Storage) -> list[str]:
+    if place.path:  # which may be a home folder, and too large to list
+        return sorted(file.parent.name for file in place.path.glob("*/study.json"))
+    paths = (name.split("/") for name in place.names())
+    return [parts[0] for parts in paths if parts[1:] == ["study.json"]]
+
+
+def _is_ahead(storage: Storage, folder: Path) -> bool:
+    """Whether a driver elsewhere has had the study since this folder last did."""
+    if not (folder / "study.json").is_file():
+        return True
+    if (content := storage.read("study.json")) is None:
+        return False
+    ours, theirs = Study.open_manifest(folder), json.loads(content)
+    if theirs["id"] != ours.id:
+        raise UsageError(f"{storage.uri} holds another study. Give --storage another place.")
+    known = [resume.model_dump(mode="json") for resume in ours.resumes]
+    return theirs["resumes"] != known[: len(theirs["resumes"])]
+
+
+def tracking_uri_of(study: Study, given: str | None) -> str:
+    manifest = study.manifest
+    recorded = manifest.tracking_uri or (manifest.tracking and manifest.tracking.uri)
+    # The record holds no password.
+    variable = os.environ.get("MLFLOW_TRACKING_URI", "")
+    same = variable if without_password(variable) == recorded else None
+    return resolve_uri(given or same or recorded or None, lasting)

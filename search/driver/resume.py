@@ -1,0 +1,90 @@
+"""Go on with a study from its own record, or extend it."""
+
+import sys
+from contextlib import ExitStack
+
+from infotune.cluster.connection import reach
+from infotune.errors import UsageError
+from infotune.reports.data.summary import Report
+from infotune.search.console.plan import plan_text, tell
+from infotune.search.driver.lifecycle import Work
+from infotune.search.driver.open_study import note_driver, reopen, tracking_uri_of
+from infotune.search.driver.pipeline import execute
+from infotune.search.planning.reload import prepare_again
+from infotune.search.request import Resumption
+from infotune.study.folder import Study, weights_name
+from infotune.study.plan import Plan
+from infotune.study.runs import DIVERGED, best_on_validation
+from infotune.study.storage import Storage
+from infotune.study.versions import differing, recorded_versions
+
+
+def resume_study(request: Resumption) -> tuple[Study, Report]:
+    with ExitStack() as stack:
+        study, claim = reopen(request, stack)
+        storage, tracking_uri = claim.storage, tracking_uri_of(study, request.tracking_uri)
+        plan, work = _extended(study, request), None
+        if plan != study.plan or study.manifest.status != "completed":
+            cluster = stack.enter_context(reach(request.address, tell))
+            cluster.check(storage)
+            prepared = prepare_again(study, plan, request, cluster.nodes(), tell)
+            work, plan = Work(prepared, cluster, request), prepared.plan
+            _reopen_runs(study, storage)
+            if difference := differing(study.manifest.versions, recorded_versions()):
+                tell(f"this machine has {difference}, so scores may differ a little.")
+        else:
+            tell("the study is complete; bringing its report and MLflow up to date.")
+        note_driver(
+            study,
+            request.command,
+            tracking_uri,
+            storage,
+            request.trials,
+            request.seeds,
+            status="running" if work else "completed",
+            plan=plan,
+        )
+        if work:
+            disk = work.prepared.disk_bytes()
+            print(plan_text(study.manifest, study.path, disk), file=sys.stderr)
+            tell(f"{sum(run.ended for run in study.runs.values())} runs have ended, and are kept.")
+        return study, execute(study, claim, tracking_uri, work)
+
+
+def _extended(study: Study, request: Resumption) -> Plan:
+    plan = study.plan
+    if request.seeds and request.seeds < len(plan.seeds):
+        raise UsageError(f"the study has {len(plan.seeds)} seeds. --seeds can only raise that.")
+    arms = plan.arms
+    if trials := request.trials:
+        if not any(arm.trials for arm in arms):
+            raise UsageError("`infotune train` began this study, so it has no search to extend.")
+        if trials < (started := max(len(study.runs_of(arm, "trial")) for arm in arms)):
+            raise UsageError(f"the study has begun {started} trials. Give --trials at least that.")
+        arms = [
+            arm.model_copy(update={"trials": arm.trials_within(trials), "trials_asked": None})
+            for arm in arms
+        ]
+    seeds = list(range(request.seeds)) if request.seeds else plan.seeds
+    return plan.model_copy(update={"arms": arms, "seeds": seeds})
+
+
+def _reopen_runs(study: Study, storage: Storage | None) -> None:
+    """Those that were cut off, those whose files are missing, and those that sank the study."""
+    stored = set(storage.names("weights") if storage else [])
+    for arm in study.plan.arms:
+        best = best_on_validation(study.runs_of(arm, "seed"))
+        for run in study.runs_of(arm, "trial") + study.runs_of(arm, "seed"):
+            again = run.status == "running"
+            if run.status == "failed":
+                again = study.manifest.status == "failed" and not run.reason.startswith(DIVERGED)
+            elif run.stage == "seed" and run.status == "completed":
+                has_weights = weights_name(run) in stored or study.weights_file(run).is_file()
+                again = not study.predictions_file(run).is_file() or (
+                    run is best and not has_weights
+                )
+            if again:
+                if run.ended:  # its checkpoint is gone
+                    run.epochs, run.test_metrics, run.test_score, run.reason = [], {}, None, ""
+                run.status = "interrupted"
+                study.save(run)

@@ -1,0 +1,77 @@
+"""Begin a study: plan it, check where it will run, and say what it will do."""
+
+import sys
+import uuid
+from datetime import datetime
+from pathlib import Path
+
+from infotune.cluster.connection import lasting, reach
+from infotune.errors import UsageError
+from infotune.reports.data.summary import Report
+from infotune.search.console.plan import plan_text, tell
+from infotune.search.driver.artifacts import claimed
+from infotune.search.driver.lifecycle import Work
+from infotune.search.driver.pipeline import execute
+from infotune.search.planning.cost import estimate_cost
+from infotune.search.planning.prepare import prepare
+from infotune.search.request import Request
+from infotune.study.folder import Study
+from infotune.study.plan import Manifest, Plan, now
+from infotune.study.storage import Storage
+from infotune.study.versions import recorded_versions
+from infotune.tracking.client import RUNS_FOLDER, resolve_uri, without_password
+
+
+def run_study(request: Request) -> tuple[Study, Report] | None:
+    """The finished study and its report, which lists what failed. None for a dry run."""
+    tracking_uri = resolve_uri(request.tracking_uri, lasting)
+    shared = Storage.chosen(request.storage)
+    notes: list[str] = []
+    warnings: list[str] = []
+    with reach(request.address, tell) as cluster:
+        cluster.check(shared)
+        prepared = prepare(request, cluster.nodes(), notes.append, warnings.append)
+        study_id = uuid.uuid4().hex
+        folder = lasting(request.out or _new_folder(prepared.plan, study_id))
+        storage = shared.under(folder.resolve().name) if shared else None
+        if storage and storage.names():
+            raise UsageError(
+                f"{storage.uri} already exists, and is never overwritten. "
+                "Give --out another name, or go on with it by `infotune resume`."
+            )
+        manifest = Manifest(
+            id=study_id,
+            created=now(),
+            command=without_password(request.command),
+            versions=recorded_versions(),
+            plan=prepared.plan,
+            tracking_uri=without_password(tracking_uri),
+            storage=storage.uri if storage else None,
+        )
+        study = None if request.dry_run else Study.create(folder, manifest)
+        cost = estimate_cost(prepared, tell) if request.dry_run else None
+        if request.dry_run and not cost:
+            notes.append("time and memory are estimated only where this command sees a GPU.")
+        elif cost and not cluster.is_local:
+            notes.append("the steps were timed on this machine, and the workers may differ.")
+        print(
+            plan_text(manifest, folder, prepared.disk_bytes(), cost),
+            *(f"note: {note}" for note in dict.fromkeys(notes)),
+            *(f"warning: {warning}" for warning in warnings),
+            sep="\n",
+            file=sys.stdout if request.dry_run else sys.stderr,
+        )
+        if study is None:
+            return None
+        with claimed(study.path, storage, tell, request.clock) as claim:
+            work = Work(prepared, cluster, request)
+            return study, execute(study, claim, tracking_uri, work)
+
+
+def _new_folder(plan: Plan, study_id: str) -> Path:
+    """With part of the id, since two commands may start in the same minute."""
+    tasks = "+".join(plan.tasks) if len(plan.tasks) <= 3 else f"{len(plan.tasks)}-tasks"
+    names = dict.fromkeys(arm.objective for arm in plan.arms)
+    objectives = "+".join(names) if len(names) <= 4 else f"{len(names)}-objectives"
+    started = f"{datetime.now():%Y%m%d-%H%M}"
+    return RUNS_FOLDER / f"{tasks}-{objectives}-{plan.preset}-{started}-{study_id[:4]}"

@@ -1,0 +1,1 @@
+"""Give runs to workers and record their results, through Ray Tune or in this process."""

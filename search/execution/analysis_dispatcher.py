@@ -1,0 +1,82 @@
+"""Hand an analysis's probes to workers, and turn what comes back into readings."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import replace
+
+from infotune.analyses.variants import Inspection, Retraining, Rows
+from infotune.search.execution.dispatcher import Listener, Tickets
+from infotune.search.execution.eta import seconds_left_of
+from infotune.search.execution.executor import Executor
+from infotune.search.execution.jobs import Jobs
+from infotune.search.planning.analysis import Planned
+from infotune.search.planning.prepare import Prepared
+from infotune.study.analysis_runs import Probe, Reading
+from infotune.study.folder import Study, weights_name
+from infotune.trainables.data import Examples
+from infotune.trainables.job import Files, Inspecting, Job, Shared, Step
+
+
+class ProbeTickets(Tickets[Probe]):
+    """The longest go first, so that none runs last and alone."""
+
+    def __init__(
+        self,
+        study: Study,
+        prepared: Prepared,
+        planned: Sequence[Planned],
+        listener: Listener,
+        files: Files,
+        executor: Executor,
+    ) -> None:
+        super().__init__(study, listener, prepared.plan.resources.concurrency)
+        self._jobs = Jobs(prepared, study, files, executor)
+        self._planned = {each.probe.key: each for each in planned}
+        probes = sorted((p.probe for p in planned), key=lambda p: -seconds_left_of(study, [p]))
+        self._waiting = deque(probes)
+        self._rows: dict[tuple[str, str, int], Shared] = {}
+        for each in planned:
+            if isinstance(each.variant, Inspection) and each.rows_key not in self._rows:
+                dataset, tokens = each.variant.dataset, prepared.inspected[each.rows_key]
+                splits = {
+                    n: Examples(tokens[n], split.labels) for n, split in dataset.splits.items()
+                }
+                self._rows[each.rows_key] = executor.share(Rows(dataset.target, splits))
+
+    @property
+    def finished(self) -> bool:
+        return not self._running and not self._waiting
+
+    def _next(self) -> Probe | None:
+        if not self._waiting:
+            return None
+        self._waiting[0].status = "running"
+        return self._waiting.popleft()
+
+    def _job(self, run: Probe, save_memory: bool) -> Job:
+        planned = self._planned[run.key]
+        job, variant = self._jobs.job(planned.arm, run, save_memory), planned.variant
+        if isinstance(variant, Inspection):
+            weights, rows = weights_name(planned.seed), self._rows[planned.rows_key]
+            return replace(job, final=None, inspecting=Inspecting(weights, rows, variant.measure))
+        final = replace(job.final, weights=None) if job.final and variant.tested else None
+        return replace(job, final=final, alter=variant.alter)
+
+    def _take_in(self, run: Probe, step: Step) -> None:
+        variant = self._planned[run.key].variant
+        if step.readings is not None:
+            run.status, run.readings = "completed", step.readings
+        elif step.epoch is None:
+            run.status, run.reason = "failed", step.failure
+        else:
+            run.take_epoch(step.epoch)
+        if step.test_outputs is not None:
+            self._jobs.score_test(run, step.test_outputs, keep_predictions=False)
+        if step.finished and isinstance(variant, Retraining):
+            score = run.test_score if variant.tested else run.validation_score
+            assert score is not None, "a finished run has its epochs, and its test outputs"
+            reading = Reading(series=variant.series, level=variant.level, value=score)
+            run.status, run.readings = "completed", [reading]
+
+    def _put_back(self, run: Probe) -> None:
+        self._waiting.appendleft(run)

@@ -1,0 +1,19 @@
+"""The interface of what runs a dispatcher's jobs: Ray Tune, or this process."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from infotune.search.execution.dispatcher import Tickets
+from infotune.study.plan import Resources
+from infotune.trainables.job import Shared
+
+# Called often, with the number of runs that have a worker. It may raise to stop the executor.
+Tick = Callable[[int], None]
+
+
+class Executor(Protocol):
+    def share(self, value: Any) -> Shared:
+        """Make `value` available to every worker."""
+
+    def run(self, dispatcher: Tickets[Any], resources: Resources, tick: Tick) -> None:
+        """Run the dispatcher's jobs until every run has ended."""

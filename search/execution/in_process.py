@@ -1,0 +1,61 @@
+"""An executor that needs no Ray, so that a whole study is cheap to test."""
+
+import itertools
+import logging
+import pickle
+from dataclasses import dataclass
+from typing import Any
+
+from infotune.clock import Clock
+from infotune.errors import first_line
+from infotune.search.execution.dispatcher import Tickets
+from infotune.search.execution.executor import Tick
+from infotune.study.plan import Resources
+from infotune.trainables.job import Shared
+from infotune.trainables.worker import Worker
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Local:
+    value: Any
+
+    def get(self) -> Any:
+        return self.value
+
+
+class InProcessExecutor:
+    """The running jobs take turns, one epoch each, so a study repeats at any concurrency."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+
+    def share(self, value: Any) -> Shared:
+        return _Local(value)
+
+    def run(self, dispatcher: Tickets[Any], resources: Resources, tick: Tick) -> None:
+        trial_ids = map(str, itertools.count())
+        workers: dict[str, Worker] = {}
+        while not dispatcher.finished:
+            tick(len(workers))
+            while job := dispatcher.start(trial_id := next(trial_ids)):
+                workers[trial_id] = Worker("127.0.0.1", self._clock)
+                # A copy, as a remote worker would get, so that what Ray cannot send fails here too.
+                workers[trial_id].start(pickle.loads(pickle.dumps(job)))
+            if workers:
+                trial_id = next(iter(workers))
+                worker = workers.pop(trial_id)
+                if _step(dispatcher, trial_id, worker):
+                    workers[trial_id] = worker
+
+
+def _step(dispatcher: Tickets[Any], trial_id: str, worker: Worker) -> bool:
+    """Run one epoch, and return whether the run goes on."""
+    try:
+        result = worker.step()
+    except Exception as error:  # a user's objective may raise anything
+        logger.exception("A run crashed")
+        dispatcher.crashed(trial_id, f"{type(error).__name__}: {first_line(error)}")
+        return False
+    return dispatcher.report(trial_id, result)

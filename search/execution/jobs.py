@@ -1,0 +1,53 @@
+"""What a worker needs for a run, and the test score of what it sends back."""
+
+from numpy.typing import NDArray
+
+from infotune.search.execution.executor import Executor
+from infotune.search.planning.prepare import Prepared
+from infotune.study.folder import Study, checkpoint_name, weights_name
+from infotune.study.plan import Arm
+from infotune.study.runs import Run
+from infotune.study.versions import worker_versions
+from infotune.tasks.metrics import measure, overall, predictions_from
+from infotune.trainables.job import Files, Final, Job
+
+
+class Jobs:
+    def __init__(self, prepared: Prepared, study: Study, files: Files, executor: Executor) -> None:
+        share = executor.share
+        self._datasets, self._study, self._files = prepared.datasets, study, files
+        self._resources = prepared.plan.resources
+        shared = {model: share(model) for model in {b.model for b in prepared.backbones.values()}}
+        self._models = {task: shared[b.model] for task, b in prepared.backbones.items()}
+        self._data = {key: share(prepared.training_data(*key)) for key in prepared.tokens}
+        self._test_tokens = {key: share(part["test"]) for key, part in prepared.tokens.items()}
+
+    def job(self, arm: Arm, run: Run, save_memory: bool) -> Job:
+        resources = self._resources
+        key = (run.task, int(run.settings["max_tokens"]))
+        return Job(
+            model=self._models[run.task],
+            data=self._data[key],
+            objective=arm.objective,
+            code=arm.code,
+            settings=run.settings,
+            seed=run.seed,
+            threads=max(1, int(resources.cpus_per_trial)),
+            device="cuda" if resources.gpus_per_trial else "cpu",
+            final=Final(self._test_tokens[key], weights_name(run)) if run.stage == "seed" else None,
+            files=self._files,
+            checkpoint=checkpoint_name(run),
+            identity=f"{self._study.manifest.id} {run.fingerprint}",
+            recorded_epochs=len(run.epochs),
+            save_memory=save_memory,
+            versions=worker_versions(),
+        )
+
+    def score_test(self, run: Run, outputs: NDArray, keep_predictions: bool = True) -> None:
+        dataset = self._datasets[run.task]
+        test = dataset.splits["test"]
+        predictions = predictions_from(outputs, dataset.target)
+        if keep_predictions:
+            self._study.save_predictions(run, test.rows, test.labels, predictions)
+        run.test_metrics = measure(dataset.target, test.labels, predictions)
+        run.test_score = overall(run.test_metrics)

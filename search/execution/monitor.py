@@ -1,0 +1,89 @@
+"""What the driver attends to while trials run: the time limit, the free slots, and long waits."""
+
+from collections.abc import Callable
+from typing import Any
+
+from infotune.clock import SYSTEM_CLOCK, Clock
+from infotune.cluster.resources import Machine
+from infotune.search.execution.dispatcher import Tickets
+from infotune.search.execution.eta import seconds_after_search
+from infotune.search.execution.study_dispatcher import Dispatcher
+from infotune.study.folder import Study
+from infotune.study.plan import Resources
+
+_SECONDS_BETWEEN_LOOKS = 1
+_SECONDS_BETWEEN_COUNTS = 10
+_PATIENCE_WITHOUT_WORKER = 60
+_PATIENCE_WITHOUT_EPOCH = 1800
+_LONGEST_SILENCE = 3600
+_TIME_MARGIN = 1.15  # since seeds may be slower than the trials were
+
+
+class Watch:
+    def __init__(
+        self,
+        study: Study,
+        tickets: Tickets[Any],
+        nodes: Callable[[], list[Machine]],
+        bytes_per_trial: float,
+        deadline: float | None,
+        warn: Callable[[str], None],
+        resources: Resources | None = None,  # if not the study's own
+        clock: Clock = SYSTEM_CLOCK,
+    ) -> None:
+        self._clock = clock
+        self._study, self._tickets, self._warn = study, tickets, warn
+        self._resources = resources or study.plan.resources
+        self._nodes, self._bytes_per_trial, self._deadline = nodes, bytes_per_trial, deadline
+        self._next_look = self._next_count = 0.0
+        self._state: object = None
+        self._since, self._warnings = self._clock.now(), 0
+
+    def tick(self, on_workers: int) -> None:
+        if (now := self._clock.now()) < self._next_look:
+            return
+        self._next_look = now + _SECONDS_BETWEEN_LOOKS
+        self._study.write_trials()
+        if now >= self._next_count:
+            self._next_count = now + _SECONDS_BETWEEN_COUNTS
+            self._count_slots()
+        search = self._tickets
+        if self._deadline is not None and isinstance(search, Dispatcher) and search.searching:
+            self._keep_time(search, self._deadline - now)
+        self._tell_of_waits(now, on_workers)
+
+    def _count_slots(self) -> None:
+        """Nodes come and go. With none, one run still waits, which asks the autoscaler for one."""
+        resources = self._resources
+        asked, share = (
+            resources.concurrency_asked,
+            (resources.cpus_per_trial, resources.gpus_per_trial),
+        )
+        slots = sum(n.slots(*share, 0 if asked else self._bytes_per_trial) for n in self._nodes())
+        self._tickets.slots = max(1, min(asked or slots, slots))
+
+    def _keep_time(self, search: Dispatcher, left: float) -> None:
+        if seconds_after_search(self._study, search.slots, _TIME_MARGIN) < left:
+            return
+        self._deadline = None
+        overrun = seconds_after_search(self._study, search.slots, margin=1) - left
+        search.end_search()
+        late = f", about {overrun:.0f} s past the limit" if overrun > 30 else ""
+        self._warn(f"the time limit ends the search here, so that the seeds can finish{late}.")
+
+    def _tell_of_waits(self, now: float, on_workers: int) -> None:
+        if (state := (bool(on_workers), self._study.saves)) != self._state:
+            self._state, self._since, self._warnings = state, now, 0
+        patience = _PATIENCE_WITHOUT_EPOCH if on_workers else _PATIENCE_WITHOUT_WORKER
+        due = sum(min(patience * 2**told, _LONGEST_SILENCE) for told in range(self._warnings + 1))
+        if now - self._since < due:
+            return
+        self._warnings += 1
+        resources, minutes = self._resources, f"{(now - self._since) / 60:.0f} min"
+        if on_workers:
+            self._warn(f"no run has ended an epoch for {minutes}. See {self._study.log_file}")
+        else:
+            self._warn(
+                f"waiting {minutes} for a free node with {resources.cpus_per_trial:g} CPU and "
+                f"{resources.gpus_per_trial:g} GPU. `ray status` says why; Ctrl-C loses nothing."
+            )

@@ -1,0 +1,210 @@
+"""Run every arm's trials and re-runs through one Ray Tune experiment, on reused workers."""
+
+import logging
+import pickle
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import tune
+from ray.exceptions import RayError, RayTaskError
+from ray.tune.experiment import Trial
+from ray.tune.schedulers import FIFOScheduler, TrialScheduler
+from ray.tune.search import Searcher
+
+from infotune.cluster.local import environment
+from infotune.errors import first_line
+from infotune.search.execution.dispatcher import Tickets
+from infotune.search.execution.executor import Tick
+from infotune.study.plan import Resources
+from infotune.trainables.job import Shared
+
+logger = logging.getLogger(__name__)
+
+_TUNE_SETTINGS = {
+    # With Tune's own handler, `fit` returns after Ctrl-C as if the search had ended.
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "RAY_AIR_NEW_OUTPUT": "0",  # the new one prints tables however quiet it is asked to be
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_MAX_PENDING_TRIALS_PG": "100000",  # the dispatcher sets the limit
+    "TUNE_GLOBAL_CHECKPOINT_S": "1e9",  # the study folder is the record
+}
+
+_SIGNS_OF_NO_NODE = ("ActorUnavailableError", "node has died", "node was terminated")
+
+
+@dataclass(frozen=True)
+class _InObjectStore:
+    reference: ray.ObjectRef
+
+    def get(self) -> Any:
+        return ray.get(self.reference)
+
+
+class RayTuneExecutor:
+    """Needs a running Ray. Tune keeps its own files in `scratch`, and they are thrown away."""
+
+    def __init__(self, trainable: type[tune.Trainable], scratch: Path) -> None:
+        self._trainable, self._scratch = trainable, scratch
+
+    def share(self, value: Any) -> Shared:
+        return _InObjectStore(ray.put(value))
+
+    def run(self, dispatcher: Tickets[Any], resources: Resources, tick: Tick) -> None:
+        _run_tuner(dispatcher, self._trainable, resources, self._scratch, tick)
+
+
+def _run_tuner(
+    dispatcher: Tickets[Any],
+    trainable: type[tune.Trainable],
+    resources: Resources,
+    scratch: Path,
+    tick: Tick,
+) -> None:
+    needs = {"cpu": resources.cpus_per_trial, "gpu": resources.gpus_per_trial}
+    # At the end it would complain about the result files that the settings turn off.
+    logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
+    while not dispatcher.finished:
+        link = _Link(dispatcher, tick)
+        tuner = tune.Tuner(
+            tune.with_resources(trainable, needs),
+            tune_config=tune.TuneConfig(
+                search_alg=_Searcher(link),
+                scheduler=_Scheduler(link),
+                num_samples=-1,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                name="tune",
+                storage_path=str(scratch),
+                verbose=0,
+                callbacks=[_Watcher(link)],
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            ),
+        )
+        try:
+            with environment(_TUNE_SETTINGS):
+                tuner.fit()
+        except Exception as error:
+            if link.fault:
+                raise link.fault from link.fault.__cause__
+            # Tune gives up on some ways of losing a worker, such as to Ray's memory monitor.
+            if not isinstance(error.__cause__, RayError) or not link.started:
+                raise
+            logger.exception("Ray Tune stopped, and is started again")
+        dispatcher.lost_all()
+
+
+class _Link:
+    """What the plug-ins share. Tune would turn their errors into text, so the first is kept."""
+
+    def __init__(self, dispatcher: Tickets[Any], tick: Tick) -> None:
+        self.dispatcher, self.tick = dispatcher, tick
+        self.fault: Exception | None = None
+        self.started = False
+        self.on_workers: set[str] = set()
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """Tune pickles its plug-ins for `Tuner.restore`, which is never used."""
+        return object, ()
+
+    @contextmanager
+    def noting_faults(self) -> Iterator[Tickets[Any]]:
+        try:
+            yield self.dispatcher
+        except Exception as error:
+            self.fault = self.fault or error
+            raise
+
+
+class _Searcher(Searcher):
+    def __init__(self, link: _Link) -> None:
+        super().__init__()
+        self._link = link
+
+    def suggest(self, trial_id: str) -> Any:
+        with self._link.noting_faults() as dispatcher:
+            if job := dispatcher.start(trial_id):
+                self._link.started = True
+                return {"job": job}
+            return Searcher.FINISHED if dispatcher.finished else None
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        """The scheduler has already passed the result on."""
+
+    def save(self, checkpoint_path: str) -> None:
+        """There is nothing to save."""
+
+
+class _Scheduler(FIFOScheduler):
+    def __init__(self, link: _Link) -> None:
+        super().__init__()
+        self._link = link
+        self._pending: list[Trial] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+    def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
+        self._pending.append(trial)
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
+        """The newest gets the free worker. An older one would give up the one starting for it."""
+        # Not the controller's list, which has every trial that ever ran.
+        self._pending = [trial for trial in self._pending if trial.status == Trial.PENDING]
+        return self._pending[-1] if self._pending else None
+
+    def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
+        with self._link.noting_faults() as dispatcher:
+            goes_on = dispatcher.report(trial.trial_id, result["step"])
+        return TrialScheduler.CONTINUE if goes_on else TrialScheduler.STOP
+
+
+class _Watcher(tune.Callback):
+    def __init__(self, link: _Link) -> None:
+        self._link = link
+
+    def on_step_begin(self, iteration: int, trials: list[Trial], **info: Any) -> None:
+        with self._link.noting_faults():
+            self._link.tick(len(self._link.on_workers))
+
+    def on_trial_start(
+        self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
+    ) -> None:
+        self._link.on_workers.add(trial.trial_id)
+
+    def on_trial_complete(
+        self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
+    ) -> None:
+        self._link.on_workers.discard(trial.trial_id)
+        if trial.local_path:
+            shutil.rmtree(trial.local_path, ignore_errors=True)  # only tidying an empty folder
+
+    def on_trial_error(
+        self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
+    ) -> None:
+        self._link.on_workers.discard(trial.trial_id)
+        with self._link.noting_faults() as dispatcher:
+            # A worker that dies while the study is being stopped has not failed.
+            self._link.tick(len(self._link.on_workers))
+            error = _error_of(trial)
+            if isinstance(error, RayTaskError) and not isinstance(error.cause, RayError):
+                reason = f"{type(error.cause).__name__}: {first_line(error.cause)}"
+                dispatcher.crashed(trial.trial_id, reason)
+            else:
+                # Of a dead process, its node tells at once. Of a dead node, nothing does.
+                gone = any(sign in f"{type(error).__name__} {error}" for sign in _SIGNS_OF_NO_NODE)
+                dispatcher.lost(trial.trial_id, with_its_node=gone)
+
+
+def _error_of(trial: Trial) -> object:
+    """Tune has put the whole traceback in the log."""
+    # Not `get_pickled_error`, which looks in a storage folder that these files have not reached.
+    if trial.pickled_error_file:
+        return pickle.loads(Path(trial.pickled_error_file).read_bytes())
+    return Path(trial.error_file).read_text() if trial.error_file else ""

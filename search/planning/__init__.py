@@ -1,0 +1,1 @@
+"""Turn a request into a checked plan, with its data and model loaded and its cost estimated."""

@@ -1,0 +1,212 @@
+"""Check a request and load all that it needs, so that a mistake shows before Ray starts."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+
+from infotune.cluster.resources import Machine, share_out
+from infotune.errors import UsageError
+from infotune.search.planning.search_space import Notify, plan_arms, with_margin
+from infotune.search.request import Placement, Request
+from infotune.spaces.presets import Preset, load_preset
+from infotune.study.plan import Arm, Plan, Resources, TaskRecord
+from infotune.tasks.checks import warnings_about
+from infotune.tasks.dataset import Dataset
+from infotune.tasks.metrics import outputs_for
+from infotune.tasks.selection import load_tasks
+from infotune.trainables.backbone import Backbone, load_backbone
+from infotune.trainables.data import Examples, Tokens, TrainingData, count_cut, tokenize
+from infotune.trainables.objective_check import rehearse
+
+# Above this, an encoder is too large for the learning rate that suits the two-layer BERT.
+_SMALL_MODEL_PARAMETERS = 15e6
+_SMALL_MODEL_RATE = 5e-4
+# A worker that has imported Ray, PyTorch and transformers.
+_IDLE_WORKER_BYTES = 0.6e9
+_BFLOAT16_INSTRUCTIONS = ("avx512_bf16", "amx_bf16", "bf16")  # the last is ARM's
+
+
+@dataclass(frozen=True)
+class Prepared:
+    plan: Plan
+    backbone: Backbone
+    backbones: dict[str, Backbone]  # by task; the same object unless a task has markers
+    datasets: dict[str, Dataset]
+    tokens: dict[tuple[str, int], dict[str, Tokens]]  # by task and max_tokens, then by split
+    bytes_per_trial: float
+    # What an analysis reads, by task, variant and max_tokens.
+    inspected: dict[tuple[str, str, int], dict[str, Tokens]] = field(default_factory=dict)
+
+    def training_data(self, task: str, max_tokens: int) -> TrainingData:
+        dataset, tokens = self.datasets[task], self.tokens[task, max_tokens]
+        train, validation = (
+            Examples(tokens[name], outputs_for(dataset.splits[name].labels, dataset.target))
+            for name in ("train", "validation")
+        )
+        return TrainingData(dataset.target, train, validation)
+
+    def disk_bytes(self) -> tuple[int, int]:
+        """What weights take in the study's folder at the end, and the most on the way there."""
+        plan, slots = self.plan, self.plan.resources.concurrency
+        arms, seeds = len(plan.arms), len(plan.seeds)
+        runs = sum(max(arm.trials, seeds) for arm in plan.arms)
+        # A checkpoint has the weights, Adamax's two moments and a seed's best weights, and for a
+        # moment it lies beside the one that it replaces. A seed that has made way keeps its own.
+        most = 2 * 4 * min(slots, runs) + 3 * min(slots - 1, max(0, arms * seeds - slots))
+        # Each seed's weights, the exported model and its draft, and a copy of the backbone.
+        most += arms * (seeds + 1) + 2
+        at_the_end = arms * (1 + (seeds if plan.keep == "all" else 1))
+        weights = 4 * self.backbone.model.num_parameters()
+        return weights * at_the_end, weights * most
+
+    def shared_bytes(self) -> int:
+        """About how much the workers are handed."""
+        every = [*self.tokens.values(), *self.inspected.values()]
+        tokens = sum(len(part.ids) for splits in every for part in splits.values())
+        rows = sum(len(part) for splits in every for part in splits.values())
+        models = {backbone.model for backbone in self.backbones.values()}
+        return int(4 * sum(model.num_parameters() for model in models) + 8 * tokens + 64 * rows)
+
+
+def prepare(request: Request, nodes: Sequence[Machine], notify: Notify, warn: Notify) -> Prepared:
+    has_gpu = any(node.gpus for node in nodes) and request.gpus_per_trial != 0
+    preset = load_preset(request.preset, has_gpu)
+    model = request.model or preset.model
+    datasets = load_tasks(request.tasks, request.metric, notify)
+    for dataset in datasets.values():
+        for warning in warnings_about(dataset):
+            warn(warning)
+    if preset.rows:
+        datasets = {name: dataset.sample(preset.rows) for name, dataset in datasets.items()}
+    kinds = {name: dataset.target.kind for name, dataset in datasets.items()}
+    arms = [
+        with_margin(arm, preset, len(datasets[arm.task].splits["validation"]))
+        for arm in plan_arms(request, preset, model, kinds, notify)
+    ]
+
+    backbone = load_backbone(model)
+
+    def plan_with(resources: Resources) -> Plan:
+        return Plan(
+            preset=preset.name,
+            model=backbone.name,
+            model_fingerprint=backbone.fingerprint(),
+            tasks={name: _record(dataset) for name, dataset in datasets.items()},
+            arms=arms,
+            search_seed=request.search_seed,
+            seeds=list(range(request.seeds)),
+            keep=request.keep,
+            resources=resources,
+        )
+
+    prepared = assemble(backbone, datasets, arms, request, nodes, plan_with, warn)
+    _advise(request, preset, prepared.plan, backbone, notify)
+    _warn_of_emulated_bfloat16(prepared.plan, warn)
+    for arm in arms:
+        if arm.code:
+            values = (
+                {name: arm.values(name)[0] for name in arm.grid} | (arm.first or {}) | arm.fixed
+            )
+            data = prepared.training_data(arm.task, int(values["max_tokens"]))
+            rehearse(arm.code, values, prepared.backbones[arm.task].model, data)
+    return prepared
+
+
+def assemble(
+    backbone: Backbone,
+    datasets: dict[str, Dataset],
+    arms: list[Arm],
+    placement: Placement,
+    nodes: Sequence[Machine],
+    plan_with: Callable[[Resources], Plan],
+    warn: Notify,
+) -> Prepared:
+    backbones = {name: backbone.with_markers(dataset.markers) for name, dataset in datasets.items()}
+    needed = {(arm.task, int(limit)) for arm in arms for limit in arm.values("max_tokens")}
+    tokens = {
+        (task, limit): tokenize_splits(backbones[task], datasets[task], limit, warn)
+        for task, limit in sorted(needed)
+    }
+    bytes_per_trial = _bytes_per_trial(backbone, tokens, arms)
+    resources = share_out(
+        nodes,
+        concurrency=placement.concurrency,
+        cpus_per_trial=placement.cpus_per_trial,
+        gpus_per_trial=placement.gpus_per_trial,
+        bytes_per_trial=bytes_per_trial,
+    )
+    return Prepared(plan_with(resources), backbone, backbones, datasets, tokens, bytes_per_trial)
+
+
+def _record(dataset: Dataset) -> TaskRecord:
+    return TaskRecord(
+        target=dataset.target,
+        rows={name: len(split) for name, split in dataset.splits.items()},
+        fingerprint=dataset.fingerprint(),
+        credit=dataset.credit,
+        columns=dataset.columns,
+        source=dataset.source,
+    )
+
+
+def tokenize_splits(
+    backbone: Backbone, dataset: Dataset, limit: int, warn: Notify
+) -> dict[str, Tokens]:
+    if limit > backbone.token_limit():
+        raise UsageError(
+            f"max_tokens={limit} is more than {backbone.name} can read. "
+            f"Set max_tokens={backbone.token_limit()}, or less."
+        )
+    splits, tokenizer = dataset.splits, backbone.tokenizer
+    tokens = {name: tokenize(tokenizer, split, limit) for name, split in splits.items()}
+    cut = {name: count_cut(tokenizer, splits[name], tokens[name], limit) for name in splits}
+    if counts := ", ".join(f"{count:,} in {name}" for name, count in cut.items() if count):
+        cure = "A study's --set max_tokens moves the limit."
+        warn(f"{dataset.name}: rows cut at {limit} tokens: {counts}. {cure}")
+    return tokens
+
+
+def _bytes_per_trial(
+    backbone: Backbone, tokens: dict[tuple[str, int], dict[str, Tokens]], arms: list[Arm]
+) -> float:
+    """A rough upper bound, which only decides how many CPU trials run at once."""
+    config = backbone.model.config
+    rows = max(int(size) for arm in arms for size in arm.values("batch_size"))
+    length = max(float(np.mean(splits["train"].lengths)) for splits in tokens.values())
+    # Two views of each token keep about 20 vectors in each layer for the backward pass.
+    activations = 2 * rows * length * 20 * config.num_hidden_layers * config.hidden_size
+    # Pretrained, trained and best weights, gradients, and Adamax's two moments.
+    return float(_IDLE_WORKER_BYTES + 4 * (activations + 6 * backbone.model.num_parameters()))
+
+
+def _advise(
+    request: Request, preset: Preset, plan: Plan, backbone: Backbone, notify: Notify
+) -> None:
+    if request.preset == "auto":
+        why = "trials have a GPU" if plan.resources.gpus_per_trial else "trials have no GPU"
+        notify(f"--preset auto chose '{preset.name}', since {why}.")
+    if request.concurrency and request.concurrency > plan.resources.concurrency:
+        notify(f"only {plan.resources.concurrency} trials fit at once.")
+    lowest_rate = min(float(rate) for arm in plan.arms for rate in arm.values("learning_rate"))
+    large = backbone.model.num_parameters() > _SMALL_MODEL_PARAMETERS
+    if large and lowest_rate >= _SMALL_MODEL_RATE:
+        notify(
+            f"learning_rate={lowest_rate:g} suits a two-layer BERT, and may wreck {plan.model}. "
+            "Consider --set learning_rate=5e-5, or --preset paper."
+        )
+    for arm in plan.arms:
+        if arm.trials and not arm.grid:
+            notify(f"{arm.key} has nothing to search. `infotune train` would save its one trial.")
+
+
+def _warn_of_emulated_bfloat16(plan: Plan, warn: Notify) -> None:
+    """Not an error, since a cluster's workers may have other CPUs than this machine."""
+    asked = any(True in arm.values("cpu_bf16") for arm in plan.arms)
+    native = any(map(torch.cpu.get_capabilities().get, _BFLOAT16_INSTRUCTIONS))
+    if asked and not native and not plan.resources.gpus_per_trial:
+        warn(
+            "this machine's CPU has no bfloat16 instructions. On such a CPU, cpu_bf16=true "
+            "makes a run several times slower."
+        )

@@ -1,0 +1,104 @@
+"""Load a study's data and backbone again, and refuse them if they have changed."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from infotune.cluster.resources import Machine
+from infotune.errors import UsageError
+from infotune.search.planning.prepare import Prepared, assemble
+from infotune.search.planning.search_space import Notify
+from infotune.search.request import Resumption
+from infotune.spaces.presets import load_preset
+from infotune.study.folder import Study
+from infotune.study.plan import Plan
+from infotune.tasks.builtin import catalog, load_task
+from infotune.tasks.custom.load import load_own
+from infotune.tasks.dataset import SPLITS, Dataset, Split
+from infotune.tasks.spec import DataSpec
+from infotune.trainables.backbone import Backbone, load_backbone
+
+
+def prepare_again(
+    study: Study, plan: Plan, request: Resumption, nodes: Sequence[Machine], notify: Notify
+) -> Prepared:
+    datasets = {name: _dataset(study, name, notify) for name in plan.tasks}
+    # The share stays unless it is given, since the number of threads changes a score.
+    earlier = plan.resources
+    gpus = earlier.gpus_per_trial if request.gpus_per_trial is None else request.gpus_per_trial
+    placement = replace(
+        request,
+        concurrency=request.concurrency or earlier.concurrency_asked,
+        cpus_per_trial=request.cpus_per_trial or earlier.cpus_per_trial,
+        gpus_per_trial=gpus,
+    )
+    return assemble(
+        _backbone(study),
+        datasets,
+        plan.arms,
+        placement,
+        nodes,
+        lambda resources: plan.model_copy(update={"resources": resources}),
+        warn=lambda message: None,  # told when the study began
+    )
+
+
+def _backbone(study: Study) -> Backbone:
+    plan = study.plan
+    gone = study.backbone_folder.is_dir() and not Path(plan.model).is_dir()
+    backbone = load_backbone(str(study.backbone_folder) if gone else plan.model)
+    if backbone.fingerprint() != plan.model_fingerprint:
+        raise UsageError(
+            f"the weights of {backbone.name} have changed since the study began. "
+            "Restore them, or begin a new study."
+        )
+    return backbone
+
+
+def _dataset(study: Study, name: str, notify: Notify) -> Dataset:
+    record = study.plan.tasks[name]
+    source = DataSpec.model_validate(record.source) if record.source else None
+    cure = "Restore it, or begin a new study."
+    if name in catalog():
+        what, dataset = f"the task {name}", load_task(name)
+    elif source and Path(source.data).exists():
+        what = source.data
+        cure = "Restore it, or move it away to go on with the study's own copy."
+        try:
+            dataset = load_own(source, notify=lambda message: None)
+        except UsageError as error:
+            raise UsageError(
+                f"{what} has changed since the study began. {cure}\n{error}"
+            ) from error
+    else:
+        what, dataset = str(study.rows_file(name)), _copy_in(study, name)
+        notify(f"{name} is read from the study's own copy.")
+    if rows := load_preset(study.plan.preset, has_gpu=False).rows:
+        dataset = dataset.sample(rows)
+    if dataset.fingerprint() != record.fingerprint:
+        raise UsageError(f"{what} has changed since the study began. {cure}")
+    return replace(dataset, name=name, target=record.target)
+
+
+def _copy_in(study: Study, name: str) -> Dataset:
+    target, file = study.plan.tasks[name].target, study.rows_file(name)
+    ids = {label: index for index, label in enumerate(target.names)}
+    splits = {}
+    try:
+        with file.open(encoding="utf-8") as lines:
+            records = [json.loads(line) for line in lines]
+        for split in SPLITS:
+            rows = [record for record in records if record["split"] == split]
+            if target.kind == "classification":
+                labels = np.array([ids[row["label"]] for row in rows])
+            else:
+                labels = np.array([row["label"] for row in rows], float).reshape(len(rows), -1)
+            pairs = None if rows[0]["text_pair"] is None else [row["text_pair"] for row in rows]
+            places = np.array([row.get("row", place) for place, row in enumerate(rows)])
+            splits[split] = Split([row["text"] for row in rows], pairs, labels, places)
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise UsageError(f"{file} is missing or has changed. Restore it from a copy.") from error
+    return Dataset(name, target, splits, own=True)

@@ -1,0 +1,177 @@
+"""Turn a request into arms: each objective's fixed settings, grid, first point and rungs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+from infotune.config import Code, Grid, Kind, Point, Range, Settings, Value, show_choices
+from infotune.errors import UsageError, unknown
+from infotune.search.algorithms.asha import margin_for, rungs_for
+from infotune.search.request import Request
+from infotune.spaces.grids import load_grid, section_names
+from infotune.spaces.presets import Preset
+from infotune.spaces.published import PAPERS_BACKBONES, published_settings
+from infotune.study.plan import OTHER_BACKBONE, Arm
+from infotune.trainables.objectives import OBJECTIVES
+from infotune.trainables.objectives.base import Objective
+from infotune.trainables.objectives.custom import find_objective, type_of
+
+# The papers search the first, and have both recipes behind them. A GPU trains in bf16 anyway.
+_OUTSIDE_PROTOCOL = ("weight_decay", "recipe", "cpu_bf16")
+
+Notify = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class _Entry:
+    task: str
+    kind: Kind
+    name: str
+    code: Code | None
+
+    @property
+    def objective(self) -> type[Objective]:
+        return type_of(self.name, self.code, self.kind)
+
+
+def plan_arms(
+    request: Request, preset: Preset, model: str, kinds: dict[str, Kind], notify: Notify
+) -> list[Arm]:
+    """One arm for each task in `kinds` and each objective."""
+    objectives: dict[str, Code | None] = {}
+    for name, code in map(find_objective, request.objectives):
+        if objectives.setdefault(name, code) != code:
+            raise UsageError(f"two objectives would be named '{name}'. Rename one of the classes.")
+    entries = [
+        _Entry(*task, *objective) for task in kinds.items() for objective in objectives.items()
+    ]
+    for entry in entries:
+        if entry.kind == "regression" and entry.objective.needs_classes:
+            raise UsageError(
+                f"{entry.name} does not fit {entry.task}, whose targets are numbers: "
+                f"{entry.objective.needs_classes}. Leave out the objective or the task."
+            )
+    # A setting need only belong to one of the objectives, and applies to those that have it.
+    known = dict.fromkeys(name for e in entries for name in e.objective.settings_type.model_fields)
+    for name, values in request.overrides.items():
+        if name not in known:
+            raise unknown("setting", name, known, owner=" or ".join(objectives))
+        if len(values) > 1 and not request.search:
+            raise UsageError(
+                f"--set {name} has {len(values)} values, but `infotune train` does not search. "
+                "Give one value, or use `infotune search`."
+            )
+    arms = [_plan_arm(request, preset, model, entry, notify) for entry in entries]
+    if request.search:
+        _check_sections(request.space, list(objectives))
+    return arms
+
+
+def with_margin(arm: Arm, preset: Preset, validation_rows: int) -> Arm:
+    return arm.model_copy(update={"margin": margin_for(validation_rows, preset.margin)})
+
+
+def _check_sections(space: str, objectives: list[str]) -> None:
+    """Under a misspelt name, an objective's grid would be passed over in silence."""
+    sections = section_names(space)
+    missing = [name for name in objectives if name not in sections]
+    for section in sections:
+        stray = section not in OBJECTIVES and section not in objectives
+        if stray and (close := get_close_matches(section.lower(), missing, n=1)):
+            raise UsageError(f"{space} has a section '{section}'. Did you mean '{close[0]}'?")
+
+
+def _plan_arm(request: Request, preset: Preset, model: str, entry: _Entry, notify: Notify) -> Arm:
+    schema = entry.objective.settings_type
+    defaults = schema.parse(preset.settings, entry.name)
+    base: Point = defaults.model_dump()
+    published = None
+    if request.search or request.published:
+        published = _published(request, entry, model, defaults, notify)
+
+    wanted: Grid = {}
+    if request.search:
+        declared = entry.objective.grid if entry.code else None
+        wanted = load_grid(request.space, entry.name, entry.kind, defaults.learning_rate, declared)
+    elif published:
+        base = published
+    wanted |= {name: values for name, values in request.overrides.items() if name in base}
+    choices: Grid = {name: [value] for name, value in base.items()}
+    choices |= {name: _checked(schema, entry.name, name, values) for name, values in wanted.items()}
+    # The objective's own settings first, as they are the ones that a reader looks for.
+    choices = dict(sorted(choices.items(), key=lambda item: item[0] in Settings.model_fields))
+    fixed = {n: v[0] for n, v in choices.items() if not isinstance(v, Range) and len(v) == 1}
+    grid = {name: values for name, values in choices.items() if name not in fixed}
+
+    # Where nothing is published the defaults go first, or only the rivals would have a head start.
+    first: Point | None = {name: (published or base)[name] for name in grid}
+    if not first or any(value not in grid[name] for name, value in first.items()):
+        first = None
+    arm = Arm(
+        task=entry.task,
+        objective=entry.name,
+        code=entry.code,
+        fixed=fixed,
+        grid=grid,
+        first=first,
+        first_is_published=bool(first and published),
+        trials=0,
+        rungs=[],
+        departures=_departures(request, model, preset, choices),
+    )
+    if not request.search:
+        return arm
+    rungs = rungs_for(arm.most_epochs, max(map(float, arm.values("warmup"))), preset.grace)
+    trials = arm.trials_within(request.trials or preset.trials)
+    return arm.model_copy(update={"trials": trials, "rungs": rungs})
+
+
+def _published(
+    request: Request, entry: _Entry, model: str, defaults: Settings, notify: Notify
+) -> Point | None:
+    """All settings, with the published values in place of the defaults."""
+    found = published_settings(entry.task, entry.name, model)
+    if found is None:
+        if request.published and entry.name != "ce":
+            raise UsageError(
+                f"the papers give no settings for {entry.name} on {entry.task}. "
+                "Leave out --published, or choose settings with --set."
+            )
+        return None
+    if found.borrowed_from:
+        notify(f"{entry.name} borrows the settings published for {found.borrowed_from}.")
+    values = defaults.model_dump()
+    values |= {name: value for name, value in found.settings.items() if name in values}
+    return defaults.parse(values, entry.name).model_dump()
+
+
+def _checked(
+    schema: type[Settings], objective: str, name: str, values: list[Value] | Range
+) -> list[Value] | Range:
+    """The values with their proper type, in rising order, each once."""
+
+    def typed(value: Value) -> Value:
+        parsed: Value = getattr(schema.parse({name: value}, objective), name)
+        return parsed
+
+    if isinstance(values, Range):
+        low, high = typed(values.low), typed(values.high)
+        # Texts are tokenised once for each max_tokens.
+        if isinstance(low, bool | str) or name == "max_tokens":
+            raise UsageError(f"the setting '{name}' cannot take a range. Give it a list.")
+        return values.model_copy(update={"low": low, "high": high})
+    if not values:
+        raise UsageError(f"the setting '{name}' has no values. Give it at least one.")
+    return sorted(set(map(typed, values)))
+
+
+def _departures(request: Request, model: str, preset: Preset, choices: Grid) -> list[str]:
+    departures = [] if model in PAPERS_BACKBONES else [OTHER_BACKBONE]
+    if request.metric:
+        departures.append("a chosen metric")
+    if preset.rows:
+        departures.append(f"at most {preset.rows} rows of each split")
+    for name, value in Settings().model_dump().items():
+        if name not in _OUTSIDE_PROTOCOL and choices[name] != [value]:
+            departures.append(f"{name}={show_choices(choices[name])}")
+    return departures

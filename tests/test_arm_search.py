@@ -1,0 +1,183 @@
+"""Pruning, ranking and the order of runs, replayed from given learning curves."""
+
+import pytest
+
+from infotune.search.algorithms.arm_search import Course
+from infotune.search.algorithms.asha import rungs_for
+from infotune.spaces.presets import load_preset
+from infotune.study.plan import Arm
+from infotune.study.runs import Epoch
+
+
+def course_of(trials, rungs=(), search_seed=0, earlier=(), margin=0):
+    arm = Arm(
+        task="task",
+        objective="objective",
+        fixed={"epochs": 20},
+        grid={"beta": list(range(20))} if trials else {},
+        first=None,
+        trials=trials,
+        rungs=rungs,
+        margin=margin,
+        departures=[],
+    )
+    return Course(arm, search_seed, seeds=[0, 1, 2], earlier=earlier)
+
+
+def next_run(course):
+    return course.next_trial() or course.next_seed()
+
+
+def play(course, curve, finishes=True):
+    run = next_run(course)
+    for number, score in enumerate(curve, 1):
+        best = curve.index(max(curve[:number])) + 1
+        blanks = {"losses": {}, "validation_loss": 0, "metrics": {}, "seconds": 1}
+        epoch = Epoch(number=number, score=score, best_epoch=best, **blanks)
+        course.record(run, epoch, finished=finishes and number == len(curve))
+        if run.status != "running":
+            break
+    return run
+
+
+def rungs_of(name, **changes):
+    preset = load_preset(name, has_gpu=False)
+    return rungs_for((preset.settings | changes).get("epochs", 20), 0.1, preset.grace)
+
+
+def test_rungs_wait_for_the_warm_up():
+    assert rungs_of("paper") == [5, 10]
+    assert rungs_of("cpu") == [3]
+    assert rungs_of("smoke") == []
+    assert rungs_of("paper", epochs=100) == [13, 26, 52]
+
+
+def test_the_best_epoch_ranks_a_trial_and_not_the_last():
+    course = course_of(2)
+    peaked, _ = play(course, [50, 90, 10]), play(course, [60, 70, 80])
+    assert (peaked.validation_score, peaked.best_epoch) == (90, 2)
+    assert next_run(course).settings == peaked.settings
+
+
+def test_a_failed_trial_cannot_win_or_prune_others():
+    course = course_of(3, rungs=[2])
+    for _ in range(2):
+        course.fail(play(course, [99, 99, 99], finishes=False), "crashed")
+    modest = play(course, [10, 10, 11])
+    assert modest.status == "completed"
+    assert next_run(course).settings == modest.settings
+
+
+def test_no_rerun_starts_when_every_trial_failed():
+    course = course_of(1)
+    course.fail(next_run(course), "diverged")
+    assert next_run(course) is None
+    assert course.exhausted
+
+
+def test_reruns_wait_for_the_last_trial():
+    course = course_of(2)
+    play(course, [50])
+    play(course, [60], finishes=False)
+    assert next_run(course) is None
+    assert not course.exhausted
+
+
+@pytest.mark.parametrize("trials", [0, 1])
+def test_each_seed_runs_once_unpruned_and_no_trial_had_that_seed(trials):
+    course = course_of(trials, rungs=[1])
+    assert all(play(course, [50, 50]).seed not in range(1000) for _ in range(trials))
+    reruns = [play(course, [score, score]) for score in (90, 90, 1)]
+    assert [(run.seed, run.status) for run in reruns] == [(n, "completed") for n in range(3)]
+    assert course.exhausted
+
+
+def test_a_flat_trial_below_the_median_is_pruned_at_the_rung():
+    course = course_of(4, rungs=[2])
+    runs = [play(course, [score] * 4) for score in (60, 40, 49, 50)]
+    assert [len(run.epochs) for run in runs] == [4, 4, 2, 4]
+    assert runs[2].status == "pruned"
+
+
+@pytest.mark.parametrize(("score", "status"), [(56, "completed"), (54, "pruned")])
+def test_a_trial_within_the_margin_goes_on(score, status):
+    course = course_of(3, rungs=[2], margin=5)
+    for _ in range(2):
+        play(course, [60] * 4)
+    assert play(course, [score] * 4).status == status
+
+
+def test_trials_that_ended_on_patience_still_count_at_later_rungs():
+    course = course_of(3, rungs=[5])
+    play(course, [80, 70])
+    play(course, [80, 70])
+    assert play(course, [50] * 8).status == "pruned"
+
+
+@pytest.mark.parametrize(
+    ("preset", "peer", "slow"),
+    [
+        # SPC's published settings: emotion with roberta-base, and MELD with the two-layer BERT.
+        ("paper", [73.0] * 14, [15, 15, 50.8, 64.2, 72.5, 72.9, 71.5, 71.8, 73.4, 73, 71.8, 72.7]),
+        ("cpu", [22.6, 30.3, 32.1, 33.0, 31.2, 32.5], [19.2, 21.4, 27.9, 32.4, 32.5, 33.0]),
+    ],
+)
+def test_a_slow_starter_survives_among_quick_peers(preset, peer, slow):
+    course = course_of(4, rungs_of(preset))
+    for _ in range(3):
+        play(course, peer)
+    assert play(course, slow).status == "completed"
+
+
+def test_a_resumed_search_picks_what_an_undisturbed_one_would():
+    def go_on(course):
+        while run := course.next_trial():
+            blanks = {"losses": {}, "validation_loss": 0, "metrics": {}, "seconds": 1}
+            score = -abs(run.settings["beta"] - 13)
+            course.record(run, Epoch(number=1, score=score, best_epoch=1, **blanks), finished=True)
+        return course.trials
+
+    whole = go_on(course_of(15))
+    for cut in (1, 6, 11):
+        open_trial = whole[cut].model_copy(update={"status": "interrupted", "epochs": []})
+        assert go_on(course_of(15, earlier=[*whole[:cut], open_trial])) == whole
+
+
+def test_earlier_trials_are_peers_at_the_rungs_and_an_unbeaten_winner_keeps_its_seeds():
+    first = course_of(2, rungs=[2])
+    earlier = [play(first, [score] * 4) for score in (60, 50, 1, 1, 1)]
+    course = course_of(3, rungs=[2], earlier=earlier)
+    assert play(course, [40] * 4).status == "pruned"
+    assert (course.drop_outdated(), course.exhausted) == ([], True)
+
+
+def test_at_the_time_limit_a_running_trial_ends_with_its_next_epoch_and_may_win():
+    course = course_of(9)
+    play(course, [50, 50])
+    running = play(course, [60], finishes=False)
+    course.end_search()
+    assert next_run(course) is None
+    course.record(running, running.epochs[0].model_copy(update={"number": 2}), finished=False)
+    assert (running.status, course.arm.trials, course.arm.trials_asked) == ("pruned", 2, 9)
+    assert next_run(course).settings == running.settings
+
+
+def test_running_trials_steer_the_sampler_from_the_first_rung_on(monkeypatch):
+    monkeypatch.setattr(Course, "_falls_behind", lambda course, trial: False)
+
+    def next_points(epochs, sign):
+        points = []
+        for seed in range(8):
+            course = course_of(16, rungs=[3], search_seed=seed)
+            for run in [course.next_trial() for _ in range(6)]:
+                for number in range(1, epochs + 1):
+                    blanks = {"losses": {}, "validation_loss": 0, "metrics": {}, "seconds": 1}
+                    score = sign * run.settings["beta"]
+                    course.record(
+                        run, Epoch(number=number, score=score, best_epoch=1, **blanks), False
+                    )
+            points.append(course.next_trial().settings["beta"])
+        return points
+
+    assert next_points(epochs=2, sign=1) == next_points(epochs=2, sign=-1)
+    assert sum(next_points(epochs=3, sign=1)) > sum(next_points(epochs=3, sign=-1)) + 40
