@@ -11,7 +11,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution
 from recorded import Curve, RecordedGrid, Search
 
 from infotune.config import Point
-from infotune.search.algorithms.arm_search import Course
+from infotune.search.algorithms.arm_search import ArmSearch
 from infotune.search.algorithms.sampler import Sampler
 from infotune.spaces.published import published_settings
 from infotune.study.plan import Arm
@@ -19,24 +19,24 @@ from infotune.study.runs import Run, score_after
 from infotune.tasks.builtin import catalog
 
 
-class Unordered(Course):
+class Unordered(ArmSearch):
     class sampler_type(Sampler):
         def _distribution(self, values: Any) -> BaseDistribution:
             return CategoricalDistribution(range(len(values)))
 
 
-class TenAtRandom(Course):
+class TenAtRandom(ArmSearch):
     class sampler_type(Sampler):
         def _model(self, seed: int) -> optuna.samplers.BaseSampler:
             return optuna.samplers.TPESampler(seed=seed)
 
 
-class EndedOnly(Course):
-    def _says_enough(self, running: Run) -> bool:
+class EndedOnly(ArmSearch):
+    def _has_reached_a_rung(self, running: Run) -> bool:
         return False
 
 
-class NoGain(Course):
+class NoGain(ArmSearch):
     def _falls_behind(self, trial: Run) -> bool:
         rung = len(trial.epochs)
         peers = [run for run in self.trials if run is not trial and len(run.epochs) >= rung]
@@ -46,7 +46,7 @@ class NoGain(Course):
         return score_after(trial.epochs, rung) < median
 
 
-class OtherTasksFirst(Course):
+class OtherTasksFirst(ArmSearch):
     """Settings published for other tasks take the place of the random points."""
 
     def __init__(self, arm: Arm, search_seed: int, seeds: list[int]) -> None:
@@ -73,7 +73,7 @@ class _Borrowing(Sampler):
         if self._scores and sum(s is not None for s in self._scores.values()) < self._random_trials:
             for point in self._borrowed:
                 if self._place(point) not in self._scores:
-                    self.claim(point)
+                    self.mark_tried(point)
                     return point
         return super().ask()
 
@@ -88,7 +88,7 @@ def with_a_second_seed(grid: RecordedGrid, search: Search) -> tuple[Curve, int]:
 
 @dataclass(frozen=True)
 class Alternative:
-    course: type[Course] = Course
+    arm_search: type[ArmSearch] = ArmSearch
     changes: dict[str, Any] = field(default_factory=dict)  # to the arm
     choose: Callable[[RecordedGrid, Search], tuple[Curve, int]] | None = None
 

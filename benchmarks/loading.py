@@ -14,7 +14,7 @@ import psutil
 
 from infotune.tasks.builtin import load_task
 from infotune.tasks.checks import warnings_about
-from infotune.tasks.custom.load import load_own
+from infotune.tasks.custom.load import load_custom
 from infotune.tasks.spec import DataSpec
 from infotune.trainables.backbone import load_backbone
 from infotune.trainables.data import tokenize
@@ -36,13 +36,13 @@ def cost(file: Path, model: str) -> tuple[float, float]:
     tokenizer, process = load_backbone(model).tokenizer, psutil.Process()
     sizes, done = [process.memory_info().rss], threading.Event()
 
-    def watch() -> None:
+    def monitor() -> None:
         while not done.wait(0.01):
             sizes.append(process.memory_info().rss)
 
-    threading.Thread(target=watch, daemon=True).start()
+    threading.Thread(target=monitor, daemon=True).start()
     started = time.perf_counter()
-    dataset = load_own(DataSpec(data=str(file)), notify=lambda note: None)
+    dataset = load_custom(DataSpec(data=str(file)), notify=lambda note: None)
     warnings_about(dataset)
     dataset.fingerprint()
     tokens = [tokenize(tokenizer, split, 128) for split in dataset.splits.values()]

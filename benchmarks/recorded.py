@@ -13,7 +13,7 @@ from ray.tune.search.optuna import OptunaSearch
 from record import EPOCHS, GRIDS, read_curves
 
 from infotune.config import Point
-from infotune.search.algorithms.arm_search import TRIAL_SEED_OFFSET, Course
+from infotune.search.algorithms.arm_search import TRIAL_SEED_OFFSET, ArmSearch
 from infotune.search.planning.search_space import plan_arms
 from infotune.search.request import Request
 from infotune.spaces.presets import load_preset
@@ -135,8 +135,8 @@ def replay(grid: RecordedGrid, tuner: Tuner, workers: int, trials: int) -> Searc
 class Infotune:
     """The product's own sampler and scheduler."""
 
-    def __init__(self, course: Course) -> None:
-        self._course = course
+    def __init__(self, arm_search: ArmSearch) -> None:
+        self._course = arm_search
         self._runs: dict[str, Run] = {}
 
     def suggest(self, trial_id: str) -> Point | None:

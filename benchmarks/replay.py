@@ -41,7 +41,7 @@ Method = Callable[[int, int], Outcome]  # of the trials and the sampler's seed
 
 def ours(grid: RecordedGrid, workers: int, how: Alternative, trials: int, seed: int) -> Outcome:
     arm = grid.arm.model_copy(update=how.changes | {"trials": trials})
-    search = replay(grid, Infotune(how.course(arm, seed, [])), workers, trials)
+    search = replay(grid, Infotune(how.arm_search(arm, seed, [])), workers, trials)
     choice, more = how.choose(grid, search) if how.choose else (search.choice, 0)
     return Outcome(search, choice, search.epochs + more)
 

@@ -23,12 +23,12 @@ from ray import tune
 from infotune.cluster.local import local_ray
 from infotune.cluster.resources import Machine
 from infotune.search.console.progress import Progress
-from infotune.search.console.redirect import noise_to
-from infotune.search.driver.artifacts import Claim, Keeper
-from infotune.search.driver.lifecycle import Audience
-from infotune.search.execution.monitor import Watch
+from infotune.search.console.redirect import output_to
+from infotune.search.driver.artifacts import ArtifactStore, StudyLock
+from infotune.search.driver.lifecycle import Callbacks
+from infotune.search.execution.monitor import Monitor
 from infotune.search.execution.ray_tune import RayTuneExecutor
-from infotune.search.execution.study_dispatcher import Dispatcher
+from infotune.search.execution.study_dispatcher import StudyDispatcher
 from infotune.search.planning.search_space import plan_arms
 from infotune.search.request import Request
 from infotune.spaces.presets import load_preset
@@ -36,8 +36,8 @@ from infotune.study.folder import Study
 from infotune.study.plan import Arm, Manifest, Plan, Resources, TaskRecord, now
 from infotune.study.runs import Epoch, Run
 from infotune.tasks.builtin import catalog
-from infotune.tracking.logger import Tracker
-from infotune.trainables.job import Step
+from infotune.tracking.logger import MlflowLogger
+from infotune.trainables.job import EpochResult
 
 
 class Sleeper(tune.Trainable):
@@ -60,7 +60,7 @@ class Sleeper(tune.Trainable):
             best_epoch=number,
             seconds=time.time() - started,
         )
-        return {"step": Step(epoch, finished=number == epochs)}
+        return {"step": EpochResult(epoch, finished=number == epochs)}
 
 
 @dataclass
@@ -68,8 +68,8 @@ class Naps:
     seconds: float
 
     def job(self, arm: Arm, run: Run, save_memory: bool) -> tuple[float, float, int]:
-        chance = random.Random(run.fingerprint)
-        return chance.gauss(30, 3), self.seconds * chance.uniform(0.7, 1.3), arm.most_epochs
+        rng = random.Random(run.fingerprint)
+        return rng.gauss(30, 3), self.seconds * rng.uniform(0.7, 1.3), arm.most_epochs
 
     def score_test(self, run: Run, outputs: Any) -> None:
         raise AssertionError("a stand-in has no outputs")
@@ -97,23 +97,25 @@ def search(study: Study, seconds: float) -> list[tuple[float, int, float, float]
     """Each second: the time, the runs begun, and the driver's CPU seconds and megabytes."""
     machine, driver = Machine(study.plan.resources.concurrency, 0), psutil.Process()
     samples: list[tuple[float, int, float, float]] = []
-    with noise_to(study.log_file), Path(os.devnull).open("w") as nowhere:
+    with output_to(study.log_file), Path(os.devnull).open("w") as nowhere:
         progress = Progress(study, nowhere)
-        tracker = Tracker(f"sqlite:///{study.path}/mlflow.db", study, progress.warn)
-        audience = Audience(progress, tracker, Keeper(study, Claim(None, None), progress.warn))
+        mlflow_logger = MlflowLogger(f"sqlite:///{study.path}/mlflow.db", study, progress.warn)
+        callbacks = Callbacks(
+            progress, mlflow_logger, ArtifactStore(study, StudyLock(None, None), progress.warn)
+        )
         with local_ray(machine, shared_bytes=0) as scratch:
-            dispatcher = Dispatcher(study, Naps(seconds), audience)
-            watch = Watch(study, dispatcher, lambda: [machine], 0, None, progress.warn)
+            dispatcher = StudyDispatcher(study, Naps(seconds), callbacks)
+            monitor = Monitor(study, dispatcher, lambda: [machine], 0, None, progress.warn)
 
             def tick(on_workers: int) -> None:
-                watch.tick(on_workers)
+                monitor.tick(on_workers)
                 if not samples or time.time() > samples[-1][0] + 1:
                     used = (time.process_time(), driver.memory_info().rss / 1e6)
                     samples.append((time.time(), len(study.runs), *used))
 
             RayTuneExecutor(Sleeper, scratch).run(dispatcher, study.plan.resources, tick)
         study.update(status="completed")
-        tracker.finish(None)
+        mlflow_logger.finish(None)
     return samples
 
 

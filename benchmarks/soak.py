@@ -160,7 +160,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--model", default="google/bert_uncased_L-2_H-128_A-2")
     options = parser.parse_args()
-    chance = random.Random(options.seed)
+    rng = random.Random(options.seed)
     with tempfile.TemporaryDirectory() as scratch:
         undisturbed = Soak(Path(scratch, "undisturbed"), options, concurrency=1)
         driver = undisturbed.begin()
@@ -184,7 +184,7 @@ def main() -> None:
 
         # One from each equal part of the study's life, so that a few cover every stage.
         numbers = range(options.moments)
-        moments = [length * (number + chance.random()) / options.moments for number in numbers]
+        moments = [length * (number + rng.random()) / options.moments for number in numbers]
         with ThreadPoolExecutor(options.parallel) as pool:
             for line in pool.map(try_moment, numbers, moments):
                 print(line, flush=True)

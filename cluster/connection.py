@@ -15,7 +15,7 @@ Cluster = ThisMachine | RemoteCluster
 
 
 @contextmanager
-def reach(address: str | None, notify: Callable[[str], None]) -> Iterator[Cluster]:
+def connect(address: str | None, notify: Callable[[str], None]) -> Iterator[Cluster]:
     """`ray job submit` sets RAY_ADDRESS for the command that it runs."""
     if ray.is_initialized():
         raise UsageError(
@@ -29,7 +29,7 @@ def reach(address: str | None, notify: Callable[[str], None]) -> Iterator[Cluste
             yield cluster
 
 
-def lasting(path: Path) -> Path:
+def persistent_path(path: Path) -> Path:
     """Ray deletes a job's working folder afterwards, so there a relative path starts at home."""
     in_job = "working_dir_files" in Path.cwd().parts
     return Path.home() / path.expanduser() if in_job else path.expanduser()

@@ -59,7 +59,7 @@ def local_ray(machine: Machine, shared_bytes: int) -> Iterator[Path]:
         # Ray read RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER when it was imported.
         was_enabled, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
         try:
-            with environment(_home_for_ray(Path(scratch))), _children_deaf_to_sigterm():
+            with environment(_home_for_ray(Path(scratch))), _sigterm_blocked_in_children():
                 ray.init(
                     address="local",
                     num_cpus=int(machine.cpus),
@@ -136,7 +136,7 @@ def _home_for_ray(scratch: Path) -> dict[str, str]:
 
 
 @contextmanager
-def _children_deaf_to_sigterm() -> Iterator[None]:
+def _sigterm_blocked_in_children() -> Iterator[None]:
     """A job scheduler signals every process at once, and Ray aborts a driver that outlives it."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
     try:

@@ -43,7 +43,7 @@ class Machine:
         return fitting
 
 
-def share_out(
+def allocate_resources(
     nodes: Sequence[Machine],
     *,
     concurrency: int | None,

@@ -10,7 +10,7 @@ from infotune.tasks.spec import DataSpec
 
 
 @dataclass(frozen=True, kw_only=True)
-class Placement:
+class RunOptions:
     """Where and how long a driver runs: the same for a new study and a resumed one."""
 
     trials: int | None = None
@@ -36,13 +36,13 @@ class Placement:
 
 
 @dataclass(frozen=True)
-class Resumption(Placement):
+class ResumeRequest(RunOptions):
     study: str
     seeds: int | None = None
 
 
 @dataclass(frozen=True)
-class Request(Placement):
+class Request(RunOptions):
     tasks: list[str | DataSpec]
     objectives: list[str]
     metric: list[str] = field(default_factory=list)
@@ -59,7 +59,7 @@ class Request(Placement):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Inquiry(Resumption):
+class AnalysisRequest(ResumeRequest):
     """For an analysis. Its `seeds` is how many of the study's to cover."""
 
     analysis: str

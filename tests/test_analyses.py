@@ -18,9 +18,9 @@ from support import CPU, demo_data, keyword_data, read_json, study_with, trainer
 from infotune.analyses import ANALYSES, representation, retraining, robustness, transfer
 from infotune.analyses.variants import Case, Rows, Unfit
 from infotune.config import Range
-from infotune.reports.writing import write_own_report, write_report
+from infotune.reports.writing import write_report, write_study_report
 from infotune.study import names
-from infotune.study.analysis_runs import Probe, Reading
+from infotune.study.analysis_runs import AnalysisRun, Measurement
 from infotune.tasks.builtin import load_task
 from infotune.trainables.trained import Trained
 
@@ -103,13 +103,13 @@ def test_transfer_leaves_the_encoder_as_it_was_and_its_heads_learn(tiny, kind):
     before = copy.deepcopy(trained.model.state_dict())
     readings = transfer.scores("same", trained, rows)
     torch.testing.assert_close(trained.model.state_dict(), before, atol=0, rtol=0)
-    assert [reading.series for reading in readings] == ["linear", "convolutional"]
+    assert [measurement.series for measurement in readings] == ["linear", "convolutional"]
     train, test = rows.splits["train"], rows.splits["test"]
     peer = make_pipeline(StandardScaler(), RidgeCV())
     wanted = np.eye(4)[train.labels] if kind == "classification" else train.labels
     peer.fit(trained.representations(train.tokens), wanted)
     expected = rows.score(test.labels, peer.predict(trained.representations(test.tokens)))
-    assert all(reading.value > expected - 10 for reading in readings)
+    assert all(measurement.value > expected - 10 for measurement in readings)
     assert transfer.scores("same", trained, rows) == readings
 
 
@@ -189,14 +189,14 @@ def test_sensitivity_takes_the_searched_grid_or_else_the_papers(tmp_path):
     assert [variant.level for variant in searched] == [0.001, 0.01, 1, 10, 19, 21]
 
 
-def add_probes(study, analysis, series, level, scores, inputs=""):
+def add_analysis_runs(study, analysis, series, level, scores, inputs=""):
     for objective, values in scores.items():
         for seed, value in enumerate(values):
             run = study.runs[f"demo/{objective}/seed-{seed}"]
             facts = run.model_dump(
                 include={"task", "objective", "stage", "number", "seed", "settings"}
             )
-            probe = Probe(
+            analysis_run = AnalysisRun(
                 **facts,
                 status="waiting" if value is None else "completed",
                 analysis=analysis,
@@ -206,16 +206,16 @@ def add_probes(study, analysis, series, level, scores, inputs=""):
                 inputs=inputs,
                 readings=[]
                 if value is None
-                else [Reading(series=series, level=level, value=value)],
+                else [Measurement(series=series, level=level, value=value)],
             )
-            study.save(probe)
+            study.save(analysis_run)
 
 
 def test_each_level_is_held_against_the_baseline_with_holms_correction(tmp_path):
     study = study_with(tmp_path / "study", {"demo": {"ce": LOW, "spc": HIGH}})
-    add_probes(study, "low-data", "test", 20.0, {"ce": [20, 24, 22], "spc": [21, 25, 22]})
-    add_probes(study, "representation", "uniformity", None, {"ce": HIGH, "spc": LOW})
-    write_own_report(study)
+    add_analysis_runs(study, "low-data", "test", 20.0, {"ce": [20, 24, 22], "spc": [21, 25, 22]})
+    add_analysis_runs(study, "representation", "uniformity", None, {"ce": HIGH, "spc": LOW})
+    write_study_report(study)
     little, whole = read_json(study.path / "analyses/low-data.json")["comparisons"]
     assert (little["level"], little["verdict"], whole["verdict"]) == (20, "inconclusive", "better")
     expected = stats.ttest_ind(HIGH, LOW, equal_var=False).pvalue
@@ -228,7 +228,7 @@ def test_each_level_is_held_against_the_baseline_with_holms_correction(tmp_path)
 
 def test_unfinished_and_outdated_readings_are_named_and_count_nowhere(tmp_path, cli):
     study = study_with(tmp_path / "study", {"demo": {"ce": LOW, "spc": HIGH}})
-    add_probes(study, "label-noise", "test", 10.0, {"ce": [30, None, None], "spc": LOW})
+    add_analysis_runs(study, "label-noise", "test", 10.0, {"ce": [30, None, None], "spc": LOW})
     for run in study.runs_of(study.plan.arms[1], "seed"):  # as an extended search would
         study.save(run.model_copy(update={"settings": run.settings | {"beta": 10.0}}))
     _, err = cli("report", "study")
@@ -245,7 +245,7 @@ def test_joined_studies_are_compared_only_on_the_same_target_rows(tmp_path):
     studies = []
     for objective, rows in (("ce", "aaaaaa"), ("spc", "aaaaaa"), ("cifm", "bbbbbb")):
         studies.append(study_with(tmp_path / objective, {"demo": {objective: LOW}}))
-        add_probes(studies[-1], "ood", "test", "mine", {objective: HIGH}, rows)
+        add_analysis_runs(studies[-1], "ood", "test", "mine", {objective: HIGH}, rows)
     [findings] = write_report(studies, tmp_path).analyses
     assert [cell.level for cell in findings.results] == ["mine@aaaaaa"] * 2 + ["mine@bbbbbb"]
     assert [comparison.objective for comparison in findings.comparisons] == ["spc"]

@@ -181,7 +181,9 @@ def test_sensitivity_changes_one_setting_and_never_sees_the_test_split(study, ti
     assert values["spc", "beta", 0.001] == [study.runs["demo/spc/seed-0"].validation_score]
     assert values["ce", "max_tokens", 8] != values["ce", "max_tokens", 128]
     assert len(values) == 6
-    assert {p.test_score for p in study.probes.values() if p.analysis == "sensitivity"} == {None}
+    assert {p.test_score for p in study.analysis_runs.values() if p.analysis == "sensitivity"} == {
+        None
+    }
 
 
 def test_the_study_itself_is_untouched(analysed, study):
@@ -194,9 +196,12 @@ def test_an_interrupted_analysis_goes_on_where_it_was(analysed, study):
     message, then = analysed[2]
     assert "To go on: infotune analyze low-data study --levels=10,99.9" in message
     assert then.manifest.status == "completed"
-    assert {"completed", "waiting"} <= {probe.status for probe in then.probes.values()}
-    for key, probe in then.probes.items():  # an epoch's record holds its time, so none ran twice
-        assert study.probes[key].epochs[: len(probe.epochs)] == probe.epochs
+    assert {"completed", "waiting"} <= {run.status for run in then.analysis_runs.values()}
+    for (
+        key,
+        run,
+    ) in then.analysis_runs.items():  # an epoch's record holds its time, so none ran twice
+        assert study.analysis_runs[key].epochs[: len(run.epochs)] == run.epochs
 
 
 @pytest.mark.slow
@@ -206,7 +211,7 @@ def test_ray_gives_the_same_figures_after_an_interruption(tiny, cli, tmp_path):
     shutil.copytree(tmp_path / "study", tmp_path / "twin")
     process = start([*LOW_DATA, "--concurrency=1"], tmp_path)
     folder = tmp_path / "study"
-    wait_until(lambda: sum(len(p.epochs) for p in Study.open(folder).probes.values()) >= 7)
+    wait_until(lambda: sum(len(p.epochs) for p in Study.open(folder).analysis_runs.values()) >= 7)
     process.send_signal(signal.SIGTERM)
     assert finish(process).returncode == 130
     for name, levels in (("low-data", LOW_DATA[-1]), ("robustness", "--levels=0.5")):
@@ -225,7 +230,7 @@ def test_a_finished_analysis_runs_nothing_again(study, cli):
 
 def test_mlflow_has_each_probe_once_with_its_readings(analysed, study):
     client, parent, children = mlflow_runs(analysed[0])
-    assert children.keys() == study.runs.keys() | study.probes.keys()
+    assert children.keys() == study.runs.keys() | study.analysis_runs.keys()
     assert {run.info.status for run in [parent, *children.values()]} == {"FINISHED"}
     logged = children["analyses/robustness/demo/ce/test/seed-1"].data.metrics
     assert logged["robustness/gaussian/0_5"] == found(study, "robustness")["ce", "gaussian", 0.5][1]

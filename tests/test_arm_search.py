@@ -2,14 +2,14 @@
 
 import pytest
 
-from infotune.search.algorithms.arm_search import Course
+from infotune.search.algorithms.arm_search import ArmSearch
 from infotune.search.algorithms.asha import rungs_for
 from infotune.spaces.presets import load_preset
 from infotune.study.plan import Arm
 from infotune.study.runs import Epoch
 
 
-def course_of(trials, rungs=(), search_seed=0, earlier=(), margin=0):
+def arm_search_of(trials, rungs=(), search_seed=0, earlier=(), margin=0):
     arm = Arm(
         task="task",
         objective="objective",
@@ -21,20 +21,20 @@ def course_of(trials, rungs=(), search_seed=0, earlier=(), margin=0):
         margin=margin,
         departures=[],
     )
-    return Course(arm, search_seed, seeds=[0, 1, 2], earlier=earlier)
+    return ArmSearch(arm, search_seed, seeds=[0, 1, 2], earlier=earlier)
 
 
-def next_run(course):
-    return course.next_trial() or course.next_seed()
+def next_run(arm_search):
+    return arm_search.next_trial() or arm_search.next_seed()
 
 
-def play(course, curve, finishes=True):
-    run = next_run(course)
+def play(arm_search, curve, finishes=True):
+    run = next_run(arm_search)
     for number, score in enumerate(curve, 1):
         best = curve.index(max(curve[:number])) + 1
         blanks = {"losses": {}, "validation_loss": 0, "metrics": {}, "seconds": 1}
         epoch = Epoch(number=number, score=score, best_epoch=best, **blanks)
-        course.record(run, epoch, finished=finishes and number == len(curve))
+        arm_search.record(run, epoch, finished=finishes and number == len(curve))
         if run.status != "running":
             break
     return run
@@ -53,65 +53,65 @@ def test_rungs_wait_for_the_warm_up():
 
 
 def test_the_best_epoch_ranks_a_trial_and_not_the_last():
-    course = course_of(2)
-    peaked, _ = play(course, [50, 90, 10]), play(course, [60, 70, 80])
+    arm_search = arm_search_of(2)
+    peaked, _ = play(arm_search, [50, 90, 10]), play(arm_search, [60, 70, 80])
     assert (peaked.validation_score, peaked.best_epoch) == (90, 2)
-    assert next_run(course).settings == peaked.settings
+    assert next_run(arm_search).settings == peaked.settings
 
 
 def test_a_failed_trial_cannot_win_or_prune_others():
-    course = course_of(3, rungs=[2])
+    arm_search = arm_search_of(3, rungs=[2])
     for _ in range(2):
-        course.fail(play(course, [99, 99, 99], finishes=False), "crashed")
-    modest = play(course, [10, 10, 11])
+        arm_search.fail(play(arm_search, [99, 99, 99], finishes=False), "crashed")
+    modest = play(arm_search, [10, 10, 11])
     assert modest.status == "completed"
-    assert next_run(course).settings == modest.settings
+    assert next_run(arm_search).settings == modest.settings
 
 
 def test_no_rerun_starts_when_every_trial_failed():
-    course = course_of(1)
-    course.fail(next_run(course), "diverged")
-    assert next_run(course) is None
-    assert course.exhausted
+    arm_search = arm_search_of(1)
+    arm_search.fail(next_run(arm_search), "diverged")
+    assert next_run(arm_search) is None
+    assert arm_search.exhausted
 
 
 def test_reruns_wait_for_the_last_trial():
-    course = course_of(2)
-    play(course, [50])
-    play(course, [60], finishes=False)
-    assert next_run(course) is None
-    assert not course.exhausted
+    arm_search = arm_search_of(2)
+    play(arm_search, [50])
+    play(arm_search, [60], finishes=False)
+    assert next_run(arm_search) is None
+    assert not arm_search.exhausted
 
 
 @pytest.mark.parametrize("trials", [0, 1])
 def test_each_seed_runs_once_unpruned_and_no_trial_had_that_seed(trials):
-    course = course_of(trials, rungs=[1])
-    assert all(play(course, [50, 50]).seed not in range(1000) for _ in range(trials))
-    reruns = [play(course, [score, score]) for score in (90, 90, 1)]
+    arm_search = arm_search_of(trials, rungs=[1])
+    assert all(play(arm_search, [50, 50]).seed not in range(1000) for _ in range(trials))
+    reruns = [play(arm_search, [score, score]) for score in (90, 90, 1)]
     assert [(run.seed, run.status) for run in reruns] == [(n, "completed") for n in range(3)]
-    assert course.exhausted
+    assert arm_search.exhausted
 
 
 def test_a_flat_trial_below_the_median_is_pruned_at_the_rung():
-    course = course_of(4, rungs=[2])
-    runs = [play(course, [score] * 4) for score in (60, 40, 49, 50)]
+    arm_search = arm_search_of(4, rungs=[2])
+    runs = [play(arm_search, [score] * 4) for score in (60, 40, 49, 50)]
     assert [len(run.epochs) for run in runs] == [4, 4, 2, 4]
     assert runs[2].status == "pruned"
 
 
 @pytest.mark.parametrize(("score", "status"), [(56, "completed"), (54, "pruned")])
 def test_a_trial_within_the_margin_goes_on(score, status):
-    course = course_of(3, rungs=[2], margin=5)
+    arm_search = arm_search_of(3, rungs=[2], margin=5)
     for _ in range(2):
-        play(course, [60] * 4)
-    assert play(course, [score] * 4).status == status
+        play(arm_search, [60] * 4)
+    assert play(arm_search, [score] * 4).status == status
 
 
 def test_trials_that_ended_on_patience_still_count_at_later_rungs():
-    course = course_of(3, rungs=[5])
-    play(course, [80, 70])
-    play(course, [80, 70])
-    assert play(course, [50] * 8).status == "pruned"
+    arm_search = arm_search_of(3, rungs=[5])
+    play(arm_search, [80, 70])
+    play(arm_search, [80, 70])
+    assert play(arm_search, [50] * 8).status == "pruned"
 
 
 @pytest.mark.parametrize(
@@ -123,60 +123,62 @@ def test_trials_that_ended_on_patience_still_count_at_later_rungs():
     ],
 )
 def test_a_slow_starter_survives_among_quick_peers(preset, peer, slow):
-    course = course_of(4, rungs_of(preset))
+    arm_search = arm_search_of(4, rungs_of(preset))
     for _ in range(3):
-        play(course, peer)
-    assert play(course, slow).status == "completed"
+        play(arm_search, peer)
+    assert play(arm_search, slow).status == "completed"
 
 
 def test_a_resumed_search_picks_what_an_undisturbed_one_would():
-    def go_on(course):
-        while run := course.next_trial():
+    def go_on(arm_search):
+        while run := arm_search.next_trial():
             blanks = {"losses": {}, "validation_loss": 0, "metrics": {}, "seconds": 1}
             score = -abs(run.settings["beta"] - 13)
-            course.record(run, Epoch(number=1, score=score, best_epoch=1, **blanks), finished=True)
-        return course.trials
+            arm_search.record(
+                run, Epoch(number=1, score=score, best_epoch=1, **blanks), finished=True
+            )
+        return arm_search.trials
 
-    whole = go_on(course_of(15))
+    whole = go_on(arm_search_of(15))
     for cut in (1, 6, 11):
         open_trial = whole[cut].model_copy(update={"status": "interrupted", "epochs": []})
-        assert go_on(course_of(15, earlier=[*whole[:cut], open_trial])) == whole
+        assert go_on(arm_search_of(15, earlier=[*whole[:cut], open_trial])) == whole
 
 
 def test_earlier_trials_are_peers_at_the_rungs_and_an_unbeaten_winner_keeps_its_seeds():
-    first = course_of(2, rungs=[2])
+    first = arm_search_of(2, rungs=[2])
     earlier = [play(first, [score] * 4) for score in (60, 50, 1, 1, 1)]
-    course = course_of(3, rungs=[2], earlier=earlier)
-    assert play(course, [40] * 4).status == "pruned"
-    assert (course.drop_outdated(), course.exhausted) == ([], True)
+    arm_search = arm_search_of(3, rungs=[2], earlier=earlier)
+    assert play(arm_search, [40] * 4).status == "pruned"
+    assert (arm_search.drop_outdated(), arm_search.exhausted) == ([], True)
 
 
 def test_at_the_time_limit_a_running_trial_ends_with_its_next_epoch_and_may_win():
-    course = course_of(9)
-    play(course, [50, 50])
-    running = play(course, [60], finishes=False)
-    course.end_search()
-    assert next_run(course) is None
-    course.record(running, running.epochs[0].model_copy(update={"number": 2}), finished=False)
-    assert (running.status, course.arm.trials, course.arm.trials_asked) == ("pruned", 2, 9)
-    assert next_run(course).settings == running.settings
+    arm_search = arm_search_of(9)
+    play(arm_search, [50, 50])
+    running = play(arm_search, [60], finishes=False)
+    arm_search.end_search()
+    assert next_run(arm_search) is None
+    arm_search.record(running, running.epochs[0].model_copy(update={"number": 2}), finished=False)
+    assert (running.status, arm_search.arm.trials, arm_search.arm.trials_asked) == ("pruned", 2, 9)
+    assert next_run(arm_search).settings == running.settings
 
 
 def test_running_trials_steer_the_sampler_from_the_first_rung_on(monkeypatch):
-    monkeypatch.setattr(Course, "_falls_behind", lambda course, trial: False)
+    monkeypatch.setattr(ArmSearch, "_falls_behind", lambda arm_search, trial: False)
 
     def next_points(epochs, sign):
         points = []
         for seed in range(8):
-            course = course_of(16, rungs=[3], search_seed=seed)
-            for run in [course.next_trial() for _ in range(6)]:
+            arm_search = arm_search_of(16, rungs=[3], search_seed=seed)
+            for run in [arm_search.next_trial() for _ in range(6)]:
                 for number in range(1, epochs + 1):
                     blanks = {"losses": {}, "validation_loss": 0, "metrics": {}, "seconds": 1}
                     score = sign * run.settings["beta"]
-                    course.record(
+                    arm_search.record(
                         run, Epoch(number=number, score=score, best_epoch=1, **blanks), False
                     )
-            points.append(course.next_trial().settings["beta"])
+            points.append(arm_search.next_trial().settings["beta"])
         return points
 
     assert next_points(epochs=2, sign=1) == next_points(epochs=2, sign=-1)

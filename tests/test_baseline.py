@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from infotune.config import Target
-from infotune.tasks.baseline import fit_floor
+from infotune.tasks.baseline import fit_baseline
 from infotune.tasks.builtin import load_task
 from infotune.tasks.dataset import SPLITS, Dataset, Split
 
@@ -20,15 +20,15 @@ def dataset_of(target, make):
 
 
 def test_it_is_near_the_published_svm(benchmarks):
-    floor = fit_floor(load_task("emotion"))
-    assert (floor.method, floor.test_score) == ("tfidf-svm", pytest.approx(64.7, abs=3))
+    baseline = fit_baseline(load_task("emotion"))
+    assert (baseline.method, baseline.test_score) == ("tfidf-svm", pytest.approx(64.7, abs=3))
 
 
 def test_the_test_split_chooses_nothing():
     demo = load_task("demo")
     test = demo.splits["test"]
     other = replace(demo, splits={**demo.splits, "test": replace(test, labels=test.labels[::-1])})
-    first, second = fit_floor(demo), fit_floor(other)
+    first, second = fit_baseline(demo), fit_baseline(other)
     assert (first.settings, first.validation_score) == (second.settings, second.validation_score)
     assert first.test_score > second.test_score
 
@@ -39,7 +39,7 @@ def test_it_reads_a_script_without_spaces():
         return noise[:6] + "好坏"[label] + noise[6:], None, label
 
     target = Target(kind="classification", names=("a", "b"), metrics=("accuracy",))
-    assert fit_floor(dataset_of(target, make)).test_score > 95
+    assert fit_baseline(dataset_of(target, make)).test_score > 95
 
 
 def test_ridge_sees_what_a_pair_shares():
@@ -47,8 +47,8 @@ def test_ridge_sees_what_a_pair_shares():
         words, shared = [f"w{n}" for n in random.permutation(300)[:10]], random.integers(6)
         return " ".join(words[:5]), " ".join(words[5 - shared : 10 - shared]), [float(shared)]
 
-    floor = fit_floor(
+    baseline = fit_baseline(
         dataset_of(Target(kind="regression", names=("y",), metrics=("pearson",)), make)
     )
-    assert floor.method == "tfidf-ridge"
-    assert floor.test_score > 90
+    assert baseline.method == "tfidf-ridge"
+    assert baseline.test_score > 90

@@ -10,12 +10,12 @@ from support import ManualClock, study_with
 
 from infotune.cluster.local import local_ray
 from infotune.cluster.resources import Machine
-from infotune.search.execution.monitor import Watch
+from infotune.search.execution.monitor import Monitor
 from infotune.search.execution.ray_tune import RayTuneExecutor
-from infotune.search.execution.study_dispatcher import Dispatcher
+from infotune.search.execution.study_dispatcher import StudyDispatcher
 from infotune.study.plan import Resources
 from infotune.study.runs import Epoch
-from infotune.trainables.job import Step
+from infotune.trainables.job import EpochResult
 
 
 @pytest.fixture
@@ -33,24 +33,26 @@ def searching(tmp_path):
     study.update_plan(arms=arms, seeds=[0, 1], resources=resources)
     warnings = []
     jobs = SimpleNamespace(job=lambda arm, run, save_memory: (run.key, save_memory))
-    listener = SimpleNamespace(changed=lambda run: None, warn=warnings.append)
-    return study, Dispatcher(study, jobs, listener), warnings
+    callback = SimpleNamespace(changed=lambda run: None, warn=warnings.append)
+    return study, StudyDispatcher(study, jobs, callback), warnings
 
 
 def last_epoch(**losses):
     blanks = {"validation_loss": 0, "metrics": {}, "seconds": 1}
-    return Step(Epoch(number=1, score=1, best_epoch=1, losses=losses, **blanks), finished=True)
+    return EpochResult(
+        Epoch(number=1, score=1, best_epoch=1, losses=losses, **blanks), finished=True
+    )
 
 
 def test_objectives_take_turns_and_seeds_fill_the_gap_before_the_last_trial_ends(searching):
     _, dispatcher, _ = searching
-    started = [dispatcher.start(str(ticket)) for ticket in range(5)]
+    started = [dispatcher.start(str(trial_id)) for trial_id in range(5)]
     assert [job and job[0][5:] for job in started] == [
         *("pc/trial-1", "spc/trial-1", "pc/trial-2", "spc/trial-2"),
         None,
     ]
-    for ticket in "012":
-        dispatcher.report(ticket, last_epoch())
+    for trial_id in "012":
+        dispatcher.report(trial_id, last_epoch())
     assert [dispatcher.start(t)[0] for t in "ab"] == ["demo/pc/trial-3", "demo/spc/trial-3"]
     assert dispatcher.start("c") is None
     dispatcher.report("a", last_epoch())
@@ -60,11 +62,11 @@ def test_objectives_take_turns_and_seeds_fill_the_gap_before_the_last_trial_ends
 def test_lost_nodes_never_fail_a_run_and_dying_workers_do(searching):
     study, dispatcher, _ = searching
     dispatcher.slots, jobs = 1, []
-    for ticket in range(9):
-        while (job := dispatcher.start(str(ticket)))[0] != "demo/pc/trial-1":
-            dispatcher.report(str(ticket), last_epoch())
+    for trial_id in range(9):
+        while (job := dispatcher.start(str(trial_id)))[0] != "demo/pc/trial-1":
+            dispatcher.report(str(trial_id), last_epoch())
         jobs.append(job)
-        dispatcher.lost(str(ticket), with_its_node=ticket < 6)
+        dispatcher.lost(str(trial_id), with_its_node=trial_id < 6)
     assert [save_memory for _, save_memory in jobs] == [False] * 8 + [True]
     assert study.runs["demo/pc/trial-1"].status == "failed"
 
@@ -72,13 +74,13 @@ def test_lost_nodes_never_fail_a_run_and_dying_workers_do(searching):
 def test_the_slots_follow_the_nodes_and_a_wait_is_told(searching):
     study, dispatcher, warnings = searching
     clock, nodes, slots = ManualClock(), [], []
-    watcher = Watch(study, dispatcher, lambda: nodes, 0, None, warnings.append, clock=clock)
+    monitor = Monitor(study, dispatcher, lambda: nodes, 0, None, warnings.append, clock=clock)
     for clock.seconds in range(0, 500, 10):
-        watcher.tick(on_workers=0)
+        monitor.tick(on_workers=0)
     slots.append(dispatcher.slots)
     nodes += [Machine(8, 1), Machine(3, 2)]
     clock.sleep(10)
-    watcher.tick(on_workers=1)
+    monitor.tick(on_workers=1)
     assert [*slots, dispatcher.slots] == [1, 7]
     assert [
         warning.partition(" for a free node with 1 CPU and 0.25 GPU")[0] for warning in warnings
@@ -119,7 +121,7 @@ def play_seeds(study, slots, seeds, epochs):
     arm = arm.model_copy(update={"trials": 0, "grid": {}, "fixed": {"epochs": epochs}})
     study.update_plan(arms=[arm], seeds=list(range(seeds)))
     jobs = SimpleNamespace(job=lambda arm, run, save_memory: run)
-    dispatcher = Dispatcher(study, jobs, SimpleNamespace(changed=lambda run: None))
+    dispatcher = StudyDispatcher(study, jobs, SimpleNamespace(changed=lambda run: None))
     dispatcher.slots, running, starts, rounds = slots, {}, 0, 0
 
     def fill():
@@ -131,10 +133,10 @@ def play_seeds(study, slots, seeds, epochs):
     fill()
     while not dispatcher.finished:
         rounds += 1
-        for ticket, run in list(running.items()):
+        for trial_id, run in list(running.items()):
             epoch = last_epoch().epoch.model_copy(update={"number": len(run.epochs) + 1})
-            if not dispatcher.report(ticket, Step(epoch, finished=epoch.number == epochs)):
-                del running[ticket]
+            if not dispatcher.report(trial_id, EpochResult(epoch, finished=epoch.number == epochs)):
+                del running[trial_id]
                 fill()
     assert [len(run.epochs) for run in study.runs.values()] == [epochs] * seeds
     return rounds, starts

@@ -157,8 +157,8 @@ def test_gradients_under_dropout_equal_finite_differences(tiny, encoder_type):
     tokens = tokenize(tiny().tokenizer, split_of(TEXTS), 16)
     encoder = encoder_type(copy.deepcopy(tiny().model)).train()
     weight = encoder.word_embeddings()
-    chance = torch.Generator().manual_seed(0)
-    direction, probe = (torch.randn(shape, generator=chance) for shape in (weight.shape, (12, 32)))
+    rng = torch.Generator().manual_seed(0)
+    direction, probe = (torch.randn(shape, generator=rng) for shape in (weight.shape, (12, 32)))
     direction[encoder.model.config.pad_token_id] = 0  # it is given no gradient
     start = weight.data.clone()
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 from scipy.stats import binom
 
-from infotune.cluster.resources import Machine, share_out
+from infotune.cluster.resources import Machine, allocate_resources
 from infotune.config import Range, Settings
 from infotune.errors import UsageError
 from infotune.search.planning.prepare import prepare
@@ -204,7 +204,7 @@ def test_a_bad_space_file(tmp_path, text, message):
 )
 def test_as_many_trials_run_at_once_as_fit(machine, asked, expected):
     unset = dict.fromkeys(["concurrency", "cpus_per_trial", "gpus_per_trial"])
-    resources = share_out([machine], **unset | asked, bytes_per_trial=2e9)
+    resources = allocate_resources([machine], **unset | asked, bytes_per_trial=2e9)
     assert (resources.concurrency, resources.gpus_per_trial) == expected
 
 
@@ -213,7 +213,7 @@ def test_a_trial_must_fit_on_one_node_and_a_gpu_is_shared_within_its_node():
 
     def share(cpus, gpus):
         asked = {"cpus_per_trial": cpus, "gpus_per_trial": gpus}
-        return share_out(nodes, concurrency=None, bytes_per_trial=1, **asked).concurrency
+        return allocate_resources(nodes, concurrency=None, bytes_per_trial=1, **asked).concurrency
 
     assert [share(1, None), share(1, 0.3), share(4, 0.25), share(4, 0)] == [3, 5, 2, 6]
     with pytest.raises(UsageError, match="12 CPU and 1 GPU fits on no machine"):

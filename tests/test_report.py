@@ -17,7 +17,7 @@ from support import STAY_ON_LOOPBACK, compiled, needs_latex, read_csv, read_json
 
 import infotune
 from infotune.reports.content import answers, classes
-from infotune.reports.data.groups import contests_of
+from infotune.reports.data.groups import comparison_groups
 from infotune.reports.data.summary import summarise
 from infotune.reports.formats.escaping import markdown_table
 from infotune.reports.writing import write_report
@@ -29,7 +29,7 @@ LOW, HIGH, NEAR = [40, 41, 42], [50, 51, 53], [40.5, 42, 43]
 
 
 def report_of(*studies):
-    return summarise(studies, contests_of(studies))
+    return summarise(studies, comparison_groups(studies))
 
 
 def test_the_comparisons_follow_from_the_seeds(searched):
@@ -130,14 +130,14 @@ def test_formulas_are_disarmed_and_numbers_and_signs_are_not():
 
 
 def test_the_classes_are_scikit_learns(searched):
-    [contest] = contests_of([Study.open(searched[0] / "study")])
-    study, names = infotune.load_study(searched[0] / "study"), list(contest.record.target.names)
+    [group] = comparison_groups([Study.open(searched[0] / "study")])
+    study, names = infotune.load_study(searched[0] / "study"), list(group.record.target.names)
     seeds = [study.predictions("demo", "cifm", seed) for seed in range(5)]
     f1 = [100 * f1_score(s.label, s.prediction, labels=names, average=None) for s in seeds]
     expected = [f"{m:.2f} ± {s:.2f}" for m, s in zip(np.mean(f1, 0), stats.tstd(f1), strict=True)]
-    assert [row[-1] for row in classes.class_scores(contest).rows] == expected
+    assert [row[-1] for row in classes.class_scores(group).rows] == expected
     counts = sum(confusion_matrix(s.label, s.prediction, labels=names) for s in seeds)
-    assert np.array_equal(classes.confusion(contest, contest.entries[1]).counts, counts)
+    assert np.array_equal(classes.confusion(group, group.entries[1]).counts, counts)
 
 
 @pytest.mark.parametrize(
@@ -151,7 +151,9 @@ def test_the_classes_are_scikit_learns(searched):
 )
 def test_the_baseline_is_ce_or_else_the_first_named(tmp_path, scores, headline):
     study = study_with(tmp_path, {"meld": scores})
-    assert answers.headline(report_of(study), contests_of([study])[0]) == f"On meld, {headline}."
+    assert (
+        answers.headline(report_of(study), comparison_groups([study])[0]) == f"On meld, {headline}."
+    )
 
 
 def test_one_seed_claims_no_spread(tmp_path):

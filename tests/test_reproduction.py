@@ -5,7 +5,7 @@ import re
 
 import pytest
 from support import ROOT
-from test_arm_search import course_of, play, rungs_of
+from test_arm_search import arm_search_of, play, rungs_of
 
 from infotune.search.algorithms.asha import margin_for
 from infotune.spaces.presets import load_preset
@@ -47,10 +47,10 @@ def curve_of(objective):
 
 
 def fate(curve, peers, rungs=RUNGS, margin=MARGIN):
-    course = course_of(len(peers) + 1, rungs, margin=margin)
+    arm_search = arm_search_of(len(peers) + 1, rungs, margin=margin)
     for peer in peers:
-        play(course, peer)
-    return play(course, curve).status
+        play(arm_search, peer)
+    return play(arm_search, curve).status
 
 
 @pytest.mark.parametrize("run", RUNS, ids=name_of)

@@ -7,7 +7,7 @@ from typing import Any, Protocol, Self
 from numpy.typing import NDArray
 
 from infotune.config import Code, Point
-from infotune.study.analysis_runs import Reading
+from infotune.study.analysis_runs import Measurement
 from infotune.study.runs import Epoch
 
 
@@ -26,7 +26,7 @@ class Shared(Protocol):
 
 
 @dataclass(frozen=True)
-class Final:
+class TestSpec:
     """What only a re-run gets. The test labels stay with the driver."""
 
     test_tokens: Shared
@@ -34,12 +34,12 @@ class Final:
 
 
 @dataclass(frozen=True)
-class Inspecting:
+class InspectionSpec:
     """In place of training: what an analysis reads from a seed's weights."""
 
     weights: str  # their name in the storage
     rows: Shared
-    measure: Callable[[Any, Any], list[Reading]]  # of the trained model and the rows
+    measure: Callable[[Any, Any], list[Measurement]]  # of the trained model and the rows
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Job:
     seed: int
     threads: int
     device: str
-    final: Final | None
+    test_spec: TestSpec | None
     files: Files
     checkpoint: str  # its name in the storage
     identity: str  # a checkpoint with another is not this run's
@@ -60,7 +60,7 @@ class Job:
     save_memory: bool  # by activation checkpointing, from the start
     versions: dict[str, str]  # the driver's
     alter: Callable[[Any, int], Any] | None = None  # an analysis's change to the data, by seed
-    inspecting: Inspecting | None = None
+    inspection: InspectionSpec | None = None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         # Tune copies its configurations, and a copied ObjectRef forgets who owns the object.
@@ -68,14 +68,14 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Step:
+class EpochResult:
     """What a worker tells the driver after an epoch."""
 
     epoch: Epoch | None = None
     finished: bool = False
     test_outputs: NDArray | None = None  # of the best epoch, when a re-run has finished
-    readings: list[Reading] | None = None  # of an inspection, which has no epochs
+    readings: list[Measurement] | None = None  # of an inspection, which has no epochs
     node: str = ""
     warnings: tuple[str, ...] = ()
     failure: str = ""  # of this run
-    obstacle: str = ""  # to every run, such as a full disk: the study stops, and can be resumed
+    fatal_error: str = ""  # to every run, such as a full disk: the study stops, and can be resumed

@@ -15,7 +15,9 @@ from infotune.trainables.trainer import Trainer
 _ROWS = 8
 
 
-def rehearse(code: Code, values: Point, model: PreTrainedModel, data: TrainingData) -> None:
+def validate_objective(
+    code: Code, values: Point, model: PreTrainedModel, data: TrainingData
+) -> None:
     objective = load_class(code)
     device = torch.device("cpu")
     batch = data.train.batch(np.arange(min(_ROWS, len(data.train.tokens))), device)

@@ -31,11 +31,11 @@ class EpochCost:
 def time_epoch(trainer: Trainer) -> EpochCost:
     """Spoils `trainer`, which takes the steps."""
     train, device = trainer.data.train, trainer.device
-    lengths, chance = train.tokens.lengths, np.random.default_rng(0)
+    lengths, rng = train.tokens.lengths, np.random.default_rng(0)
     size = min(trainer.settings.batch_size, len(lengths))
 
     def draw(rows: int) -> Batch:
-        return train.batch(chance.permutation(len(lengths))[:rows], device)
+        return train.batch(rng.permutation(len(lengths))[:rows], device)
 
     def step(rows: int) -> tuple[float, int]:
         batch = draw(rows)

@@ -18,7 +18,7 @@ from infotune.study.storage import StorageError
 from infotune.study.versions import differing, worker_versions
 from infotune.trainables.checkpoint import Checkpoint
 from infotune.trainables.data import TrainingData
-from infotune.trainables.job import Inspecting, Job, Step
+from infotune.trainables.job import EpochResult, InspectionSpec, Job
 from infotune.trainables.objectives.base import Objective
 from infotune.trainables.objectives.custom import type_of
 from infotune.trainables.trained import Trained
@@ -35,7 +35,7 @@ _SECONDS_BEFORE_RETRIES = (1, 4, 15, 40)
 Result = TypeVar("Result")
 
 
-class _ObstacleError(Exception):
+class _NodeError(Exception):
     """This node can run no trial."""
 
 
@@ -55,20 +55,20 @@ class Worker:
         self._save_memory = job.save_memory
         self._warnings: list[str] = []
 
-    def step(self) -> Step:
+    def step(self) -> EpochResult:
         """Train one epoch, or take an analysis's measurements."""
         # Faults are returned, not raised: Ray would throw away a worker that is still sound.
         try:
-            inspecting = self._job.inspecting
-            step = self._inspect(inspecting) if inspecting else self._within_memory()
+            inspection = self._job.inspection
+            step = self._inspect(inspection) if inspection else self._within_memory()
         except DivergedError as error:
-            step = Step(failure=f"{DIVERGED}: {error}")
-        except (StorageError, _ObstacleError) as error:
-            step = Step(obstacle=f"on the node {self._node}: {error}")
+            step = EpochResult(failure=f"{DIVERGED}: {error}")
+        except (StorageError, _NodeError) as error:
+            step = EpochResult(fatal_error=f"on the node {self._node}: {error}")
         warnings, self._warnings = tuple(self._warnings), []
         return replace(step, node=self._node, warnings=warnings)
 
-    def _within_memory(self) -> Step:
+    def _within_memory(self) -> EpochResult:
         """The batch stays as it is, since InfoNCE and SPC's entropy depend on it."""
         while True:
             try:
@@ -82,44 +82,44 @@ class Worker:
             gc.collect()
             torch.cuda.empty_cache()
             if self._save_memory:
-                return Step(failure=OUT_OF_MEMORY)
+                return EpochResult(failure=OUT_OF_MEMORY)
             self._save_memory = True
             self._warnings.append("ran out of memory, and goes on with activation checkpointing")
 
-    def _next_epoch(self) -> Step:
+    def _next_epoch(self) -> EpochResult:
         job = self._job
         trainer = self._trainer = self._trainer or self._start()
         # The driver may have missed the epochs just before a checkpoint.
         if self._reported < len(trainer.epochs):
             self._reported += 1
-            return Step(trainer.epochs[self._reported - 1])
+            return EpochResult(trainer.epochs[self._reported - 1])
         epoch, outputs = trainer.run_epoch(), None
-        if job.final and trainer.improved:
+        if job.test_spec and trainer.improved:
             self._best_weights = trainer.weights()
         if not trainer.finished:
             best = {} if trainer.improved else self._best_weights
             checkpoint = Checkpoint(job.identity, trainer.epochs, trainer.state(), best).to_bytes()
-            self._patiently(lambda: job.files.write(job.checkpoint, checkpoint))
-        elif final := job.final:
+            self._with_retries(lambda: job.files.write(job.checkpoint, checkpoint))
+        elif test_spec := job.test_spec:
             trainer.load(self._best_weights)
-            outputs = trainer.outputs(final.test_tokens.get())
-            if name := final.weights:
+            outputs = trainer.outputs(test_spec.test_tokens.get())
+            if name := test_spec.weights:
                 weights = safetensors.torch.save(self._best_weights)
-                self._patiently(lambda: job.files.write(name, weights))
+                self._with_retries(lambda: job.files.write(name, weights))
         self._reported = epoch.number
-        return Step(epoch, trainer.finished, outputs)
+        return EpochResult(epoch, trainer.finished, outputs)
 
-    def _inspect(self, inspecting: Inspecting) -> Step:
+    def _inspect(self, inspection: InspectionSpec) -> EpochResult:
         job = self._job
         model, data, objective_type, settings = self._inputs()
-        content = self._patiently(lambda: job.files.read(inspecting.weights))
+        content = self._with_retries(lambda: job.files.read(inspection.weights))
         try:
             weights = safetensors.torch.load(content or b"")
         except safetensors.SafetensorError:
-            return Step(failure=f"{inspecting.weights} is damaged. Restore it from a copy")
+            return EpochResult(failure=f"{inspection.weights} is damaged. Restore it from a copy")
         objective = objective_type(settings, model.config.hidden_size, data.target)
         trained = Trained.load(model, objective, weights, job.seed, torch.device(job.device))
-        return Step(readings=inspecting.measure(trained, inspecting.rows.get()))
+        return EpochResult(readings=inspection.measure(trained, inspection.rows.get()))
 
     def _inputs(self) -> tuple[PreTrainedModel, TrainingData, type[Objective], Settings]:
         job = self._job
@@ -140,7 +140,7 @@ class Worker:
             trainer.encoder.save_memory()
         if checkpoint := self._checkpoint():
             trainer.restore(checkpoint.state, checkpoint.epochs)
-            if job.final:
+            if job.test_spec:
                 self._best_weights = checkpoint.best_weights or trainer.weights()
         if len(trainer.epochs) < self._reported:
             self._warnings.append(f"has no later checkpoint than epoch {len(trainer.epochs)}")
@@ -148,7 +148,7 @@ class Worker:
 
     def _checkpoint(self) -> Checkpoint | None:
         job = self._job
-        if (content := self._patiently(lambda: job.files.read(job.checkpoint))) is None:
+        if (content := self._with_retries(lambda: job.files.read(job.checkpoint))) is None:
             return None
         try:
             checkpoint = Checkpoint.from_bytes(content)
@@ -161,14 +161,14 @@ class Worker:
         """The driver has checked the nodes that were there when it began."""
         job = self._job
         if difference := differing(job.versions, worker_versions()):
-            raise _ObstacleError(f"it has {difference}. Install requirements.txt there")
+            raise _NodeError(f"it has {difference}. Install requirements.txt there")
         if job.device == "cuda" and not torch.cuda.is_available():
-            raise _ObstacleError("PyTorch sees no GPU. Check its build and the GPU's driver")
-        if self._patiently(lambda: job.files.read("study.json")) is None:
-            raise _ObstacleError("the study is not in its storage. Mount the same path there")
+            raise _NodeError("PyTorch sees no GPU. Check its build and the GPU's driver")
+        if self._with_retries(lambda: job.files.read("study.json")) is None:
+            raise _NodeError("the study is not in its storage. Mount the same path there")
         self._checked = True
 
-    def _patiently(self, attempt: Callable[[], Result]) -> Result:
+    def _with_retries(self, attempt: Callable[[], Result]) -> Result:
         for seconds in _SECONDS_BEFORE_RETRIES:
             try:
                 return attempt()

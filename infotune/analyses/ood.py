@@ -8,7 +8,7 @@ import numpy as np
 
 from infotune.analyses.variants import Case, Inspection, Rows, Unfit
 from infotune.config import Target
-from infotune.study.analysis_runs import Reading
+from infotune.study.analysis_runs import Measurement
 from infotune.tasks.custom.labels import label_key
 from infotune.tasks.dataset import Dataset, Split
 from infotune.trainables.trained import Trained
@@ -42,10 +42,10 @@ def variants(case: Case) -> Iterator[Inspection | Unfit]:
         )
 
 
-def score(name: str, trained: Trained, rows: Rows) -> list[Reading]:
+def score(name: str, trained: Trained, rows: Rows) -> list[Measurement]:
     test = rows.splits["test"]
     value = rows.score(test.labels, trained.outputs(test.tokens))
-    return [Reading(series="test", level=name, value=value)]
+    return [Measurement(series="test", level=name, value=value)]
 
 
 def _mismatch(source: Dataset, other: Dataset) -> str:
@@ -53,7 +53,7 @@ def _mismatch(source: Dataset, other: Dataset) -> str:
     if ours.inputs() == theirs.inputs() and np.array_equal(ours.labels, theirs.labels):
         return f"{other.name} is what {source.name} was tested on. Give --target other data."
     if source.target.kind != other.target.kind:
-        cure = f"Pass --kind {source.target.kind}" if other.own else "Give another --target"
+        cure = f"Pass --kind {source.target.kind}" if other.custom else "Give another --target"
         return f"{source.name} is {source.target.kind}, and {other.name} is not. {cure}."
     if (ours.pairs is None) != (theirs.pairs is None):
         paired, single = (other, source) if ours.pairs is None else (source, other)

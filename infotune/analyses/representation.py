@@ -14,7 +14,7 @@ from sklearn.metrics import adjusted_rand_score, silhouette_score
 from torch.nn import functional
 
 from infotune.analyses.variants import Case, Inspection, Rows
-from infotune.study.analysis_runs import Reading
+from infotune.study.analysis_runs import Measurement
 from infotune.trainables.trained import Trained
 
 # Both uniformity and the silhouette visit every pair of rows.
@@ -32,12 +32,12 @@ def variants(case: Case) -> Iterator[Inspection]:
     yield Inspection("test", figures, dataset.sample(MOST_ROWS), note=" ".join(notes))
 
 
-def figures(trained: Trained, rows: Rows) -> list[Reading]:
+def figures(trained: Trained, rows: Rows) -> list[Measurement]:
     test = rows.splits["test"]
     values = {"uniformity": uniformity(trained.representations(test.tokens))}
     if rows.target.kind == "classification":
         values |= clustering(trained.outputs(test.tokens), test.labels)
-    return [Reading(series=name, value=value) for name, value in values.items()]
+    return [Measurement(series=name, value=value) for name, value in values.items()]
 
 
 def uniformity(z: NDArray) -> float:

@@ -52,22 +52,22 @@ def label_noise(case: Case) -> Iterator[Retraining | Unfit]:
 def subset(percent: float, data: TrainingData, seed: int) -> TrainingData:
     """A larger share holds every smaller one. The rows keep their order."""
     train = data.train
-    order = _chance(seed).permutation(len(train.labels))
+    order = _rng(seed).permutation(len(train.labels))
     rows = np.sort(order[: _count(percent, len(order))])
     return replace(data, train=Examples(train.tokens.take(rows), train.labels[rows]))
 
 
 def redrawn(percent: float, data: TrainingData, seed: int) -> TrainingData:
     """Each chosen row gets any class with equal chance, which may be its own."""
-    chance, labels = _chance(seed), data.train.labels.copy()
-    order = chance.permutation(len(labels))
-    drawn = chance.integers(len(data.target.names), size=len(labels))
+    rng, labels = _rng(seed), data.train.labels.copy()
+    order = rng.permutation(len(labels))
+    drawn = rng.integers(len(data.target.names), size=len(labels))
     rows = order[: _count(percent, len(order))]
     labels[rows] = drawn[rows]
     return replace(data, train=replace(data.train, labels=labels))
 
 
-def _chance(seed: int) -> np.random.Generator:
+def _rng(seed: int) -> np.random.Generator:
     # A stream of its own: the training loop draws its shuffles from the same seed.
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(1,)))
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from infotune.analyses.variants import Case, Inspection, Rows
 from infotune.config import Kind, show
-from infotune.study.analysis_runs import Reading
+from infotune.study.analysis_runs import Measurement
 from infotune.tasks.metrics import outputs_for
 from infotune.trainables.data import Batch, Examples, Tokens, to_device
 from infotune.trainables.encoders import StockEncoder
@@ -29,16 +29,16 @@ def variants(case: Case) -> Iterator[Inspection]:
     yield Inspection("test", partial(scores, norms), dataset, ",".join(map(show, norms)))
 
 
-def scores(norms: Sequence[float], trained: Trained, rows: Rows) -> list[Reading]:
+def scores(norms: Sequence[float], trained: Trained, rows: Rows) -> list[Measurement]:
     test, device = rows.splits["test"], trained.model.device
     examples = Examples(test.tokens, outputs_for(test.labels, rows.target))
-    chance = torch.Generator().manual_seed(trained.seed)
+    rng = torch.Generator().manual_seed(trained.seed)
     parts = by_length(test.tokens, min(_ROWS_PER_BATCH, trained.batch_size))
     outputs: dict[tuple[str, float], list[Tensor]] = defaultdict(list)
     for part in parts:
         batch = examples.batch(part, device)
         clean, gradient = clean_pass(trained, batch, rows.target.kind)
-        gaussian = to_device(torch.randn(gradient.shape, generator=chance), device)
+        gaussian = to_device(torch.randn(gradient.shape, generator=rng), device)
         for series, noise in (("gaussian", gaussian), ("fast-gradient", gradient)):
             direction = unit_rows(noise, batch.tokens)
             for norm in norms:
@@ -46,7 +46,9 @@ def scores(norms: Sequence[float], trained: Trained, rows: Rows) -> list[Reading
                 outputs[series, norm].append(noisy.cpu())
     labels = test.labels[np.concatenate(parts)]
     return [
-        Reading(series=series, level=norm, value=rows.score(labels, finite(torch.cat(o).numpy())))
+        Measurement(
+            series=series, level=norm, value=rows.score(labels, finite(torch.cat(o).numpy()))
+        )
         for (series, norm), o in outputs.items()
     ]
 

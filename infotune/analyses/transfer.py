@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from infotune.analyses.variants import Case, Inspection, Rows, Unfit
-from infotune.study.analysis_runs import Reading
+from infotune.study.analysis_runs import Measurement
 from infotune.tasks.metrics import outputs_for
 from infotune.trainables.data import Examples, label_tensor, to_device
 from infotune.trainables.encoders import StockEncoder
@@ -44,7 +44,7 @@ def variants(case: Case) -> Iterator[Inspection | Unfit]:
         yield Inspection(other.name, partial(scores, other.name), other, inputs, note)
 
 
-def scores(name: str, trained: Trained, rows: Rows) -> list[Reading]:
+def scores(name: str, trained: Trained, rows: Rows) -> list[Measurement]:
     encoder, outputs, readings = StockEncoder(trained.model), len(rows.target.names), []
     with ExitStack() as stack:
         splits = {
@@ -56,7 +56,7 @@ def scores(name: str, trained: Trained, rows: Rows) -> list[Reading]:
             head = head_type(splits["train"], encoder.width, outputs).to(encoder.device)
             _fit(head, splits["train"], splits["validation"], rows, trained.seed)
             value = _score(head, splits["test"], rows)
-            readings.append(Reading(series=series, level=name, value=value))
+            readings.append(Measurement(series=series, level=name, value=value))
     return readings
 
 
@@ -136,11 +136,11 @@ class _Convolutional(_Head):
 def _fit(head: _Head, train: _States, validation: _States, rows: Rows, seed: int) -> None:
     """Leaves the head as it was at its best epoch on validation."""
     optimizer = torch.optim.Adamax(head.parameters(), _LEARNING_RATE)
-    labels, chance = outputs_for(train.labels, rows.target), np.random.default_rng(seed)
+    labels, rng = outputs_for(train.labels, rows.target), np.random.default_rng(seed)
     best_score, best_epoch, best = -math.inf, 0, head.state_dict()
     for epoch in range(1, _EPOCHS + 1):
         head.train()
-        for part in _batches(chance.permutation(len(labels))):
+        for part in _batches(rng.permutation(len(labels))):
             outputs = head(*train.padded(part, head.most_tokens))
             wanted = to_device(label_tensor(labels[part]), outputs.device)
             optimizer.zero_grad()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from numpy.typing import NDArray
 
 from infotune.config import Point, Target, Value
-from infotune.study.analysis_runs import Reading
+from infotune.study.analysis_runs import Measurement
 from infotune.study.plan import Arm
 from infotune.tasks.dataset import Dataset
 from infotune.tasks.metrics import measure, overall, predictions_from
@@ -55,7 +55,7 @@ class Inspection:
     """Measure each seed's best weights on some rows."""
 
     name: str
-    measure: Callable[[Trained, Rows], list[Reading]]
+    measure: Callable[[Trained, Rows], list[Measurement]]
     dataset: Dataset  # with only the splits that it needs
     inputs: str = ""  # differs whenever the readings would, for the same seed
     note: str = ""

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from infotune.errors import unknown
-from infotune.reports.data.groups import contests_of
+from infotune.reports.data.groups import comparison_groups
 from infotune.reports.data.summary import summarise
 from infotune.reports.formats.csv import COLUMNS, flat_rows
 from infotune.study.folder import Study
@@ -30,7 +30,7 @@ class StudyResults:
     @cached_property
     def results(self) -> pd.DataFrame:
         """`report.csv`: a row for each task and objective, with its comparison, and the floors."""
-        report = summarise([self._study], contests_of([self._study]))
+        report = summarise([self._study], comparison_groups([self._study]))
         table = pd.DataFrame(flat_rows(report), columns=COLUMNS)
         for name in ("settings", "test_values"):
             table[name] = table[name].map(json.loads, na_action="ignore")

@@ -8,7 +8,7 @@ from typing import Any
 from infotune.cli.selection import chosen_targets, chosen_tasks
 from infotune.config import Value
 from infotune.errors import UsageError
-from infotune.search.request import Inquiry, Placement, Request, Resumption
+from infotune.search.request import AnalysisRequest, Request, ResumeRequest, RunOptions
 from infotune.study.folder import check_unused
 
 
@@ -22,7 +22,7 @@ def _study(options: Namespace, command: str) -> None:
 
 
 def _resume(options: Namespace, command: str) -> None:
-    request = Resumption(**_fields_in(options, Resumption), command=command)
+    request = ResumeRequest(**_fields_in(options, ResumeRequest), command=command)
     from infotune.cli.outputs import show_outcome
     from infotune.search.driver.resume import resume_study
 
@@ -30,9 +30,9 @@ def _resume(options: Namespace, command: str) -> None:
 
 
 def _analyze(options: Namespace, command: str) -> None:
-    given = _fields_in(options, Inquiry)
+    given = _fields_in(options, AnalysisRequest)
     given["vary"] = _by_name("--vary", options.vary)
-    request = Inquiry(**given, targets=chosen_targets(options), command=command)
+    request = AnalysisRequest(**given, targets=chosen_targets(options), command=command)
     from infotune.cli.outputs import show_analysis
     from infotune.search.driver.analyze import analyze_study
 
@@ -49,7 +49,7 @@ def _by_name(flag: str, pairs: list[tuple[str, list[Value]]]) -> dict[str, list[
     return found
 
 
-def _fields_in(options: Namespace, request: type[Placement]) -> dict[str, Any]:
+def _fields_in(options: Namespace, request: type[RunOptions]) -> dict[str, Any]:
     same_name = vars(options).keys() & {field.name for field in fields(request)}
     return {name: getattr(options, name) for name in same_name}
 

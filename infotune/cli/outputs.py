@@ -8,16 +8,16 @@ from pathlib import Path
 from infotune.errors import StudyFailedError, UsageError
 from infotune.reports.content.sections import analysis_text
 from infotune.reports.content.tables import terminal_text
-from infotune.reports.data.groups import contests_of
+from infotune.reports.data.groups import comparison_groups
 from infotune.reports.data.results import reasons_of
 from infotune.reports.data.summary import Report
 from infotune.reports.writing import write_report
-from infotune.study.analysis_runs import Probe
+from infotune.study.analysis_runs import AnalysisRun
 from infotune.study.folder import Study
 
 
 def show_report(report: Report, studies: Sequence[Study], folder: Path) -> None:
-    print(terminal_text(report, contests_of(studies)))
+    print(terminal_text(report, comparison_groups(studies)))
     print(f"Report: {folder / 'report.html'}")
     for gap in (gap for findings in report.analyses for gap in findings.missing):
         print(f"warning: {gap.text}", file=sys.stderr)
@@ -38,14 +38,16 @@ def show_outcome(study: Study, report: Report) -> None:
         raise StudyFailedError("\n".join([*report.failures, f"See {study.log_file}"]))
 
 
-def show_analysis(name: str, study: Study, report: Report, probes: Sequence[Probe]) -> None:
+def show_analysis(
+    name: str, study: Study, report: Report, analysis_runs: Sequence[AnalysisRun]
+) -> None:
     print(file=sys.stderr)
-    print(analysis_text(report, contests_of([study]), name))
+    print(analysis_text(report, comparison_groups([study]), name))
     print(f"Figures: {study.analyses_folder / name}.json")
     print(f"Report:  {study.report_folder / 'report.html'}")
-    if failed := [probe for probe in probes if probe.status == "failed"]:
+    if failed := [run for run in analysis_runs if run.status == "failed"]:
         raise StudyFailedError(
-            f"{len(failed)} of {len(probes)} runs failed, and count in no figure. "
+            f"{len(failed)} of {len(analysis_runs)} runs failed, and count in no figure. "
             f"{reasons_of(failed)}\nSee {study.log_file}"
         )
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from infotune.reports.data.groups import contests_of
+from infotune.reports.data.groups import comparison_groups
 from infotune.reports.data.summary import Report, summarise
 from infotune.reports.formats.csv import COLUMNS, flat_rows
 from infotune.reports.formats.html import render_page
@@ -14,11 +14,11 @@ from infotune.study.folder import Study
 
 
 def write_report(studies: Sequence[Study], folder: Path) -> Report:
-    contests = contests_of(studies)
-    report = summarise(studies, contests)
+    groups = comparison_groups(studies)
+    report = summarise(studies, groups)
     # All are made before any is written, so that a fault leaves the earlier report whole.
     forms = {"md": render_markdown, "tex": render_latex, "html": render_page}
-    texts = {suffix: render(report, contests) for suffix, render in forms.items()}
+    texts = {suffix: render(report, groups) for suffix, render in forms.items()}
     write_json(folder / "report.json", report.model_dump(mode="json"))
     write_csv(folder / "report.csv", COLUMNS, flat_rows(report))
     for suffix, text in texts.items():
@@ -26,7 +26,7 @@ def write_report(studies: Sequence[Study], folder: Path) -> Report:
     return report
 
 
-def write_own_report(study: Study) -> Report:
+def write_study_report(study: Study) -> Report:
     """Into the study's folder, with a file for each analysis."""
     report = write_report([study], study.report_folder)
     for findings in report.analyses:

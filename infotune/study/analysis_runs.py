@@ -6,13 +6,13 @@ from infotune.config import Frozen, Value
 from infotune.study.runs import Run
 
 
-class Reading(Frozen):
+class Measurement(Frozen):
     series: str  # what is measured, such as a kind of noise, a head or a setting
     level: Value | None = None  # where, such as a norm, a target's name or the setting's value
     value: float
 
 
-class Probe(Run):
+class AnalysisRun(Run):
     """It trains the seed again with one thing changed, or inspects the seed's weights."""
 
     analysis: str
@@ -21,7 +21,7 @@ class Probe(Run):
     basis: str  # the fingerprint of the seed, which an extended search may replace
     inputs: str = ""  # whatever else the readings depend on
     note: str = ""  # for the report
-    readings: list[Reading] = []
+    readings: list[Measurement] = []
 
     @property
     def trains(self) -> bool:

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from infotune.errors import UsageError
-from infotune.study.analysis_runs import Probe
+from infotune.study.analysis_runs import AnalysisRun
 from infotune.study.files import atomically, csv_lines, inert, write_csv, write_json, write_text
 from infotune.study.plan import FORMAT, Arm, Manifest, Plan
-from infotune.study.runs import Floor, Run, Stage
+from infotune.study.runs import Baseline, Run, Stage
 
 _TRIAL_COLUMNS = (
     "task",
@@ -52,8 +52,8 @@ class Study:
         self.path = path.resolve()
         self.manifest = manifest
         self.runs = {run.key: run for run in runs}
-        self.probes: dict[str, Probe] = {}
-        self.floors: dict[str, Floor] = {}
+        self.analysis_runs: dict[str, AnalysisRun] = {}
+        self.baselines: dict[str, Baseline] = {}
         self.saves = 0  # of runs, by this process
         self._updating = threading.Lock()
         self._trial_lines: dict[str, str] = {}
@@ -83,10 +83,12 @@ class Study:
         study = cls(
             path, manifest, [_read(Run, f) for f in sorted(path.glob("records/*/*/*.json"))]
         )
-        floors = (_read(Floor, file) for file in sorted(path.glob("floors/*.json")))
-        study.floors = {floor.task: floor for floor in floors}
-        probes = (_read(Probe, file) for file in sorted(path.glob("analyses/*/*/*/*/*.json")))
-        study.probes = {probe.key: probe for probe in probes}
+        baselines = (_read(Baseline, file) for file in sorted(path.glob("floors/*.json")))
+        study.baselines = {baseline.task: baseline for baseline in baselines}
+        analysis_runs = (
+            _read(AnalysisRun, file) for file in sorted(path.glob("analyses/*/*/*/*/*.json"))
+        )
+        study.analysis_runs = {run.key: run for run in analysis_runs}
         return study
 
     @staticmethod
@@ -138,8 +140,8 @@ class Study:
         runs = [run for run in self.runs.values() if (run.task, run.objective, run.stage) == wanted]
         return sorted(runs, key=lambda run: run.number)
 
-    def runs_and_probes(self) -> list[Run]:
-        return [*self.runs.values(), *self.probes.values()]
+    def all_runs(self) -> list[Run]:
+        return [*self.runs.values(), *self.analysis_runs.values()]
 
     def update(self, **changes: Any) -> None:
         """Change fields of `study.json`, from any thread."""
@@ -165,13 +167,13 @@ class Study:
             self.predictions_file(run).replace(f"{place}.csv")
         del self._kept_with(run)[run.key]
 
-    def forget(self, probe: Probe) -> None:
+    def forget(self, run: AnalysisRun) -> None:
         """One that never began."""
-        self._record_file(self.probes.pop(probe.key)).unlink()
+        self._record_file(self.analysis_runs.pop(run.key)).unlink()
 
-    def save_floor(self, floor: Floor) -> None:
-        self.floors[floor.task] = floor
-        write_json(self.path / "floors" / f"{floor.task}.json", floor.model_dump(mode="json"))
+    def save_baseline(self, baseline: Baseline) -> None:
+        self.baselines[baseline.task] = baseline
+        write_json(self.path / "floors" / f"{baseline.task}.json", baseline.model_dump(mode="json"))
 
     def save_rows(self, task: str, rows: Iterable[dict[str, Any]]) -> None:
         with atomically(self.rows_file(task)) as draft, draft.open("w") as file:
@@ -227,10 +229,10 @@ class Study:
         self._trials_written = self.saves
 
     def _record_file(self, run: Run) -> Path:
-        return self.path / ("" if isinstance(run, Probe) else "records") / f"{run.key}.json"
+        return self.path / ("" if isinstance(run, AnalysisRun) else "records") / f"{run.key}.json"
 
     def _kept_with(self, run: Run) -> dict[str, Any]:
-        return self.probes if isinstance(run, Probe) else self.runs
+        return self.analysis_runs if isinstance(run, AnalysisRun) else self.runs
 
 
 def weights_name(run: Run) -> str:

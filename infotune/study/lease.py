@@ -56,7 +56,7 @@ class Lease:
         }
         self._token = uuid.uuid4().hex
         self._ended = threading.Event()
-        self._heart = threading.Thread(target=self._keep, daemon=True)
+        self._heartbeat = threading.Thread(target=self._keep, daemon=True)
         self.lost = False
 
     def __enter__(self) -> Self:
@@ -70,12 +70,12 @@ class Lease:
                 if now != earlier:
                     raise _running(self._storage.uri, now["holder"]["host"])
         self._beat()
-        self._heart.start()
+        self._heartbeat.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._ended.set()
-        self._heart.join(timeout=_SECONDS_OF_SILENCE)
+        self._heartbeat.join(timeout=_SECONDS_OF_SILENCE)
         # If this fails, the next driver only has to wait.
         with suppress(StorageError):
             if self._is_ours():

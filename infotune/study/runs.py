@@ -85,7 +85,7 @@ class Run(BaseModel):
         self.epochs[epoch.number - 1 :] = [epoch]
 
 
-class Floor(Frozen):
+class Baseline(Frozen):
     """A task's linear model on TF-IDF."""
 
     task: str

@@ -12,7 +12,7 @@ from sklearn.linear_model import Ridge
 from sklearn.svm import LinearSVC
 
 from infotune.config import Point
-from infotune.study.runs import Floor
+from infotune.study.runs import Baseline
 from infotune.tasks.dataset import Dataset, Split
 from infotune.tasks.metrics import measure, overall
 
@@ -22,7 +22,7 @@ _TOKEN = rf"[^\W{_UNSPACED}]+|\S"
 _MOST_FEATURES = 200_000
 
 
-def fit_floor(dataset: Dataset) -> Floor:
+def fit_baseline(dataset: Dataset) -> Baseline:
     """Validation picks the settings, and only the winner sees the test split."""
     started = time.perf_counter()
     target, train = dataset.target, dataset.splits["train"]
@@ -41,7 +41,7 @@ def fit_floor(dataset: Dataset) -> Floor:
     )
     validation, settings, model = max(fitted, key=lambda candidate: candidate[0])
     metrics = scored(model, "test")
-    return Floor(
+    return Baseline(
         task=dataset.name,
         method="tfidf-svm" if target.kind == "classification" else "tfidf-ridge",
         settings=settings,

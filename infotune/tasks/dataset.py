@@ -43,7 +43,7 @@ class Dataset:
     splits: Mapping[str, Split]
     credit: str = ""  # who made the data, and its licence
     markers: tuple[str, ...] = ()  # special tokens in the texts, which the backbone must gain
-    own: bool = False  # the user's data, which a study keeps a copy of
+    custom: bool = False  # the user's data, which a study keeps a copy of
     columns: tuple[str, ...] = ("text",)  # the names of the text and of any second text
     source: dict[str, Any] | None = None  # of the user's data, as in a task file
 

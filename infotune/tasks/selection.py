@@ -6,7 +6,7 @@ from pathlib import Path
 
 from infotune.errors import UsageError
 from infotune.tasks.builtin import catalog, load_task, resolve_task
-from infotune.tasks.custom.load import load_own
+from infotune.tasks.custom.load import load_custom
 from infotune.tasks.dataset import Dataset
 from infotune.tasks.metrics import choose_metrics
 from infotune.tasks.spec import DataSpec, read_task_file
@@ -23,8 +23,8 @@ def load_tasks(
     resolved = [found for task in tasks for found in _resolve(task)]
     datasets: dict[str, Dataset] = {}
     for task in (task for place, task in enumerate(resolved) if task not in resolved[:place]):
-        dataset = load_task(task) if isinstance(task, str) else load_own(task, notify, test_only)
-        if dataset.own and dataset.name.lower() in catalog():
+        dataset = load_task(task) if isinstance(task, str) else load_custom(task, notify, test_only)
+        if dataset.custom and dataset.name.lower() in catalog():
             # Or it would be given that benchmark's published settings and scores.
             dataset = replace(dataset, name=f"own-{dataset.name}")
         if dataset.name.lower() in map(str.lower, datasets):

@@ -11,7 +11,7 @@ from infotune.reports.data.summary import Report
 from infotune.study.folder import Study
 from infotune.study.runs import Run
 from infotune.tracking.client import import_mlflow, without_password
-from infotune.tracking.runs import Logbook
+from infotune.tracking.runs import MlflowWriter
 
 logger = logging.getLogger(__name__)
 
@@ -22,13 +22,13 @@ _LONGEST_PAUSE = 30
 _PATIENCE = {"failing": 20, "working": 120, "uploading": 1800}
 
 
-class Tracker:
+class MlflowLogger:
     """The folder is the record, so a fault here is a warning, and is tried again."""
 
     def __init__(self, uri: str, study: Study, warn: Callable[[str], None]) -> None:
         import_mlflow()  # two threads that import at once may block each other
         self._uri, self._study, self._warn = uri, study, warn
-        self._logbook: Logbook | None = None
+        self._writer: MlflowWriter | None = None
         self._unsent: dict[str, Run] = {}
         self._guard = threading.Lock()
         self._ending = threading.Event()
@@ -36,7 +36,7 @@ class Tracker:
         self._failing = False
         self._deadline = 0.0
         self._allow("working")
-        for run in study.runs_and_probes():
+        for run in study.all_runs():
             if run.status != "waiting":
                 self.sync(run)
         self._thread = threading.Thread(target=self._keep_up, daemon=True)
@@ -66,7 +66,7 @@ class Tracker:
             try:
                 self._send(last)
             except Exception as error:  # each store and driver has errors of its own
-                self._logbook = None  # a call that failed may still have had its effect
+                self._writer = None  # a call that failed may still have had its effect
                 if not self._failing:
                     logger.error("MLflow failed:\n%s", without_password(traceback.format_exc()))
                     problem = f"cannot log to MLflow at {self._uri}: {first_line(error)[:200]}"
@@ -79,18 +79,18 @@ class Tracker:
                 self._failing, pause = False, _SECONDS_BETWEEN_PASSES
 
     def _send(self, last: bool) -> None:
-        self._logbook = self._logbook or Logbook(self._uri, self._study)
+        self._writer = self._writer or MlflowWriter(self._uri, self._study)
         with self._guard:
             runs = list(self._unsent.values())
         for run in runs:
             self._allow("working")
-            self._logbook.sync(run)
+            self._writer.sync(run)
             with self._guard:
                 if self._unsent[run.key] is run:
                     del self._unsent[run.key]
         if last:
             self._allow("uploading")
-            self._logbook.close(self._report)
+            self._writer.close(self._report)
 
     def _allow(self, state: str) -> None:
         self._deadline = time.monotonic() + _PATIENCE[state]

@@ -8,7 +8,7 @@ from typing import Any
 
 from infotune.config import Value, describe, show
 from infotune.reports.data.summary import Report
-from infotune.study.analysis_runs import Probe
+from infotune.study.analysis_runs import AnalysisRun
 from infotune.study.folder import Study
 from infotune.study.plan import Tracking
 from infotune.study.runs import Run
@@ -58,7 +58,7 @@ class _Logged:
         )
 
 
-class Logbook:
+class MlflowWriter:
     """Begins by asking MLflow what it has. After any error, make a new one."""
 
     def __init__(self, uri: str, study: Study) -> None:
@@ -151,7 +151,7 @@ class Logbook:
         if run.stage == "trial" and searched:
             name += f": {describe(searched)}"
         tags = {"mlflow.parentRunId": self._parent.run_id, "stage": run.stage, "run": run.key}
-        if isinstance(run, Probe):
+        if isinstance(run, AnalysisRun):
             name, tags["stage"] = f"{run.analysis} {run.variant}: {name}", "analysis"
         tags["mlflow.runType"] = "evaluation"  # the UI unfolds the parents of such runs
         self._logged[run.key] = self._create(name[:250], tags | {"fingerprint": run.fingerprint})
@@ -209,12 +209,12 @@ def _metrics(run: Run, logged_epochs: int) -> Metrics:
     if run.test_score is not None:
         test = run.test_metrics | {"score": run.test_score}
         metrics += [(f"test/{name}", value, run.best_epoch or 0) for name, value in test.items()]
-    if isinstance(run, Probe):
-        for reading in run.readings:
-            name = f"{run.analysis}/{reading.series}"
-            if isinstance(reading.level, float) and not run.trains:  # else it is the variant
-                name += f"/{show(reading.level).replace('.', '_')}"
-            metrics.append((name, reading.value, 0))
+    if isinstance(run, AnalysisRun):
+        for measurement in run.readings:
+            name = f"{run.analysis}/{measurement.series}"
+            if isinstance(measurement.level, float) and not run.trains:  # else it is the variant
+                name += f"/{show(measurement.level).replace('.', '_')}"
+            metrics.append((name, measurement.value, 0))
     return metrics
 
 

@@ -14,7 +14,7 @@ TRIAL_SEED_OFFSET = 10_000
 OUT_OF_TIME = "the time limit ended the search"
 
 
-class Course:
+class ArmSearch:
     """Goes on from `earlier`, the arm's runs on the record. The unfinished ones come first."""
 
     sampler_type = Sampler
@@ -33,8 +33,8 @@ class Course:
         self._out_of_time = False
         self._choice: list[Point | None] = []  # once the search has ended
         for trial in self.trials:
-            self._sampler.claim(trial.settings)
-            self._take_in(trial)
+            self._sampler.mark_tried(trial.settings)
+            self._observe(trial)
 
     @property
     def searching(self) -> bool:
@@ -98,13 +98,13 @@ class Course:
             run.status = "pruned"
         elif run.stage == "trial" and self._out_of_time:
             run.status, run.reason = "pruned", OUT_OF_TIME
-        self._take_in(run)
+        self._observe(run)
 
     def fail(self, run: Run, reason: str) -> None:
         run.status, run.reason = "failed", reason
-        self._take_in(run)
+        self._observe(run)
 
-    def put_back(self, run: Run) -> None:
+    def requeue(self, run: Run) -> None:
         self._waiting.append(run)
 
     def end_search(self) -> None:
@@ -128,16 +128,16 @@ class Course:
                 return self._waiting.pop(place)
         return None
 
-    def _take_in(self, run: Run) -> None:
+    def _observe(self, run: Run) -> None:
         if run.stage != "trial":
             return
         self._open_trials -= run.ended
-        if run.ended or self._says_enough(run):
+        if run.ended or self._has_reached_a_rung(run):
             # A failure counts as the worst score, so that TPE steers away from it.
             score = run.validation_score
             self._sampler.tell(run.settings, WORST_SCORE if score is None else score)
 
-    def _says_enough(self, running: Run) -> bool:
+    def _has_reached_a_rung(self, running: Run) -> bool:
         """With many workers, most points are picked before the trials beside them have ended."""
         return bool(self.arm.rungs) and len(running.epochs) >= self.arm.rungs[0]
 

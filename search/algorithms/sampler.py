@@ -21,7 +21,7 @@ from infotune.config import Grid, Point, Range, Value
 # A point, with an index for each setting that has a list, and the number itself for a range.
 Place = tuple[float, ...]
 
-_MOST_REMEMBERED = 200
+_MAX_HISTORY = 200
 
 
 class Sampler:
@@ -38,7 +38,7 @@ class Sampler:
     def ask(self) -> Point | None:
         """The next point, or None when the grid is used up."""
         if self._first is not None and not self._scores:
-            self.claim(self._first)
+            self.mark_tried(self._first)
             return self._first
         seed = int(np.random.SeedSequence([self._seed, len(self._scores)]).generate_state(1)[0])
         study = optuna.create_study(direction="maximize", sampler=self._model(seed))
@@ -56,7 +56,7 @@ class Sampler:
             for (name, values), at in zip(self._grid.items(), place, strict=True)
         }
 
-    def claim(self, point: Point) -> None:
+    def mark_tried(self, point: Point) -> None:
         """Count a point as asked for."""
         self._scores[self._place(point)] = None
 
@@ -80,8 +80,8 @@ class Sampler:
     def _history(self) -> Iterator[optuna.trial.FrozenTrial]:
         """The best and the latest, so that the thousandth point costs no more than the 200th."""
         scored = {place: score for place, score in self._scores.items() if score is not None}
-        best = set(heapq.nlargest(_MOST_REMEMBERED // 10, scored, key=scored.__getitem__))
-        latest = [place for place in scored if place not in best][len(best) - _MOST_REMEMBERED :]
+        best = set(heapq.nlargest(_MAX_HISTORY // 10, scored, key=scored.__getitem__))
+        latest = [place for place in scored if place not in best][len(best) - _MAX_HISTORY :]
         kept = best.union(latest)
         for place, score in self._scores.items():
             if score is None or place in kept:
@@ -99,24 +99,24 @@ class Sampler:
         ]
         return tuple(place)
 
-    def _nearest_unseen(self, start: Place, chance: random.Random) -> Place | None:
+    def _nearest_unseen(self, start: Place, rng: random.Random) -> Place | None:
         """TPE repeats the points that it likes best, so look next to them."""
         ring, visited = {start}, {start}
         while ring:
             if unseen := sorted(place for place in ring if place not in self._scores):
-                return chance.choice(unseen)
-            ring = {n for place in sorted(ring) for n in self._neighbours(place, chance)} - visited
+                return rng.choice(unseen)
+            ring = {n for place in sorted(ring) for n in self._neighbours(place, rng)} - visited
             visited |= ring
         return None
 
-    def _neighbours(self, place: Place, chance: random.Random) -> Iterator[Place]:
+    def _neighbours(self, place: Place, rng: random.Random) -> Iterator[Place]:
         for axis, values in enumerate(self._grid.values()):
             low, high, steps = 0.0, 0.0, [place[axis] - 1, place[axis] + 1]
             if not isinstance(values, Range):
                 high = len(values) - 1
             else:
                 low, high = values.low, values.high
-                steps = steps if values.whole else [chance.uniform(low, high)]
+                steps = steps if values.whole else [rng.uniform(low, high)]
             for at in steps:
                 if low <= at <= high:
                     yield (*place[:axis], at, *place[axis + 1 :])

@@ -8,7 +8,7 @@ from pathlib import Path
 from infotune.config import describe, show_choices
 from infotune.search.execution.eta import seconds_left_of
 from infotune.search.planning.cost import Cost
-from infotune.study.analysis_runs import Probe
+from infotune.study.analysis_runs import AnalysisRun
 from infotune.study.folder import Study
 from infotune.study.plan import Arm, Manifest, Resources
 
@@ -42,16 +42,20 @@ def plan_text(
     return _lines(rows)
 
 
-def analysis_text(name: str, study: Study, probes: Sequence[Probe], resources: Resources) -> str:
-    left = [probe for probe in probes if not probe.ended]
-    kept = f"; {len(probes) - len(left):,} have ended, and are kept" * (len(left) < len(probes))
-    rows = [("Analysis", f"{name} of {study.path}: {len(probes):,} runs{kept}")]
+def analysis_text(
+    name: str, study: Study, analysis_runs: Sequence[AnalysisRun], resources: Resources
+) -> str:
+    left = [run for run in analysis_runs if not run.ended]
+    kept = f"; {len(analysis_runs) - len(left):,} have ended, and are kept" * (
+        len(left) < len(analysis_runs)
+    )
+    rows = [("Analysis", f"{name} of {study.path}: {len(analysis_runs):,} runs{kept}")]
     for arm in study.plan.arms:
-        if own := [p for p in probes if (p.task, p.objective) == (arm.task, arm.objective)]:
-            variants = ", ".join(dict.fromkeys(probe.variant for probe in own))
-            seeds = ", ".join(dict.fromkeys(str(probe.seed) for probe in own))
+        if own := [p for p in analysis_runs if (p.task, p.objective) == (arm.task, arm.objective)]:
+            variants = ", ".join(dict.fromkeys(run.variant for run in own))
+            seeds = ", ".join(dict.fromkeys(str(run.seed) for run in own))
             rows.append(("", f"{arm.key}: {variants}; on seeds {seeds}"))
-    if epochs := sum(probe.epochs_left for probe in left if probe.trains):
+    if epochs := sum(run.epochs_left for run in left if run.trains):
         time = _duration(seconds_left_of(study, left) / min(resources.concurrency, len(left)))
         rows.append(("Compute", f"at most {epochs:,} epochs; {_at_once(resources)}"))
         rows.append(("Time", f"about {time}, at the pace of the study's seeds"))

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from infotune.config import describe
 from infotune.search.execution.eta import seconds_left, seconds_left_of
-from infotune.study.analysis_runs import Probe
+from infotune.study.analysis_runs import AnalysisRun
 from infotune.study.folder import Study
 from infotune.study.runs import Run
 
@@ -32,7 +32,7 @@ def _score(score: float | None) -> str:
 
 
 def _epochs(run: Run) -> str:
-    inspects = isinstance(run, Probe) and not run.trains
+    inspects = isinstance(run, AnalysisRun) and not run.trains
     return "" if inspects else f"{len(run.epochs)}/{run.settings['epochs']}"
 
 
@@ -146,19 +146,21 @@ class Progress:
         return Group(Text(), table, Text(), Text(f"{state}; {self._times()}"))
 
 
-class ProbeProgress(Progress):
-    def __init__(self, study: Study, probes: Sequence[Probe], slots: int, stream: TextIO) -> None:
-        self._probes, self._slots = probes, slots
+class AnalysisProgress(Progress):
+    def __init__(
+        self, study: Study, analysis_runs: Sequence[AnalysisRun], slots: int, stream: TextIO
+    ) -> None:
+        self._analysis_runs, self._slots = analysis_runs, slots
         super().__init__(study, stream)
 
     def _begun(self) -> list[Run]:
-        return [probe for probe in self._probes if probe.status != "waiting"]
+        return [run for run in self._analysis_runs if run.status != "waiting"]
 
     def _planned(self) -> int:
-        return len(self._probes)
+        return len(self._analysis_runs)
 
     def _seconds_left(self) -> float | None:
-        return seconds_left_of(self._study, self._probes) / self._slots
+        return seconds_left_of(self._study, self._analysis_runs) / self._slots
 
     def _name(self, run: Run) -> str:
         return run.key.split("/", 2)[2]  # all have the same analysis

@@ -9,7 +9,7 @@ from typing import TextIO
 
 
 @contextmanager
-def noise_to(log_file: Path) -> Iterator[TextIO]:
+def output_to(log_file: Path) -> Iterator[TextIO]:
     """Send all output to the file, that of C++ and child processes too. Yields the real stderr."""
     with ExitStack() as stack:
         terminal = stack.enter_context(

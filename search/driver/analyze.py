@@ -5,79 +5,79 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 
-from infotune.cluster.connection import reach
+from infotune.cluster.connection import connect
 from infotune.errors import UsageError
 from infotune.reports.data.summary import Report
-from infotune.reports.writing import write_own_report
+from infotune.reports.writing import write_study_report
 from infotune.search.console.plan import analysis_text, tell
-from infotune.search.console.progress import ProbeProgress
-from infotune.search.driver.lifecycle import Work, attended, run_on_workers
+from infotune.search.console.progress import AnalysisProgress
+from infotune.search.driver.lifecycle import RunContext, run_on_workers, with_callbacks
 from infotune.search.driver.open_study import note_driver, reopen, tracking_uri_of
-from infotune.search.execution.analysis_dispatcher import ProbeTickets
+from infotune.search.execution.analysis_dispatcher import AnalysisDispatcher
 from infotune.search.planning.analysis import (
     check_flags,
     load_targets,
-    plan_probes,
+    plan_analysis_runs,
     with_tokens_for,
 )
 from infotune.search.planning.reload import prepare_again
-from infotune.search.request import Inquiry
-from infotune.study.analysis_runs import Probe
+from infotune.search.request import AnalysisRequest
+from infotune.study.analysis_runs import AnalysisRun
 from infotune.study.folder import Study, weights_name
 from infotune.study.runs import DIVERGED
 
 
-def analyze_study(request: Inquiry) -> tuple[Study, Report, list[Probe]] | None:
+def analyze_study(request: AnalysisRequest) -> tuple[Study, Report, list[AnalysisRun]] | None:
     """The study, its report with the analysis, and the probes asked for. None for a dry run."""
     check_flags(request)
     with ExitStack() as stack:
-        study, claim = reopen(request, stack)
+        study, lock = reopen(request, stack)
         if study.manifest.status not in ("completed", "failed"):
             raise UsageError(
                 f"{study.path} is not finished, so its settings may still change. "
                 "Run `infotune resume` on it first."
             )
         tracking_uri = tracking_uri_of(study, request.tracking_uri)
-        cluster = stack.enter_context(reach(request.address, tell))
-        cluster.check(claim.storage)
+        cluster = stack.enter_context(connect(request.address, tell))
+        cluster.check(lock.storage)
         targets = load_targets(study, request, tell)
         prepared = prepare_again(study, study.plan, request, cluster.nodes(), tell)
-        stored = set(claim.storage.names("weights") if claim.storage else [])
+        stored = set(lock.storage.names("weights") if lock.storage else [])
         with_weights = [
             run
             for run in study.runs.values()
             if weights_name(run) in stored or study.weights_file(run).is_file()
         ]
-        planned = plan_probes(study, prepared, request, targets, with_weights, tell)
+        planned = plan_analysis_runs(study, prepared, request, targets, with_weights, tell)
         for each in planned:
-            each.probe = _on_record(study, each.probe)
-        left = [each for each in planned if not each.probe.ended]
+            each.run = _on_record(study, each.run)
+        left = [each for each in planned if not each.run.ended]
         prepared = with_tokens_for(left, prepared, tell)
-        probes, resources = [each.probe for each in planned], prepared.plan.resources
-        text = analysis_text(request.analysis, study, probes, resources)
+        analysis_runs, resources = [each.run for each in planned], prepared.plan.resources
+        text = analysis_text(request.analysis, study, analysis_runs, resources)
         print(text, file=sys.stdout if request.dry_run else sys.stderr)
         if request.dry_run:
             return None
 
-        note_driver(study, request.command, tracking_uri, claim.storage)
-        _record(study, request.analysis, probes)
-        progress_on = partial(ProbeProgress, study, probes, resources.concurrency)
-        with attended(study, claim, tracking_uri, progress_on, request.command) as audience:
-            audience.keeper.start()
+        note_driver(study, request.command, tracking_uri, lock.storage)
+        _record(study, request.analysis, analysis_runs)
+        progress_on = partial(AnalysisProgress, study, analysis_runs, resources.concurrency)
+        with with_callbacks(study, lock, tracking_uri, progress_on, request.command) as callbacks:
+            callbacks.artifacts.start()
             if left:
-                tickets_for = partial(ProbeTickets, study, prepared, left, audience)
+                dispatcher_for = partial(AnalysisDispatcher, study, prepared, left, callbacks)
                 run_on_workers(
-                    study, Work(prepared, cluster, request), claim, audience, tickets_for
+                    study, RunContext(prepared, cluster, request), lock, callbacks, dispatcher_for
                 )
-            audience.progress.doing("writing the report")
-            audience.keeper.collect_weights()
-            audience.report = report = write_own_report(study)
-        return study, report, probes
+            callbacks.progress.doing("writing the report")
+            callbacks.artifacts.collect_weights()
+            callbacks.report = report = write_study_report(study)
+        return study, report, analysis_runs
 
 
-def _on_record(study: Study, fresh: Probe) -> Probe:
+def _on_record(study: Study, fresh: AnalysisRun) -> AnalysisRun:
     """What is already done of it. A failure is tried again, unless a second try would repeat it."""
-    earlier = study.probes.get(fresh.key)
+    earlier = study.analysis_runs.get(fresh.key)
     if earlier is None or earlier.fingerprint != fresh.fingerprint:
         return fresh
     if earlier.status == "failed" and not earlier.reason.startswith(DIVERGED):
@@ -85,12 +85,12 @@ def _on_record(study: Study, fresh: Probe) -> Probe:
     return earlier
 
 
-def _record(study: Study, analysis: str, probes: Sequence[Probe]) -> None:
+def _record(study: Study, analysis: str, analysis_runs: Sequence[AnalysisRun]) -> None:
     """All go on the record at once, so that a report can say what is missing."""
-    asked = {probe.key: probe for probe in probes}
-    inputs = {(probe.task, probe.variant): probe.inputs for probe in asked.values()}
+    asked = {run.key: run for run in analysis_runs}
+    inputs = {(run.task, run.variant): run.inputs for run in asked.values()}
     replaced = 0
-    for earlier in [probe for probe in study.probes.values() if probe.analysis == analysis]:
+    for earlier in [run for run in study.analysis_runs.values() if run.analysis == analysis]:
         seed = study.runs.get(earlier.seed_key)
         outdated = seed is None or seed.fingerprint != earlier.basis
         outdated |= inputs.get((earlier.task, earlier.variant), earlier.inputs) != earlier.inputs
@@ -104,8 +104,8 @@ def _record(study: Study, analysis: str, probes: Sequence[Probe]) -> None:
             f"{replaced} earlier measurement(s) had other rows, levels or settings, "
             f"and move to {study.path / 'superseded'}."
         )
-    for probe in asked.values():
-        if probe.status == "running":  # when its driver was killed
-            probe.status = "interrupted"
-        if not probe.ended:
-            study.save(probe)
+    for run in asked.values():
+        if run.status == "running":  # when its driver was killed
+            run.status = "interrupted"
+        if not run.ended:
+            study.save(run)

@@ -15,7 +15,7 @@ from infotune.study.storage import Storage
 
 
 @dataclass(frozen=True)
-class Claim:
+class StudyLock:
     """The right to drive a study."""
 
     storage: Storage | None
@@ -27,9 +27,9 @@ class Claim:
 
 
 @contextmanager
-def claimed(
+def lock_study(
     folder: Path, storage: Storage | None, notify: Callable[[str], None], clock: Clock
-) -> Iterator[Claim]:
+) -> Iterator[StudyLock]:
     with ExitStack() as stack:
         stack.enter_context(locked(folder))
         lease = None
@@ -38,17 +38,17 @@ def claimed(
         for top in filter(None, [folder, storage.path if storage else None]):
             for draft in list(top.rglob(".*.partial")):  # of a driver that was killed
                 shutil.rmtree(draft) if draft.is_dir() else draft.unlink(missing_ok=True)
-        yield Claim(storage, lease)
+        yield StudyLock(storage, lease)
 
 
-class Keeper:
+class ArtifactStore:
     """`storage` is where workers write: the study's own folder, unless it has another."""
 
-    def __init__(self, study: Study, claim: Claim, warn: Callable[[str], None]) -> None:
+    def __init__(self, study: Study, lock: StudyLock, warn: Callable[[str], None]) -> None:
         self._study, self._mirror = study, None
-        self.storage = claim.storage or Storage(str(study.path))
-        if claim.lease and self.storage.path != study.path:
-            self._mirror = Mirror(study.path, self.storage, claim.lease, warn)
+        self.storage = lock.storage or Storage(str(study.path))
+        if lock.lease and self.storage.path != study.path:
+            self._mirror = Mirror(study.path, self.storage, lock.lease, warn)
 
     def start(self) -> None:
         if self._mirror:
@@ -89,6 +89,6 @@ class Keeper:
             shutil.rmtree(self._study.path / "checkpoints")
 
     def _drop_needless_checkpoints(self) -> None:
-        needed = {checkpoint_name(run) for run in self._study.runs_and_probes() if not run.ended}
+        needed = {checkpoint_name(run) for run in self._study.all_runs() if not run.ended}
         for name in set(self.storage.names("checkpoints")) - needed:
             self.storage.delete(name)

@@ -10,20 +10,20 @@ from infotune.cluster.connection import Cluster
 from infotune.errors import StudyFailedError, is_disk_full
 from infotune.reports.data.summary import Report
 from infotune.search.console.progress import Progress
-from infotune.search.console.redirect import noise_to
-from infotune.search.driver.artifacts import Claim, Keeper
+from infotune.search.console.redirect import output_to
+from infotune.search.driver.artifacts import ArtifactStore, StudyLock
 from infotune.search.driver.signals import Interruption
-from infotune.search.execution.dispatcher import Tickets
+from infotune.search.execution.dispatcher import Dispatcher
 from infotune.search.execution.executor import Executor
 from infotune.search.execution.in_process import InProcessExecutor
-from infotune.search.execution.monitor import Watch
+from infotune.search.execution.monitor import Monitor
 from infotune.search.execution.ray_tune import RayTuneExecutor
 from infotune.search.planning.prepare import Prepared
-from infotune.search.request import Placement
+from infotune.search.request import RunOptions
 from infotune.study.folder import Study
 from infotune.study.runs import Run
 from infotune.study.storage import StorageError
-from infotune.tracking.logger import Tracker
+from infotune.tracking.logger import MlflowLogger
 from infotune.trainables.job import Files
 from infotune.trainables.trainable import JobTrainable
 
@@ -31,125 +31,133 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Work:
+class RunContext:
     """What is needed to run anything."""
 
     prepared: Prepared
     cluster: Cluster
-    placement: Placement
+    options: RunOptions
 
 
 @dataclass
-class Audience:
+class Callbacks:
     """Everything that follows the runs."""
 
     progress: Progress
-    tracker: Tracker
-    keeper: Keeper
+    mlflow_logger: MlflowLogger
+    artifacts: ArtifactStore
     interruption: Interruption = field(default_factory=Interruption)
     report: Report | None = None  # for MLflow, at the end
 
     def changed(self, run: Run) -> None:
-        self.tracker.sync(run)
+        self.mlflow_logger.sync(run)
         self.progress.update(run)
         if run.ended:
-            self.keeper.drop_checkpoint(run)
+            self.artifacts.drop_checkpoint(run)
 
     def superseded(self, run: Run) -> None:
-        self.keeper.drop_weights(run)
+        self.artifacts.drop_weights(run)
 
     def warn(self, message: str) -> None:
         self.progress.warn(message)
 
 
 @contextmanager
-def attended(
+def with_callbacks(
     study: Study,
-    claim: Claim,
+    lock: StudyLock,
     tracking_uri: str,
     progress_on: Callable[[TextIO], Progress],
-    way_on: str,
-) -> Iterator[Audience]:
+    resume_command: str,
+) -> Iterator[Callbacks]:
     """`way_on` is the command that goes on after any stop."""
     with (
-        _with_way_on(way_on),
+        _with_resume_hint(resume_command),
         Interruption() as interruption,
-        noise_to(study.log_file) as terminal,
+        output_to(study.log_file) as terminal,
         progress_on(terminal) as progress,
     ):
-        keeper = Keeper(study, claim, progress.warn)
-        tracker = Tracker(tracking_uri, study, progress.warn)
-        audience = Audience(progress, tracker, keeper, interruption)
+        artifacts = ArtifactStore(study, lock, progress.warn)
+        mlflow_logger = MlflowLogger(tracking_uri, study, progress.warn)
+        callbacks = Callbacks(progress, mlflow_logger, artifacts, interruption)
         try:
-            yield audience
+            yield callbacks
         except BaseException as error:
             stopped = isinstance(error, KeyboardInterrupt | SystemExit)
-            _break_off(study, audience, stopped)
+            _record_interruption(study, callbacks, stopped)
             if stopped:
                 raise KeyboardInterrupt from error
             raise
-        tracker.finish(audience.report)
-        keeper.stop()
+        mlflow_logger.finish(callbacks.report)
+        artifacts.stop()
 
 
 def run_on_workers(
     study: Study,
-    work: Work,
-    claim: Claim,
-    audience: Audience,
-    tickets_for: Callable[[Files, Executor], Tickets[Any]],
+    context: RunContext,
+    lock: StudyLock,
+    callbacks: Callbacks,
+    dispatcher_for: Callable[[Files, Executor], Dispatcher[Any]],
 ) -> None:
     """`tickets_for` is called once the executor is up."""
-    prepared, cluster, resources = work.prepared, work.cluster, work.prepared.plan.resources
-    audience.progress.doing("starting the workers")
-    with _executor(work) as executor:
-        audience.interruption.listen()
-        shared = claim.storage is not None
-        tickets = tickets_for(cluster.for_workers(audience.keeper.storage, shared), executor)
-        trial_bytes, warn = prepared.bytes_per_trial, audience.warn
-        deadline, clock = work.placement.deadline, work.placement.clock
-        watch = Watch(study, tickets, cluster.nodes, trial_bytes, deadline, warn, resources, clock)
+    prepared, cluster, resources = (
+        context.prepared,
+        context.cluster,
+        context.prepared.plan.resources,
+    )
+    callbacks.progress.doing("starting the workers")
+    with _executor(context) as executor:
+        callbacks.interruption.listen()
+        shared = lock.storage is not None
+        dispatcher = dispatcher_for(
+            cluster.for_workers(callbacks.artifacts.storage, shared), executor
+        )
+        trial_bytes, warn = prepared.bytes_per_trial, callbacks.warn
+        deadline, clock = context.options.deadline, context.options.clock
+        monitor = Monitor(
+            study, dispatcher, cluster.nodes, trial_bytes, deadline, warn, resources, clock
+        )
 
         def tick(on_workers: int) -> None:
-            audience.interruption.check()
-            claim.check()
-            watch.tick(on_workers)
+            callbacks.interruption.check()
+            lock.check()
+            monitor.tick(on_workers)
 
-        executor.run(tickets, resources, tick)
+        executor.run(dispatcher, resources, tick)
 
 
 @contextmanager
-def _executor(work: Work) -> Iterator[Executor]:
-    if work.placement.in_process:
-        yield InProcessExecutor(work.placement.clock)
+def _executor(context: RunContext) -> Iterator[Executor]:
+    if context.options.in_process:
+        yield InProcessExecutor(context.options.clock)
     else:
-        with work.cluster.running(work.prepared.shared_bytes()) as scratch:
+        with context.cluster.running(context.prepared.shared_bytes()) as scratch:
             yield RayTuneExecutor(JobTrainable, scratch)
 
 
-def _break_off(study: Study, audience: Audience, stopped: bool) -> None:
+def _record_interruption(study: Study, callbacks: Callbacks, stopped: bool) -> None:
     """What fails here, as on a full disk, leaves what a kill would, and so can be resumed."""
     if not stopped:
         logger.exception("The study broke off")
-    running = [run for run in study.runs_and_probes() if run.status == "running"]
+    running = [run for run in study.all_runs() if run.status == "running"]
     for run in running:
         run.status = "interrupted"
-        audience.changed(run)
+        callbacks.changed(run)
     with suppress(OSError):
         if study.manifest.status == "running":  # an analysis leaves a finished study finished
             study.update(status="interrupted")
         for run in running:
             study.save(run)
         study.write_trials()
-    audience.tracker.finish(None)
+    callbacks.mlflow_logger.finish(None)
     try:
-        audience.keeper.stop()
+        callbacks.artifacts.stop()
     except (StorageError, StudyFailedError) as error:
-        audience.warn(f"the storage is behind {study.path}: {error}")
+        callbacks.warn(f"the storage is behind {study.path}: {error}")
 
 
 @contextmanager
-def _with_way_on(command: str) -> Iterator[None]:
+def _with_resume_hint(command: str) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:

@@ -6,11 +6,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from infotune.cluster.connection import lasting
+from infotune.cluster.connection import persistent_path
 from infotune.errors import UsageError
 from infotune.search.console.plan import tell
-from infotune.search.driver.artifacts import Claim, claimed
-from infotune.search.request import Resumption
+from infotune.search.driver.artifacts import StudyLock, lock_study
+from infotune.search.request import ResumeRequest
 from infotune.study.folder import Study, check_unused
 from infotune.study.mirror import fetch_study
 from infotune.study.plan import FORMAT, Resume, now
@@ -19,17 +19,17 @@ from infotune.study.versions import recorded_versions
 from infotune.tracking.client import RUNS_FOLDER, resolve_uri, without_password
 
 
-def reopen(request: Resumption, stack: ExitStack) -> tuple[Study, Claim]:
+def reopen(request: ResumeRequest, stack: ExitStack) -> tuple[Study, StudyLock]:
     """The claim lasts as long as `stack`."""
     try:
         folder, storage = _locate(request)
-        claim = stack.enter_context(claimed(folder, storage, tell, request.clock))
+        lock = stack.enter_context(lock_study(folder, storage, tell, request.clock))
         if storage and _is_ahead(storage, folder):
             tell(f"fetching the study from {storage.uri}.")
             fetch_study(storage, folder)
     except StorageError as error:
         raise UsageError(f"{error}. Check its credentials, or pass --storage none.") from error
-    return Study.open(folder), claim
+    return Study.open(folder), lock
 
 
 def note_driver(
@@ -58,11 +58,11 @@ def note_driver(
     )
 
 
-def _locate(request: Resumption) -> tuple[Path, Storage | None]:
+def _locate(request: ResumeRequest) -> tuple[Path, Storage | None]:
     """The study's folder on this machine, and its storage."""
     given, shared = request.study, Storage.chosen(request.storage)
     stored = "://" in given or request.out is not None
-    place = Storage.parse(given if "://" in given else str(lasting(Path(given))))
+    place = Storage.parse(given if "://" in given else str(persistent_path(Path(given))))
     if shared and place.path and not place.path.exists():  # a study's name, as on a new head
         place, stored = shared.under(place.name), True
     if (content := place.read("study.json")) is None:
@@ -76,7 +76,7 @@ def _locate(request: Resumption) -> tuple[Path, Storage | None]:
         if request.storage:
             return place.path, shared.under(place.name) if shared else None
         return place.path, Storage(recorded) if recorded else None
-    folder = lasting(request.out or RUNS_FOLDER / place.name)
+    folder = persistent_path(request.out or RUNS_FOLDER / place.name)
     if (folder / "study.json").is_file():
         if Study.open_manifest(folder).id != json.loads(content)["id"]:
             check_unused(folder)
@@ -117,4 +117,4 @@ def tracking_uri_of(study: Study, given: str | None) -> str:
     # The record holds no password.
     variable = os.environ.get("MLFLOW_TRACKING_URI", "")
     same = variable if without_password(variable) == recorded else None
-    return resolve_uri(given or same or recorded or None, lasting)
+    return resolve_uri(given or same or recorded or None, persistent_path)

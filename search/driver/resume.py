@@ -3,15 +3,15 @@
 import sys
 from contextlib import ExitStack
 
-from infotune.cluster.connection import reach
+from infotune.cluster.connection import connect
 from infotune.errors import UsageError
 from infotune.reports.data.summary import Report
 from infotune.search.console.plan import plan_text, tell
-from infotune.search.driver.lifecycle import Work
+from infotune.search.driver.lifecycle import RunContext
 from infotune.search.driver.open_study import note_driver, reopen, tracking_uri_of
 from infotune.search.driver.pipeline import execute
 from infotune.search.planning.reload import prepare_again
-from infotune.search.request import Resumption
+from infotune.search.request import ResumeRequest
 from infotune.study.folder import Study, weights_name
 from infotune.study.plan import Plan
 from infotune.study.runs import DIVERGED, best_on_validation
@@ -19,16 +19,16 @@ from infotune.study.storage import Storage
 from infotune.study.versions import differing, recorded_versions
 
 
-def resume_study(request: Resumption) -> tuple[Study, Report]:
+def resume_study(request: ResumeRequest) -> tuple[Study, Report]:
     with ExitStack() as stack:
-        study, claim = reopen(request, stack)
-        storage, tracking_uri = claim.storage, tracking_uri_of(study, request.tracking_uri)
-        plan, work = _extended(study, request), None
+        study, lock = reopen(request, stack)
+        storage, tracking_uri = lock.storage, tracking_uri_of(study, request.tracking_uri)
+        plan, context = _extended(study, request), None
         if plan != study.plan or study.manifest.status != "completed":
-            cluster = stack.enter_context(reach(request.address, tell))
+            cluster = stack.enter_context(connect(request.address, tell))
             cluster.check(storage)
             prepared = prepare_again(study, plan, request, cluster.nodes(), tell)
-            work, plan = Work(prepared, cluster, request), prepared.plan
+            context, plan = RunContext(prepared, cluster, request), prepared.plan
             _reopen_runs(study, storage)
             if difference := differing(study.manifest.versions, recorded_versions()):
                 tell(f"this machine has {difference}, so scores may differ a little.")
@@ -41,17 +41,17 @@ def resume_study(request: Resumption) -> tuple[Study, Report]:
             storage,
             request.trials,
             request.seeds,
-            status="running" if work else "completed",
+            status="running" if context else "completed",
             plan=plan,
         )
-        if work:
-            disk = work.prepared.disk_bytes()
+        if context:
+            disk = context.prepared.disk_bytes()
             print(plan_text(study.manifest, study.path, disk), file=sys.stderr)
             tell(f"{sum(run.ended for run in study.runs.values())} runs have ended, and are kept.")
-        return study, execute(study, claim, tracking_uri, work)
+        return study, execute(study, lock, tracking_uri, context)
 
 
-def _extended(study: Study, request: Resumption) -> Plan:
+def _extended(study: Study, request: ResumeRequest) -> Plan:
     plan = study.plan
     if request.seeds and request.seeds < len(plan.seeds):
         raise UsageError(f"the study has {len(plan.seeds)} seeds. --seeds can only raise that.")

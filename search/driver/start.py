@@ -5,12 +5,12 @@ import uuid
 from datetime import datetime
 from pathlib import Path
 
-from infotune.cluster.connection import lasting, reach
+from infotune.cluster.connection import connect, persistent_path
 from infotune.errors import UsageError
 from infotune.reports.data.summary import Report
 from infotune.search.console.plan import plan_text, tell
-from infotune.search.driver.artifacts import claimed
-from infotune.search.driver.lifecycle import Work
+from infotune.search.driver.artifacts import lock_study
+from infotune.search.driver.lifecycle import RunContext
 from infotune.search.driver.pipeline import execute
 from infotune.search.planning.cost import estimate_cost
 from infotune.search.planning.prepare import prepare
@@ -24,15 +24,15 @@ from infotune.tracking.client import RUNS_FOLDER, resolve_uri, without_password
 
 def run_study(request: Request) -> tuple[Study, Report] | None:
     """The finished study and its report, which lists what failed. None for a dry run."""
-    tracking_uri = resolve_uri(request.tracking_uri, lasting)
+    tracking_uri = resolve_uri(request.tracking_uri, persistent_path)
     shared = Storage.chosen(request.storage)
     notes: list[str] = []
     warnings: list[str] = []
-    with reach(request.address, tell) as cluster:
+    with connect(request.address, tell) as cluster:
         cluster.check(shared)
         prepared = prepare(request, cluster.nodes(), notes.append, warnings.append)
         study_id = uuid.uuid4().hex
-        folder = lasting(request.out or _new_folder(prepared.plan, study_id))
+        folder = persistent_path(request.out or _new_folder(prepared.plan, study_id))
         storage = shared.under(folder.resolve().name) if shared else None
         if storage and storage.names():
             raise UsageError(
@@ -63,9 +63,9 @@ def run_study(request: Request) -> tuple[Study, Report] | None:
         )
         if study is None:
             return None
-        with claimed(study.path, storage, tell, request.clock) as claim:
-            work = Work(prepared, cluster, request)
-            return study, execute(study, claim, tracking_uri, work)
+        with lock_study(study.path, storage, tell, request.clock) as lock:
+            context = RunContext(prepared, cluster, request)
+            return study, execute(study, lock, tracking_uri, context)
 
 
 def _new_folder(plan: Plan, study_id: str) -> Path:

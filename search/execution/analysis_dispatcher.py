@@ -5,35 +5,35 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from infotune.analyses.variants import Inspection, Retraining, Rows
-from infotune.search.execution.dispatcher import Listener, Tickets
+from infotune.search.execution.dispatcher import Callback, Dispatcher
 from infotune.search.execution.eta import seconds_left_of
 from infotune.search.execution.executor import Executor
 from infotune.search.execution.jobs import Jobs
-from infotune.search.planning.analysis import Planned
+from infotune.search.planning.analysis import PlannedRun
 from infotune.search.planning.prepare import Prepared
-from infotune.study.analysis_runs import Probe, Reading
+from infotune.study.analysis_runs import AnalysisRun, Measurement
 from infotune.study.folder import Study, weights_name
 from infotune.trainables.data import Examples
-from infotune.trainables.job import Files, Inspecting, Job, Shared, Step
+from infotune.trainables.job import EpochResult, Files, InspectionSpec, Job, Shared
 
 
-class ProbeTickets(Tickets[Probe]):
+class AnalysisDispatcher(Dispatcher[AnalysisRun]):
     """The longest go first, so that none runs last and alone."""
 
     def __init__(
         self,
         study: Study,
         prepared: Prepared,
-        planned: Sequence[Planned],
-        listener: Listener,
+        planned: Sequence[PlannedRun],
+        callback: Callback,
         files: Files,
         executor: Executor,
     ) -> None:
-        super().__init__(study, listener, prepared.plan.resources.concurrency)
+        super().__init__(study, callback, prepared.plan.resources.concurrency)
         self._jobs = Jobs(prepared, study, files, executor)
-        self._planned = {each.probe.key: each for each in planned}
-        probes = sorted((p.probe for p in planned), key=lambda p: -seconds_left_of(study, [p]))
-        self._waiting = deque(probes)
+        self._planned = {each.run.key: each for each in planned}
+        analysis_runs = sorted((p.run for p in planned), key=lambda p: -seconds_left_of(study, [p]))
+        self._waiting = deque(analysis_runs)
         self._rows: dict[tuple[str, str, int], Shared] = {}
         for each in planned:
             if isinstance(each.variant, Inspection) and each.rows_key not in self._rows:
@@ -47,36 +47,40 @@ class ProbeTickets(Tickets[Probe]):
     def finished(self) -> bool:
         return not self._running and not self._waiting
 
-    def _next(self) -> Probe | None:
+    def _next(self) -> AnalysisRun | None:
         if not self._waiting:
             return None
         self._waiting[0].status = "running"
         return self._waiting.popleft()
 
-    def _job(self, run: Probe, save_memory: bool) -> Job:
+    def _job(self, run: AnalysisRun, save_memory: bool) -> Job:
         planned = self._planned[run.key]
         job, variant = self._jobs.job(planned.arm, run, save_memory), planned.variant
         if isinstance(variant, Inspection):
             weights, rows = weights_name(planned.seed), self._rows[planned.rows_key]
-            return replace(job, final=None, inspecting=Inspecting(weights, rows, variant.measure))
-        final = replace(job.final, weights=None) if job.final and variant.tested else None
-        return replace(job, final=final, alter=variant.alter)
+            return replace(
+                job, test_spec=None, inspection=InspectionSpec(weights, rows, variant.measure)
+            )
+        test_spec = (
+            replace(job.test_spec, weights=None) if job.test_spec and variant.tested else None
+        )
+        return replace(job, test_spec=test_spec, alter=variant.alter)
 
-    def _take_in(self, run: Probe, step: Step) -> None:
+    def _observe(self, run: AnalysisRun, result: EpochResult) -> None:
         variant = self._planned[run.key].variant
-        if step.readings is not None:
-            run.status, run.readings = "completed", step.readings
-        elif step.epoch is None:
-            run.status, run.reason = "failed", step.failure
+        if result.readings is not None:
+            run.status, run.readings = "completed", result.readings
+        elif result.epoch is None:
+            run.status, run.reason = "failed", result.failure
         else:
-            run.take_epoch(step.epoch)
-        if step.test_outputs is not None:
-            self._jobs.score_test(run, step.test_outputs, keep_predictions=False)
-        if step.finished and isinstance(variant, Retraining):
+            run.take_epoch(result.epoch)
+        if result.test_outputs is not None:
+            self._jobs.score_test(run, result.test_outputs, keep_predictions=False)
+        if result.finished and isinstance(variant, Retraining):
             score = run.test_score if variant.tested else run.validation_score
             assert score is not None, "a finished run has its epochs, and its test outputs"
-            reading = Reading(series=variant.series, level=variant.level, value=score)
-            run.status, run.readings = "completed", [reading]
+            measurement = Measurement(series=variant.series, level=variant.level, value=score)
+            run.status, run.readings = "completed", [measurement]
 
-    def _put_back(self, run: Probe) -> None:
+    def _requeue(self, run: AnalysisRun) -> None:
         self._waiting.appendleft(run)

@@ -7,7 +7,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from infotune.errors import StudyFailedError
 from infotune.study.folder import Study
 from infotune.study.runs import Run
-from infotune.trainables.job import Step
+from infotune.trainables.job import EpochResult
 
 # Deaths of a run's worker, on a node that lives on, with no epoch between them.
 _DEATHS_BEFORE_SAVING_MEMORY = 2
@@ -20,7 +20,7 @@ _DIED = (
 SomeRun = TypeVar("SomeRun", bound=Run)
 
 
-class Listener(Protocol):
+class Callback(Protocol):
     def changed(self, run: Run) -> None: ...
 
     def superseded(self, run: Run) -> None: ...
@@ -28,11 +28,11 @@ class Listener(Protocol):
     def warn(self, message: str) -> None: ...
 
 
-class Tickets(ABC, Generic[SomeRun]):
+class Dispatcher(ABC, Generic[SomeRun]):
     """A ticket stands for one stay of a run on a worker. At most `slots` are out at once."""
 
-    def __init__(self, study: Study, listener: Listener, slots: int) -> None:
-        self._study, self._listener, self.slots = study, listener, slots
+    def __init__(self, study: Study, callback: Callback, slots: int) -> None:
+        self._study, self._callback, self.slots = study, callback, slots
         self._running: dict[str, SomeRun] = {}
         self._deaths: Counter[str] = Counter()
         self._short_of_memory: set[str] = set()
@@ -41,52 +41,52 @@ class Tickets(ABC, Generic[SomeRun]):
     @abstractmethod
     def finished(self) -> bool: ...
 
-    def start(self, ticket: str) -> Any:
+    def start(self, trial_id: str) -> Any:
         """The next job, if a worker is free. Asked no sooner, so that TPE knows all it can."""
         if len(self._running) >= self.slots or (run := self._next()) is None:
             return None
-        self._running[ticket] = run
-        self._changed(ticket)
+        self._running[trial_id] = run
+        self._changed(trial_id)
         return self._job(run, run.key in self._short_of_memory)
 
-    def report(self, ticket: str, step: Step) -> bool:
+    def report(self, trial_id: str, result: EpochResult) -> bool:
         """Take in a step, and say whether the run goes on."""
-        run = self._running[ticket]
-        if step.obstacle:
-            raise StudyFailedError(f"{step.obstacle}.")
-        for warning in step.warnings:
-            self._listener.warn(f"{run.key} {warning}.")
-        if step.node and step.node not in run.nodes:
-            run.nodes.append(step.node)
-        self._take_in(run, step)
+        run = self._running[trial_id]
+        if result.fatal_error:
+            raise StudyFailedError(f"{result.fatal_error}.")
+        for warning in result.warnings:
+            self._callback.warn(f"{run.key} {warning}.")
+        if result.node and result.node not in run.nodes:
+            run.nodes.append(result.node)
+        self._observe(run, result)
         self._deaths.pop(run.key, None)
-        self._changed(ticket)
-        if not run.ended and self._should_make_way(run):
-            self._put_back(self._running.pop(ticket))
-        return ticket in self._running
+        self._changed(trial_id)
+        if not run.ended and self._should_preempt(run):
+            self._requeue(self._running.pop(trial_id))
+        return trial_id in self._running
 
-    def crashed(self, ticket: str, reason: str) -> None:
-        if ticket in self._running:  # a worker may also fail just after its run has ended
-            self.report(ticket, Step(failure=reason))
+    def crashed(self, trial_id: str, reason: str) -> None:
+        if trial_id in self._running:  # a worker may also fail just after its run has ended
+            self.report(trial_id, EpochResult(failure=reason))
 
-    def lost(self, ticket: str, with_its_node: bool) -> None:
+    def lost(self, trial_id: str, with_its_node: bool) -> None:
         """The worker is gone, so the run waits for another, and goes on from its checkpoint."""
-        if (run := self._running.get(ticket)) is None:
+        if (run := self._running.get(trial_id)) is None:
             return
         self._deaths[run.key] += not with_its_node
         if self._deaths[run.key] >= _MOST_DEATHS:
-            self.crashed(ticket, _DIED)
+            self.crashed(trial_id, _DIED)
             return
         if self._deaths[run.key] >= _DEATHS_BEFORE_SAVING_MEMORY:
             self._short_of_memory.add(run.key)
-        self._put_back(self._running.pop(ticket))
+        self._requeue(self._running.pop(trial_id))
         what = "node" if with_its_node else "worker"
         way = f"goes on after epoch {len(run.epochs)}" if run.epochs else "starts again"
-        self._listener.warn(f"{run.key} lost its {what}, and {way}.")
+        self._callback.warn(f"{run.key} lost its {what}, and {way}.")
 
     def lost_all(self) -> None:
-        for ticket in list(self._running):
-            self.lost(ticket, with_its_node=False)
+        for trial_id in list(self._running):
+            self.lost(trial_id, with_its_node=False)
 
     @abstractmethod
     def _next(self) -> SomeRun | None:
@@ -96,18 +96,18 @@ class Tickets(ABC, Generic[SomeRun]):
     def _job(self, run: SomeRun, save_memory: bool) -> Any: ...
 
     @abstractmethod
-    def _take_in(self, run: SomeRun, step: Step) -> None:
+    def _observe(self, run: SomeRun, result: EpochResult) -> None:
         """The run's status then says what follows."""
 
     @abstractmethod
-    def _put_back(self, run: SomeRun) -> None: ...
+    def _requeue(self, run: SomeRun) -> None: ...
 
-    def _should_make_way(self, run: SomeRun) -> bool:
+    def _should_preempt(self, run: SomeRun) -> bool:
         return False
 
-    def _changed(self, ticket: str) -> None:
-        run = self._running[ticket]
+    def _changed(self, trial_id: str) -> None:
+        run = self._running[trial_id]
         if run.ended:
-            del self._running[ticket]
+            del self._running[trial_id]
         self._study.save(run)
-        self._listener.changed(run)
+        self._callback.changed(run)

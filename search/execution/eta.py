@@ -4,7 +4,7 @@ import heapq
 import statistics
 from collections.abc import Iterable
 
-from infotune.study.analysis_runs import Probe
+from infotune.study.analysis_runs import AnalysisRun
 from infotune.study.folder import Study
 from infotune.study.runs import Run, best_on_validation
 
@@ -66,18 +66,18 @@ def seconds_left(study: Study) -> float | None:
     return total
 
 
-def seconds_left_of(study: Study, probes: Iterable[Probe]) -> float:
+def seconds_left_of(study: Study, analysis_runs: Iterable[AnalysisRun]) -> float:
     """The device time of their training, if each goes as its seed did."""
     total = 0.0
-    for probe in probes:
-        if not probe.ended:
-            seed = study.runs[probe.seed_key]
-            total += probe.share_of_rows * seed.seconds * max(0, 1 - _done(probe, seed))
+    for run in analysis_runs:
+        if not run.ended:
+            seed = study.runs[run.seed_key]
+            total += run.share_of_rows * seed.seconds * max(0, 1 - _done(run, seed))
     return total
 
 
-def _done(probe: Probe, seed: Run) -> float:
-    return len(probe.epochs) / len(seed.epochs)
+def _done(run: AnalysisRun, seed: Run) -> float:
+    return len(run.epochs) / len(seed.epochs)
 
 
 def _running(runs: list[Run]) -> list[Run]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from infotune.search.execution.dispatcher import Tickets
+from infotune.search.execution.dispatcher import Dispatcher
 from infotune.study.plan import Resources
 from infotune.trainables.job import Shared
 
@@ -15,5 +15,5 @@ class Executor(Protocol):
     def share(self, value: Any) -> Shared:
         """Make `value` available to every worker."""
 
-    def run(self, dispatcher: Tickets[Any], resources: Resources, tick: Tick) -> None:
+    def run(self, dispatcher: Dispatcher[Any], resources: Resources, tick: Tick) -> None:
         """Run the dispatcher's jobs until every run has ended."""

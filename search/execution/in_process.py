@@ -8,7 +8,7 @@ from typing import Any
 
 from infotune.clock import Clock
 from infotune.errors import first_line
-from infotune.search.execution.dispatcher import Tickets
+from infotune.search.execution.dispatcher import Dispatcher
 from infotune.search.execution.executor import Tick
 from infotune.study.plan import Resources
 from infotune.trainables.job import Shared
@@ -34,7 +34,7 @@ class InProcessExecutor:
     def share(self, value: Any) -> Shared:
         return _Local(value)
 
-    def run(self, dispatcher: Tickets[Any], resources: Resources, tick: Tick) -> None:
+    def run(self, dispatcher: Dispatcher[Any], resources: Resources, tick: Tick) -> None:
         trial_ids = map(str, itertools.count())
         workers: dict[str, Worker] = {}
         while not dispatcher.finished:
@@ -50,7 +50,7 @@ class InProcessExecutor:
                     workers[trial_id] = worker
 
 
-def _step(dispatcher: Tickets[Any], trial_id: str, worker: Worker) -> bool:
+def _step(dispatcher: Dispatcher[Any], trial_id: str, worker: Worker) -> bool:
     """Run one epoch, and return whether the run goes on."""
     try:
         result = worker.step()

@@ -9,7 +9,7 @@ from infotune.study.plan import Arm
 from infotune.study.runs import Run
 from infotune.study.versions import worker_versions
 from infotune.tasks.metrics import measure, overall, predictions_from
-from infotune.trainables.job import Files, Final, Job
+from infotune.trainables.job import Files, Job, TestSpec
 
 
 class Jobs:
@@ -34,7 +34,9 @@ class Jobs:
             seed=run.seed,
             threads=max(1, int(resources.cpus_per_trial)),
             device="cuda" if resources.gpus_per_trial else "cpu",
-            final=Final(self._test_tokens[key], weights_name(run)) if run.stage == "seed" else None,
+            test_spec=TestSpec(self._test_tokens[key], weights_name(run))
+            if run.stage == "seed"
+            else None,
             files=self._files,
             checkpoint=checkpoint_name(run),
             identity=f"{self._study.manifest.id} {run.fingerprint}",

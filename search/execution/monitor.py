@@ -5,9 +5,9 @@ from typing import Any
 
 from infotune.clock import SYSTEM_CLOCK, Clock
 from infotune.cluster.resources import Machine
-from infotune.search.execution.dispatcher import Tickets
+from infotune.search.execution.dispatcher import Dispatcher
 from infotune.search.execution.eta import seconds_after_search
-from infotune.search.execution.study_dispatcher import Dispatcher
+from infotune.search.execution.study_dispatcher import StudyDispatcher
 from infotune.study.folder import Study
 from infotune.study.plan import Resources
 
@@ -19,11 +19,11 @@ _LONGEST_SILENCE = 3600
 _TIME_MARGIN = 1.15  # since seeds may be slower than the trials were
 
 
-class Watch:
+class Monitor:
     def __init__(
         self,
         study: Study,
-        tickets: Tickets[Any],
+        dispatcher: Dispatcher[Any],
         nodes: Callable[[], list[Machine]],
         bytes_per_trial: float,
         deadline: float | None,
@@ -32,7 +32,7 @@ class Watch:
         clock: Clock = SYSTEM_CLOCK,
     ) -> None:
         self._clock = clock
-        self._study, self._tickets, self._warn = study, tickets, warn
+        self._study, self._dispatcher, self._warn = study, dispatcher, warn
         self._resources = resources or study.plan.resources
         self._nodes, self._bytes_per_trial, self._deadline = nodes, bytes_per_trial, deadline
         self._next_look = self._next_count = 0.0
@@ -47,8 +47,8 @@ class Watch:
         if now >= self._next_count:
             self._next_count = now + _SECONDS_BETWEEN_COUNTS
             self._count_slots()
-        search = self._tickets
-        if self._deadline is not None and isinstance(search, Dispatcher) and search.searching:
+        search = self._dispatcher
+        if self._deadline is not None and isinstance(search, StudyDispatcher) and search.searching:
             self._keep_time(search, self._deadline - now)
         self._tell_of_waits(now, on_workers)
 
@@ -60,9 +60,9 @@ class Watch:
             (resources.cpus_per_trial, resources.gpus_per_trial),
         )
         slots = sum(n.slots(*share, 0 if asked else self._bytes_per_trial) for n in self._nodes())
-        self._tickets.slots = max(1, min(asked or slots, slots))
+        self._dispatcher.slots = max(1, min(asked or slots, slots))
 
-    def _keep_time(self, search: Dispatcher, left: float) -> None:
+    def _keep_time(self, search: StudyDispatcher, left: float) -> None:
         if seconds_after_search(self._study, search.slots, _TIME_MARGIN) < left:
             return
         self._deadline = None

@@ -18,7 +18,7 @@ from ray.tune.search import Searcher
 
 from infotune.cluster.local import environment
 from infotune.errors import first_line
-from infotune.search.execution.dispatcher import Tickets
+from infotune.search.execution.dispatcher import Dispatcher
 from infotune.search.execution.executor import Tick
 from infotune.study.plan import Resources
 from infotune.trainables.job import Shared
@@ -54,12 +54,12 @@ class RayTuneExecutor:
     def share(self, value: Any) -> Shared:
         return _InObjectStore(ray.put(value))
 
-    def run(self, dispatcher: Tickets[Any], resources: Resources, tick: Tick) -> None:
+    def run(self, dispatcher: Dispatcher[Any], resources: Resources, tick: Tick) -> None:
         _run_tuner(dispatcher, self._trainable, resources, self._scratch, tick)
 
 
 def _run_tuner(
-    dispatcher: Tickets[Any],
+    dispatcher: Dispatcher[Any],
     trainable: type[tune.Trainable],
     resources: Resources,
     scratch: Path,
@@ -83,7 +83,7 @@ def _run_tuner(
                 name="tune",
                 storage_path=str(scratch),
                 verbose=0,
-                callbacks=[_Watcher(link)],
+                callbacks=[_TuneCallback(link)],
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         )
@@ -103,7 +103,7 @@ def _run_tuner(
 class _Link:
     """What the plug-ins share. Tune would turn their errors into text, so the first is kept."""
 
-    def __init__(self, dispatcher: Tickets[Any], tick: Tick) -> None:
+    def __init__(self, dispatcher: Dispatcher[Any], tick: Tick) -> None:
         self.dispatcher, self.tick = dispatcher, tick
         self.fault: Exception | None = None
         self.started = False
@@ -114,7 +114,7 @@ class _Link:
         return object, ()
 
     @contextmanager
-    def noting_faults(self) -> Iterator[Tickets[Any]]:
+    def noting_faults(self) -> Iterator[Dispatcher[Any]]:
         try:
             yield self.dispatcher
         except Exception as error:
@@ -165,7 +165,7 @@ class _Scheduler(FIFOScheduler):
         return TrialScheduler.CONTINUE if goes_on else TrialScheduler.STOP
 
 
-class _Watcher(tune.Callback):
+class _TuneCallback(tune.Callback):
     def __init__(self, link: _Link) -> None:
         self._link = link
 

@@ -4,12 +4,12 @@ from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from infotune.search.algorithms.arm_search import Course
-from infotune.search.execution.dispatcher import Listener, Tickets
+from infotune.search.algorithms.arm_search import ArmSearch
+from infotune.search.execution.dispatcher import Callback, Dispatcher
 from infotune.study.folder import Study
 from infotune.study.plan import Arm
 from infotune.study.runs import Run
-from infotune.trainables.job import Step
+from infotune.trainables.job import EpochResult
 
 
 class JobSource(Protocol):
@@ -18,82 +18,86 @@ class JobSource(Protocol):
     def score_test(self, run: Run, outputs: NDArray) -> None: ...
 
 
-class Dispatcher(Tickets[Run]):
-    def __init__(self, study: Study, jobs: JobSource, listener: Listener) -> None:
-        super().__init__(study, listener, study.plan.resources.concurrency)
-        self._jobs, self._courses = jobs, courses_of(study)
-        self._by_arm = {(c.arm.task, c.arm.objective): c for c in self._courses}
+class StudyDispatcher(Dispatcher[Run]):
+    def __init__(self, study: Study, jobs: JobSource, callback: Callback) -> None:
+        super().__init__(study, callback, study.plan.resources.concurrency)
+        self._jobs, self._arm_searches = jobs, arm_searches_of(study)
+        self._by_arm = {(c.arm.task, c.arm.objective): c for c in self._arm_searches}
 
     @property
     def searching(self) -> bool:
-        return any(course.searching for course in self._courses)
+        return any(arm_search.searching for arm_search in self._arm_searches)
 
     @property
     def finished(self) -> bool:
-        return not self._running and all(course.exhausted for course in self._courses)
+        return not self._running and all(arm_search.exhausted for arm_search in self._arm_searches)
 
     def end_search(self) -> None:
-        for course in self._courses:
-            course.end_search()
-        self._study.update_plan(arms=[course.arm for course in self._courses])
+        for arm_search in self._arm_searches:
+            arm_search.end_search()
+        self._study.update_plan(arms=[arm_search.arm for arm_search in self._arm_searches])
 
     def _job(self, run: Run, save_memory: bool) -> Any:
-        return self._jobs.job(self._course_of(run).arm, run, save_memory)
+        return self._jobs.job(self._arm_search_of(run).arm, run, save_memory)
 
-    def _take_in(self, run: Run, step: Step) -> None:
-        if step.test_outputs is not None:
-            self._jobs.score_test(run, step.test_outputs)
-        if step.epoch is None:
-            self._course_of(run).fail(run, step.failure)
+    def _observe(self, run: Run, result: EpochResult) -> None:
+        if result.test_outputs is not None:
+            self._jobs.score_test(run, result.test_outputs)
+        if result.epoch is None:
+            self._arm_search_of(run).fail(run, result.failure)
         else:
-            self._course_of(run).record(run, step.epoch, step.finished)
+            self._arm_search_of(run).record(run, result.epoch, result.finished)
 
-    def _put_back(self, run: Run) -> None:
-        self._course_of(run).put_back(run)
+    def _requeue(self, run: Run) -> None:
+        self._arm_search_of(run).requeue(run)
 
     def _next(self) -> Run | None:
         # Arms take turns, so that a time limit cuts all alike. Seeds fill what trials leave free.
-        for course in sorted(self._courses, key=lambda course: len(course.trials)):
-            if run := course.next_trial():
+        for arm_search in sorted(self._arm_searches, key=lambda arm_search: len(arm_search.trials)):
+            if run := arm_search.next_trial():
                 return run
         if (urgent := self._most_urgent()) and (run := urgent.longest_seed()):
             return run
-        for course in self._courses:
-            for outdated in course.drop_outdated():
+        for arm_search in self._arm_searches:
+            for outdated in arm_search.drop_outdated():
                 self._study.supersede(outdated)
-                self._listener.superseded(outdated)
-            if run := course.next_seed():
+                self._callback.superseded(outdated)
+            if run := arm_search.next_seed():
                 return run
         return None
 
-    def _most_urgent(self) -> Course | None:
+    def _most_urgent(self) -> ArmSearch | None:
         """The one with a waiting seed that would end last, alone, unless it started now.
 
         So five seeds on two workers take the time of two and a half, and not of three.
         """
         if self.searching:
             return None
-        waiting = {course: course.epochs_waiting() for course in self._courses}
+        waiting = {arm_search: arm_search.epochs_waiting() for arm_search in self._arm_searches}
         left = sum(run.epochs_left for run in self._running.values())
         left += sum(map(sum, waiting.values()))
-        course = max(waiting, key=lambda course: max(waiting[course], default=0))
-        return course if waiting[course] and max(waiting[course]) * self.slots >= left else None
+        arm_search = max(waiting, key=lambda arm_search: max(waiting[arm_search], default=0))
+        return (
+            arm_search
+            if waiting[arm_search] and max(waiting[arm_search]) * self.slots >= left
+            else None
+        )
 
-    def _should_make_way(self, run: Run) -> bool:
+    def _should_preempt(self, run: Run) -> bool:
         """A checkpoint restores a run exactly, so this changes no result."""
         if len(self._running) < self.slots or not (urgent := self._most_urgent()):
             return False
         # A change of places costs a restore, which one epoch's lead would not repay.
         return max(urgent.epochs_waiting()) > run.epochs_left + 1
 
-    def _course_of(self, run: Run) -> Course:
+    def _arm_search_of(self, run: Run) -> ArmSearch:
         return self._by_arm[run.task, run.objective]
 
 
-def courses_of(study: Study) -> list[Course]:
+def arm_searches_of(study: Study) -> list[ArmSearch]:
     plan = study.plan
     return [
-        Course(
+        ArmSearch(
             arm,
             plan.search_seed,
             plan.seeds,

@@ -9,9 +9,9 @@ from infotune.analyses.variants import Case, Inspection, Retraining, Unfit, Vari
 from infotune.errors import UsageError, unknown
 from infotune.search.planning.prepare import Prepared, tokenize_splits
 from infotune.search.planning.search_space import Notify
-from infotune.search.request import Inquiry
+from infotune.search.request import AnalysisRequest
 from infotune.spaces.presets import load_preset
-from infotune.study.analysis_runs import Probe
+from infotune.study.analysis_runs import AnalysisRun
 from infotune.study.folder import Study
 from infotune.study.plan import Arm
 from infotune.study.runs import Run
@@ -22,18 +22,18 @@ from infotune.tasks.spec import DataSpec
 
 
 @dataclass
-class Planned:
-    probe: Probe
+class PlannedRun:
+    run: AnalysisRun
     variant: Variant
     arm: Arm
     seed: Run
 
     @property
     def rows_key(self) -> tuple[str, str, int]:
-        return self.probe.task, self.probe.variant, int(self.probe.settings["max_tokens"])
+        return self.run.task, self.run.variant, int(self.run.settings["max_tokens"])
 
 
-def check_flags(request: Inquiry) -> None:
+def check_flags(request: AnalysisRequest) -> None:
     given = {
         "--target": request.targets,
         "--metric": request.metric,
@@ -50,7 +50,7 @@ def check_flags(request: Inquiry) -> None:
         )
 
 
-def load_targets(study: Study, request: Inquiry, notify: Notify) -> list[Dataset]:
+def load_targets(study: Study, request: AnalysisRequest, notify: Notify) -> list[Dataset]:
     scores_only = request.analysis == "ood"
     targets = request.targets
     if scores_only:
@@ -73,14 +73,14 @@ def _with_studys_columns(target: str | DataSpec, study: Study) -> str | DataSpec
     return target.model_copy(update={name: source[name] for name in unset & source.keys()})
 
 
-def plan_probes(
+def plan_analysis_runs(
     study: Study,
     prepared: Prepared,
-    request: Inquiry,
+    request: AnalysisRequest,
     targets: Sequence[Dataset],
     with_weights: Sequence[Run],
     notify: Notify,
-) -> list[Planned]:
+) -> list[PlannedRun]:
     known = dict.fromkeys(name for run in study.runs.values() for name in run.settings)
     if stray := [name for name in request.vary if name not in known]:
         raise unknown("setting", stray[0], known, owner="this study")
@@ -109,7 +109,7 @@ def plan_probes(
                     "A study with --keep all has every seed's."
                 )
             planned += [
-                Planned(_probe(request.analysis, variant, seed), variant, arm, seed)
+                PlannedRun(_analysis_run(request.analysis, variant, seed), variant, arm, seed)
                 for seed in usable[: request.seeds]
             ]
     reasons = list(dict.fromkeys(reasons))
@@ -120,7 +120,7 @@ def plan_probes(
     return planned
 
 
-def _arms_asked(study: Study, request: Inquiry) -> list[Arm]:
+def _arms_asked(study: Study, request: AnalysisRequest) -> list[Arm]:
     arms = study.plan.arms
     for what, asked in (("task", request.task), ("objective", request.objective)):
         known = dict.fromkeys(getattr(arm, what) for arm in arms)
@@ -130,8 +130,8 @@ def _arms_asked(study: Study, request: Inquiry) -> list[Arm]:
     return arms
 
 
-def _probe(analysis: str, variant: Variant, seed: Run) -> Probe:
-    probe = Probe(
+def _analysis_run(analysis: str, variant: Variant, seed: Run) -> AnalysisRun:
+    run = AnalysisRun(
         **seed.model_dump(include={"task", "objective", "stage", "number", "seed", "settings"}),
         status="waiting",
         analysis=analysis,
@@ -140,13 +140,13 @@ def _probe(analysis: str, variant: Variant, seed: Run) -> Probe:
         basis=seed.fingerprint,
     )
     if isinstance(variant, Inspection):
-        probe.inputs, probe.note = variant.inputs, variant.note
+        run.inputs, run.note = variant.inputs, variant.note
     else:
-        probe.settings |= variant.changes
-    return probe
+        run.settings |= variant.changes
+    return run
 
 
-def with_tokens_for(planned: Sequence[Planned], prepared: Prepared, notify: Notify) -> Prepared:
+def with_tokens_for(planned: Sequence[PlannedRun], prepared: Prepared, notify: Notify) -> Prepared:
     tokens, inspected = dict(prepared.tokens), {}
     for each in planned:
         task, _, limit = each.rows_key

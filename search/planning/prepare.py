@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from infotune.cluster.resources import Machine, share_out
+from infotune.cluster.resources import Machine, allocate_resources
 from infotune.errors import UsageError
 from infotune.search.planning.search_space import Notify, plan_arms, with_margin
-from infotune.search.request import Placement, Request
+from infotune.search.request import Request, RunOptions
 from infotune.spaces.presets import Preset, load_preset
 from infotune.study.plan import Arm, Plan, Resources, TaskRecord
 from infotune.tasks.checks import warnings_about
@@ -18,7 +18,7 @@ from infotune.tasks.metrics import outputs_for
 from infotune.tasks.selection import load_tasks
 from infotune.trainables.backbone import Backbone, load_backbone
 from infotune.trainables.data import Examples, Tokens, TrainingData, count_cut, tokenize
-from infotune.trainables.objective_check import rehearse
+from infotune.trainables.objective_check import validate_objective
 
 # Above this, an encoder is too large for the learning rate that suits the two-layer BERT.
 _SMALL_MODEL_PARAMETERS = 15e6
@@ -110,7 +110,7 @@ def prepare(request: Request, nodes: Sequence[Machine], notify: Notify, warn: No
                 {name: arm.values(name)[0] for name in arm.grid} | (arm.first or {}) | arm.fixed
             )
             data = prepared.training_data(arm.task, int(values["max_tokens"]))
-            rehearse(arm.code, values, prepared.backbones[arm.task].model, data)
+            validate_objective(arm.code, values, prepared.backbones[arm.task].model, data)
     return prepared
 
 
@@ -118,7 +118,7 @@ def assemble(
     backbone: Backbone,
     datasets: dict[str, Dataset],
     arms: list[Arm],
-    placement: Placement,
+    options: RunOptions,
     nodes: Sequence[Machine],
     plan_with: Callable[[Resources], Plan],
     warn: Notify,
@@ -130,11 +130,11 @@ def assemble(
         for task, limit in sorted(needed)
     }
     bytes_per_trial = _bytes_per_trial(backbone, tokens, arms)
-    resources = share_out(
+    resources = allocate_resources(
         nodes,
-        concurrency=placement.concurrency,
-        cpus_per_trial=placement.cpus_per_trial,
-        gpus_per_trial=placement.gpus_per_trial,
+        concurrency=options.concurrency,
+        cpus_per_trial=options.cpus_per_trial,
+        gpus_per_trial=options.gpus_per_trial,
         bytes_per_trial=bytes_per_trial,
     )
     return Prepared(plan_with(resources), backbone, backbones, datasets, tokens, bytes_per_trial)

@@ -11,25 +11,25 @@ from infotune.cluster.resources import Machine
 from infotune.errors import UsageError
 from infotune.search.planning.prepare import Prepared, assemble
 from infotune.search.planning.search_space import Notify
-from infotune.search.request import Resumption
+from infotune.search.request import ResumeRequest
 from infotune.spaces.presets import load_preset
 from infotune.study.folder import Study
 from infotune.study.plan import Plan
 from infotune.tasks.builtin import catalog, load_task
-from infotune.tasks.custom.load import load_own
+from infotune.tasks.custom.load import load_custom
 from infotune.tasks.dataset import SPLITS, Dataset, Split
 from infotune.tasks.spec import DataSpec
 from infotune.trainables.backbone import Backbone, load_backbone
 
 
 def prepare_again(
-    study: Study, plan: Plan, request: Resumption, nodes: Sequence[Machine], notify: Notify
+    study: Study, plan: Plan, request: ResumeRequest, nodes: Sequence[Machine], notify: Notify
 ) -> Prepared:
     datasets = {name: _dataset(study, name, notify) for name in plan.tasks}
     # The share stays unless it is given, since the number of threads changes a score.
     earlier = plan.resources
     gpus = earlier.gpus_per_trial if request.gpus_per_trial is None else request.gpus_per_trial
-    placement = replace(
+    options = replace(
         request,
         concurrency=request.concurrency or earlier.concurrency_asked,
         cpus_per_trial=request.cpus_per_trial or earlier.cpus_per_trial,
@@ -39,7 +39,7 @@ def prepare_again(
         _backbone(study),
         datasets,
         plan.arms,
-        placement,
+        options,
         nodes,
         lambda resources: plan.model_copy(update={"resources": resources}),
         warn=lambda message: None,  # told when the study began
@@ -68,7 +68,7 @@ def _dataset(study: Study, name: str, notify: Notify) -> Dataset:
         what = source.data
         cure = "Restore it, or move it away to go on with the study's own copy."
         try:
-            dataset = load_own(source, notify=lambda message: None)
+            dataset = load_custom(source, notify=lambda message: None)
         except UsageError as error:
             raise UsageError(
                 f"{what} has changed since the study began. {cure}\n{error}"
@@ -101,4 +101,4 @@ def _copy_in(study: Study, name: str) -> Dataset:
             splits[split] = Split([row["text"] for row in rows], pairs, labels, places)
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise UsageError(f"{file} is missing or has changed. Restore it from a copy.") from error
-    return Dataset(name, target, splits, own=True)
+    return Dataset(name, target, splits, custom=True)

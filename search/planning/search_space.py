@@ -23,7 +23,7 @@ Notify = Callable[[str], None]
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _ArmSpec:
     task: str
     kind: Kind
     name: str
@@ -42,17 +42,17 @@ def plan_arms(
     for name, code in map(find_objective, request.objectives):
         if objectives.setdefault(name, code) != code:
             raise UsageError(f"two objectives would be named '{name}'. Rename one of the classes.")
-    entries = [
-        _Entry(*task, *objective) for task in kinds.items() for objective in objectives.items()
+    specs = [
+        _ArmSpec(*task, *objective) for task in kinds.items() for objective in objectives.items()
     ]
-    for entry in entries:
-        if entry.kind == "regression" and entry.objective.needs_classes:
+    for spec in specs:
+        if spec.kind == "regression" and spec.objective.needs_classes:
             raise UsageError(
-                f"{entry.name} does not fit {entry.task}, whose targets are numbers: "
-                f"{entry.objective.needs_classes}. Leave out the objective or the task."
+                f"{spec.name} does not fit {spec.task}, whose targets are numbers: "
+                f"{spec.objective.needs_classes}. Leave out the objective or the task."
             )
     # A setting need only belong to one of the objectives, and applies to those that have it.
-    known = dict.fromkeys(name for e in entries for name in e.objective.settings_type.model_fields)
+    known = dict.fromkeys(name for e in specs for name in e.objective.settings_type.model_fields)
     for name, values in request.overrides.items():
         if name not in known:
             raise unknown("setting", name, known, owner=" or ".join(objectives))
@@ -61,7 +61,7 @@ def plan_arms(
                 f"--set {name} has {len(values)} values, but `infotune train` does not search. "
                 "Give one value, or use `infotune search`."
             )
-    arms = [_plan_arm(request, preset, model, entry, notify) for entry in entries]
+    arms = [_plan_arm(request, preset, model, spec, notify) for spec in specs]
     if request.search:
         _check_sections(request.space, list(objectives))
     return arms
@@ -81,23 +81,23 @@ def _check_sections(space: str, objectives: list[str]) -> None:
             raise UsageError(f"{space} has a section '{section}'. Did you mean '{close[0]}'?")
 
 
-def _plan_arm(request: Request, preset: Preset, model: str, entry: _Entry, notify: Notify) -> Arm:
-    schema = entry.objective.settings_type
-    defaults = schema.parse(preset.settings, entry.name)
+def _plan_arm(request: Request, preset: Preset, model: str, spec: _ArmSpec, notify: Notify) -> Arm:
+    schema = spec.objective.settings_type
+    defaults = schema.parse(preset.settings, spec.name)
     base: Point = defaults.model_dump()
     published = None
     if request.search or request.published:
-        published = _published(request, entry, model, defaults, notify)
+        published = _published(request, spec, model, defaults, notify)
 
     wanted: Grid = {}
     if request.search:
-        declared = entry.objective.grid if entry.code else None
-        wanted = load_grid(request.space, entry.name, entry.kind, defaults.learning_rate, declared)
+        declared = spec.objective.grid if spec.code else None
+        wanted = load_grid(request.space, spec.name, spec.kind, defaults.learning_rate, declared)
     elif published:
         base = published
     wanted |= {name: values for name, values in request.overrides.items() if name in base}
     choices: Grid = {name: [value] for name, value in base.items()}
-    choices |= {name: _checked(schema, entry.name, name, values) for name, values in wanted.items()}
+    choices |= {name: _checked(schema, spec.name, name, values) for name, values in wanted.items()}
     # The objective's own settings first, as they are the ones that a reader looks for.
     choices = dict(sorted(choices.items(), key=lambda item: item[0] in Settings.model_fields))
     fixed = {n: v[0] for n, v in choices.items() if not isinstance(v, Range) and len(v) == 1}
@@ -108,9 +108,9 @@ def _plan_arm(request: Request, preset: Preset, model: str, entry: _Entry, notif
     if not first or any(value not in grid[name] for name, value in first.items()):
         first = None
     arm = Arm(
-        task=entry.task,
-        objective=entry.name,
-        code=entry.code,
+        task=spec.task,
+        objective=spec.name,
+        code=spec.code,
         fixed=fixed,
         grid=grid,
         first=first,
@@ -127,22 +127,22 @@ def _plan_arm(request: Request, preset: Preset, model: str, entry: _Entry, notif
 
 
 def _published(
-    request: Request, entry: _Entry, model: str, defaults: Settings, notify: Notify
+    request: Request, spec: _ArmSpec, model: str, defaults: Settings, notify: Notify
 ) -> Point | None:
     """All settings, with the published values in place of the defaults."""
-    found = published_settings(entry.task, entry.name, model)
+    found = published_settings(spec.task, spec.name, model)
     if found is None:
-        if request.published and entry.name != "ce":
+        if request.published and spec.name != "ce":
             raise UsageError(
-                f"the papers give no settings for {entry.name} on {entry.task}. "
+                f"the papers give no settings for {spec.name} on {spec.task}. "
                 "Leave out --published, or choose settings with --set."
             )
         return None
     if found.borrowed_from:
-        notify(f"{entry.name} borrows the settings published for {found.borrowed_from}.")
+        notify(f"{spec.name} borrows the settings published for {found.borrowed_from}.")
     values = defaults.model_dump()
     values |= {name: value for name, value in found.settings.items() if name in values}
-    return defaults.parse(values, entry.name).model_dump()
+    return defaults.parse(values, spec.name).model_dump()
 
 
 def _checked(

@@ -1,6 +1,6 @@
 """The report's findings, in sentences."""
 
-from infotune.reports.data.groups import Contest
+from infotune.reports.data.groups import ComparisonGroup
 from infotune.reports.data.significance import MOST_SEEDS
 from infotune.reports.data.summary import Comparison, Report
 
@@ -13,16 +13,16 @@ METHOD = (
 )
 
 
-def comparisons_in(report: Report, contest: Contest) -> dict[str, Comparison]:
-    place = (contest.task, contest.model)
+def comparisons_in(report: Report, group: ComparisonGroup) -> dict[str, Comparison]:
+    place = (group.task, group.model)
     return {c.objective: c for c in report.comparisons if (c.task, c.model) == place}
 
 
-def headline(report: Report, contest: Contest) -> str:
-    comparisons = list(comparisons_in(report, contest).values())
+def headline(report: Report, group: ComparisonGroup) -> str:
+    comparisons = list(comparisons_in(report, group).values())
     if not comparisons:
-        scores = "; ".join(f"{entry.name} scores {entry.result.test}" for entry in contest.entries)
-        return f"On {contest.title}, {scores}."
+        scores = "; ".join(f"{entry.name} scores {entry.result.test}" for entry in group.entries)
+        return f"On {group.title}, {scores}."
     against = comparisons[0].against
     clauses = []
     for verdict, one, several in (
@@ -33,14 +33,14 @@ def headline(report: Report, contest: Contest) -> str:
         if names := [c.objective for c in comparisons if c.verdict == verdict]:
             listed = " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
             clauses.append(f"{listed} {several if names[1:] else one} {against}")
-    return f"On {contest.title}, {'; '.join(clauses)}."
+    return f"On {group.title}, {'; '.join(clauses)}."
 
 
-def findings(report: Report, contest: Contest) -> list[str]:
-    lines = [_finding(contest, c) for c in comparisons_in(report, contest).values()]
+def findings(report: Report, group: ComparisonGroup) -> list[str]:
+    lines = [_finding(group, c) for c in comparisons_in(report, group).values()]
     partial = [
         f"{entry.name} {entry.result.budget.trials}" + (f" of {points:,}" if points else "")
-        for entry in contest.entries
+        for entry in group.entries
         if entry.result.search and entry.result.budget.trials != (points := entry.arm.points)
     ]
     if lines and partial:
@@ -48,17 +48,16 @@ def findings(report: Report, contest: Contest) -> list[str]:
             f"This compares the settings that the searches found. Points tried: "
             f"{'; '.join(partial)}. More --trials may change the order."
         )
-    if floor := contest.floor:
-        below = [e.name for e in contest.entries if e.result.test.mean <= floor.test_score]
+    if baseline := group.baseline:
+        below = [e.name for e in group.entries if e.result.test.mean <= baseline.test_score]
         if below:
-            lines.append(
-                f"Not above the {floor.method} floor of {floor.test_score:.2f}: {', '.join(below)}."
-            )
+            score, names = f"{baseline.test_score:.2f}", ", ".join(below)
+            lines.append(f"Not above the {baseline.method} floor of {score}: {names}.")
     return lines
 
 
-def caveats(report: Report, contest: Contest) -> list[str]:
-    place = (contest.task, contest.model)
+def caveats(report: Report, group: ComparisonGroup) -> list[str]:
+    place = (group.task, group.model)
     return [note.text for note in report.notes if (note.task, note.model) == place]
 
 
@@ -78,10 +77,10 @@ def p_text(p: float | None) -> str:
     return "<0.001" if p < 0.001 else f"{min(p, 0.049) if p < 0.05 else p:.3f}"
 
 
-def _finding(contest: Contest, found: Comparison) -> str:
+def _finding(group: ComparisonGroup, found: Comparison) -> str:
     line = f"{found.objective} against {found.against}: {found.difference:+.2f} points"
     if found.interval is None:
-        both = [e.result for e in contest.entries if e.name in (found.objective, found.against)]
+        both = [e.result for e in group.entries if e.name in (found.objective, found.against)]
         if any(result.test.std is None for result in both):
             return f"{line}, inconclusive. One seed shows no spread; use --seeds 5."
         return f"{line}, inconclusive. Every seed gave the same score, which allows no test."

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from sklearn.metrics import precision_recall_fscore_support
 
 from infotune.reports.content.tables import Table
-from infotune.reports.data.groups import Contest, Entry
+from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
 from infotune.reports.data.results import Scores
 
 _MOST_SHOWN = 20
@@ -21,10 +21,10 @@ class Confusion:
     counts: NDArray
 
 
-def class_scores(contest: Contest) -> Table:
-    names = contest.record.target.names
+def class_scores(group: ComparisonGroup) -> Table:
+    names = group.record.target.names
     columns = []
-    for entry in contest.entries:
+    for entry in group.entries:
         by_seed = [
             precision_recall_fscore_support(
                 labels, guesses, labels=range(len(names)), zero_division=0
@@ -37,12 +37,12 @@ def class_scores(contest: Contest) -> Table:
         [name, f"{int(n):,}", *cells]
         for name, n, *cells in zip(names, support, *columns, strict=True)
     ]
-    return Table(["class", "test rows", *(entry.name for entry in contest.entries)], rows)
+    return Table(["class", "test rows", *(entry.name for entry in group.entries)], rows)
 
 
-def confusion(contest: Contest, entry: Entry) -> Confusion:
+def confusion(group: ComparisonGroup, entry: ObjectiveResult) -> Confusion:
     """Of many classes, the rare ones are taken together."""
-    names = contest.record.target.names
+    names = group.record.target.names
     labels, guesses = np.concatenate(_predictions(entry), axis=1)
     common = np.argsort(-np.bincount(labels, minlength=len(names)), kind="stable")
     shown = np.sort(common if len(names) <= _MOST_SHOWN else common[: _MOST_SHOWN - 1])
@@ -57,5 +57,5 @@ def confusion(contest: Contest, entry: Entry) -> Confusion:
     return Confusion(entry.name, titles, shares, counts)
 
 
-def _predictions(entry: Entry) -> list[tuple[NDArray, NDArray]]:
+def _predictions(entry: ObjectiveResult) -> list[tuple[NDArray, NDArray]]:
     return [entry.study.predictions(run)[1:] for run in entry.seeds]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from infotune.config import show
 from infotune.reports.content.tables import Table, aligned, spread
 from infotune.reports.data.analyses import Cell, Findings, Place, order_of
-from infotune.reports.data.groups import Contest
+from infotune.reports.data.groups import ComparisonGroup
 from infotune.reports.data.significance import differences
 from infotune.reports.data.summary import Report
 
@@ -71,7 +71,7 @@ _ABLATIONS = (
 )
 
 
-class Exhibit(NamedTuple):
+class Section(NamedTuple):
     title: str
     caption: str
     table: Table
@@ -82,25 +82,28 @@ class Exhibit(NamedTuple):
     cells: Sequence[Cell] = ()
 
 
-def exhibits_of(report: Report, contest: Contest) -> list[Exhibit]:
-    analysed = (_analysis(findings, contest) for findings in report.analyses)
-    return [*_ablations(contest), *(shown for shown in analysed if shown.cells or shown.missing)]
+def sections_of(report: Report, group: ComparisonGroup) -> list[Section]:
+    analysed = (_analysis(findings, group) for findings in report.analyses)
+    return [
+        *_ablations(group),
+        *(section for section in analysed if section.cells or section.missing),
+    ]
 
 
-def analysis_text(report: Report, contests: Sequence[Contest], analysis: str) -> str:
+def analysis_text(report: Report, groups: Sequence[ComparisonGroup], analysis: str) -> str:
     """For the terminal."""
     parts = [
-        f"{shown.title} on {contest.title}\n{aligned(*shown.table)}\n\n"
-        + "\n".join([shown.caption, *shown.notes, *shown.missing])
-        for contest in contests
-        for shown in exhibits_of(report, contest)
-        if shown.analysis == analysis
+        f"{section.title} on {group.title}\n{aligned(*section.table)}\n\n"
+        + "\n".join([section.caption, *section.notes, *section.missing])
+        for group in groups
+        for section in sections_of(report, group)
+        if section.analysis == analysis
     ]
     return "\n\n".join(parts)
 
 
-def _ablations(contest: Contest) -> Iterator[Exhibit]:
-    scores = {entry.name: entry.result.test for entry in contest.entries}
+def _ablations(group: ComparisonGroup) -> Iterator[Section]:
+    scores = {entry.name: entry.result.test for entry in group.entries}
     for steps in _ABLATIONS:
         if not steps.keys() <= scores.keys():
             continue
@@ -112,7 +115,7 @@ def _ablations(contest: Contest) -> Iterator[Exhibit]:
             rows.append(
                 [name, steps[name], str(scores[name]), f"{found.difference:+.2f}", interval]
             )
-        yield Exhibit(
+        yield Section(
             f"Ablation of {names[0]}",
             "Each change is from the row above. Each objective has its own chosen settings.",
             Table(["objective", "without", "test", "change", "95% interval"], rows),
@@ -120,8 +123,8 @@ def _ablations(contest: Contest) -> Iterator[Exhibit]:
         )
 
 
-def _analysis(findings: Findings, contest: Contest) -> Exhibit:
-    here, wording = (contest.task, contest.model), WORDINGS[findings.analysis]
+def _analysis(findings: Findings, group: ComparisonGroup) -> Section:
+    here, wording = (group.task, group.model), WORDINGS[findings.analysis]
     cells = [cell for cell in findings.results if (cell.task, cell.model) == here]
     compared = [c for c in findings.comparisons if (c.task, c.model) == here]
     seeds = max((len(cell.seeds) for cell in cells), default=0)
@@ -131,7 +134,7 @@ def _analysis(findings: Findings, contest: Contest) -> Exhibit:
         if c.verdict != "inconclusive"
     }
     if findings.analysis == "sensitivity":
-        for entry in contest.entries:
+        for entry in group.entries:
             marks |= {(entry.name, *chosen): "*" for chosen in entry.result.settings.items()}
     texts: dict[Place, dict[str, str]] = {}
     for cell in cells:
@@ -151,7 +154,7 @@ def _analysis(findings: Findings, contest: Contest) -> Exhibit:
     ]
     caption = wording.caption
     if cells:
-        planned = max(len(entry.seeds) for entry in contest.entries)
+        planned = max(len(entry.seeds) for entry in group.entries)
         caption += f" Over {seeds}{f' of {planned}' * (seeds < planned)} seed{'s' * (planned > 1)}."
     if any(c.p_value is not None for c in compared):
         caption += (
@@ -163,6 +166,6 @@ def _analysis(findings: Findings, contest: Contest) -> Exhibit:
         for some in (findings.notes, findings.missing)
     )
     table = Table([*words, *names], rows)
-    return Exhibit(
+    return Section(
         wording.title, caption, table, len(words), notes, missing, findings.analysis, cells
     )

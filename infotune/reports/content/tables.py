@@ -12,7 +12,7 @@ from infotune.reports.content.answers import (
     provenance,
 )
 from infotune.reports.data.fairness import duration
-from infotune.reports.data.groups import Contest, Entry
+from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
 from infotune.reports.data.summary import Report, Source
 from infotune.study.versions import differing
 
@@ -26,9 +26,9 @@ def spread(mean: float, std: float | None, digits: int = 2) -> str:
     return f"{mean:.{digits}f}" + ("" if std is None else f" ± {std:.{digits}f}")
 
 
-def results_table(report: Report, contest: Contest) -> Table:
-    comparisons, rows = comparisons_in(report, contest), []
-    for entry in contest.entries:
+def results_table(report: Report, group: ComparisonGroup) -> Table:
+    comparisons, rows = comparisons_in(report, group), []
+    for entry in group.entries:
         result, compared = entry.result, ["", "", "", "baseline"]
         seeds = str(len(result.seeds))
         if len(result.seeds) < len(entry.study.plan.seeds):
@@ -42,9 +42,9 @@ def results_table(report: Report, contest: Contest) -> Table:
                 found.verdict,
             ]
         rows.append([entry.name, str(result.test), str(result.validation), seeds, *compared])
-    if floor := contest.floor:
-        scores = [f"{floor.test_score:.2f}", f"{floor.validation_score:.2f}"]
-        rows.append([floor.method, *scores, "", "", "", "", "floor"])
+    if baseline := group.baseline:
+        scores = [f"{baseline.test_score:.2f}", f"{baseline.validation_score:.2f}"]
+        rows.append([baseline.method, *scores, "", "", "", "", "floor"])
     header = ["objective", "test", "validation", "seeds"]
     header += ["difference", "95% interval", "p (Holm)", "verdict"] if comparisons else []
     return Table(header, [row[: len(header)] for row in rows])
@@ -63,9 +63,9 @@ def averages_table(report: Report) -> Table:
     return Table(["tasks", "objective", "average"], rows)
 
 
-def budget_table(contest: Contest) -> Table:
+def budget_table(group: ComparisonGroup) -> Table:
     rows = []
-    for entry in contest.entries:
+    for entry in group.entries:
         budget, search = entry.result.budget, entry.result.search
         endings = (
             ", ".join(f"{n} {status}" for status, n in search.trials.items()) if search else ""
@@ -76,7 +76,7 @@ def budget_table(contest: Contest) -> Table:
     return Table(["objective", "trials", "ended as", "points", "epochs", "device time"], rows)
 
 
-def seeds_table(entry: Entry) -> Table:
+def seeds_table(entry: ObjectiveResult) -> Table:
     result, rows = entry.result, []
     for run in entry.seeds:
         name = f"{run.seed} (exported)" if run.seed == result.exported_seed else str(run.seed)
@@ -86,10 +86,10 @@ def seeds_table(entry: Entry) -> Table:
     return Table(["seed", "best epoch", "validation", *(f"test {m}" for m in result.metrics)], rows)
 
 
-def published_table(report: Report, contest: Contest) -> Table:
-    ours = {entry.name: str(entry.result.test) for entry in contest.entries}
-    if contest.floor:
-        ours["svm"] = f"{contest.floor.test_score:.2f}"
+def published_table(report: Report, group: ComparisonGroup) -> Table:
+    ours = {entry.name: str(entry.result.test) for entry in group.entries}
+    if group.baseline:
+        ours["svm"] = f"{group.baseline.test_score:.2f}"
     rows = [
         [
             score.method,
@@ -100,7 +100,7 @@ def published_table(report: Report, contest: Contest) -> Table:
             score.source,
         ]
         for score in report.published
-        if (score.task, score.model) == (contest.task, contest.model)
+        if (score.task, score.model) == (group.task, group.model)
     ]
     return Table(["method", "backbone", "published", "ours", "comparable", "from"], rows)
 
@@ -120,13 +120,13 @@ def record_lines(source: Source) -> list[str]:
     return [line.strip() for line in lines]
 
 
-def terminal_text(report: Report, contests: Sequence[Contest]) -> str:
+def terminal_text(report: Report, groups: Sequence[ComparisonGroup]) -> str:
     parts = []
-    for contest in contests:
-        title = f"{contest.title}, by {contest.entries[0].result.metric}"
-        parts.append(f"{title}\n{aligned(*results_table(report, contest))}")
-        lines = [headline(report, contest)] if comparisons_in(report, contest) else []
-        parts.append("\n".join([*lines, *findings(report, contest), *caveats(report, contest)]))
+    for group in groups:
+        title = f"{group.title}, by {group.entries[0].result.metric}"
+        parts.append(f"{title}\n{aligned(*results_table(report, group))}")
+        lines = [headline(report, group)] if comparisons_in(report, group) else []
+        parts.append("\n".join([*lines, *findings(report, group), *caveats(report, group)]))
     if report.averages:
         parts.append(aligned(*averages_table(report)))
     return "\n\n".join(filter(None, [*parts, "\n".join(provenance(report))]))

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from infotune.config import Frozen, Value
-from infotune.reports.data.groups import Contest, Entry
+from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
 from infotune.reports.data.results import Note, Scores, reasons_of
 from infotune.reports.data.significance import Difference, differences
-from infotune.study.analysis_runs import Probe, Reading
+from infotune.study.analysis_runs import AnalysisRun, Measurement
 from infotune.study.names import ANALYSES
 from infotune.study.runs import Run
 
@@ -47,12 +47,12 @@ class Findings(Frozen):
     missing: list[Note]
 
 
-def findings_of(contests: Sequence[Contest]) -> list[Findings]:
+def findings_of(groups: Sequence[ComparisonGroup]) -> list[Findings]:
     """Of each analysis that has been begun."""
     found = []
     for name in ANALYSES:
-        begun = [c for c in contests if any(_probes(entry, name) for entry in c.entries)]
-        cells = [cell for contest in begun for cell in _cells(contest, name)]
+        begun = [c for c in groups if any(_analysis_runs(entry, name) for entry in c.entries)]
+        cells = [cell for group in begun for cell in _cells(group, name)]
         if begun:
             found.append(
                 Findings(
@@ -66,41 +66,41 @@ def findings_of(contests: Sequence[Contest]) -> list[Findings]:
     return found
 
 
-def _probes(entry: Entry, analysis: str) -> list[Probe]:
+def _analysis_runs(entry: ObjectiveResult, analysis: str) -> list[AnalysisRun]:
     wanted = (analysis, entry.arm.task, entry.name)
-    probes = (probe for _, probe in sorted(entry.study.probes.items()))
-    return [p for p in probes if (p.analysis, p.task, p.objective) == wanted]
+    analysis_runs = (run for _, run in sorted(entry.study.analysis_runs.items()))
+    return [p for p in analysis_runs if (p.analysis, p.task, p.objective) == wanted]
 
 
-def _current(entry: Entry, analysis: str) -> list[Probe]:
+def _current(entry: ObjectiveResult, analysis: str) -> list[AnalysisRun]:
     """Not those of seeds that an extended search has replaced."""
     bases = {seed.fingerprint for seed in entry.seeds}
-    return [probe for probe in _probes(entry, analysis) if probe.basis in bases]
+    return [run for run in _analysis_runs(entry, analysis) if run.basis in bases]
 
 
-def _cells(contest: Contest, analysis: str) -> Iterator[Cell]:
-    every = [probe for entry in contest.entries for probe in _current(entry, analysis)]
+def _cells(group: ComparisonGroup, analysis: str) -> Iterator[Cell]:
+    every = [run for entry in group.entries for run in _current(entry, analysis)]
     inputs = defaultdict(set)
-    for probe in every:
-        inputs[probe.variant].add(probe.inputs)
-    for entry in contest.entries:
+    for run in every:
+        inputs[run.variant].add(run.inputs)
+    for entry in group.entries:
         places: dict[Place, dict[int, float]] = defaultdict(dict)
-        for probe in _current(entry, analysis):
-            seed = entry.study.runs[probe.seed_key]
-            for reading in [*probe.readings, *_studys_own(probe, seed)]:
-                level = reading.level
+        for run in _current(entry, analysis):
+            seed = entry.study.runs[run.seed_key]
+            for measurement in [*run.readings, *_unchanged_score(run, seed)]:
+                level = measurement.level
                 # Joined studies may have given one name to different targets.
-                if level == probe.variant and len(inputs[probe.variant]) > 1:
-                    level = f"{level}@{probe.inputs[:6]}"
-                places[reading.series, level][probe.seed] = reading.value
+                if level == run.variant and len(inputs[run.variant]) > 1:
+                    level = f"{level}@{run.inputs[:6]}"
+                places[measurement.series, level][run.seed] = measurement.value
         if analysis == "transfer" and len(inputs) > 1:
             places |= _averages(places, len(inputs))
         for (series, level), values in sorted(places.items(), key=lambda item: order_of(item[0])):
             seeds = sorted(values)
             yield Cell(
                 **Scores.of(map(values.get, seeds)).model_dump(),
-                task=contest.task,
-                model=contest.model,
+                task=group.task,
+                model=group.model,
                 objective=entry.name,
                 series=series,
                 level=level,
@@ -113,15 +113,15 @@ def order_of(place: Place) -> tuple[str, bool, float, str]:
     return series, level == AVERAGE, level if isinstance(level, int | float) else 0, str(level)
 
 
-def _studys_own(probe: Probe, seed: Run) -> Iterator[Reading]:
+def _unchanged_score(run: AnalysisRun, seed: Run) -> Iterator[Measurement]:
     """What the seed itself scored, at the level that the study had."""
-    for reading in probe.readings:
-        if probe.analysis in _UNCHANGED and seed.test_score is not None:
-            level = _UNCHANGED[probe.analysis]
-            yield Reading(series=reading.series, level=level, value=seed.test_score)
-        elif probe.analysis == "sensitivity" and seed.validation_score is not None:
-            chosen = seed.settings[reading.series]
-            yield Reading(series=reading.series, level=chosen, value=seed.validation_score)
+    for measurement in run.readings:
+        if run.analysis in _UNCHANGED and seed.test_score is not None:
+            level = _UNCHANGED[run.analysis]
+            yield Measurement(series=measurement.series, level=level, value=seed.test_score)
+        elif run.analysis == "sensitivity" and seed.validation_score is not None:
+            chosen = seed.settings[measurement.series]
+            yield Measurement(series=measurement.series, level=chosen, value=seed.validation_score)
 
 
 def _averages(places: dict[Place, dict[int, float]], targets: int) -> dict[Place, dict[int, float]]:
@@ -137,12 +137,12 @@ def _averages(places: dict[Place, dict[int, float]], targets: int) -> dict[Place
     return averages
 
 
-def _comparisons(contests: Sequence[Contest], cells: Sequence[Cell]) -> list[CellComparison]:
-    baselines = {(c.task, c.model): c.baseline.name for c in contests if c.baseline}
+def _comparisons(groups: Sequence[ComparisonGroup], cells: Sequence[Cell]) -> list[CellComparison]:
+    references = {(c.task, c.model): c.reference.name for c in groups if c.reference}
     by_place = {(c.task, c.model, c.series, c.level, c.objective): c for c in cells}
     pairs = []
     for (task, model, series, level, _), cell in by_place.items():
-        other = by_place.get((task, model, series, level, baselines.get((task, model), "")))
+        other = by_place.get((task, model, series, level, references.get((task, model), "")))
         if other and other is not cell:
             pairs.append((cell, other))
     compared = []
@@ -155,22 +155,22 @@ def _comparisons(contests: Sequence[Contest], cells: Sequence[Cell]) -> list[Cel
     return compared
 
 
-def _notes(contest: Contest, analysis: str) -> list[str]:
-    notes = [probe.note for entry in contest.entries for probe in _current(entry, analysis)]
+def _notes(group: ComparisonGroup, analysis: str) -> list[str]:
+    notes = [run.note for entry in group.entries for run in _current(entry, analysis)]
     return sorted(set(filter(None, notes)))
 
 
-def _gaps(entry: Entry, analysis: str) -> Iterator[str]:
-    probes, where = _current(entry, analysis), f"{analysis} of {entry.arm.key}"
+def _gaps(entry: ObjectiveResult, analysis: str) -> Iterator[str]:
+    analysis_runs, where = _current(entry, analysis), f"{analysis} of {entry.arm.key}"
     again = f"Run `infotune analyze {analysis}` again."
-    if outdated := len(_probes(entry, analysis)) - len(probes):
+    if outdated := len(_analysis_runs(entry, analysis)) - len(analysis_runs):
         yield f"{where}: {outdated} runs are left out, since the settings have changed. {again}"
-    if unfinished := sum(not probe.ended for probe in probes):
-        yield f"{where}: {unfinished} of {len(probes)} runs have not finished. {again}"
-    if failed := [probe for probe in probes if probe.status == "failed"]:
-        counts = f"{len(failed)} of {len(probes)} runs failed, and count in no figure"
+    if unfinished := sum(not run.ended for run in analysis_runs):
+        yield f"{where}: {unfinished} of {len(analysis_runs)} runs have not finished. {again}"
+    if failed := [run for run in analysis_runs if run.status == "failed"]:
+        counts = f"{len(failed)} of {len(analysis_runs)} runs failed, and count in no figure"
         yield f"{where}: {counts}. {reasons_of(failed)}"
 
 
-def _note(contest: Contest, text: str) -> Note:
-    return Note(task=contest.task, model=contest.model, text=text)
+def _note(group: ComparisonGroup, text: str) -> Note:
+    return Note(task=group.task, model=group.model, text=text)

@@ -3,19 +3,19 @@
 from collections.abc import Callable
 
 from infotune.config import Settings, show_choices
-from infotune.reports.data.groups import Contest, Entry
+from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
 
 # Pruning and patience make epochs differ a little in every search.
 _NOTABLE_RATIO = 1.25
 
 
-def budget_notes(contest: Contest) -> list[str]:
-    entries = contest.entries
+def budget_notes(group: ComparisonGroup) -> list[str]:
+    entries = group.entries
 
-    def listed(value: Callable[[Entry], object]) -> str:
+    def listed(value: Callable[[ObjectiveResult], object]) -> str:
         return "; ".join(f"{entry.name} {value(entry)}" for entry in entries)
 
-    def differ(value: Callable[[Entry], object]) -> bool:
+    def differ(value: Callable[[ObjectiveResult], object]) -> bool:
         return len({str(value(entry)) for entry in entries}) > 1
 
     def far_apart(values: list[float]) -> bool:
@@ -51,10 +51,10 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
-def _trials(entry: Entry) -> str:
+def _trials(entry: ObjectiveResult) -> str:
     trials = entry.result.budget.trials
     return f"{trials} (its whole grid)" if trials == entry.arm.points else str(trials)
 
 
-def _choices_of(setting: str) -> Callable[[Entry], str]:
+def _choices_of(setting: str) -> Callable[[ObjectiveResult], str]:
     return lambda entry: show_choices(entry.arm.choices(setting))

@@ -7,13 +7,13 @@ from infotune.errors import UsageError
 from infotune.reports.data.results import Result, result_of
 from infotune.study.folder import Study
 from infotune.study.plan import Arm, TaskRecord
-from infotune.study.runs import Floor, Run
+from infotune.study.runs import Baseline, Run
 
-_BASELINE = "ce"
+_REFERENCE = "ce"
 
 
 @dataclass(frozen=True)
-class Entry:
+class ObjectiveResult:
     study: Study
     arm: Arm
     result: Result
@@ -32,28 +32,28 @@ class Entry:
 
 
 @dataclass
-class Contest:
+class ComparisonGroup:
     """The objectives that have a result on one task with one backbone."""
 
     task: str
     model: str
     record: TaskRecord
     title: str
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[ObjectiveResult] = field(default_factory=list)
     named: list[str] = field(default_factory=list)  # with or without a result
-    floor: Floor | None = None
+    baseline: Baseline | None = None
     notes: list[str] = field(default_factory=list)
 
     @property
-    def baseline(self) -> Entry | None:
+    def reference(self) -> ObjectiveResult | None:
         """`ce`, else the first named. If that one has no result, no other takes its place."""
-        name = _BASELINE if _BASELINE in self.named else self.named[0]
+        name = _REFERENCE if _REFERENCE in self.named else self.named[0]
         return next((entry for entry in self.entries if entry.name == name), None)
 
 
-def contests_of(studies: Sequence[Study]) -> list[Contest]:
+def comparison_groups(studies: Sequence[Study]) -> list[ComparisonGroup]:
     several = len({study.plan.model_fingerprint for study in studies}) > 1
-    contests: dict[tuple[str, str], Contest] = {}
+    groups: dict[tuple[str, str], ComparisonGroup] = {}
     first_with: dict[str, Study] = {}
     names: dict[str, str] = {}  # one backbone may go by a Hub name and by a folder
     for study in studies:
@@ -65,24 +65,24 @@ def contests_of(studies: Sequence[Study]) -> list[Contest]:
         for arm in plan.arms:
             _check_same_task(arm.task, first_with.setdefault(arm.task, study), study)
             title = f"{arm.task} with {model}" if several else arm.task
-            contest = contests.setdefault(
-                (arm.task, model), Contest(arm.task, model, plan.tasks[arm.task], title)
+            group = groups.setdefault(
+                (arm.task, model), ComparisonGroup(arm.task, model, plan.tasks[arm.task], title)
             )
-            contest.floor = contest.floor or study.floors.get(arm.task)
-            contest.named.append(arm.objective)
+            group.baseline = group.baseline or study.baselines.get(arm.task)
+            group.named.append(arm.objective)
             if (result := result_of(study, arm)) is None:
                 continue
             # By their order, since choosing by the score would choose by the test split.
-            if earlier := [entry for entry in contest.entries if entry.name == arm.objective]:
-                contest.notes.append(
+            if earlier := [entry for entry in group.entries if entry.name == arm.objective]:
+                group.notes.append(
                     f"{arm.objective} is taken from {earlier[0].study.path.name}, which was named "
                     f"first, and not from {study.path.name}."
                 )
             else:
-                contest.entries.append(
-                    Entry(study, arm, result.model_copy(update={"model": model}))
+                group.entries.append(
+                    ObjectiveResult(study, arm, result.model_copy(update={"model": model}))
                 )
-    return [contest for contest in contests.values() if contest.entries]
+    return [group for group in groups.values() if group.entries]
 
 
 def _check_same_task(task: str, first: Study, other: Study) -> None:

@@ -3,7 +3,7 @@
 import statistics
 
 from infotune.config import Frozen
-from infotune.reports.data.groups import Contest
+from infotune.reports.data.groups import ComparisonGroup
 from infotune.spaces.published import PAPERS_BACKBONES
 from infotune.spaces.scores import PublishedRow, published_rows
 from infotune.study.plan import OTHER_BACKBONE
@@ -22,18 +22,18 @@ class PublishedScore(Frozen):
     differences: list[str]  # of backbone, protocol, split or metric
 
 
-def published_beside(contest: Contest) -> list[PublishedScore]:
+def published_beside(group: ComparisonGroup) -> list[PublishedScore]:
     """The contest's own objectives, and the models that use no fine-tuned encoder."""
     found: dict[tuple[str, str | None], PublishedScore] = {}
-    names = [entry.name for entry in contest.entries]
+    names = [entry.name for entry in group.entries]
     for row in published_rows():
-        scores = list(row.on(contest.task).values())
+        scores = list(row.on(group.task).values())
         if not scores or (row.backbone and row.method not in names):
             continue
-        differences = _differences(contest, row)
+        differences = _differences(group, row)
         score = PublishedScore(
-            task=contest.task,
-            model=contest.model,
+            task=group.task,
+            model=group.model,
             method=row.method,
             backbone=row.backbone and f"{row.backbone}-base",
             mean=statistics.fmean(score[0] for score in scores),
@@ -47,15 +47,15 @@ def published_beside(contest: Contest) -> list[PublishedScore]:
     return sorted(found.values(), key=lambda score: order.index(score.method))
 
 
-def _differences(contest: Contest, row: PublishedRow) -> list[str]:
-    task = catalog()[contest.task]
-    ours = [entry for entry in contest.entries if entry.name == row.method] or contest.entries
+def _differences(group: ComparisonGroup, row: PublishedRow) -> list[str]:
+    task = catalog()[group.task]
+    ours = [entry for entry in group.entries if entry.name == row.method] or group.entries
     departures = {item for entry in ours for item in entry.arm.departures}
     settings = {item for item in departures - {OTHER_BACKBONE} if "=" in item}
     checks = {
-        "backbone": row.backbone and row.backbone != PAPERS_BACKBONES.get(contest.model),
+        "backbone": row.backbone and row.backbone != PAPERS_BACKBONES.get(group.model),
         "protocol": row.backbone and settings,
         "split": task.unlike_papers or any(item.startswith("at most") for item in departures),
-        "metric": set(contest.record.target.metrics) != set(task.target.metrics),
+        "metric": set(group.record.target.metrics) != set(task.target.metrics),
     }
     return [name for name, differs in checks.items() if differs]

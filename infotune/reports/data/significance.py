@@ -34,13 +34,13 @@ def differences(pairs: Sequence[tuple[Scores, Scores]]) -> list[Difference]:
     tests = {place: _welch(*pair) for place, pair in enumerate(pairs) if _testable(*pair)}
     adjusted = dict(zip(tests, holm([p for p, _ in tests.values()]), strict=True))
     found = []
-    for place, (scores, baseline) in enumerate(pairs):
-        gap = scores.mean - baseline.mean
+    for place, (scores, reference) in enumerate(pairs):
+        gap = scores.mean - reference.mean
         p_value, interval = tests.get(place, (None, None))
         settled = adjusted.get(place, 1.0) < LEVEL
         open_question = place in tests and not settled
         # The strictest of Holm's levels, since the other comparisons may stay open.
-        needed = seeds_needed(scores, baseline, LEVEL / len(tests)) if open_question else None
+        needed = seeds_needed(scores, reference, LEVEL / len(tests)) if open_question else None
         found.append(
             Difference(
                 difference=gap,
@@ -62,32 +62,32 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted
 
 
-def seeds_needed(scores: Scores, baseline: Scores, level: float) -> int | None:
+def seeds_needed(scores: Scores, reference: Scores, level: float) -> int | None:
     """For a test at `level` to find the observed difference, with a chance of POWER."""
-    first, second = (scores.std or 0) ** 2, (baseline.std or 0) ** 2
+    first, second = (scores.std or 0) ** 2, (reference.std or 0) ** 2
 
     def suffices(seeds: int) -> bool:
         freedom = (seeds - 1) * (first + second) ** 2 / (first**2 + second**2)
-        shift = abs(scores.mean - baseline.mean) / math.sqrt((first + second) / seeds)
+        shift = abs(scores.mean - reference.mean) / math.sqrt((first + second) / seeds)
         # SciPy gives NaN far out in the tail, where the power is 1.
         return not stats.nct.sf(stats.t.isf(level / 2, freedom), freedom, shift) < POWER
 
-    counts = range(min(len(scores.values), len(baseline.values)) + 1, MOST_SEEDS + 1)
+    counts = range(min(len(scores.values), len(reference.values)) + 1, MOST_SEEDS + 1)
     place = bisect_left(counts, True, key=suffices)
     return counts[place] if place < len(counts) else None
 
 
-def _testable(scores: Scores, baseline: Scores) -> bool:
-    if scores.std is None or baseline.std is None:
+def _testable(scores: Scores, reference: Scores) -> bool:
+    if scores.std is None or reference.std is None:
         return False
-    return max(scores.std, baseline.std) > _NO_SPREAD
+    return max(scores.std, reference.std) > _NO_SPREAD
 
 
-def _welch(scores: Scores, baseline: Scores) -> tuple[float, tuple[float, float]]:
-    first, second = ((s.std or 0) ** 2 / len(s.values) for s in (scores, baseline))
+def _welch(scores: Scores, reference: Scores) -> tuple[float, tuple[float, float]]:
+    first, second = ((s.std or 0) ** 2 / len(s.values) for s in (scores, reference))
     freedom = (first + second) ** 2 / (
-        first**2 / (len(scores.values) - 1) + second**2 / (len(baseline.values) - 1)
+        first**2 / (len(scores.values) - 1) + second**2 / (len(reference.values) - 1)
     )
-    gap, error = scores.mean - baseline.mean, math.sqrt(first + second)
+    gap, error = scores.mean - reference.mean, math.sqrt(first + second)
     reach = float(stats.t.isf(LEVEL / 2, freedom)) * error
     return float(2 * stats.t.sf(abs(gap) / error, freedom)), (gap - reach, gap + reach)

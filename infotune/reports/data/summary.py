@@ -8,13 +8,13 @@ from typing import get_args
 from infotune.config import Frozen, Kind
 from infotune.reports.data.analyses import Findings, findings_of
 from infotune.reports.data.fairness import budget_notes
-from infotune.reports.data.groups import Contest
+from infotune.reports.data.groups import ComparisonGroup
 from infotune.reports.data.published import PublishedScore, published_beside
 from infotune.reports.data.results import Note, Result, Scores, failures_of
 from infotune.reports.data.significance import Difference, differences
 from infotune.study.folder import Study
 from infotune.study.plan import Manifest, Resume, TaskRecord
-from infotune.study.runs import Floor
+from infotune.study.runs import Baseline
 
 REPORT_FORMAT = 1
 
@@ -58,7 +58,7 @@ class Report(Frozen):
     results: list[Result]
     comparisons: list[Comparison]
     averages: list[Average]
-    floors: list[Floor]
+    floors: list[Baseline]
     published: list[PublishedScore]
     notes: list[Note]  # where a comparison was not even
     failures: list[str]  # what was asked for and is missing, and why
@@ -66,62 +66,62 @@ class Report(Frozen):
     analyses: list[Findings]
 
 
-def summarise(studies: Sequence[Study], contests: Sequence[Contest]) -> Report:
+def summarise(studies: Sequence[Study], groups: Sequence[ComparisonGroup]) -> Report:
     plans = [study.plan for study in studies]
     return Report(
         preset=", ".join(dict.fromkeys(plan.preset for plan in plans)),
         model=", ".join(dict.fromkeys(plan.model for plan in plans)),
-        results=[entry.result for contest in contests for entry in contest.entries],
-        comparisons=_comparisons(contests),
-        averages=list(_averages(contests)),
-        floors=list({c.task: c.floor for c in contests if c.floor}.values()),
-        published=[score for contest in contests for score in published_beside(contest)],
+        results=[entry.result for group in groups for entry in group.entries],
+        comparisons=_comparisons(groups),
+        averages=list(_averages(groups)),
+        floors=list({c.task: c.baseline for c in groups if c.baseline}.values()),
+        published=[score for group in groups for score in published_beside(group)],
         notes=[
-            Note(task=contest.task, model=contest.model, text=text)
-            for contest in contests
-            for text in [*contest.notes, *budget_notes(contest)]
+            Note(task=group.task, model=group.model, text=text)
+            for group in groups
+            for text in [*group.notes, *budget_notes(group)]
         ],
         failures=[
             f for study in studies for arm in study.plan.arms for f in failures_of(study, arm)
         ],
         studies=[_source(study) for study in studies],
-        analyses=findings_of(contests),
+        analyses=findings_of(groups),
     )
 
 
-def _comparisons(contests: Sequence[Contest]) -> list[Comparison]:
+def _comparisons(groups: Sequence[ComparisonGroup]) -> list[Comparison]:
     pairs = [
-        (entry.result, contest.baseline.result)
-        for contest in contests
-        for entry in contest.entries
-        if contest.baseline and entry is not contest.baseline
+        (entry.result, group.reference.result)
+        for group in groups
+        for entry in group.entries
+        if group.reference and entry is not group.reference
     ]
-    tested = differences([(ours.test, baseline.test) for ours, baseline in pairs])
+    tested = differences([(ours.test, reference.test) for ours, reference in pairs])
     return [
         Comparison(
             task=ours.task,
             model=ours.model,
             objective=ours.objective,
-            against=baseline.objective,
+            against=reference.objective,
             **found.model_dump(),
         )
-        for (ours, baseline), found in zip(pairs, tested, strict=True)
+        for (ours, reference), found in zip(pairs, tested, strict=True)
     ]
 
 
-def _averages(contests: Sequence[Contest]) -> Iterator[Average]:
-    for model in dict.fromkeys(contest.model for contest in contests):
-        every = [contest for contest in contests if contest.model == model]
-        groups = {"all": every}
+def _averages(groups: Sequence[ComparisonGroup]) -> Iterator[Average]:
+    for model in dict.fromkeys(group.model for group in groups):
+        every = [group for group in groups if group.model == model]
+        subsets = {"all": every}
         for kind in get_args(Kind):  # as in the papers' tables
-            if len(group := [c for c in every if c.record.target.kind == kind]) < len(every):
-                groups[kind] = group
-        for over, group in groups.items():
-            results = [entry.result for contest in group for entry in contest.entries]
+            if len(subset := [c for c in every if c.record.target.kind == kind]) < len(every):
+                subsets[kind] = subset
+        for over, subset in subsets.items():
+            results = [entry.result for group in subset for entry in group.entries]
             for objective in dict.fromkeys(result.objective for result in results):
                 own = [result for result in results if result.objective == objective]
                 # An average over fewer tasks could not stand beside the others.
-                if len(own) == len(group) > 1:
+                if len(own) == len(subset) > 1:
                     yield _average(over, own)
 
 

@@ -28,10 +28,12 @@ def flat_rows(report: Report) -> list[list[Any]]:
             row |= found.model_dump() | {"interval_low": low, "interval_high": high}
         rows.append(row)
     metrics = {result.task: result.metric for result in report.results}
-    for floor in report.floors:
-        scores = {"test_mean": floor.test_score, "validation_mean": floor.validation_score}
+    for baseline in report.floors:
+        scores = {"test_mean": baseline.test_score, "validation_mean": baseline.validation_score}
         rows.append(
-            floor.model_dump() | scores | {"objective": floor.method, "metric": metrics[floor.task]}
+            baseline.model_dump()
+            | scores
+            | {"objective": baseline.method, "metric": metrics[baseline.task]}
         )
     return [
         [json.dumps(row[name]) if name == "settings" else row.get(name) for name in COLUMNS]

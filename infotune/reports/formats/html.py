@@ -7,14 +7,14 @@ import jinja2
 
 from infotune.config import describe
 from infotune.reports.content import answers, classes, tables
-from infotune.reports.content.sections import exhibits_of
-from infotune.reports.data.groups import Contest
+from infotune.reports.content.sections import sections_of
+from infotune.reports.data.groups import ComparisonGroup
 from infotune.reports.data.summary import Report
 from infotune.reports.plots import study as plots
 from infotune.reports.plots.analyses import plots_of
 
 
-def render_page(report: Report, contests: Sequence[Contest]) -> str:
+def render_page(report: Report, groups: Sequence[ComparisonGroup]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,
@@ -23,6 +23,6 @@ def render_page(report: Report, contests: Sequence[Contest]) -> str:
         lstrip_blocks=True,
     )
     parts = {"answers": answers, "classes": classes, "plots": plots, "tables": tables}
-    environment.globals.update(describe=describe, exhibits_of=exhibits_of, plots_of=plots_of)
+    environment.globals.update(describe=describe, sections_of=sections_of, plots_of=plots_of)
     template = environment.get_template("report.html")
-    return template.render(report=report, contests=contests, **parts)
+    return template.render(report=report, groups=groups, **parts)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from infotune.reports.content import answers, tables
-from infotune.reports.content.sections import Exhibit, exhibits_of
-from infotune.reports.data.groups import Contest
+from infotune.reports.content.sections import Section, sections_of
+from infotune.reports.data.groups import ComparisonGroup
 from infotune.reports.data.summary import Report
 from infotune.reports.formats.escaping import latex
 
@@ -20,11 +20,11 @@ _BETWEEN_BLOCKS = "\n\\par\\medskip\n"
 _MARKS = {"better": r"$^{\uparrow}$", "worse": r"$^{\downarrow}$", "inconclusive": ""}
 
 
-def render_latex(report: Report, contests: Sequence[Contest]) -> str:
+def render_latex(report: Report, groups: Sequence[ComparisonGroup]) -> str:
     parts = [_OPENING]
-    for model in dict.fromkeys(contest.model for contest in contests):
-        own = [contest for contest in contests if contest.model == model]
-        results = [entry.result for contest in own for entry in contest.entries]
+    for model in dict.fromkeys(group.model for group in groups):
+        own = [group for group in groups if group.model == model]
+        results = [entry.result for group in own for entry in group.entries]
         counts = sorted({len(result.seeds) for result in results})
         seeds = " to ".join(map(str, dict.fromkeys([counts[0], counts[-1]])))
         over = (
@@ -42,9 +42,9 @@ def render_latex(report: Report, contests: Sequence[Contest]) -> str:
             )
         body = _one_task(report, own[0]) if len(own) == 1 else _several_tasks(report, own)
         parts.append(_float(caption, body))
-    for contest in contests:
-        parts += [_exhibit(contest, e) for e in exhibits_of(report, contest) if e.table.rows]
-    return "\n".join([*parts, "" if contests else "No results.", r"\infotuneend"]) + "\n"
+    for group in groups:
+        parts += [_section_table(group, e) for e in sections_of(report, group) if e.table.rows]
+    return "\n".join([*parts, "" if groups else "No results.", r"\infotuneend"]) + "\n"
 
 
 def _float(caption: str, body: str) -> str:
@@ -56,35 +56,35 @@ def _float(caption: str, body: str) -> str:
     return "\n".join([*lines, body, r"\end{table}"])
 
 
-def _exhibit(contest: Contest, shown: Exhibit) -> str:
-    words, lines = shown.words, [shown.table.header, *shown.table.rows]
-    caption = f"{shown.title} on {contest.task} with {contest.model}. {shown.caption}"
+def _section_table(group: ComparisonGroup, section: Section) -> str:
+    words, lines = section.words, [section.table.header, *section.table.rows]
+    caption = f"{section.title} on {group.task} with {group.model}. {section.caption}"
     blocks = [
         _tabular([list(map(_cell, line[:words] + line[at : at + _IN_A_ROW])) for line in lines])
         for at in range(words, len(lines[0]), _IN_A_ROW)
     ]
-    return _float(latex(" ".join([caption, *shown.missing])), _BETWEEN_BLOCKS.join(blocks))
+    return _float(latex(" ".join([caption, *section.missing])), _BETWEEN_BLOCKS.join(blocks))
 
 
-def _one_task(report: Report, contest: Contest) -> str:
-    header, rows = tables.results_table(report, contest)
+def _one_task(report: Report, group: ComparisonGroup) -> str:
+    header, rows = tables.results_table(report, group)
     kept = [place for place, name in enumerate(header) if name not in ("validation", "seeds")]
     return _tabular([[_cell(line[place]) for place in kept] for line in [header, *rows]])
 
 
-def _several_tasks(report: Report, contests: Sequence[Contest]) -> str:
+def _several_tasks(report: Report, groups: Sequence[ComparisonGroup]) -> str:
     """As in the papers: a row for each method and a column for each task."""
     columns: list[tuple[str, dict[str, str]]] = []
-    for contest in contests:
-        found = answers.comparisons_in(report, contest)
+    for group in groups:
+        found = answers.comparisons_in(report, group)
         cells = {
             entry.name: _cell(str(entry.result.test))
             + (_MARKS[found[entry.name].verdict] if entry.name in found else "")
-            for entry in contest.entries
+            for entry in group.entries
         }
-        floor = {"tfidf": _cell(f"{contest.floor.test_score:.2f}")} if contest.floor else {}
-        columns.append((contest.task, floor | cells))
-    averages = [average for average in report.averages if average.model == contests[0].model]
+        baseline = {"tfidf": _cell(f"{group.baseline.test_score:.2f}")} if group.baseline else {}
+        columns.append((group.task, baseline | cells))
+    averages = [average for average in report.averages if average.model == groups[0].model]
     for over in dict.fromkeys(average.over for average in averages):
         cells = {
             a.objective: _cell(tables.spread(a.mean, a.std)) for a in averages if a.over == over

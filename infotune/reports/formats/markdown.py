@@ -4,21 +4,21 @@ from collections.abc import Sequence
 
 from infotune.config import describe
 from infotune.reports.content import answers, tables
-from infotune.reports.content.sections import exhibits_of
-from infotune.reports.data.groups import Contest
+from infotune.reports.content.sections import sections_of
+from infotune.reports.data.groups import ComparisonGroup
 from infotune.reports.data.summary import Report
 from infotune.reports.formats.escaping import markdown, markdown_code, markdown_table
 
 
-def render_markdown(report: Report, contests: Sequence[Contest]) -> str:
+def render_markdown(report: Report, groups: Sequence[ComparisonGroup]) -> str:
     parts = ["# infotune report"]
-    parts += [f"**{markdown(answers.headline(report, contest))}**" for contest in contests]
+    parts += [f"**{markdown(answers.headline(report, group))}**" for group in groups]
     parts += [f"**Missing:** {markdown(failure)}" for failure in report.failures]
     parts.append(markdown(" ".join(answers.provenance(report))))
     if report.averages:
         parts.append(markdown_table(*tables.averages_table(report)))
-    for contest in contests:
-        parts += _contest(report, contest)
+    for group in groups:
+        parts += _group_section(report, group)
     parts += ["## Method", markdown(answers.METHOD), "## Record"]
     for source in report.studies:
         parts += [
@@ -29,22 +29,22 @@ def render_markdown(report: Report, contests: Sequence[Contest]) -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _contest(report: Report, contest: Contest) -> list[str]:
+def _group_section(report: Report, group: ComparisonGroup) -> list[str]:
     parts = [
-        f"## {markdown(contest.title)}, by {markdown(contest.entries[0].result.metric)}",
-        markdown_table(*tables.results_table(report, contest)),
-        _list(answers.findings(report, contest)),
+        f"## {markdown(group.title)}, by {markdown(group.entries[0].result.metric)}",
+        markdown_table(*tables.results_table(report, group)),
+        _list(answers.findings(report, group)),
         "### Budget",
-        markdown_table(*tables.budget_table(contest)),
-        _list(answers.caveats(report, contest)),
+        markdown_table(*tables.budget_table(group)),
+        _list(answers.caveats(report, group)),
     ]
-    for shown in exhibits_of(report, contest):
-        parts += [f"### {shown.title}", markdown(shown.caption)]
-        parts += [markdown_table(*shown.table)] if shown.table.rows else []
-        parts.append(_list([*shown.missing, *shown.notes]))
-    if (published := tables.published_table(report, contest)).rows:
+    for section in sections_of(report, group):
+        parts += [f"### {section.title}", markdown(section.caption)]
+        parts += [markdown_table(*section.table)] if section.table.rows else []
+        parts.append(_list([*section.missing, *section.notes]))
+    if (published := tables.published_table(report, group)).rows:
         parts += ["### Published scores", markdown_table(*published)]
-    for entry in contest.entries:
+    for entry in group.entries:
         won = "Settings:"
         if search := entry.result.search:
             won = (

@@ -11,7 +11,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from infotune.reports.data.groups import Contest
+from infotune.reports.data.groups import ComparisonGroup
 
 WIDTH = 10.0
 GREY = "#8a8f98"
@@ -64,5 +64,5 @@ def panels_for(
     return figure, panels[:count]
 
 
-def colour_of(contest: Contest, objective: str) -> str:
-    return _COLOURS[[entry.name for entry in contest.entries].index(objective) % len(_COLOURS)]
+def colour_of(group: ComparisonGroup, objective: str) -> str:
+    return _COLOURS[[entry.name for entry in group.entries].index(objective) % len(_COLOURS)]

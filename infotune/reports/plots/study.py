@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
 
 from infotune.config import Range, show
-from infotune.reports.data.groups import Contest, Entry
+from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
 from infotune.reports.plots.canvas import GREY, WIDTH, as_svg, colour_of, panels_for
 from infotune.study.runs import Run, best_on_validation
 
@@ -19,17 +19,19 @@ MOST_TARGETS = 6
 
 
 @as_svg
-def seeds_plot(contest: Contest) -> Figure:
-    entries = contest.entries
+def seeds_plot(group: ComparisonGroup) -> Figure:
+    entries = group.entries
     figure, [axes] = panels_for(1, height=0.9 + 0.45 * len(entries))
     for row, entry in enumerate(entries):
-        test, colour = entry.result.test, colour_of(contest, entry.name)
+        test, colour = entry.result.test, colour_of(group, entry.name)
         # Each seed at its own height, so that equal scores do not hide each other.
         heights = row + np.linspace(-0.16, 0.16, len(test.values) + 2)[1:-1]
         axes.scatter(test.values, heights, s=42, color=colour, alpha=0.75, linewidths=0)
         axes.plot([test.mean] * 2, [row - 0.33, row + 0.33], color=colour, linewidth=2)
-    if floor := contest.floor:
-        axes.axvline(floor.test_score, color=GREY, linestyle="--", label=f"{floor.method} floor")
+    if baseline := group.baseline:
+        axes.axvline(
+            baseline.test_score, color=GREY, linestyle="--", label=f"{baseline.method} floor"
+        )
         figure.legend(loc="outside upper right")
     axes.set_yticks(range(len(entries)), [entry.name for entry in entries])
     axes.set(ylim=(len(entries) - 0.5, -0.5), xlabel="test score")
@@ -38,11 +40,11 @@ def seeds_plot(contest: Contest) -> Figure:
 
 
 @as_svg
-def curves_plot(contest: Contest) -> Figure:
-    figure, panels = panels_for(len(contest.entries), height=2.9, most_columns=3)
-    for axes, entry in zip(panels, contest.entries, strict=True):
+def curves_plot(group: ComparisonGroup) -> Figure:
+    figure, panels = panels_for(len(group.entries), height=2.9, most_columns=3)
+    for axes, entry in zip(panels, group.entries, strict=True):
         runs = [run for run in entry.trials or entry.seeds if run.epochs]
-        winner, colour = best_on_validation(runs), colour_of(contest, entry.name)
+        winner, colour = best_on_validation(runs), colour_of(group, entry.name)
         for run in sorted(runs, key=lambda run: run is winner):
             scores = [epoch.score for epoch in run.epochs]
             style: Any = {"color": colour, "linewidth": 1, "alpha": 0.45}
@@ -55,7 +57,7 @@ def curves_plot(contest: Contest) -> Figure:
         axes.set(title=entry.name, xlabel="epoch")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     panels[0].set_ylabel("validation score")
-    statuses = {run.status for entry in contest.entries for run in entry.trials}
+    statuses = {run.status for entry in group.entries for run in entry.trials}
     handles = [
         Line2D([], [], color="black", linewidth=2.6, label="best"),
         Line2D([], [], color="black", linewidth=1, alpha=0.45, label="others"),
@@ -70,9 +72,9 @@ def curves_plot(contest: Contest) -> Figure:
 
 
 @as_svg
-def compute_plot(contest: Contest) -> Figure:
+def compute_plot(group: ComparisonGroup) -> Figure:
     figure, panels = panels_for(2, height=2.9)
-    searched = [entry for entry in contest.entries if entry.result.search]
+    searched = [entry for entry in group.entries if entry.result.search]
     longest = max(sum(run.seconds for run in entry.trials) for entry in searched)
     unit, seconds = "seconds", 1
     if longest > 120:
@@ -88,7 +90,7 @@ def compute_plot(contest: Contest) -> Figure:
             [r.seconds / seconds for r in entry.trials],
         )
         for axes, cost in zip(panels, costs, strict=True):
-            style: Any = {"color": colour_of(contest, entry.name), "marker": "o", "markersize": 3}
+            style: Any = {"color": colour_of(group, entry.name), "marker": "o", "markersize": 3}
             axes.step(list(accumulate(cost)), best, where="post", label=entry.name, **style)
     panels[0].set(xlabel="epochs", ylabel="best validation score", xlim=(0, None))
     panels[1].set(xlabel=f"device time in {unit}", xlim=(0, None))
@@ -97,8 +99,8 @@ def compute_plot(contest: Contest) -> Figure:
 
 
 @as_svg
-def effects_plot(contest: Contest, entry: Entry) -> Figure:
-    grid, colour = entry.arm.grid, colour_of(contest, entry.name)
+def effects_plot(group: ComparisonGroup, entry: ObjectiveResult) -> Figure:
+    grid, colour = entry.arm.grid, colour_of(group, entry.name)
     figure, panels = panels_for(len(grid), height=2.2, most_columns=4, fewest_columns=4)
     trials = [run for run in entry.trials if run.status in ("completed", "pruned")]
     winner = best_on_validation(trials)
@@ -128,8 +130,8 @@ def effects_plot(contest: Contest, entry: Entry) -> Figure:
 
 
 @as_svg
-def scatter_plot(contest: Contest, entry: Entry) -> Figure:
-    names = contest.record.target.names[:MOST_TARGETS]
+def scatter_plot(group: ComparisonGroup, entry: ObjectiveResult) -> Figure:
+    names = group.record.target.names[:MOST_TARGETS]
     exported = entry.study.runs[f"{entry.arm.key}/seed-{entry.result.exported_seed}"]
     _, labels, guesses = entry.study.predictions(exported)
     rows = np.random.default_rng(0).permutation(len(labels))[:MOST_DOTS]
@@ -137,7 +139,7 @@ def scatter_plot(contest: Contest, entry: Entry) -> Figure:
     figure.set_figwidth(WIDTH / 3 * min(3, len(names)))
     for column, (axes, name) in enumerate(zip(panels, names, strict=True)):
         dots = (labels[rows, column], guesses[rows, column])
-        axes.scatter(*dots, s=9, color=colour_of(contest, entry.name), alpha=0.45, linewidths=0)
+        axes.scatter(*dots, s=9, color=colour_of(group, entry.name), alpha=0.45, linewidths=0)
         ends = [min(map(np.min, dots)), max(map(np.max, dots))]
         axes.plot(ends, ends, color=GREY, linewidth=1)
         shown = "".join(sign if sign.isprintable() else " " for sign in name[:30])

@@ -46,7 +46,7 @@ class _Rows:
         return table.error(table.places[self.kept[row] - self._starts[index]], message)
 
 
-def load_own(spec: DataSpec, notify: Notify, test_only: bool = False) -> Dataset:
+def load_custom(spec: DataSpec, notify: Notify, test_only: bool = False) -> Dataset:
     """With `test_only`, nothing is cut out: data that has no test split is all test."""
     wanted = [spec.text, *filter(None, [spec.text_pair, spec.split_column]), *spec.label]
     if len({plain(name) for name in wanted}) < len(wanted):
@@ -64,7 +64,7 @@ def load_own(spec: DataSpec, notify: Notify, test_only: bool = False) -> Dataset
         notify(f"{empty:,} row(s) have an empty text, and are kept.")
     if test_only:
         test = whole.take(rows.of("test")) if rows.of("test").size else whole
-        return Dataset(_task_name(spec), target, {"test": test}, own=True)
+        return Dataset(_task_name(spec), target, {"test": test}, custom=True)
     _complete_splits(rows, whole, spec, notify)
 
     train = labels[rows.of("train")]
@@ -81,7 +81,7 @@ def load_own(spec: DataSpec, notify: Notify, test_only: bool = False) -> Dataset
     source = spec.model_dump()
     if not spec.data.startswith(HUB_PREFIX):
         source["data"] = str(Path(spec.data).expanduser().resolve())
-    return Dataset(_task_name(spec), target, splits, own=True, columns=columns, source=source)
+    return Dataset(_task_name(spec), target, splits, custom=True, columns=columns, source=source)
 
 
 def _follow_split_column(rows: _Rows, column: str) -> None:
