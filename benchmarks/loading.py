@@ -42,7 +42,7 @@ def cost(file: Path, model: str) -> tuple[float, float]:
 
     threading.Thread(target=monitor, daemon=True).start()
     started = time.perf_counter()
-    dataset = load_custom(DataSpec(data=str(file)), notify=lambda note: None)
+    dataset = load_custom(DataSpec(data=str(file)))
     warnings_about(dataset)
     dataset.fingerprint()
     tokens = [tokenize(tokenizer, split, 128) for split in dataset.splits.values()]

@@ -55,7 +55,7 @@ class RecordedGrid:
         preset, task = load_preset("cpu", has_gpu=False), GRIDS[objective].task
         request = Request([task], [objective], overrides={"epochs": [epochs]})
         kinds: Any = {task: "classification"}
-        (self.arm,) = plan_arms(request, preset, preset.model, kinds, lambda note: None)
+        (self.arm,) = plan_arms(request, preset, preset.model, kinds)
         self._curves = {
             (row["seed"] - TRIAL_SEED_OFFSET, self._key(row["point"])): Curve(
                 self.arm.searched(row["point"]),

@@ -83,7 +83,7 @@ def new_study(folder: Path, slots: int, trials: int) -> Study:
         model="none",
         model_fingerprint="",
         tasks={"demo": TaskRecord(target=target, rows={}, fingerprint="", credit="")},
-        arms=plan_arms(request, preset, "none", {"demo": target.kind}, print),
+        arms=plan_arms(request, preset, "none", {"demo": target.kind}),
         search_seed=0,
         seeds=list(range(5)),
         keep="all",
@@ -99,13 +99,11 @@ def search(study: Study, seconds: float) -> list[tuple[float, int, float, float]
     samples: list[tuple[float, int, float, float]] = []
     with output_to(study.log_file), Path(os.devnull).open("w") as nowhere:
         progress = Progress(study, nowhere)
-        mlflow_logger = MlflowLogger(f"sqlite:///{study.path}/mlflow.db", study, progress.warn)
-        callbacks = Callbacks(
-            progress, mlflow_logger, ArtifactStore(study, StudyLock(None, None), progress.warn)
-        )
+        mlflow_logger = MlflowLogger(f"sqlite:///{study.path}/mlflow.db", study)
+        callbacks = Callbacks(progress, mlflow_logger, ArtifactStore(study, StudyLock(None, None)))
         with local_ray(machine, shared_bytes=0) as scratch:
             dispatcher = StudyDispatcher(study, Naps(seconds), callbacks)
-            monitor = Monitor(study, dispatcher, lambda: [machine], 0, None, progress.warn)
+            monitor = Monitor(study, dispatcher, lambda: [machine], 0, None)
 
             def tick(on_workers: int) -> None:
                 monitor.tick(on_workers)

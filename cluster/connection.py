@@ -1,7 +1,7 @@
 """Where a study's trials run: on a private Ray, or on a cluster that is already up."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,7 +15,7 @@ Cluster = ThisMachine | RemoteCluster
 
 
 @contextmanager
-def connect(address: str | None, notify: Callable[[str], None]) -> Iterator[Cluster]:
+def connect(address: str | None) -> Iterator[Cluster]:
     """`ray job submit` sets RAY_ADDRESS for the command that it runs."""
     if ray.is_initialized():
         raise UsageError(
@@ -25,7 +25,7 @@ def connect(address: str | None, notify: Callable[[str], None]) -> Iterator[Clus
     if address == "local":
         yield ThisMachine()
     else:
-        with connected(address, notify) as cluster:
+        with connected(address) as cluster:
             yield cluster
 
 

@@ -7,7 +7,7 @@ import socket
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from infotune.cluster.package import copy_package
 from infotune.cluster.relay import Relay, on_node
 from infotune.cluster.resources import Machine
 from infotune.errors import UsageError, first_line
+from infotune.messages import user_log
 from infotune.study.storage import Storage
 
 _SECONDS_TO_ANSWER = 10
@@ -55,20 +56,22 @@ class RemoteCluster:
     def running(self, shared_bytes: int) -> Iterator[Path]:
         yield self._scratch
 
-    def wait_for_listed_workers(self, notify: Callable[[str], None]) -> None:
+    def wait_for_listed_workers(self) -> None:
         """`ray up` returns before on-premises workers have joined, and their sizes are unknown."""
         started, told = time.monotonic(), False
         while self._types.unknown and not any(node.cpus for node in self.nodes()):
             if time.monotonic() - started > _SECONDS_FOR_WORKERS_TO_JOIN:
                 raise UsageError("no worker has joined the cluster. See `ray monitor` for why.")
             if not told:
-                notify(f"waiting for one of the cluster's {self._types.unknown} workers to join.")
+                user_log.info(
+                    f"waiting for one of the cluster's {self._types.unknown} workers to join."
+                )
                 told = True
             time.sleep(1)
 
 
 @contextmanager
-def connected(address: str, notify: Callable[[str], None]) -> Iterator[RemoteCluster]:
+def connected(address: str) -> Iterator[RemoteCluster]:
     _check_answers(address)
     with tempfile.TemporaryDirectory(prefix="infotune") as scratch:
         try:
@@ -81,7 +84,7 @@ def connected(address: str, notify: Callable[[str], None]) -> Iterator[RemoteClu
             head = next(node for node in _alive() if "node:__internal_head__" in node["Resources"])
             types = ray.get(on_node(head["NodeID"], node_types))
             cluster = RemoteCluster(Path(scratch), types)
-            cluster.wait_for_listed_workers(notify)
+            cluster.wait_for_listed_workers()
             yield cluster
         finally:
             ray.shutdown()

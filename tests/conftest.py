@@ -14,6 +14,7 @@ from support import ROOT, run, save_tiny_model, tune_without_ray
 from infotune.cli import main
 from infotune.clock import SYSTEM_CLOCK
 from infotune.errors import UsageError
+from infotune.messages import as_line, messages_to
 from infotune.tracking.client import import_mlflow
 from infotune.trainables.backbone import load_backbone
 
@@ -113,6 +114,14 @@ def cli(tmp_path, monkeypatch, capfd):
         return out, err
 
     return call
+
+
+@pytest.fixture
+def messages():
+    """The notes and warnings that the test gives rise to, as the terminal would show them."""
+    lines = []
+    with messages_to(lambda record: lines.append(as_line(record))):
+        yield lines
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -177,7 +177,6 @@ def study_with(folder, scores, preset="paper", model="FacebookAI/roberta-base", 
             load_preset(preset, False),
             model,
             {task: target.kind},
-            print,
         )
     ]
     facts = {"rows": {"test": 2}, "fingerprint": fingerprint, "credit": ""}

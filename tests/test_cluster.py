@@ -150,9 +150,7 @@ def test_an_address_with_no_storage_and_what_is_refused_before_training(tmp_path
         other.mkdir()
         (other / "METADATA").write_text("Name: transformers\nVersion: 0.1\n")
         check = "from infotune.cluster.connection import connect\n"
-        check += (
-            "with connect('auto', print) as c: print([n.gpus for n in c.nodes()]); c.check(None)"
-        )
+        check += "with connect('auto') as c: print([n.gpus for n in c.nodes()]); c.check(None)"
         refusal = head.run(f'cd job && python -c "{check}"', status=1)
         assert f"the node {worker.address} has transformers 5" in refusal
         assert "[0, 0, 1, 1]" in refusal

@@ -56,23 +56,23 @@ def test_a_study_takes_its_epochs_shared_among_the_workers(tmp_path):
 def test_a_clusters_gpu_is_not_timed_on_a_cpu(tiny, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     request = Request(["demo"], ["ce"], model=tiny().name)
-    prepared = prepare(request, [Machine(cpus=4, gpus=1)], print, print)
-    assert estimate_cost(prepared, print) is None
+    prepared = prepare(request, [Machine(cpus=4, gpus=1)])
+    assert estimate_cost(prepared) is None
 
 
-def test_each_arm_is_named_before_it_is_timed(tiny, monkeypatch):
-    events = []
-
+def test_each_arm_is_named_before_it_is_timed(tiny, monkeypatch, messages):
     def time_epoch(trainer):
-        events.append("timed")
+        messages.append("timed")
         return timing.EpochCost(seconds=1, activation_bytes=1)
 
     monkeypatch.setattr("infotune.search.planning.cost.time_epoch", time_epoch)
     request = Request(["demo"], ["ce", "spc"], model=tiny().name)
-    estimate_cost(prepare(request, [Machine(cpus=4, gpus=0)], print, print), events.append)
-    assert [event for event, _ in groupby(events)] == [
-        "timing a few steps of demo/ce (1 of 2)",
+    prepared = prepare(request, [Machine(cpus=4, gpus=0)])
+    messages.clear()
+    estimate_cost(prepared)
+    assert [event for event, _ in groupby(messages)] == [
+        "note: timing a few steps of demo/ce (1 of 2)",
         "timed",
-        "timing a few steps of demo/spc (2 of 2)",
+        "note: timing a few steps of demo/spc (2 of 2)",
         "timed",
     ]

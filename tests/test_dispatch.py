@@ -19,7 +19,7 @@ from infotune.trainables.job import EpochResult
 
 
 @pytest.fixture
-def searching(tmp_path):
+def searching(tmp_path, messages):
     """A study of two objectives with three trials and two seeds each, and what it warns of."""
     study = study_with(tmp_path / "study", {"demo": {"pc": [], "spc": []}})
     changes = {"trials": 3, "grid": {"beta": [1, 2, 3]}}
@@ -31,10 +31,9 @@ def searching(tmp_path):
     ]
     resources = Resources(concurrency=4, cpus_per_trial=1, gpus_per_trial=0.25, device="GPU")
     study.update_plan(arms=arms, seeds=[0, 1], resources=resources)
-    warnings = []
     jobs = SimpleNamespace(job=lambda arm, run, save_memory: (run.key, save_memory))
-    callback = SimpleNamespace(changed=lambda run: None, warn=warnings.append)
-    return study, StudyDispatcher(study, jobs, callback), warnings
+    callback = SimpleNamespace(changed=lambda run: None)
+    return study, StudyDispatcher(study, jobs, callback), messages
 
 
 def last_epoch(**losses):
@@ -74,7 +73,7 @@ def test_lost_nodes_never_fail_a_run_and_dying_workers_do(searching):
 def test_the_slots_follow_the_nodes_and_a_wait_is_told(searching):
     study, dispatcher, warnings = searching
     clock, nodes, slots = ManualClock(), [], []
-    monitor = Monitor(study, dispatcher, lambda: nodes, 0, None, warnings.append, clock=clock)
+    monitor = Monitor(study, dispatcher, lambda: nodes, 0, None, clock=clock)
     for clock.seconds in range(0, 500, 10):
         monitor.tick(on_workers=0)
     slots.append(dispatcher.slots)
@@ -84,7 +83,7 @@ def test_the_slots_follow_the_nodes_and_a_wait_is_told(searching):
     assert [*slots, dispatcher.slots] == [1, 7]
     assert [
         warning.partition(" for a free node with 1 CPU and 0.25 GPU")[0] for warning in warnings
-    ] == [f"waiting {minutes} min" for minutes in (1, 3, 7)]
+    ] == [f"warning: waiting {minutes} min" for minutes in (1, 3, 7)]
 
 
 @pytest.mark.slow

@@ -32,7 +32,7 @@ def arms_of(options):
     )
     kinds = {task: catalog()[task].target.kind for task in tasks}
     preset = load_preset(options.preset, has_gpu=True)
-    return plan_arms(request_from(options, ""), preset, options.model or preset.model, kinds, print)
+    return plan_arms(request_from(options, ""), preset, options.model or preset.model, kinds)
 
 
 @pytest.mark.parametrize(("cell", "runs"), ROWS, ids=range(len(ROWS)))

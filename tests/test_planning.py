@@ -5,6 +5,7 @@ from scipy.stats import binom
 from infotune.cluster.resources import Machine, allocate_resources
 from infotune.config import Range, Settings
 from infotune.errors import UsageError
+from infotune.messages import collected_messages
 from infotune.search.planning.prepare import prepare
 from infotune.search.planning.search_space import plan_arms
 from infotune.search.request import Request
@@ -16,9 +17,10 @@ ROBERTA, BERT = "FacebookAI/roberta-base", "google-bert/bert-base-uncased"
 
 
 def arms(objectives, task="meld", kind="classification", preset="paper", model=ROBERTA, **asked):
-    notes = []
     request = Request([task], objectives.split(","), **asked)
-    return *plan_arms(request, load_preset(preset, False), model, {task: kind}, notes.append), notes
+    with collected_messages() as notes:
+        planned = plan_arms(request, load_preset(preset, False), model, {task: kind})
+    return *planned, [note.getMessage() for note in notes]
 
 
 @pytest.mark.parametrize(
@@ -50,7 +52,7 @@ def test_the_paper_preset_is_the_papers_protocol():
 @pytest.mark.parametrize(("preset", "errors"), [("paper", 2), ("cpu", 0)])
 def test_the_margin_follows_the_preset_and_the_validation_split(tiny, preset, errors):
     request = Request(["demo"], ["cifm"], preset=preset, model=tiny().name)
-    plan = prepare(request, [Machine(cpus=2, gpus=0)], print, print).plan
+    plan = prepare(request, [Machine(cpus=2, gpus=0)]).plan
     rows = plan.tasks["demo"].rows["validation"]
     assert plan.arms[0].margin == pytest.approx(errors * 100 * binom.std(rows, 0.5) / rows)
 
@@ -66,13 +68,13 @@ def test_the_margin_follows_the_preset_and_the_validation_split(tiny, preset, er
     ],
 )
 def test_cpu_bf16_warns_where_it_is_emulated(
-    tiny, monkeypatch, cpu_bf16, capabilities, gpus, warned
+    tiny, monkeypatch, messages, cpu_bf16, capabilities, gpus, warned
 ):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
-    overrides, warnings = {"cpu_bf16": [cpu_bf16]}, []
+    overrides = {"cpu_bf16": [cpu_bf16]}
     request = Request(["demo"], ["ce"], preset="cpu", model=tiny().name, overrides=overrides)
-    prepare(request, [Machine(cpus=2, gpus=gpus)], print, warnings.append)
-    assert any("no bfloat16 instructions" in warning for warning in warnings) == warned
+    prepare(request, [Machine(cpus=2, gpus=gpus)])
+    assert any("no bfloat16 instructions" in line for line in messages) == warned
 
 
 def test_auto_follows_the_gpu():

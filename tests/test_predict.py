@@ -208,7 +208,7 @@ def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch, suffix):
         file = tmp_path / f"rows.{suffix}"
         rows.to_csv(file) if suffix == "csv" else rows.to_json(file, orient="records", lines=True)
         tracemalloc.start()
-        files.predict_file(model, file, tmp_path / "out.csv", None, None, ["id"], print)
+        files.predict_file(model, file, tmp_path / "out.csv", None, None, ["id"])
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.5 * peaks[0]

@@ -158,7 +158,7 @@ def test_a_second_driver_is_refused_here_and_on_another_head(cli, tmp_path):
     study = shutil.copytree(FIXTURES / "study-format-1", tmp_path / "shared/study")
     with locked(study):
         assert "still running on this machine" in cli("resume", study, status=2)[1]
-    with Lease(Storage(str(study)), tmp_path, print, FastClock()):
+    with Lease(Storage(str(study)), tmp_path, FastClock()):
         error = cli("resume", "study", "--storage=shared", status=2, clock=FastClock())[1]
     assert f"still running on {socket.gethostname()}" in error
 
@@ -166,8 +166,8 @@ def test_a_second_driver_is_refused_here_and_on_another_head(cli, tmp_path):
 def test_a_driver_that_was_taken_for_dead_gives_way(tmp_path):
     storage = Storage(str(tmp_path / "shared"))
     with (
-        Lease(storage, tmp_path, print, FastClock()) as first,
-        Lease(storage, tmp_path, print) as second,
+        Lease(storage, tmp_path, FastClock()) as first,
+        Lease(storage, tmp_path) as second,
     ):
         wait_until(lambda: first.lost, seconds=20)
         second.check()

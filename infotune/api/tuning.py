@@ -10,6 +10,7 @@ from infotune.cli.commands import request_from
 from infotune.cli.parser import build_parser
 from infotune.config import Value, show
 from infotune.errors import StudyFailedError, UsageError
+from infotune.messages import messages_on_stderr
 from infotune.search.driver.start import run_study
 
 
@@ -32,7 +33,8 @@ def tune(
         arguments += ["--set", f"{name}={_text(name, values)}"]
     # Through the parser, so that the checks are the same, and the command repeats the study.
     options = build_parser().parse_args(arguments)
-    outcome = run_study(request_from(options, shlex.join(["infotune", *arguments])))
+    with messages_on_stderr():
+        outcome = run_study(request_from(options, shlex.join(["infotune", *arguments])))
     assert outcome is not None, "only a dry run has none"
     study, report = outcome
     if report.failures:

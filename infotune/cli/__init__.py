@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from infotune.cli.parser import build_parser
 from infotune.clock import SYSTEM_CLOCK, Clock
 from infotune.errors import StudyFailedError, UsageError, is_disk_full
+from infotune.messages import messages_on_stderr
 
 
 def run() -> int:
@@ -33,7 +34,8 @@ def main(
         options.in_process, options.clock = in_process, clock
         from infotune.cli.commands import COMMANDS
 
-        COMMANDS[options.subcommand](options, shlex.join(["infotune", *arguments]))
+        with messages_on_stderr():
+            COMMANDS[options.subcommand](options, shlex.join(["infotune", *arguments]))
     except (UsageError, StudyFailedError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1

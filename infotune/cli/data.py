@@ -1,12 +1,12 @@
 """The commands that need no training: `data` and `score`."""
 
 import json
-import sys
 from argparse import Namespace
 from typing import Any
 
 from infotune.cli.selection import chosen_tasks
 from infotune.errors import UsageError
+from infotune.messages import user_log
 from infotune.reports.content.tables import aligned
 from infotune.spaces.scores import published_rows
 from infotune.tasks.checks import label_counts, overlap, warnings_about
@@ -17,7 +17,7 @@ from infotune.tasks.selection import load_tasks
 
 
 def show_data(options: Namespace) -> None:
-    datasets = list(load_tasks(chosen_tasks(options), options.metric, _note).values())
+    datasets = list(load_tasks(chosen_tasks(options), options.metric).values())
     if options.rows:
         for row in _only(datasets, "--rows").records():
             print(json.dumps(row))
@@ -27,23 +27,19 @@ def show_data(options: Namespace) -> None:
         elif not options.rows:
             print(_description(dataset), flush=True)
         for warning in warnings_about(dataset):
-            print(f"warning: {warning}", file=sys.stderr)
+            user_log.warning(warning)
 
 
 def score(options: Namespace) -> None:
-    datasets = list(load_tasks(chosen_tasks(options), options.metric, _note).values())
+    datasets = list(load_tasks(chosen_tasks(options), options.metric).values())
     dataset = _only(datasets, "score")
-    predictions = read_predictions(options.file, dataset, _note)
+    predictions = read_predictions(options.file, dataset)
     metrics = measure(dataset.target, dataset.splits["test"].labels, predictions)
     if options.json:
         print(json.dumps({"score": overall(metrics), "metrics": metrics}))
     else:
         shown = metrics | {"mean": overall(metrics)} if len(metrics) > 1 else metrics
         print("\n".join(f"{name}: {value:.2f}" for name, value in shown.items()))
-
-
-def _note(message: str) -> None:
-    print(f"note: {message}", file=sys.stderr)
 
 
 def _only(datasets: list[Dataset], what: str) -> Dataset:

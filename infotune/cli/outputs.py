@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from infotune.errors import StudyFailedError, UsageError
+from infotune.messages import user_log
 from infotune.reports.content.sections import analysis_text
 from infotune.reports.content.tables import terminal_text
 from infotune.reports.data.groups import comparison_groups
@@ -20,7 +21,7 @@ def show_report(report: Report, studies: Sequence[Study], folder: Path) -> None:
     print(terminal_text(report, comparison_groups(studies)))
     print(f"Report: {folder / 'report.html'}")
     for gap in (gap for findings in report.analyses for gap in findings.missing):
-        print(f"warning: {gap.text}", file=sys.stderr)
+        user_log.warning(gap.text)
 
 
 def show_outcome(study: Study, report: Report) -> None:
@@ -65,7 +66,7 @@ def report(options: Namespace) -> None:
         ) from error
     show_report(written, studies, folder)
     for failure in written.failures:
-        print(f"warning: {failure}", file=sys.stderr)
+        user_log.warning(failure)
 
 
 def predict(options: Namespace) -> None:
@@ -79,9 +80,6 @@ def predict(options: Namespace) -> None:
     from infotune.predictor.files import predict_file
     from infotune.predictor.model import load_model
 
-    def note(message: str) -> None:
-        print(f"note: {message}", file=sys.stderr)
-
     model = load_model(
         options.model,
         task=options.task,
@@ -90,7 +88,7 @@ def predict(options: Namespace) -> None:
         trust_code=options.trust_code,
     )
     if model.path != options.model and not options.objective:
-        note(f"using {model.path}, the study's best on validation.")
+        user_log.info(f"using {model.path}, the study's best on validation.")
     texts = (options.text, options.text_pair)
-    count = predict_file(model, options.file, out, *texts, options.copy, note)
+    count = predict_file(model, options.file, out, *texts, options.copy)
     print(f"Wrote {count:,} predictions to {out}")

@@ -8,13 +8,13 @@ from pathlib import Path
 from tqdm import tqdm
 
 from infotune.errors import UsageError
+from infotune.messages import user_log
 from infotune.predictor.model import ROWS_PER_PART, Model
 from infotune.study.files import atomically, inert
 from infotune.tasks.custom.sources import read_file
 from infotune.tasks.custom.table import MissingColumnError, Table, TextStream, plain
 from infotune.tasks.text_files import TextFile
 
-Notify = Callable[[str], None]
 Reader = Callable[[Path, Table], None]
 
 
@@ -25,7 +25,6 @@ def predict_file(
     text: str | None,
     text_pair: str | None,
     copied: Sequence[str],
-    notify: Notify,
 ) -> int:
     """Returns the number of rows. `out` appears whole or not at all."""
     trained_on = list(model._about.columns)
@@ -42,7 +41,7 @@ def predict_file(
     # The whole file is checked first, so that a fault in its last row wastes no compute.
     checked = _check(file, read, [[*copied, *inputs] for inputs in candidates])
     for note in checked.notes:
-        notify(note)
+        user_log.info(note)
     inputs = checked.wanted[len(copied) :]
     outputs = list(model._columns([], [] if paired else None))
     if clash := [name for name in checked.wanted if name in outputs]:
@@ -72,9 +71,13 @@ def predict_file(
     except OSError as error:
         raise UsageError(f"cannot write {out} ({error.strerror}). Give --out another.") from error
     if sum(empty):
-        notify(f"{sum(empty):,} row(s) have an empty text, and got a prediction all the same.")
+        user_log.info(
+            f"{sum(empty):,} row(s) have an empty text, and got a prediction all the same."
+        )
     if model._rows_cut:
-        notify(f"{model._rows_cut:,} row(s) were cut at {model._settings.max_tokens} tokens.")
+        user_log.info(
+            f"{model._rows_cut:,} row(s) were cut at {model._settings.max_tokens} tokens."
+        )
     return rows.count
 
 
@@ -96,5 +99,7 @@ def _check(file: Path, read: Reader, candidates: list[list[str]]) -> TextStream:
 
 
 def _read_lines(file: Path, table: Table) -> None:
-    for number, line in enumerate(TextFile(file, table.notes.append), 1):
+    lines = TextFile(file)
+    table.notes += lines.notes
+    for number, line in enumerate(lines, 1):
         table.add(number, [line])

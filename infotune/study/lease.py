@@ -5,7 +5,7 @@ import socket
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 
 from infotune.clock import SYSTEM_CLOCK, Clock
 from infotune.errors import StudyFailedError, UsageError
+from infotune.messages import user_log
 from infotune.study.storage import Storage, StorageError
 
 LEASE_FILE = ".driver"
@@ -45,10 +46,9 @@ class Lease:
         self,
         storage: Storage,
         folder: Path,
-        notify: Callable[[str], None],
         clock: Clock = SYSTEM_CLOCK,
     ) -> None:
-        self._storage, self._notify, self._clock = storage, notify, clock
+        self._storage, self._clock = storage, clock
         self._holder = {
             "host": socket.gethostname(),
             "folder": str(folder),
@@ -62,7 +62,7 @@ class Lease:
     def __enter__(self) -> Self:
         if (earlier := self._read()) and earlier["holder"] != self._holder:
             host = earlier["holder"]["host"]
-            self._notify(f"waiting {_SECONDS_OF_SILENCE} s for a sign of the driver on {host}.")
+            user_log.info(f"waiting {_SECONDS_OF_SILENCE} s for a sign of the driver on {host}.")
             for _ in range(_SECONDS_OF_SILENCE):
                 self._clock.sleep(1)
                 if (now := self._read()) is None:

@@ -4,9 +4,9 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable
 from pathlib import Path
 
+from infotune.messages import user_log
 from infotune.study.lease import Lease
 from infotune.study.storage import Storage, StorageError
 
@@ -22,10 +22,8 @@ _SECONDS_BETWEEN_LOGS = 60
 class Mirror:
     """Copies in the background, so that a slow or absent storage holds no trial up."""
 
-    def __init__(
-        self, folder: Path, storage: Storage, lease: Lease, warn: Callable[[str], None]
-    ) -> None:
-        self._folder, self._storage, self._lease, self._warn = folder, storage, lease, warn
+    def __init__(self, folder: Path, storage: Storage, lease: Lease) -> None:
+        self._folder, self._storage, self._lease = folder, storage, lease
         self._sent: dict[str, object] = dict.fromkeys(filter(_mirrored, storage.names()))
         self._obsolete: list[str] = []
         self._log_due = 0.0
@@ -81,7 +79,7 @@ class Mirror:
             except (StorageError, OSError) as error:
                 logger.exception("The storage failed")
                 if not failing:
-                    self._warn(f"{error}. It is tried again; {self._folder} has everything.")
+                    user_log.warning(f"{error}. It is tried again; {self._folder} has everything.")
                 failing = True
             else:
                 failing = False

@@ -9,20 +9,22 @@ from numpy.typing import NDArray
 
 from infotune.config import Target
 from infotune.errors import UsageError
+from infotune.messages import user_log
 from infotune.study.files import inert
 from infotune.tasks.custom.labels import as_number, label_key
 from infotune.tasks.dataset import Dataset
 from infotune.tasks.text_files import TextFile
 
 
-def read_predictions(
-    files: Sequence[Path], dataset: Dataset, notify: Callable[[str], None]
-) -> NDArray:
+def read_predictions(files: Sequence[Path], dataset: Dataset) -> NDArray:
     target = dataset.target
     parse, expected = _classes(target) if target.kind == "classification" else _numbers(target)
     predictions = []
     for file in files:
-        for number, line in enumerate("".join(TextFile(file, notify)).rstrip().split("\n"), 1):
+        lines = TextFile(file)
+        for note in lines.notes:
+            user_log.info(note)
+        for number, line in enumerate("".join(lines).rstrip().split("\n"), 1):
             if (prediction := parse(line.strip())) is None:
                 raise UsageError(f"{file}, line {number}: cannot score '{line[:40]}'. {expected}.")
             predictions.append(prediction)

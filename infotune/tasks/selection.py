@@ -1,6 +1,6 @@
 """Load the tasks that a command names."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +15,6 @@ from infotune.tasks.spec import DataSpec, read_task_file
 def load_tasks(
     tasks: Sequence[str | DataSpec],
     metrics: Sequence[str],
-    notify: Callable[[str], None],
     test_only: bool = False,
 ) -> dict[str, Dataset]:
     """`metrics`, if there are any, replace each task's own. For `test_only`, see `load_own`."""
@@ -23,7 +22,7 @@ def load_tasks(
     resolved = [found for task in tasks for found in _resolve(task)]
     datasets: dict[str, Dataset] = {}
     for task in (task for place, task in enumerate(resolved) if task not in resolved[:place]):
-        dataset = load_task(task) if isinstance(task, str) else load_custom(task, notify, test_only)
+        dataset = load_task(task) if isinstance(task, str) else load_custom(task, test_only)
         if dataset.custom and dataset.name.lower() in catalog():
             # Or it would be given that benchmark's published settings and scores.
             dataset = replace(dataset, name=f"own-{dataset.name}")

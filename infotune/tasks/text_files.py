@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from infotune.errors import UsageError
@@ -22,14 +22,15 @@ _BLOCK_BYTES = 2**20
 class TextFile:
     """Its lines, each with a line feed. They can be gone through again, and are never all held."""
 
-    def __init__(self, path: Path, notify: Callable[[str], None]) -> None:
+    def __init__(self, path: Path) -> None:
         self.path = path
+        self.notes: list[str] = []
         try:
             self._encoding = _encoding(path)
         except OSError as error:
             raise UsageError(f"cannot read {path} ({error.strerror}). Check the path.") from error
         if self._encoding == "cp1252":
-            notify(f"{path} is not UTF-8, and is read as Windows-1252.")
+            self.notes.append(f"{path} is not UTF-8, and is read as Windows-1252.")
 
     def __iter__(self) -> Iterator[str]:
         number = 0

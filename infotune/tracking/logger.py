@@ -4,9 +4,9 @@ import logging
 import threading
 import time
 import traceback
-from collections.abc import Callable
 
 from infotune.errors import first_line
+from infotune.messages import user_log
 from infotune.reports.data.summary import Report
 from infotune.study.folder import Study
 from infotune.study.runs import Run
@@ -25,9 +25,9 @@ _PATIENCE = {"failing": 20, "working": 120, "uploading": 1800}
 class MlflowLogger:
     """The folder is the record, so a fault here is a warning, and is tried again."""
 
-    def __init__(self, uri: str, study: Study, warn: Callable[[str], None]) -> None:
+    def __init__(self, uri: str, study: Study) -> None:
         import_mlflow()  # two threads that import at once may block each other
-        self._uri, self._study, self._warn = uri, study, warn
+        self._uri, self._study = uri, study
         self._writer: MlflowWriter | None = None
         self._unsent: dict[str, Run] = {}
         self._guard = threading.Lock()
@@ -54,7 +54,7 @@ class MlflowLogger:
         while self._thread.is_alive() and time.monotonic() < self._deadline:
             self._thread.join(0.1)
         if self._failing or self._thread.is_alive():
-            self._warn(
+            user_log.warning(
                 f"MLflow at {without_password(self._uri)} lacks part of this study. "
                 f"When it is back, `infotune resume {self._study.path}` sends the rest."
             )
@@ -70,12 +70,12 @@ class MlflowLogger:
                 if not self._failing:
                     logger.error("MLflow failed:\n%s", without_password(traceback.format_exc()))
                     problem = f"cannot log to MLflow at {self._uri}: {first_line(error)[:200]}"
-                    self._warn(f"{without_password(problem)}. The study goes on without it.")
+                    user_log.warning(f"{without_password(problem)}. The study goes on without it.")
                 self._failing = True
                 pause = min(2 * pause + 1, _LONGEST_PAUSE)
             else:
                 if self._failing:
-                    self._warn("MLflow is back, and has caught up.")
+                    user_log.warning("MLflow is back, and has caught up.")
                 self._failing, pause = False, _SECONDS_BETWEEN_PASSES
 
     def _send(self, last: bool) -> None:

@@ -1,7 +1,6 @@
 """The plan, in the words shown before a study starts."""
 
 import math
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,10 +10,6 @@ from infotune.search.planning.cost import Cost
 from infotune.study.analysis_runs import AnalysisRun
 from infotune.study.folder import Study
 from infotune.study.plan import Arm, Manifest, Resources
-
-
-def tell(message: str) -> None:
-    print(f"note: {message}", file=sys.stderr, flush=True)
 
 
 def plan_text(

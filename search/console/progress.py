@@ -1,5 +1,6 @@
 """Show the runs: a live table on a terminal, plain lines when piped."""
 
+import logging
 import os
 import time
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from infotune.config import describe
+from infotune.messages import as_line, user_log
 from infotune.search.execution.eta import seconds_left, seconds_left_of
 from infotune.study.analysis_runs import AnalysisRun
 from infotune.study.folder import Study
@@ -67,8 +69,9 @@ class Progress:
         if self._live:
             self._live.stop()
 
-    def warn(self, message: str) -> None:
-        self._console.print(f"warning: {message}", soft_wrap=True)
+    def show(self, message: logging.LogRecord) -> None:
+        """Print a note or a warning above the table."""
+        self._console.print(as_line(message), soft_wrap=True)
 
     def doing(self, activity: str) -> None:
         """What takes the time while no run does."""
@@ -84,7 +87,7 @@ class Progress:
             left = self._seconds_left()
             self._ends_at = None if left is None else time.monotonic() + left
         if run.status == "failed":
-            self.warn(f"{run.key} failed: {run.reason}")
+            user_log.warning(f"{run.key} failed: {run.reason}")
         elif not self._live:
             self._console.print(self._line(run), soft_wrap=True)
 

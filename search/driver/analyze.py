@@ -7,9 +7,10 @@ from functools import partial
 
 from infotune.cluster.connection import connect
 from infotune.errors import UsageError
+from infotune.messages import user_log
 from infotune.reports.data.summary import Report
 from infotune.reports.writing import write_study_report
-from infotune.search.console.plan import analysis_text, tell
+from infotune.search.console.plan import analysis_text
 from infotune.search.console.progress import AnalysisProgress
 from infotune.search.driver.lifecycle import RunContext, run_on_workers, with_callbacks
 from infotune.search.driver.open_study import note_driver, reopen, tracking_uri_of
@@ -38,21 +39,21 @@ def analyze_study(request: AnalysisRequest) -> tuple[Study, Report, list[Analysi
                 "Run `infotune resume` on it first."
             )
         tracking_uri = tracking_uri_of(study, request.tracking_uri)
-        cluster = stack.enter_context(connect(request.address, tell))
+        cluster = stack.enter_context(connect(request.address))
         cluster.check(lock.storage)
-        targets = load_targets(study, request, tell)
-        prepared = prepare_again(study, study.plan, request, cluster.nodes(), tell)
+        targets = load_targets(study, request)
+        prepared = prepare_again(study, study.plan, request, cluster.nodes())
         stored = set(lock.storage.names("weights") if lock.storage else [])
         with_weights = [
             run
             for run in study.runs.values()
             if weights_name(run) in stored or study.weights_file(run).is_file()
         ]
-        planned = plan_analysis_runs(study, prepared, request, targets, with_weights, tell)
+        planned = plan_analysis_runs(study, prepared, request, targets, with_weights)
         for each in planned:
             each.run = _on_record(study, each.run)
         left = [each for each in planned if not each.run.ended]
-        prepared = with_tokens_for(left, prepared, tell)
+        prepared = with_tokens_for(left, prepared)
         analysis_runs, resources = [each.run for each in planned], prepared.plan.resources
         text = analysis_text(request.analysis, study, analysis_runs, resources)
         print(text, file=sys.stdout if request.dry_run else sys.stderr)
@@ -100,7 +101,7 @@ def _record(study: Study, analysis: str, analysis_runs: Sequence[AnalysisRun]) -
             study.supersede(earlier)
             replaced += 1
     if replaced:
-        tell(
+        user_log.info(
             f"{replaced} earlier measurement(s) had other rows, levels or settings, "
             f"and move to {study.path / 'superseded'}."
         )

@@ -1,7 +1,7 @@
 """Where a running study's files go: its folder, and the storage if it has one."""
 
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,14 +27,12 @@ class StudyLock:
 
 
 @contextmanager
-def lock_study(
-    folder: Path, storage: Storage | None, notify: Callable[[str], None], clock: Clock
-) -> Iterator[StudyLock]:
+def lock_study(folder: Path, storage: Storage | None, clock: Clock) -> Iterator[StudyLock]:
     with ExitStack() as stack:
         stack.enter_context(locked(folder))
         lease = None
         if storage:
-            lease = stack.enter_context(Lease(storage, folder.resolve(), notify, clock))
+            lease = stack.enter_context(Lease(storage, folder.resolve(), clock))
         for top in filter(None, [folder, storage.path if storage else None]):
             for draft in list(top.rglob(".*.partial")):  # of a driver that was killed
                 shutil.rmtree(draft) if draft.is_dir() else draft.unlink(missing_ok=True)
@@ -44,11 +42,11 @@ def lock_study(
 class ArtifactStore:
     """`storage` is where workers write: the study's own folder, unless it has another."""
 
-    def __init__(self, study: Study, lock: StudyLock, warn: Callable[[str], None]) -> None:
+    def __init__(self, study: Study, lock: StudyLock) -> None:
         self._study, self._mirror = study, None
         self.storage = lock.storage or Storage(str(study.path))
         if lock.lease and self.storage.path != study.path:
-            self._mirror = Mirror(study.path, self.storage, lock.lease, warn)
+            self._mirror = Mirror(study.path, self.storage, lock.lease)
 
     def start(self) -> None:
         if self._mirror:

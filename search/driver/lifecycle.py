@@ -8,6 +8,7 @@ from typing import Any, TextIO
 
 from infotune.cluster.connection import Cluster
 from infotune.errors import StudyFailedError, is_disk_full
+from infotune.messages import messages_to, user_log
 from infotune.reports.data.summary import Report
 from infotune.search.console.progress import Progress
 from infotune.search.console.redirect import output_to
@@ -58,9 +59,6 @@ class Callbacks:
     def superseded(self, run: Run) -> None:
         self.artifacts.drop_weights(run)
 
-    def warn(self, message: str) -> None:
-        self.progress.warn(message)
-
 
 @contextmanager
 def with_callbacks(
@@ -76,9 +74,10 @@ def with_callbacks(
         Interruption() as interruption,
         output_to(study.log_file) as terminal,
         progress_on(terminal) as progress,
+        messages_to(progress.show),
     ):
-        artifacts = ArtifactStore(study, lock, progress.warn)
-        mlflow_logger = MlflowLogger(tracking_uri, study, progress.warn)
+        artifacts = ArtifactStore(study, lock)
+        mlflow_logger = MlflowLogger(tracking_uri, study)
         callbacks = Callbacks(progress, mlflow_logger, artifacts, interruption)
         try:
             yield callbacks
@@ -112,11 +111,9 @@ def run_on_workers(
         dispatcher = dispatcher_for(
             cluster.for_workers(callbacks.artifacts.storage, shared), executor
         )
-        trial_bytes, warn = prepared.bytes_per_trial, callbacks.warn
+        trial_bytes = prepared.bytes_per_trial
         deadline, clock = context.options.deadline, context.options.clock
-        monitor = Monitor(
-            study, dispatcher, cluster.nodes, trial_bytes, deadline, warn, resources, clock
-        )
+        monitor = Monitor(study, dispatcher, cluster.nodes, trial_bytes, deadline, resources, clock)
 
         def tick(on_workers: int) -> None:
             callbacks.interruption.check()
@@ -153,7 +150,7 @@ def _record_interruption(study: Study, callbacks: Callbacks, stopped: bool) -> N
     try:
         callbacks.artifacts.stop()
     except (StorageError, StudyFailedError) as error:
-        callbacks.warn(f"the storage is behind {study.path}: {error}")
+        user_log.warning(f"the storage is behind {study.path}: {error}")
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from typing import Any
 
 from infotune.cluster.connection import persistent_path
 from infotune.errors import UsageError
-from infotune.search.console.plan import tell
+from infotune.messages import user_log
 from infotune.search.driver.artifacts import StudyLock, lock_study
 from infotune.search.request import ResumeRequest
 from infotune.study.folder import Study, check_unused
@@ -23,9 +23,9 @@ def reopen(request: ResumeRequest, stack: ExitStack) -> tuple[Study, StudyLock]:
     """The claim lasts as long as `stack`."""
     try:
         folder, storage = _locate(request)
-        lock = stack.enter_context(lock_study(folder, storage, tell, request.clock))
+        lock = stack.enter_context(lock_study(folder, storage, request.clock))
         if storage and _is_ahead(storage, folder):
-            tell(f"fetching the study from {storage.uri}.")
+            user_log.info(f"fetching the study from {storage.uri}.")
             fetch_study(storage, folder)
     except StorageError as error:
         raise UsageError(f"{error}. Check its credentials, or pass --storage none.") from error

@@ -5,8 +5,9 @@ from contextlib import ExitStack
 
 from infotune.cluster.connection import connect
 from infotune.errors import UsageError
+from infotune.messages import user_log
 from infotune.reports.data.summary import Report
-from infotune.search.console.plan import plan_text, tell
+from infotune.search.console.plan import plan_text
 from infotune.search.driver.lifecycle import RunContext
 from infotune.search.driver.open_study import note_driver, reopen, tracking_uri_of
 from infotune.search.driver.pipeline import execute
@@ -25,15 +26,15 @@ def resume_study(request: ResumeRequest) -> tuple[Study, Report]:
         storage, tracking_uri = lock.storage, tracking_uri_of(study, request.tracking_uri)
         plan, context = _extended(study, request), None
         if plan != study.plan or study.manifest.status != "completed":
-            cluster = stack.enter_context(connect(request.address, tell))
+            cluster = stack.enter_context(connect(request.address))
             cluster.check(storage)
-            prepared = prepare_again(study, plan, request, cluster.nodes(), tell)
+            prepared = prepare_again(study, plan, request, cluster.nodes())
             context, plan = RunContext(prepared, cluster, request), prepared.plan
             _reopen_runs(study, storage)
             if difference := differing(study.manifest.versions, recorded_versions()):
-                tell(f"this machine has {difference}, so scores may differ a little.")
+                user_log.info(f"this machine has {difference}, so scores may differ a little.")
         else:
-            tell("the study is complete; bringing its report and MLflow up to date.")
+            user_log.info("the study is complete; bringing its report and MLflow up to date.")
         note_driver(
             study,
             request.command,
@@ -47,7 +48,9 @@ def resume_study(request: ResumeRequest) -> tuple[Study, Report]:
         if context:
             disk = context.prepared.disk_bytes()
             print(plan_text(study.manifest, study.path, disk), file=sys.stderr)
-            tell(f"{sum(run.ended for run in study.runs.values())} runs have ended, and are kept.")
+            user_log.info(
+                f"{sum(run.ended for run in study.runs.values())} runs have ended, and are kept."
+            )
         return study, execute(study, lock, tracking_uri, context)
 
 

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from infotune.cluster.connection import connect, persistent_path
 from infotune.errors import UsageError
+from infotune.messages import as_line, collected_messages
 from infotune.reports.data.summary import Report
-from infotune.search.console.plan import plan_text, tell
+from infotune.search.console.plan import plan_text
 from infotune.search.driver.artifacts import lock_study
 from infotune.search.driver.lifecycle import RunContext
 from infotune.search.driver.pipeline import execute
@@ -26,11 +27,10 @@ def run_study(request: Request) -> tuple[Study, Report] | None:
     """The finished study and its report, which lists what failed. None for a dry run."""
     tracking_uri = resolve_uri(request.tracking_uri, persistent_path)
     shared = Storage.chosen(request.storage)
-    notes: list[str] = []
-    warnings: list[str] = []
-    with connect(request.address, tell) as cluster:
+    with connect(request.address) as cluster:
         cluster.check(shared)
-        prepared = prepare(request, cluster.nodes(), notes.append, warnings.append)
+        with collected_messages() as messages:
+            prepared = prepare(request, cluster.nodes())
         study_id = uuid.uuid4().hex
         folder = persistent_path(request.out or _new_folder(prepared.plan, study_id))
         storage = shared.under(folder.resolve().name) if shared else None
@@ -49,21 +49,21 @@ def run_study(request: Request) -> tuple[Study, Report] | None:
             storage=storage.uri if storage else None,
         )
         study = None if request.dry_run else Study.create(folder, manifest)
-        cost = estimate_cost(prepared, tell) if request.dry_run else None
+        cost = estimate_cost(prepared) if request.dry_run else None
+        lines = [as_line(each) for each in sorted(messages, key=lambda each: each.levelno)]
         if request.dry_run and not cost:
-            notes.append("time and memory are estimated only where this command sees a GPU.")
+            lines.append("note: time and memory are estimated only where this command sees a GPU.")
         elif cost and not cluster.is_local:
-            notes.append("the steps were timed on this machine, and the workers may differ.")
+            lines.append("note: the steps were timed on this machine, and the workers may differ.")
         print(
             plan_text(manifest, folder, prepared.disk_bytes(), cost),
-            *(f"note: {note}" for note in dict.fromkeys(notes)),
-            *(f"warning: {warning}" for warning in warnings),
+            *dict.fromkeys(lines),
             sep="\n",
             file=sys.stdout if request.dry_run else sys.stderr,
         )
         if study is None:
             return None
-        with lock_study(study.path, storage, tell, request.clock) as lock:
+        with lock_study(study.path, storage, request.clock) as lock:
             context = RunContext(prepared, cluster, request)
             return study, execute(study, lock, tracking_uri, context)
 

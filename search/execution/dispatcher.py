@@ -5,6 +5,7 @@ from collections import Counter
 from typing import Any, Generic, Protocol, TypeVar
 
 from infotune.errors import StudyFailedError
+from infotune.messages import user_log
 from infotune.study.folder import Study
 from infotune.study.runs import Run
 from infotune.trainables.job import EpochResult
@@ -24,8 +25,6 @@ class Callback(Protocol):
     def changed(self, run: Run) -> None: ...
 
     def superseded(self, run: Run) -> None: ...
-
-    def warn(self, message: str) -> None: ...
 
 
 class Dispatcher(ABC, Generic[SomeRun]):
@@ -55,7 +54,7 @@ class Dispatcher(ABC, Generic[SomeRun]):
         if result.fatal_error:
             raise StudyFailedError(f"{result.fatal_error}.")
         for warning in result.warnings:
-            self._callback.warn(f"{run.key} {warning}.")
+            user_log.warning(f"{run.key} {warning}.")
         if result.node and result.node not in run.nodes:
             run.nodes.append(result.node)
         self._observe(run, result)
@@ -82,7 +81,7 @@ class Dispatcher(ABC, Generic[SomeRun]):
         self._requeue(self._running.pop(trial_id))
         what = "node" if with_its_node else "worker"
         way = f"goes on after epoch {len(run.epochs)}" if run.epochs else "starts again"
-        self._callback.warn(f"{run.key} lost its {what}, and {way}.")
+        user_log.warning(f"{run.key} lost its {what}, and {way}.")
 
     def lost_all(self) -> None:
         for trial_id in list(self._running):

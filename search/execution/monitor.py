@@ -5,6 +5,7 @@ from typing import Any
 
 from infotune.clock import SYSTEM_CLOCK, Clock
 from infotune.cluster.resources import Machine
+from infotune.messages import user_log
 from infotune.search.execution.dispatcher import Dispatcher
 from infotune.search.execution.eta import seconds_after_search
 from infotune.search.execution.study_dispatcher import StudyDispatcher
@@ -27,12 +28,11 @@ class Monitor:
         nodes: Callable[[], list[Machine]],
         bytes_per_trial: float,
         deadline: float | None,
-        warn: Callable[[str], None],
         resources: Resources | None = None,  # if not the study's own
         clock: Clock = SYSTEM_CLOCK,
     ) -> None:
         self._clock = clock
-        self._study, self._dispatcher, self._warn = study, dispatcher, warn
+        self._study, self._dispatcher = study, dispatcher
         self._resources = resources or study.plan.resources
         self._nodes, self._bytes_per_trial, self._deadline = nodes, bytes_per_trial, deadline
         self._next_look = self._next_count = 0.0
@@ -69,7 +69,9 @@ class Monitor:
         overrun = seconds_after_search(self._study, search.slots, margin=1) - left
         search.end_search()
         late = f", about {overrun:.0f} s past the limit" if overrun > 30 else ""
-        self._warn(f"the time limit ends the search here, so that the seeds can finish{late}.")
+        user_log.warning(
+            f"the time limit ends the search here, so that the seeds can finish{late}."
+        )
 
     def _tell_of_waits(self, now: float, on_workers: int) -> None:
         if (state := (bool(on_workers), self._study.saves)) != self._state:
@@ -81,9 +83,9 @@ class Monitor:
         self._warnings += 1
         resources, minutes = self._resources, f"{(now - self._since) / 60:.0f} min"
         if on_workers:
-            self._warn(f"no run has ended an epoch for {minutes}. See {self._study.log_file}")
+            user_log.warning(f"no run has ended an epoch for {minutes}. See {self._study.log_file}")
         else:
-            self._warn(
+            user_log.warning(
                 f"waiting {minutes} for a free node with {resources.cpus_per_trial:g} CPU and "
                 f"{resources.gpus_per_trial:g} GPU. `ray status` says why; Ctrl-C loses nothing."
             )

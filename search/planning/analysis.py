@@ -7,8 +7,8 @@ from infotune.analyses import ANALYSES
 from infotune.analyses.ood import PAPERS_TARGET
 from infotune.analyses.variants import Case, Inspection, Retraining, Unfit, Variant
 from infotune.errors import UsageError, unknown
+from infotune.messages import user_log
 from infotune.search.planning.prepare import Prepared, tokenize_splits
-from infotune.search.planning.search_space import Notify
 from infotune.search.request import AnalysisRequest
 from infotune.spaces.presets import load_preset
 from infotune.study.analysis_runs import AnalysisRun
@@ -50,15 +50,15 @@ def check_flags(request: AnalysisRequest) -> None:
         )
 
 
-def load_targets(study: Study, request: AnalysisRequest, notify: Notify) -> list[Dataset]:
+def load_targets(study: Study, request: AnalysisRequest) -> list[Dataset]:
     scores_only = request.analysis == "ood"
     targets = request.targets
     if scores_only:
         targets = [_with_studys_columns(t, study) for t in targets] or [PAPERS_TARGET]
-    datasets = list(load_tasks(targets, request.metric, notify, scores_only).values())
+    datasets = list(load_tasks(targets, request.metric, scores_only).values())
     if not scores_only:
         for warning in (text for dataset in datasets for text in warnings_about(dataset)):
-            notify(warning)
+            user_log.warning(warning)
     rows = load_preset(study.plan.preset, has_gpu=False).rows
     return [dataset.sample(rows) if rows else dataset for dataset in datasets]
 
@@ -79,7 +79,6 @@ def plan_analysis_runs(
     request: AnalysisRequest,
     targets: Sequence[Dataset],
     with_weights: Sequence[Run],
-    notify: Notify,
 ) -> list[PlannedRun]:
     known = dict.fromkeys(name for run in study.runs.values() for name in run.settings)
     if stray := [name for name in request.vary if name not in known]:
@@ -116,7 +115,7 @@ def plan_analysis_runs(
     if not planned:
         raise UsageError("\n".join([f"{request.analysis} does not fit this study:", *reasons]))
     for reason in reasons:
-        notify(reason)
+        user_log.info(reason)
     return planned
 
 
@@ -146,7 +145,7 @@ def _analysis_run(analysis: str, variant: Variant, seed: Run) -> AnalysisRun:
     return run
 
 
-def with_tokens_for(planned: Sequence[PlannedRun], prepared: Prepared, notify: Notify) -> Prepared:
+def with_tokens_for(planned: Sequence[PlannedRun], prepared: Prepared) -> Prepared:
     tokens, inspected = dict(prepared.tokens), {}
     for each in planned:
         task, _, limit = each.rows_key
@@ -154,7 +153,7 @@ def with_tokens_for(planned: Sequence[PlannedRun], prepared: Prepared, notify: N
         if isinstance(each.variant, Inspection):
             if each.rows_key not in inspected:
                 dataset = each.variant.dataset
-                inspected[each.rows_key] = tokenize_splits(backbone, dataset, limit, notify)
+                inspected[each.rows_key] = tokenize_splits(backbone, dataset, limit)
         elif (task, limit) not in tokens:
-            tokens[task, limit] = tokenize_splits(backbone, prepared.datasets[task], limit, notify)
+            tokens[task, limit] = tokenize_splits(backbone, prepared.datasets[task], limit)
     return replace(prepared, tokens=tokens, inspected=inspected)

@@ -1,13 +1,14 @@
 """What a study will cost, from a few real steps on this machine."""
 
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 
 from infotune.config import Point
 from infotune.errors import UsageError
+from infotune.messages import user_log
 from infotune.search.planning.prepare import Prepared
 from infotune.study.plan import Arm, Plan
 from infotune.trainables.objectives.custom import fault_in, type_of
@@ -35,7 +36,7 @@ class Cost:
     gpu_bytes: float  # of one trial
 
 
-def estimate_cost(prepared: Prepared, tell: Callable[[str], None]) -> Cost | None:
+def estimate_cost(prepared: Prepared) -> Cost | None:
     """None if the trials have a GPU and this machine has none."""
     plan, resources = prepared.plan, prepared.plan.resources
     if resources.gpus_per_trial and not torch.cuda.is_available():
@@ -46,7 +47,7 @@ def estimate_cost(prepared: Prepared, tell: Callable[[str], None]) -> Cost | Non
     costs = []
     try:
         for number, arm in enumerate(plan.arms, 1):
-            tell(f"timing a few steps of {arm.key} ({number} of {len(plan.arms)})")
+            user_log.info(f"timing a few steps of {arm.key} ({number} of {len(plan.arms)})")
             costs.append([_time(prepared, arm, end, device) for end in _ends(arm)])
     finally:
         torch.set_num_threads(threads)

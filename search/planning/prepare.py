@@ -8,7 +8,8 @@ import torch
 
 from infotune.cluster.resources import Machine, allocate_resources
 from infotune.errors import UsageError
-from infotune.search.planning.search_space import Notify, plan_arms, with_margin
+from infotune.messages import user_log
+from infotune.search.planning.search_space import plan_arms, with_margin
 from infotune.search.request import Request, RunOptions
 from infotune.spaces.presets import Preset, load_preset
 from infotune.study.plan import Arm, Plan, Resources, TaskRecord
@@ -70,20 +71,20 @@ class Prepared:
         return int(4 * sum(model.num_parameters() for model in models) + 8 * tokens + 64 * rows)
 
 
-def prepare(request: Request, nodes: Sequence[Machine], notify: Notify, warn: Notify) -> Prepared:
+def prepare(request: Request, nodes: Sequence[Machine]) -> Prepared:
     has_gpu = any(node.gpus for node in nodes) and request.gpus_per_trial != 0
     preset = load_preset(request.preset, has_gpu)
     model = request.model or preset.model
-    datasets = load_tasks(request.tasks, request.metric, notify)
+    datasets = load_tasks(request.tasks, request.metric)
     for dataset in datasets.values():
         for warning in warnings_about(dataset):
-            warn(warning)
+            user_log.warning(warning)
     if preset.rows:
         datasets = {name: dataset.sample(preset.rows) for name, dataset in datasets.items()}
     kinds = {name: dataset.target.kind for name, dataset in datasets.items()}
     arms = [
         with_margin(arm, preset, len(datasets[arm.task].splits["validation"]))
-        for arm in plan_arms(request, preset, model, kinds, notify)
+        for arm in plan_arms(request, preset, model, kinds)
     ]
 
     backbone = load_backbone(model)
@@ -101,9 +102,9 @@ def prepare(request: Request, nodes: Sequence[Machine], notify: Notify, warn: No
             resources=resources,
         )
 
-    prepared = assemble(backbone, datasets, arms, request, nodes, plan_with, warn)
-    _advise(request, preset, prepared.plan, backbone, notify)
-    _warn_of_emulated_bfloat16(prepared.plan, warn)
+    prepared = assemble(backbone, datasets, arms, request, nodes, plan_with)
+    _advise(request, preset, prepared.plan, backbone)
+    _warn_of_emulated_bfloat16(prepared.plan)
     for arm in arms:
         if arm.code:
             values = (
@@ -121,12 +122,11 @@ def assemble(
     options: RunOptions,
     nodes: Sequence[Machine],
     plan_with: Callable[[Resources], Plan],
-    warn: Notify,
 ) -> Prepared:
     backbones = {name: backbone.with_markers(dataset.markers) for name, dataset in datasets.items()}
     needed = {(arm.task, int(limit)) for arm in arms for limit in arm.values("max_tokens")}
     tokens = {
-        (task, limit): tokenize_splits(backbones[task], datasets[task], limit, warn)
+        (task, limit): tokenize_splits(backbones[task], datasets[task], limit)
         for task, limit in sorted(needed)
     }
     bytes_per_trial = _bytes_per_trial(backbone, tokens, arms)
@@ -151,9 +151,7 @@ def _record(dataset: Dataset) -> TaskRecord:
     )
 
 
-def tokenize_splits(
-    backbone: Backbone, dataset: Dataset, limit: int, warn: Notify
-) -> dict[str, Tokens]:
+def tokenize_splits(backbone: Backbone, dataset: Dataset, limit: int) -> dict[str, Tokens]:
     if limit > backbone.token_limit():
         raise UsageError(
             f"max_tokens={limit} is more than {backbone.name} can read. "
@@ -164,7 +162,7 @@ def tokenize_splits(
     cut = {name: count_cut(tokenizer, splits[name], tokens[name], limit) for name in splits}
     if counts := ", ".join(f"{count:,} in {name}" for name, count in cut.items() if count):
         cure = "A study's --set max_tokens moves the limit."
-        warn(f"{dataset.name}: rows cut at {limit} tokens: {counts}. {cure}")
+        user_log.warning(f"{dataset.name}: rows cut at {limit} tokens: {counts}. {cure}")
     return tokens
 
 
@@ -181,32 +179,32 @@ def _bytes_per_trial(
     return float(_IDLE_WORKER_BYTES + 4 * (activations + 6 * backbone.model.num_parameters()))
 
 
-def _advise(
-    request: Request, preset: Preset, plan: Plan, backbone: Backbone, notify: Notify
-) -> None:
+def _advise(request: Request, preset: Preset, plan: Plan, backbone: Backbone) -> None:
     if request.preset == "auto":
         why = "trials have a GPU" if plan.resources.gpus_per_trial else "trials have no GPU"
-        notify(f"--preset auto chose '{preset.name}', since {why}.")
+        user_log.info(f"--preset auto chose '{preset.name}', since {why}.")
     if request.concurrency and request.concurrency > plan.resources.concurrency:
-        notify(f"only {plan.resources.concurrency} trials fit at once.")
+        user_log.info(f"only {plan.resources.concurrency} trials fit at once.")
     lowest_rate = min(float(rate) for arm in plan.arms for rate in arm.values("learning_rate"))
     large = backbone.model.num_parameters() > _SMALL_MODEL_PARAMETERS
     if large and lowest_rate >= _SMALL_MODEL_RATE:
-        notify(
+        user_log.info(
             f"learning_rate={lowest_rate:g} suits a two-layer BERT, and may wreck {plan.model}. "
             "Consider --set learning_rate=5e-5, or --preset paper."
         )
     for arm in plan.arms:
         if arm.trials and not arm.grid:
-            notify(f"{arm.key} has nothing to search. `infotune train` would save its one trial.")
+            user_log.info(
+                f"{arm.key} has nothing to search. `infotune train` would save its one trial."
+            )
 
 
-def _warn_of_emulated_bfloat16(plan: Plan, warn: Notify) -> None:
+def _warn_of_emulated_bfloat16(plan: Plan) -> None:
     """Not an error, since a cluster's workers may have other CPUs than this machine."""
     asked = any(True in arm.values("cpu_bf16") for arm in plan.arms)
     native = any(map(torch.cpu.get_capabilities().get, _BFLOAT16_INSTRUCTIONS))
     if asked and not native and not plan.resources.gpus_per_trial:
-        warn(
+        user_log.warning(
             "this machine's CPU has no bfloat16 instructions. On such a CPU, cpu_bf16=true "
             "makes a run several times slower."
         )

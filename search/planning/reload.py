@@ -9,8 +9,8 @@ import numpy as np
 
 from infotune.cluster.resources import Machine
 from infotune.errors import UsageError
+from infotune.messages import collected_messages, user_log
 from infotune.search.planning.prepare import Prepared, assemble
-from infotune.search.planning.search_space import Notify
 from infotune.search.request import ResumeRequest
 from infotune.spaces.presets import load_preset
 from infotune.study.folder import Study
@@ -23,9 +23,9 @@ from infotune.trainables.backbone import Backbone, load_backbone
 
 
 def prepare_again(
-    study: Study, plan: Plan, request: ResumeRequest, nodes: Sequence[Machine], notify: Notify
+    study: Study, plan: Plan, request: ResumeRequest, nodes: Sequence[Machine]
 ) -> Prepared:
-    datasets = {name: _dataset(study, name, notify) for name in plan.tasks}
+    datasets = {name: _dataset(study, name) for name in plan.tasks}
     # The share stays unless it is given, since the number of threads changes a score.
     earlier = plan.resources
     gpus = earlier.gpus_per_trial if request.gpus_per_trial is None else request.gpus_per_trial
@@ -35,15 +35,16 @@ def prepare_again(
         cpus_per_trial=request.cpus_per_trial or earlier.cpus_per_trial,
         gpus_per_trial=gpus,
     )
-    return assemble(
-        _backbone(study),
-        datasets,
-        plan.arms,
-        options,
-        nodes,
-        lambda resources: plan.model_copy(update={"resources": resources}),
-        warn=lambda message: None,  # told when the study began
-    )
+    backbone = _backbone(study)
+    with collected_messages():  # they were shown when the study began
+        return assemble(
+            backbone,
+            datasets,
+            plan.arms,
+            options,
+            nodes,
+            lambda resources: plan.model_copy(update={"resources": resources}),
+        )
 
 
 def _backbone(study: Study) -> Backbone:
@@ -58,7 +59,7 @@ def _backbone(study: Study) -> Backbone:
     return backbone
 
 
-def _dataset(study: Study, name: str, notify: Notify) -> Dataset:
+def _dataset(study: Study, name: str) -> Dataset:
     record = study.plan.tasks[name]
     source = DataSpec.model_validate(record.source) if record.source else None
     cure = "Restore it, or begin a new study."
@@ -68,14 +69,15 @@ def _dataset(study: Study, name: str, notify: Notify) -> Dataset:
         what = source.data
         cure = "Restore it, or move it away to go on with the study's own copy."
         try:
-            dataset = load_custom(source, notify=lambda message: None)
+            with collected_messages():
+                dataset = load_custom(source)
         except UsageError as error:
             raise UsageError(
                 f"{what} has changed since the study began. {cure}\n{error}"
             ) from error
     else:
         what, dataset = str(study.rows_file(name)), _copy_in(study, name)
-        notify(f"{name} is read from the study's own copy.")
+        user_log.info(f"{name} is read from the study's own copy.")
     if rows := load_preset(study.plan.preset, has_gpu=False).rows:
         dataset = dataset.sample(rows)
     if dataset.fingerprint() != record.fingerprint:

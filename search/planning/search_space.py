@@ -1,11 +1,11 @@
 """Turn a request into arms: each objective's fixed settings, grid, first point and rungs."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from difflib import get_close_matches
 
 from infotune.config import Code, Grid, Kind, Point, Range, Settings, Value, show_choices
 from infotune.errors import UsageError, unknown
+from infotune.messages import user_log
 from infotune.search.algorithms.asha import margin_for, rungs_for
 from infotune.search.request import Request
 from infotune.spaces.grids import load_grid, section_names
@@ -18,8 +18,6 @@ from infotune.trainables.objectives.custom import find_objective, type_of
 
 # The papers search the first, and have both recipes behind them. A GPU trains in bf16 anyway.
 _OUTSIDE_PROTOCOL = ("weight_decay", "recipe", "cpu_bf16")
-
-Notify = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -34,9 +32,7 @@ class _ArmSpec:
         return type_of(self.name, self.code, self.kind)
 
 
-def plan_arms(
-    request: Request, preset: Preset, model: str, kinds: dict[str, Kind], notify: Notify
-) -> list[Arm]:
+def plan_arms(request: Request, preset: Preset, model: str, kinds: dict[str, Kind]) -> list[Arm]:
     """One arm for each task in `kinds` and each objective."""
     objectives: dict[str, Code | None] = {}
     for name, code in map(find_objective, request.objectives):
@@ -61,7 +57,7 @@ def plan_arms(
                 f"--set {name} has {len(values)} values, but `infotune train` does not search. "
                 "Give one value, or use `infotune search`."
             )
-    arms = [_plan_arm(request, preset, model, spec, notify) for spec in specs]
+    arms = [_plan_arm(request, preset, model, spec) for spec in specs]
     if request.search:
         _check_sections(request.space, list(objectives))
     return arms
@@ -81,13 +77,13 @@ def _check_sections(space: str, objectives: list[str]) -> None:
             raise UsageError(f"{space} has a section '{section}'. Did you mean '{close[0]}'?")
 
 
-def _plan_arm(request: Request, preset: Preset, model: str, spec: _ArmSpec, notify: Notify) -> Arm:
+def _plan_arm(request: Request, preset: Preset, model: str, spec: _ArmSpec) -> Arm:
     schema = spec.objective.settings_type
     defaults = schema.parse(preset.settings, spec.name)
     base: Point = defaults.model_dump()
     published = None
     if request.search or request.published:
-        published = _published(request, spec, model, defaults, notify)
+        published = _published(request, spec, model, defaults)
 
     wanted: Grid = {}
     if request.search:
@@ -126,9 +122,7 @@ def _plan_arm(request: Request, preset: Preset, model: str, spec: _ArmSpec, noti
     return arm.model_copy(update={"trials": trials, "rungs": rungs})
 
 
-def _published(
-    request: Request, spec: _ArmSpec, model: str, defaults: Settings, notify: Notify
-) -> Point | None:
+def _published(request: Request, spec: _ArmSpec, model: str, defaults: Settings) -> Point | None:
     """All settings, with the published values in place of the defaults."""
     found = published_settings(spec.task, spec.name, model)
     if found is None:
@@ -139,7 +133,7 @@ def _published(
             )
         return None
     if found.borrowed_from:
-        notify(f"{spec.name} borrows the settings published for {found.borrowed_from}.")
+        user_log.info(f"{spec.name} borrows the settings published for {found.borrowed_from}.")
     values = defaults.model_dump()
     values |= {name: value for name, value in found.settings.items() if name in values}
     return defaults.parse(values, spec.name).model_dump()

@@ -17,7 +17,8 @@ _MOST_SUSPECTS = 10_000
 
 
 def read_delimited(file: Path, table: Table) -> None:
-    lines = TextFile(file, table.notes.append)
+    lines = TextFile(file)
+    table.notes += lines.notes
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_CELL_CHARACTERS))
     top = list(islice(lines, HEADER_ROWS)) or [""]
     start, delimiter = _find_header(top, table.wanted)

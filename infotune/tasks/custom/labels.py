@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from infotune.config import Kind
 from infotune.errors import UsageError
+from infotune.messages import user_log
 from infotune.tasks.custom.table import plain
 
 MAX_CLASSES = 10_000
@@ -28,7 +29,6 @@ class LabelColumn:
     name: str
     cells: list[str]
     error: Callable[[int, str], UsageError]  # names the file and line of a cell
-    notify: Callable[[str], None]
 
     def refuse(self, cell: str, problem: str) -> UsageError:
         return self.error(self.cells.index(cell), f"'{cell[:40]}' in '{self.name}' {problem}")
@@ -91,7 +91,7 @@ def read_numbers(column: LabelColumn) -> NDArray:
         cure = "Write all numbers like 1234.5."
         raise column.refuse(marked[0], f"may have a mark for thousands or for decimals. {cure}")
     if commas:
-        column.notify(f"the commas in '{column.name}' are read as decimal marks.")
+        user_log.info(f"the commas in '{column.name}' are read as decimal marks.")
     if len(set(numbers.values())) < 2:
         raise column.refuse(column.cells[0], "is its only value. Name a --label that varies.")
     values = np.array([numbers[cell] for cell in column.cells])
@@ -121,8 +121,8 @@ def read_classes(column: LabelColumn, declared: Sequence[str]) -> tuple[tuple[st
     names = tuple(" ".join(_whole(group[0]).split()) for group in groups)
     for name, group in zip(names, groups, strict=True):
         if len(group) > 1:
-            column.notify(f"the labels {', '.join(map(repr, group))} are merged as '{name}'.")
+            user_log.info(f"the labels {', '.join(map(repr, group))} are merged as '{name}'.")
         if plain(name) in _NO_VALUE:
-            column.notify(f"'{name}' is taken as a class, not as a missing label.")
+            user_log.info(f"'{name}' is taken as a class, not as a missing label.")
     ids = {cell: index for index, group in enumerate(groups) for cell in group}
     return names, np.array([ids[cell] for cell in column.cells])

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from infotune.config import Target
 from infotune.errors import UsageError
+from infotune.messages import user_log
 from infotune.tasks.custom import labels as labelling
-from infotune.tasks.custom.sources import HUB_PREFIX, SPLIT_NAMES, Notify, Tables, read_tables
+from infotune.tasks.custom.sources import HUB_PREFIX, SPLIT_NAMES, Tables, read_tables
 from infotune.tasks.custom.splitting import HELD_OUT_SHARE, cut
 from infotune.tasks.custom.table import plain
 from infotune.tasks.dataset import SPLITS, Dataset, Split
@@ -46,26 +47,26 @@ class _Rows:
         return table.error(table.places[self.kept[row] - self._starts[index]], message)
 
 
-def load_custom(spec: DataSpec, notify: Notify, test_only: bool = False) -> Dataset:
+def load_custom(spec: DataSpec, test_only: bool = False) -> Dataset:
     """With `test_only`, nothing is cut out: data that has no test split is all test."""
     wanted = [spec.text, *filter(None, [spec.text_pair, spec.split_column]), *spec.label]
     if len({plain(name) for name in wanted}) < len(wanted):
         raise UsageError(f"a column is named twice in: {', '.join(wanted)}. Give each one job.")
-    rows = _Rows(read_tables(spec.data, wanted, notify))
+    rows = _Rows(read_tables(spec.data, wanted))
     if spec.split_column:
         _follow_split_column(rows, spec.split_column)
-    _require_labels(rows, spec, notify)
-    target, labels = _read_labels(rows, spec, notify)
+    _require_labels(rows, spec)
+    target, labels = _read_labels(rows, spec)
     pairs = rows.column(spec.text_pair) if spec.text_pair else None
     whole = Split(rows.column(spec.text), pairs, labels, rows.kept)
     if not any(whole.texts):
         raise rows.error(0, f"the column '{spec.text}' is empty throughout. Name another --text.")
     if empty := whole.texts.count(""):
-        notify(f"{empty:,} row(s) have an empty text, and are kept.")
+        user_log.info(f"{empty:,} row(s) have an empty text, and are kept.")
     if test_only:
         test = whole.take(rows.of("test")) if rows.of("test").size else whole
         return Dataset(_task_name(spec), target, {"test": test}, custom=True)
-    _complete_splits(rows, whole, spec, notify)
+    _complete_splits(rows, whole, spec)
 
     train = labels[rows.of("train")]
     if target.kind == "regression":
@@ -94,7 +95,7 @@ def _follow_split_column(rows: _Rows, column: str) -> None:
         rows.splits[row] = SPLITS.index(SPLIT_NAMES[cell.lower()])
 
 
-def _require_labels(rows: _Rows, spec: DataSpec, notify: Notify) -> None:
+def _require_labels(rows: _Rows, spec: DataSpec) -> None:
     for name in spec.label:
         cells = rows.column(name)
         missing = labelling.missing_values(cells)
@@ -122,12 +123,12 @@ def _require_labels(rows: _Rows, spec: DataSpec, notify: Notify) -> None:
                 else "Fill it in, or pass --skip-unlabelled"
             )
             raise rows.error(first, f"the column '{name}' {state}. {cure}.")
-        notify(f"skipped {unlabelled.sum():,} row(s) with no '{name}'.")
+        user_log.info(f"skipped {unlabelled.sum():,} row(s) with no '{name}'.")
         rows.skip(unlabelled)
 
 
-def _read_labels(rows: _Rows, spec: DataSpec, notify: Notify) -> tuple[Target, NDArray]:
-    columns = [labelling.LabelColumn(n, rows.column(n), rows.error, notify) for n in spec.label]
+def _read_labels(rows: _Rows, spec: DataSpec) -> tuple[Target, NDArray]:
+    columns = [labelling.LabelColumn(n, rows.column(n), rows.error) for n in spec.label]
     declared = rows.tables[0][1].class_names.get(spec.label[0], [])
     kind = spec.kind
     if len(columns) > 1:
@@ -143,17 +144,17 @@ def _read_labels(rows: _Rows, spec: DataSpec, notify: Notify) -> tuple[Target, N
         labels = np.column_stack([labelling.read_numbers(column) for column in columns])
         found = f"values from {labels.min():g} to {labels.max():g}"
     if spec.kind is None:
-        notify(f"inferred {kind}, with {found}. Pass --kind to choose.")
+        user_log.info(f"inferred {kind}, with {found}. Pass --kind to choose.")
     return Target(kind=kind, names=names, metrics=choose_metrics(spec.metric, kind, names)), labels
 
 
-def _complete_splits(rows: _Rows, whole: Split, spec: DataSpec, notify: Notify) -> None:
+def _complete_splits(rows: _Rows, whole: Split, spec: DataSpec) -> None:
     train = rows.of("train")
     if train.size and (missing := [name for name in SPLITS if not rows.of(name).size]):
         part = whole.take(train)
         rows.splits[train] = [SPLITS.index(s) for s in cut(part.inputs(), part.labels, missing)]
         each = " each" if len(missing) > 1 else ""
-        notify(f"cut {' and '.join(missing)} out of the data, {HELD_OUT_SHARE:.0%}{each}.")
+        user_log.info(f"cut {' and '.join(missing)} out of the data, {HELD_OUT_SHARE:.0%}{each}.")
     for name in SPLITS:
         if (count := len(rows.of(name))) < _FEWEST_ROWS:
             raise UsageError(

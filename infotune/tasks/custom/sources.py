@@ -1,11 +1,12 @@
 """From what `--data` names to tables, each with the split that it belongs to."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from infotune.errors import UsageError, first_line
+from infotune.messages import user_log
 from infotune.tasks.custom.delimited import read_delimited
 from infotune.tasks.custom.structured import add_arrow, read_json, read_parquet, read_xlsx
 from infotune.tasks.custom.table import MAX_FILE_BYTES, Table
@@ -25,24 +26,23 @@ _READERS = {
 _SHARD = re.compile(r"-\d+-of-\d+")
 
 Tables = list[tuple[str, Table]]
-Notify = Callable[[str], None]
 
 
-def read_tables(data: str, wanted: Sequence[str], notify: Notify) -> Tables:
+def read_tables(data: str, wanted: Sequence[str]) -> Tables:
     """Data that names no splits is all `train`."""
     path = Path(data).expanduser()
     saved = (path / "dataset_dict.json").is_file() or (path / "state.json").is_file()
     if saved or data.startswith(HUB_PREFIX):
-        tables = _read_with_datasets(data, wanted, notify)
+        tables = _read_with_datasets(data, wanted)
     elif path.is_dir():
-        tables = [(split, _read(file, wanted)) for split, file in _split_files(path, notify)]
+        tables = [(split, _read(file, wanted)) for split, file in _split_files(path)]
     else:
         tables = [("train", _read(path, wanted))]
     for _, table in tables:
         if not len(table):
             raise UsageError(f"{table.source} has no rows. Add some, or leave it out.")
         for note in table.notes:
-            notify(note)
+            user_log.info(note)
     return tables
 
 
@@ -64,7 +64,7 @@ def _read(file: Path, wanted: Sequence[str]) -> Table:
     return table
 
 
-def _split_files(folder: Path, notify: Notify) -> list[tuple[str, Path]]:
+def _split_files(folder: Path) -> list[tuple[str, Path]]:
     found: list[tuple[str, Path]] = []
     for file in sorted(folder.iterdir()):
         if file.suffix.lower() not in _READERS or file.name.startswith((".", "~$")):
@@ -72,7 +72,9 @@ def _split_files(folder: Path, notify: Notify) -> list[tuple[str, Path]]:
         words = re.findall("[a-z]+", file.stem.lower())
         splits = {SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES}
         if len(splits) != 1:
-            notify(f"{file} is not read: its name does not say one of train, validation or test.")
+            user_log.info(
+                f"{file} is not read: its name does not say one of train, validation or test."
+            )
             continue
         split = splits.pop()
         for other in (other for name, other in found if name == split):
@@ -84,7 +86,7 @@ def _split_files(folder: Path, notify: Notify) -> list[tuple[str, Path]]:
     return found
 
 
-def _read_with_datasets(data: str, wanted: Sequence[str], notify: Notify) -> Tables:
+def _read_with_datasets(data: str, wanted: Sequence[str]) -> Tables:
     import datasets
     import huggingface_hub.constants
 
@@ -106,7 +108,7 @@ def _read_with_datasets(data: str, wanted: Sequence[str], notify: Notify) -> Tab
     tables = []
     for name, part in parts.items():
         if name.lower() not in SPLIT_NAMES:
-            notify(f"{data}: the split '{name}' ({len(part):,} rows) is not used.")
+            user_log.info(f"{data}: the split '{name}' ({len(part):,} rows) is not used.")
         elif part.data.nbytes > MAX_FILE_BYTES:
             raise UsageError(
                 f"{data} is over the limit of {MAX_FILE_BYTES >> 30} GiB. Use a sample."

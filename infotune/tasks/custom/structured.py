@@ -37,7 +37,8 @@ _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, object_pairs_hook=_O
 
 def read_json(file: Path, table: Table) -> None:
     """An object a line, a list of objects, an object that holds one such list, or columns."""
-    lines, wanted = TextFile(file, table.notes.append), table.wanted
+    lines, wanted = TextFile(file), table.wanted
+    table.notes += lines.notes
     values: Iterable[tuple[int, Any]]
     if _has_a_value_a_line(lines):
         values = (v for n, line in enumerate(lines, 1) for v in _json_values(table, line, n))

@@ -1,0 +1,48 @@
+"""Notes and warnings for the user. Any module logs them, and the running command shows them."""
+
+import logging
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+# INFO is a note. Tracebacks go to each module's own logger, and so to the study's log.
+user_log = logging.getLogger("infotune.messages")
+user_log.setLevel(logging.INFO)
+
+
+def as_line(record: logging.LogRecord) -> str:
+    return f"{'note' if record.levelno < logging.WARNING else 'warning'}: {record.getMessage()}"
+
+
+class _Handler(logging.Handler):
+    def __init__(self, receive: Callable[[logging.LogRecord], object]) -> None:
+        super().__init__()
+        self._receive = receive
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._receive(record)
+
+
+@contextmanager
+def messages_to(receive: Callable[[logging.LogRecord], object]) -> Iterator[None]:
+    """Send the messages to `receive` alone, until the block ends."""
+    before = user_log.handlers, user_log.propagate
+    user_log.handlers, user_log.propagate = [_Handler(receive)], False
+    try:
+        yield
+    finally:
+        user_log.handlers, user_log.propagate = before
+
+
+@contextmanager
+def messages_on_stderr() -> Iterator[None]:
+    with messages_to(lambda record: print(as_line(record), file=sys.stderr, flush=True)):
+        yield
+
+
+@contextmanager
+def collected_messages() -> Iterator[list[logging.LogRecord]]:
+    """Hold the messages back in a list, for the caller to show later or not at all."""
+    records: list[logging.LogRecord] = []
+    with messages_to(records.append):
+        yield records
