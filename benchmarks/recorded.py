@@ -14,6 +14,7 @@ from record import EPOCHS, GRIDS, read_curves
 
 from infotune.config import Point
 from infotune.search.algorithms.arm_search import TRIAL_SEED_OFFSET, ArmSearch
+from infotune.search.execution.dispatcher import carry_out
 from infotune.search.planning.search_space import plan_arms
 from infotune.search.request import Request
 from infotune.spaces.presets import load_preset
@@ -136,18 +137,20 @@ class Infotune:
     """The product's own sampler and scheduler."""
 
     def __init__(self, arm_search: ArmSearch) -> None:
-        self._course = arm_search
+        self._search = arm_search
         self._runs: dict[str, Run] = {}
 
     def suggest(self, trial_id: str) -> Point | None:
-        if (run := self._course.next_trial()) is None:
+        if (run := self._search.next_trial()) is None:
             return None
         self._runs[trial_id] = run
         return run.settings
 
     def goes_on(self, trial: Trial) -> bool:
         run = self._runs[trial.trial_id]
-        self._course.record(run, trial.curve.epochs[trial.epochs - 1], trial.complete)
+        run.take_epoch(trial.curve.epochs[trial.epochs - 1])
+        carry_out(self._search.decide(run, trial.complete), run)
+        self._search.observe(run)
         return not run.ended
 
 

@@ -4,6 +4,8 @@ import pytest
 
 from infotune.search.algorithms.arm_search import ArmSearch
 from infotune.search.algorithms.asha import rungs_for
+from infotune.search.algorithms.decision import Decision
+from infotune.search.execution.dispatcher import carry_out
 from infotune.spaces.presets import load_preset
 from infotune.study.plan import Arm
 from infotune.study.runs import Epoch
@@ -28,13 +30,25 @@ def next_run(arm_search):
     return arm_search.next_trial() or arm_search.next_seed()
 
 
+def record(arm_search, run, epoch, finished):
+    """What a dispatcher does with an epoch."""
+    run.take_epoch(epoch)
+    carry_out(arm_search.decide(run, finished), run)
+    arm_search.observe(run)
+
+
+def fail(arm_search, run, reason):
+    run.fail(reason)
+    arm_search.observe(run)
+
+
 def play(arm_search, curve, finishes=True):
     run = next_run(arm_search)
     for number, score in enumerate(curve, 1):
         best = curve.index(max(curve[:number])) + 1
         blanks = {"losses": {}, "validation_loss": 0, "metrics": {}, "seconds": 1}
         epoch = Epoch(number=number, score=score, best_epoch=best, **blanks)
-        arm_search.record(run, epoch, finished=finishes and number == len(curve))
+        record(arm_search, run, epoch, finished=finishes and number == len(curve))
         if run.status != "running":
             break
     return run
@@ -62,7 +76,7 @@ def test_the_best_epoch_ranks_a_trial_and_not_the_last():
 def test_a_failed_trial_cannot_win_or_prune_others():
     arm_search = arm_search_of(3, rungs=[2])
     for _ in range(2):
-        arm_search.fail(play(arm_search, [99, 99, 99], finishes=False), "crashed")
+        fail(arm_search, play(arm_search, [99, 99, 99], finishes=False), "crashed")
     modest = play(arm_search, [10, 10, 11])
     assert modest.status == "completed"
     assert next_run(arm_search).settings == modest.settings
@@ -70,7 +84,7 @@ def test_a_failed_trial_cannot_win_or_prune_others():
 
 def test_no_rerun_starts_when_every_trial_failed():
     arm_search = arm_search_of(1)
-    arm_search.fail(next_run(arm_search), "diverged")
+    fail(arm_search, next_run(arm_search), "diverged")
     assert next_run(arm_search) is None
     assert arm_search.exhausted
 
@@ -134,8 +148,8 @@ def test_a_resumed_search_picks_what_an_undisturbed_one_would():
         while run := arm_search.next_trial():
             blanks = {"losses": {}, "validation_loss": 0, "metrics": {}, "seconds": 1}
             score = -abs(run.settings["beta"] - 13)
-            arm_search.record(
-                run, Epoch(number=1, score=score, best_epoch=1, **blanks), finished=True
+            record(
+                arm_search, run, Epoch(number=1, score=score, best_epoch=1, **blanks), finished=True
             )
         return arm_search.trials
 
@@ -159,7 +173,7 @@ def test_at_the_time_limit_a_running_trial_ends_with_its_next_epoch_and_may_win(
     running = play(arm_search, [60], finishes=False)
     arm_search.end_search()
     assert next_run(arm_search) is None
-    arm_search.record(running, running.epochs[0].model_copy(update={"number": 2}), finished=False)
+    record(arm_search, running, running.epochs[0].model_copy(update={"number": 2}), finished=False)
     assert (running.status, arm_search.arm.trials, arm_search.arm.trials_asked) == ("pruned", 2, 9)
     assert next_run(arm_search).settings == running.settings
 
@@ -175,11 +189,25 @@ def test_running_trials_steer_the_sampler_from_the_first_rung_on(monkeypatch):
                 for number in range(1, epochs + 1):
                     blanks = {"losses": {}, "validation_loss": 0, "metrics": {}, "seconds": 1}
                     score = sign * run.settings["beta"]
-                    arm_search.record(
-                        run, Epoch(number=number, score=score, best_epoch=1, **blanks), False
+                    record(
+                        arm_search,
+                        run,
+                        Epoch(number=number, score=score, best_epoch=1, **blanks),
+                        False,
                     )
             points.append(arm_search.next_trial().settings["beta"])
         return points
 
     assert next_points(epochs=2, sign=1) == next_points(epochs=2, sign=-1)
     assert sum(next_points(epochs=3, sign=1)) > sum(next_points(epochs=3, sign=-1)) + 40
+
+
+def test_a_decision_changes_no_run():
+    arm_search = arm_search_of(3, rungs=[2])
+    strong, _ = (play(arm_search, [60] * 4) for _ in range(2))
+    weak = next_run(arm_search)
+    weak.epochs = [epoch.model_copy(update={"score": 10}) for epoch in strong.epochs[:2]]
+    before = weak.model_copy(deep=True)
+    assert arm_search.decide(weak, finished=False) is Decision.PRUNE
+    assert arm_search.decide(weak, finished=True) is Decision.COMPLETE
+    assert weak == before

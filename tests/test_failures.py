@@ -19,6 +19,8 @@ from support import (
     wait_until,
 )
 
+from infotune.study.folder import Study
+
 
 @pytest.fixture
 def search(tiny, store):
@@ -138,3 +140,19 @@ def test_an_interruption_exits_130_and_starts_no_reruns(search, tmp_path, number
     _, parent, children = mlflow_runs(tmp_path)
     assert {run.info.status for run in [parent, *children.values()]} == {"KILLED"}
     assert not [key for key in children if "seed" in key]
+
+
+def test_resume_retries_an_error_whatever_its_words_and_not_a_divergence(search, cli, tmp_path):
+    cli(*search, "learning_rate=1e30,0.01", "--seeds=2")
+    study = Study.open(tmp_path / "study")
+    [diverged] = [run for run in study.runs.values() if run.failure == "diverged"]
+    seed = study.runs["demo/ce/seed-1"]
+    score = seed.test_score
+    seed.fail("diverged_from_main.py was not found")
+    study.save(seed)
+    study.update(status="failed")
+
+    _, err = cli("resume", "study")
+    assert diverged.key not in err
+    again = Study.open(tmp_path / "study").runs[seed.key]
+    assert (again.status, again.failure, again.test_score) == ("completed", None, score)

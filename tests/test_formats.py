@@ -109,3 +109,12 @@ def test_the_first_format_of_analyses_gives_its_figures_again(tmp_path):
         stored = read_json(folder / f"analyses/{findings.analysis}.json")
         for old, new in zip(stored["results"], findings.results, strict=True):
             assert old.items() <= new.model_dump().items()
+
+
+@pytest.mark.parametrize(
+    ("reason", "retried"), [("diverged: the loss term 'task' is nan", False), ("OSError: x", True)]
+)
+def test_an_old_records_failure_gets_its_cause_from_its_reason(second, reason, retried):
+    file = second / "records/topics/vib/seed-0.json"
+    file.write_text(json.dumps(read_json(file) | {"status": "failed", "reason": reason}))
+    assert Study.open(second).runs["topics/vib/seed-0"].worth_retrying == retried

@@ -195,11 +195,22 @@ def test_the_average_is_over_tasks_that_the_objective_has_in_full(tmp_path):
             {"preset": "cpu", "model": "tiny"},
             {name: ["backbone", "protocol"] for name in ("roberta-base", "bert-base")} | {None: []},
         ),
+        (
+            "meld",
+            {"preset": "smoke"},
+            {
+                "roberta-base": ["protocol", "split"],
+                "bert-base": ["backbone", "protocol", "split"],
+                None: ["split"],
+            },
+        ),
         ("demo", {}, {}),
     ],
 )
 def test_published_scores_say_why_they_are_not_comparable(tmp_path, task, options, expected):
-    published = report_of(study_with(tmp_path, {task: {"spc": HIGH}}, **options)).published
+    study = study_with(tmp_path, {task: {"spc": HIGH}}, **options)
+    study.update_plan(arms=[study.plan.arms[0].model_copy(update={"departures": ["any words"]})])
+    published = report_of(study).published
     assert {score.backbone: score.differences for score in published} == expected
     assert all(score.comparable == (not score.differences) for score in published)
 
@@ -227,6 +238,18 @@ def test_joined_studies_are_compared_and_their_differences_named(cli, tmp_path):
     assert "The seeds differ: ce 3; spc 4" in out
     assert "The shared setting learning_rate differs: ce 5e-05; spc 0.001" in out
     assert "meld with other" in out
+
+
+def test_equal_numbers_of_trials_are_not_said_to_differ(tmp_path):
+    study = study_with(tmp_path, {"meld": {"ce": LOW, "spc": HIGH}})
+    arms = []
+    for arm, values in zip(study.plan.arms, ([0], [0, 1]), strict=True):  # a whole grid, and half
+        arms.append(arm.model_copy(update={"trials": 1, "grid": {"beta": values}}))
+        study.save(study.runs[f"{arm.key}/seed-0"].model_copy(update={"stage": "trial"}))
+    study.update_plan(arms=arms)
+    report = report_of(study)
+    assert [result.budget.trials for result in report.results] == [1, 1]
+    assert report.notes == []
 
 
 def test_studies_on_other_rows_are_not_joined(cli, tmp_path):

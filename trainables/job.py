@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from infotune.config import Code, Point
 from infotune.study.analysis_runs import Measurement
-from infotune.study.runs import Epoch
+from infotune.study.runs import Epoch, FailureCause
 
 
 class Files(Protocol):
@@ -77,5 +77,6 @@ class EpochResult:
     readings: list[Measurement] | None = None  # of an inspection, which has no epochs
     node: str = ""
     warnings: tuple[str, ...] = ()
-    failure: str = ""  # of this run
+    failure: str = ""  # why this run cannot go on
+    failure_cause: FailureCause = "error"
     fatal_error: str = ""  # to every run, such as a full disk: the study stops, and can be resumed

@@ -13,7 +13,6 @@ from transformers import PreTrainedModel
 from infotune.clock import SYSTEM_CLOCK, Clock
 from infotune.config import Settings
 from infotune.errors import is_disk_full
-from infotune.study.runs import DIVERGED
 from infotune.study.storage import StorageError
 from infotune.study.versions import differing, worker_versions
 from infotune.trainables.checkpoint import Checkpoint
@@ -62,7 +61,7 @@ class Worker:
             inspection = self._job.inspection
             step = self._inspect(inspection) if inspection else self._within_memory()
         except DivergedError as error:
-            step = EpochResult(failure=f"{DIVERGED}: {error}")
+            step = EpochResult(failure=f"diverged: {error}", failure_cause="diverged")
         except (StorageError, _NodeError) as error:
             step = EpochResult(fatal_error=f"on the node {self._node}: {error}")
         warnings, self._warnings = tuple(self._warnings), []
@@ -119,7 +118,9 @@ class Worker:
             return EpochResult(failure=f"{inspection.weights} is damaged. Restore it from a copy")
         objective = objective_type(settings, model.config.hidden_size, data.target)
         trained = Trained.load(model, objective, weights, job.seed, torch.device(job.device))
-        return EpochResult(readings=inspection.measure(trained, inspection.rows.get()))
+        return EpochResult(
+            finished=True, readings=inspection.measure(trained, inspection.rows.get())
+        )
 
     def _inputs(self) -> tuple[PreTrainedModel, TrainingData, type[Objective], Settings]:
         job = self._job

@@ -6,8 +6,9 @@ from typing import Any, Literal
 
 from infotune.config import Code, Frozen, Grid, Point, Range, Settings, Target, Value
 
-FORMAT = 2
-OTHER_BACKBONE = "another backbone"
+FORMAT = 3
+# The papers search the first, and have both recipes behind them. A GPU trains in bf16 anyway.
+_OUTSIDE_PROTOCOL = ("weight_decay", "recipe", "cpu_bf16")
 
 
 class Arm(Frozen):
@@ -24,7 +25,7 @@ class Arm(Frozen):
     trials_asked: int | None = None  # if a time limit has lowered `trials`
     rungs: list[int]  # the epochs at which a trial may be pruned
     margin: float = 0  # the points by which it may be behind there
-    departures: list[str]  # from the papers' protocol
+    departures: list[str]  # from the papers' protocol, in words for the report
 
     @property
     def key(self) -> str:
@@ -46,6 +47,15 @@ class Arm(Frozen):
     @property
     def most_epochs(self) -> int:
         return max(map(int, self.values("epochs")))
+
+    @property
+    def changed_settings(self) -> Grid:
+        """The shared settings that differ from the papers' protocol."""
+        return {
+            name: self.choices(name)
+            for name, value in Settings().model_dump().items()
+            if name not in _OUTSIDE_PROTOCOL and self.choices(name) != [value]
+        }
 
     def trials_within(self, budget: int) -> int:
         return min(budget, self.points or budget)

@@ -3,16 +3,17 @@
 import hashlib
 import json
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
 from infotune.config import Frozen, Point
 
 Stage = Literal["trial", "seed"]
 # Only an analysis puts runs on the record that are still `waiting` to begin.
 Status = Literal["waiting", "running", "completed", "pruned", "failed", "interrupted"]
-DIVERGED = "diverged"  # begins the reason of a failure that a second try would repeat
+# A run that diverged would do so again. After any other failure, a second try may succeed.
+FailureCause = Literal["diverged", "error"]
 
 
 class Epoch(Frozen):
@@ -36,10 +37,18 @@ class Run(BaseModel):
     settings: Point
     status: Status = "running"
     reason: str = ""  # why it failed, or was pruned at no rung
+    failure: FailureCause | None = None
     nodes: list[str] = []  # the addresses of those that it ran on
     epochs: list[Epoch] = []
     test_metrics: dict[str, float] = {}
     test_score: float | None = None
+
+    @model_validator(mode="after")
+    def _add_failure_cause(self) -> Self:
+        """Formats 1 and 2 stored the cause only as the first word of the reason."""
+        if self.status == "failed" and self.failure is None:
+            self.failure = "diverged" if self.reason.startswith("diverged") else "error"
+        return self
 
     @property
     def name(self) -> str:
@@ -53,6 +62,10 @@ class Run(BaseModel):
     @property
     def ended(self) -> bool:
         return self.status in ("completed", "pruned", "failed")
+
+    @property
+    def worth_retrying(self) -> bool:
+        return self.status == "failed" and self.failure != "diverged"
 
     @property
     def fingerprint(self) -> str:
@@ -83,6 +96,25 @@ class Run(BaseModel):
     def take_epoch(self, epoch: Epoch) -> None:
         """Add it, or repeat one whose checkpoint was lost."""
         self.epochs[epoch.number - 1 :] = [epoch]
+
+    def start(self) -> None:
+        self.status = "running"
+
+    def complete(self) -> None:
+        self.status = "completed"
+
+    def prune(self, reason: str = "") -> None:
+        self.status, self.reason = "pruned", reason
+
+    def fail(self, reason: str, cause: FailureCause = "error") -> None:
+        self.status, self.reason, self.failure = "failed", reason, cause
+
+    def interrupt(self) -> None:
+        """Leave the run to go on later. One that had ended has no checkpoint, so it starts anew."""
+        if self.ended:
+            self.epochs, self.test_metrics, self.test_score = [], {}, None
+            self.reason, self.failure = "", None
+        self.status = "interrupted"
 
 
 class Baseline(Frozen):

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from infotune.config import Point
 from infotune.search.algorithms.asha import should_prune
+from infotune.search.algorithms.decision import Decision
 from infotune.search.algorithms.sampler import Sampler
 from infotune.study.plan import Arm
-from infotune.study.runs import Epoch, Run, Stage, best_on_validation
+from infotune.study.runs import Run, Stage, best_on_validation
 from infotune.tasks.metrics import WORST_SCORE
 
 # Trials train with this plus the search seed, so that no lucky trial is also a reported seed.
 TRIAL_SEED_OFFSET = 10_000
-OUT_OF_TIME = "the time limit ended the search"
 
 
 class ArmSearch:
@@ -34,7 +34,7 @@ class ArmSearch:
         self._choice: list[Point | None] = []  # once the search has ended
         for trial in self.trials:
             self._sampler.mark_tried(trial.settings)
-            self._observe(trial)
+            self.observe(trial)
 
     @property
     def searching(self) -> bool:
@@ -89,20 +89,25 @@ class ArmSearch:
         self._waiting = [run for run in self._waiting if run not in outdated]
         return outdated
 
-    def record(self, run: Run, epoch: Epoch, finished: bool) -> None:
-        """The run's status then says what follows."""
-        run.take_epoch(epoch)
+    def decide(self, run: Run, finished: bool) -> Decision:
+        """Say what should follow the run's latest epoch, and change nothing."""
         if finished:
-            run.status = "completed"
-        elif run.stage == "trial" and self._falls_behind(run):
-            run.status = "pruned"
-        elif run.stage == "trial" and self._out_of_time:
-            run.status, run.reason = "pruned", OUT_OF_TIME
-        self._observe(run)
+            return Decision.COMPLETE
+        if run.stage == "trial" and self._falls_behind(run):
+            return Decision.PRUNE
+        if run.stage == "trial" and self._out_of_time:
+            return Decision.STOP_FOR_TIME
+        return Decision.CONTINUE
 
-    def fail(self, run: Run, reason: str) -> None:
-        run.status, run.reason = "failed", reason
-        self._observe(run)
+    def observe(self, run: Run) -> None:
+        """Learn from a run that has a new epoch or has failed."""
+        if run.stage != "trial":
+            return
+        self._open_trials -= run.ended
+        if run.ended or self._has_reached_a_rung(run):
+            # A failure counts as the worst score, so that the sampler steers away from it.
+            score = run.validation_score
+            self._sampler.tell(run.settings, WORST_SCORE if score is None else score)
 
     def requeue(self, run: Run) -> None:
         self._waiting.append(run)
@@ -124,18 +129,8 @@ class ArmSearch:
     def _take_waiting(self, stage: Stage) -> Run | None:
         for place, run in enumerate(self._waiting):
             if run.stage == stage:
-                run.status = "running"
                 return self._waiting.pop(place)
         return None
-
-    def _observe(self, run: Run) -> None:
-        if run.stage != "trial":
-            return
-        self._open_trials -= run.ended
-        if run.ended or self._has_reached_a_rung(run):
-            # A failure counts as the worst score, so that TPE steers away from it.
-            score = run.validation_score
-            self._sampler.tell(run.settings, WORST_SCORE if score is None else score)
 
     def _has_reached_a_rung(self, running: Run) -> bool:
         """With many workers, most points are picked before the trials beside them have ended."""

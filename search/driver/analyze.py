@@ -25,7 +25,6 @@ from infotune.search.planning.reload import prepare_again
 from infotune.search.request import AnalysisRequest
 from infotune.study.analysis_runs import AnalysisRun
 from infotune.study.folder import Study, weights_name
-from infotune.study.runs import DIVERGED
 
 
 def analyze_study(request: AnalysisRequest) -> tuple[Study, Report, list[AnalysisRun]] | None:
@@ -81,9 +80,7 @@ def _on_record(study: Study, fresh: AnalysisRun) -> AnalysisRun:
     earlier = study.analysis_runs.get(fresh.key)
     if earlier is None or earlier.fingerprint != fresh.fingerprint:
         return fresh
-    if earlier.status == "failed" and not earlier.reason.startswith(DIVERGED):
-        return fresh
-    return earlier
+    return fresh if earlier.worth_retrying else earlier
 
 
 def _record(study: Study, analysis: str, analysis_runs: Sequence[AnalysisRun]) -> None:

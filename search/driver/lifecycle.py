@@ -138,7 +138,7 @@ def _record_interruption(study: Study, callbacks: Callbacks, stopped: bool) -> N
         logger.exception("The study broke off")
     running = [run for run in study.all_runs() if run.status == "running"]
     for run in running:
-        run.status = "interrupted"
+        run.interrupt()
         callbacks.changed(run)
     with suppress(OSError):
         if study.manifest.status == "running":  # an analysis leaves a finished study finished

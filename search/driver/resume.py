@@ -15,7 +15,7 @@ from infotune.search.planning.reload import prepare_again
 from infotune.search.request import ResumeRequest
 from infotune.study.folder import Study, weights_name
 from infotune.study.plan import Plan
-from infotune.study.runs import DIVERGED, best_on_validation
+from infotune.study.runs import best_on_validation
 from infotune.study.storage import Storage
 from infotune.study.versions import differing, recorded_versions
 
@@ -80,14 +80,12 @@ def _reopen_runs(study: Study, storage: Storage | None) -> None:
         for run in study.runs_of(arm, "trial") + study.runs_of(arm, "seed"):
             again = run.status == "running"
             if run.status == "failed":
-                again = study.manifest.status == "failed" and not run.reason.startswith(DIVERGED)
+                again = study.manifest.status == "failed" and run.worth_retrying
             elif run.stage == "seed" and run.status == "completed":
                 has_weights = weights_name(run) in stored or study.weights_file(run).is_file()
                 again = not study.predictions_file(run).is_file() or (
                     run is best and not has_weights
                 )
             if again:
-                if run.ended:  # its checkpoint is gone
-                    run.epochs, run.test_metrics, run.test_score, run.reason = [], {}, None, ""
-                run.status = "interrupted"
+                run.interrupt()
                 study.save(run)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from infotune.analyses.variants import Inspection, Retraining, Rows
+from infotune.search.algorithms.decision import Decision
 from infotune.search.execution.dispatcher import Callback, Dispatcher
 from infotune.search.execution.eta import seconds_left_of
 from infotune.search.execution.executor import Executor
@@ -48,10 +49,7 @@ class AnalysisDispatcher(Dispatcher[AnalysisRun]):
         return not self._running and not self._waiting
 
     def _next(self) -> AnalysisRun | None:
-        if not self._waiting:
-            return None
-        self._waiting[0].status = "running"
-        return self._waiting.popleft()
+        return self._waiting.popleft() if self._waiting else None
 
     def _job(self, run: AnalysisRun, save_memory: bool) -> Job:
         planned = self._planned[run.key]
@@ -66,21 +64,20 @@ class AnalysisDispatcher(Dispatcher[AnalysisRun]):
         )
         return replace(job, test_spec=test_spec, alter=variant.alter)
 
+    def _decide(self, run: AnalysisRun, result: EpochResult) -> Decision:
+        return Decision.COMPLETE if result.finished else Decision.CONTINUE
+
     def _observe(self, run: AnalysisRun, result: EpochResult) -> None:
         variant = self._planned[run.key].variant
         if result.readings is not None:
-            run.status, run.readings = "completed", result.readings
-        elif result.epoch is None:
-            run.status, run.reason = "failed", result.failure
-        else:
-            run.take_epoch(result.epoch)
+            run.readings = result.readings
         if result.test_outputs is not None:
             self._jobs.score_test(run, result.test_outputs, keep_predictions=False)
         if result.finished and isinstance(variant, Retraining):
             score = run.test_score if variant.tested else run.validation_score
             assert score is not None, "a finished run has its epochs, and its test outputs"
             measurement = Measurement(series=variant.series, level=variant.level, value=score)
-            run.status, run.readings = "completed", [measurement]
+            run.readings = [measurement]
 
     def _requeue(self, run: AnalysisRun) -> None:
         self._waiting.appendleft(run)

@@ -6,6 +6,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from infotune.errors import StudyFailedError
 from infotune.messages import user_log
+from infotune.search.algorithms.decision import Decision
 from infotune.study.folder import Study
 from infotune.study.runs import Run
 from infotune.trainables.job import EpochResult
@@ -27,6 +28,16 @@ class Callback(Protocol):
     def superseded(self, run: Run) -> None: ...
 
 
+def carry_out(decision: Decision, run: Run) -> None:
+    """Change the run's status. A dispatcher then releases the worker of a run that has ended."""
+    if decision is Decision.COMPLETE:
+        run.complete()
+    elif decision is Decision.PRUNE:
+        run.prune()
+    elif decision is Decision.STOP_FOR_TIME:
+        run.prune("the time limit ended the search")
+
+
 class Dispatcher(ABC, Generic[SomeRun]):
     """A ticket stands for one stay of a run on a worker. At most `slots` are out at once."""
 
@@ -44,6 +55,7 @@ class Dispatcher(ABC, Generic[SomeRun]):
         """The next job, if a worker is free. Asked no sooner, so that TPE knows all it can."""
         if len(self._running) >= self.slots or (run := self._next()) is None:
             return None
+        run.start()
         self._running[trial_id] = run
         self._changed(trial_id)
         return self._job(run, run.key in self._short_of_memory)
@@ -57,6 +69,12 @@ class Dispatcher(ABC, Generic[SomeRun]):
             user_log.warning(f"{run.key} {warning}.")
         if result.node and result.node not in run.nodes:
             run.nodes.append(result.node)
+        if result.failure:
+            run.fail(result.failure, result.failure_cause)
+        else:
+            if result.epoch:
+                run.take_epoch(result.epoch)
+            carry_out(self._decide(run, result), run)
         self._observe(run, result)
         self._deaths.pop(run.key, None)
         self._changed(trial_id)
@@ -89,14 +107,18 @@ class Dispatcher(ABC, Generic[SomeRun]):
 
     @abstractmethod
     def _next(self) -> SomeRun | None:
-        """A run to start now, with its status set."""
+        """Return the run to start now, if there is one."""
 
     @abstractmethod
     def _job(self, run: SomeRun, save_memory: bool) -> Any: ...
 
     @abstractmethod
+    def _decide(self, run: SomeRun, result: EpochResult) -> Decision:
+        """Say what should follow a result, whose epoch the run already has."""
+
+    @abstractmethod
     def _observe(self, run: SomeRun, result: EpochResult) -> None:
-        """The run's status then says what follows."""
+        """Use a result, once the decision has been carried out and before the run is saved."""
 
     @abstractmethod
     def _requeue(self, run: SomeRun) -> None: ...

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 from numpy.typing import NDArray
 
 from infotune.search.algorithms.arm_search import ArmSearch
+from infotune.search.algorithms.decision import Decision
 from infotune.search.execution.dispatcher import Callback, Dispatcher
 from infotune.study.folder import Study
 from infotune.study.plan import Arm
@@ -40,13 +41,13 @@ class StudyDispatcher(Dispatcher[Run]):
     def _job(self, run: Run, save_memory: bool) -> Any:
         return self._jobs.job(self._arm_search_of(run).arm, run, save_memory)
 
+    def _decide(self, run: Run, result: EpochResult) -> Decision:
+        return self._arm_search_of(run).decide(run, result.finished)
+
     def _observe(self, run: Run, result: EpochResult) -> None:
         if result.test_outputs is not None:
             self._jobs.score_test(run, result.test_outputs)
-        if result.epoch is None:
-            self._arm_search_of(run).fail(run, result.failure)
-        else:
-            self._arm_search_of(run).record(run, result.epoch, result.finished)
+        self._arm_search_of(run).observe(run)
 
     def _requeue(self, run: Run) -> None:
         self._arm_search_of(run).requeue(run)

@@ -11,13 +11,10 @@ from infotune.search.request import Request
 from infotune.spaces.grids import load_grid, section_names
 from infotune.spaces.presets import Preset
 from infotune.spaces.published import PAPERS_BACKBONES, published_settings
-from infotune.study.plan import OTHER_BACKBONE, Arm
+from infotune.study.plan import Arm
 from infotune.trainables.objectives import OBJECTIVES
 from infotune.trainables.objectives.base import Objective
 from infotune.trainables.objectives.custom import find_objective, type_of
-
-# The papers search the first, and have both recipes behind them. A GPU trains in bf16 anyway.
-_OUTSIDE_PROTOCOL = ("weight_decay", "recipe", "cpu_bf16")
 
 
 @dataclass(frozen=True)
@@ -113,8 +110,9 @@ def _plan_arm(request: Request, preset: Preset, model: str, spec: _ArmSpec) -> A
         first_is_published=bool(first and published),
         trials=0,
         rungs=[],
-        departures=_departures(request, model, preset, choices),
+        departures=[],
     )
+    arm = arm.model_copy(update={"departures": _departures(request, model, preset, arm)})
     if not request.search:
         return arm
     rungs = rungs_for(arm.most_epochs, max(map(float, arm.values("warmup"))), preset.grace)
@@ -159,13 +157,11 @@ def _checked(
     return sorted(set(map(typed, values)))
 
 
-def _departures(request: Request, model: str, preset: Preset, choices: Grid) -> list[str]:
-    departures = [] if model in PAPERS_BACKBONES else [OTHER_BACKBONE]
+def _departures(request: Request, model: str, preset: Preset, arm: Arm) -> list[str]:
+    departures = [] if model in PAPERS_BACKBONES else ["another backbone"]
     if request.metric:
         departures.append("a chosen metric")
     if preset.rows:
         departures.append(f"at most {preset.rows} rows of each split")
-    for name, value in Settings().model_dump().items():
-        if name not in _OUTSIDE_PROTOCOL and choices[name] != [value]:
-            departures.append(f"{name}={show_choices(choices[name])}")
-    return departures
+    changed = arm.changed_settings.items()
+    return departures + [f"{name}={show_choices(values)}" for name, values in changed]

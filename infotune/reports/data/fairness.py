@@ -1,8 +1,9 @@
 """Where the objectives of a contest were not given the same."""
 
 from collections.abc import Callable
+from functools import partial
 
-from infotune.config import Settings, show_choices
+from infotune.config import Range, Settings, Value, show_choices
 from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
 
 # Pruning and patience make epochs differ a little in every search.
@@ -16,7 +17,7 @@ def budget_notes(group: ComparisonGroup) -> list[str]:
         return "; ".join(f"{entry.name} {value(entry)}" for entry in entries)
 
     def differ(value: Callable[[ObjectiveResult], object]) -> bool:
-        return len({str(value(entry)) for entry in entries}) > 1
+        return any(value(entry) != value(entries[0]) for entry in entries)
 
     def far_apart(values: list[float]) -> bool:
         return max(values) > _NOTABLE_RATIO * min(values)
@@ -25,7 +26,7 @@ def budget_notes(group: ComparisonGroup) -> list[str]:
     if cut := [entry for entry in entries if entry.arm.trials_asked]:
         counts = "; ".join(f"{e.name} {e.arm.trials} of {e.arm.trials_asked}" for e in cut)
         notes.append(f"The time limit cut the trials short: {counts}.")
-    if differ(_trials):
+    if differ(lambda entry: entry.result.budget.trials):
         note = f"The trials differ: {listed(_trials)}."
         if any(entry.result.budget.trials == entry.arm.points for entry in entries):
             note += " A larger space, such as --space wide, gives each the same number."
@@ -33,8 +34,9 @@ def budget_notes(group: ComparisonGroup) -> list[str]:
     if differ(lambda entry: entry.result.seeds):
         notes.append(f"The seeds differ: {listed(lambda entry: len(entry.result.seeds))}.")
     for name in Settings.model_fields:
-        if differ(choices := _choices_of(name)):
-            notes.append(f"The shared setting {name} differs: {listed(choices)}.")
+        if differ(partial(_choices, name)):
+            shown = "; ".join(f"{e.name} {show_choices(_choices(name, e))}" for e in entries)
+            notes.append(f"The shared setting {name} differs: {shown}.")
     if far_apart([entry.result.budget.epochs for entry in entries]):
         notes.append(f"The epochs differ: {listed(lambda entry: entry.result.budget.epochs)}.")
     if differ(lambda entry: entry.result.budget.device):
@@ -56,5 +58,5 @@ def _trials(entry: ObjectiveResult) -> str:
     return f"{trials} (its whole grid)" if trials == entry.arm.points else str(trials)
 
 
-def _choices_of(setting: str) -> Callable[[ObjectiveResult], str]:
-    return lambda entry: show_choices(entry.arm.choices(setting))
+def _choices(setting: str, entry: ObjectiveResult) -> list[Value] | Range:
+    return entry.arm.choices(setting)

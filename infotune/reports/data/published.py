@@ -4,9 +4,9 @@ import statistics
 
 from infotune.config import Frozen
 from infotune.reports.data.groups import ComparisonGroup
+from infotune.spaces.presets import load_preset
 from infotune.spaces.published import PAPERS_BACKBONES
 from infotune.spaces.scores import PublishedRow, published_rows
-from infotune.study.plan import OTHER_BACKBONE
 from infotune.tasks.builtin import catalog
 
 
@@ -50,12 +50,11 @@ def published_beside(group: ComparisonGroup) -> list[PublishedScore]:
 def _differences(group: ComparisonGroup, row: PublishedRow) -> list[str]:
     task = catalog()[group.task]
     ours = [entry for entry in group.entries if entry.name == row.method] or group.entries
-    departures = {item for entry in ours for item in entry.arm.departures}
-    settings = {item for item in departures - {OTHER_BACKBONE} if "=" in item}
+    sampled = any(load_preset(entry.result.preset, has_gpu=False).rows for entry in ours)
     checks = {
         "backbone": row.backbone and row.backbone != PAPERS_BACKBONES.get(group.model),
-        "protocol": row.backbone and settings,
-        "split": task.unlike_papers or any(item.startswith("at most") for item in departures),
+        "protocol": row.backbone and any(entry.arm.changed_settings for entry in ours),
+        "split": task.unlike_papers or sampled,
         "metric": set(group.record.target.metrics) != set(task.target.metrics),
     }
     return [name for name, differs in checks.items() if differs]
