@@ -1,40 +1,113 @@
-"""`infotune search`, as a function."""
+"""`infotune search` and `infotune train`, as a function."""
 
 import os
-import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from infotune.api.keywords import request_from_keywords
 from infotune.api.results import StudyResults
-from infotune.cli.commands import request_from
-from infotune.cli.parser import build_parser
-from infotune.config import Value, show
-from infotune.errors import StudyFailedError, UsageError
+from infotune.config import Value
+from infotune.errors import StudyFailedError, UsageError, unknown
 from infotune.messages import messages_on_stderr
 from infotune.search.driver.start import run_study
+from infotune.study.folder import check_unused
+
+PathOrName = str | os.PathLike[str]
 
 
 def tune(
     *,
     objective: str | Sequence[str],
+    task: PathOrName | Sequence[PathOrName] | None = None,
+    data: PathOrName | None = None,
+    text: str | None = None,
+    text_pair: str | None = None,
+    label: str | Sequence[str] | None = None,
+    split_column: str | None = None,
+    kind: str | None = None,
+    skip_unlabelled: bool = False,
+    metric: str | Sequence[str] | None = None,
+    model: PathOrName | None = None,
+    preset: str | None = None,
     settings: Mapping[str, Value | Sequence[Value]] | None = None,
     search: bool = True,
-    **flags: Any,
+    published: bool = False,
+    space: PathOrName | None = None,
+    trials: int | None = None,
+    search_seed: int | None = None,
+    seeds: int | None = None,
+    time_limit: str | None = None,
+    address: str | None = None,
+    storage: PathOrName | None = None,
+    concurrency: int | None = None,
+    cpus_per_trial: float | None = None,
+    gpus_per_trial: float | None = None,
+    out: PathOrName | None = None,
+    tracking_uri: PathOrName | None = None,
+    keep: str | None = None,
+    **other: Any,
 ) -> StudyResults:
-    """Run `infotune search`, or with `search=False` `infotune train`, and return the study.
+    """Search for the best settings, train them on several seeds, and write the report.
 
-    `settings` is `--set`. Any other keyword is the flag of that name: `task="meld"`,
-    `data="reviews.csv"`, `text_pair="reply"`, `trials=20`, `skip_unlabelled=True`.
+    Each keyword is the flag of that name in `infotune search`, and None gives the flag's default.
+    While the study runs, the process's output goes to the study's log.
+
+    Args:
+        objective: One or several of `"ce"`, `"cifm"`, `"spc"` and so on, or `"FILE.py:Name"`.
+        task: One or several benchmarks or task files. Give either this or `data`.
+        data: Your own file, folder of splits, or `"hf:NAME"`.
+        text: The column of `data` that holds the text. The default is `"text"`.
+        text_pair: The column that holds the second text of a pair.
+        label: The label's column, or a list of numeric targets. The default is `"label"`.
+        split_column: The column that says train, validation or test for each row.
+        kind: `"classification"` or `"regression"`. By default it is inferred.
+        skip_unlabelled: Whether to leave out rows that have no label.
+        metric: One or several metrics. Their mean ranks the trials.
+        model: A text encoder's name on the Hugging Face Hub, or its folder.
+        preset: `"auto"`, `"paper"`, `"cpu"` or `"smoke"`.
+        settings: As `--set`. One value fixes a setting, and a list replaces its grid.
+        search: False trains the given settings with no search, as `infotune train` does.
+        published: With `search=False`, whether to start from the papers' best settings.
+        space: `"paper"`, `"wide"`, or a YAML file of grids.
+        trials: The number of trials for each task and objective.
+        search_seed: The seed of the sampler and of the trials.
+        seeds: How many times the best settings are trained and tested. The default is 5.
+        time_limit: A limit for the whole call, such as `"90m"`.
+        address: A Ray cluster's head, `"auto"` or `"local"`.
+        storage: A shared path or a bucket, for checkpoints and a copy of the study.
+        concurrency: How many runs train at once. By default, as many as fit.
+        cpus_per_trial: The cores of each run. The default is 1.
+        gpus_per_trial: From 0 to 1. The default is 1 if there is a GPU.
+        out: The study's folder, which must be new or empty.
+        tracking_uri: The MLflow store.
+        keep: `"all"` keeps every seed's weights, and `"best"` only the exported seed's.
+
+    Returns:
+        The finished study, as `load_study` gives it.
+
+    Raises:
+        UsageError: A keyword or the data is wrong. Nothing has been trained.
+        StudyFailedError: Training began, but a result is missing.
+
+    Example:
+        >>> study = infotune.tune(task="meld", objective=["ce", "spc"], settings={"epochs": 4})
+        >>> study.results[["objective", "test_mean", "verdict"]]
     """
-    if flags.get("dry_run") or flags.get("help"):
-        raise UsageError("tune() always trains. Use the command line for --dry-run and --help.")
-    arguments = ["search" if search else "train", *_flags({"objective": objective, **flags})]
-    for name, values in (settings or {}).items():
-        arguments += ["--set", f"{name}={_text(name, values)}"]
-    # Through the parser, so that the checks are the same, and the command repeats the study.
-    options = build_parser().parse_args(arguments)
+    keywords = dict(locals())
+    for name in ("settings", "search", "other"):
+        del keywords[name]
+    overrides = _with_set_keyword(other.pop("set", None), settings or {})
+    for name, value in other.items():
+        if value is None or value is False:
+            continue
+        if name in ("dry_run", "help"):
+            raise UsageError("tune() always trains. Use the command line for --dry-run and --help.")
+        raise unknown("keyword", name, [*keywords, "settings", "search"], owner="tune()")
+    request = request_from_keywords(keywords, overrides, search)
+    if request.out:
+        check_unused(request.out)
     with messages_on_stderr():
-        outcome = run_study(request_from(options, shlex.join(["infotune", *arguments])))
+        outcome = run_study(request)
     assert outcome is not None, "only a dry run has none"
     study, report = outcome
     if report.failures:
@@ -42,24 +115,11 @@ def tune(
     return StudyResults(study.path)
 
 
-def _flags(flags: Mapping[str, Any]) -> Iterator[str]:
-    for name, value in flags.items():
-        flag = f"--{name.replace('_', '-')}"
-        if value is True:
-            yield flag
-        elif value is not None and value is not False:
-            yield f"{flag}={_text(name, value)}"
-
-
-def _text(name: str, value: Any) -> str:
-    if isinstance(value, os.PathLike):
-        return str(os.fspath(value))
-    if getattr(value, "ndim", 2) < 2:  # NumPy's numbers and vectors
-        value = value.tolist()
-    if isinstance(value, Value):
-        return show(value)
-    if isinstance(value, Sequence):
-        return ",".join(_text(name, item) for item in value)
-    raise UsageError(
-        f"{name} is a {type(value).__name__}. Give a number, a name, a file's path or a list."
-    )
+def _with_set_keyword(given: Any, settings: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Add `set="beta=0.1"`, which is accepted because every flag is a keyword."""
+    if not given:
+        return settings
+    name, _, values = (given if isinstance(given, str) else ",".join(given)).partition("=")
+    if name in settings:
+        raise UsageError(f"both set and settings name {name}. Give its values once.")
+    return {name: values, **settings}

@@ -6,8 +6,7 @@ from dataclasses import fields
 from typing import Any
 
 from infotune.cli.selection import chosen_targets, chosen_tasks
-from infotune.config import Value
-from infotune.errors import UsageError
+from infotune.search.options import by_name
 from infotune.search.request import AnalysisRequest, Request, ResumeRequest, RunOptions
 from infotune.study.folder import check_unused
 
@@ -31,22 +30,13 @@ def _resume(options: Namespace, command: str) -> None:
 
 def _analyze(options: Namespace, command: str) -> None:
     given = _fields_in(options, AnalysisRequest)
-    given["vary"] = _by_name("--vary", options.vary)
+    given["vary"] = by_name("--vary", options.vary)
     request = AnalysisRequest(**given, targets=chosen_targets(options), command=command)
     from infotune.cli.outputs import show_analysis
     from infotune.search.driver.analyze import analyze_study
 
     if outcome := analyze_study(request):
         show_analysis(request.analysis, *outcome)
-
-
-def _by_name(flag: str, pairs: list[tuple[str, list[Value]]]) -> dict[str, list[Value]]:
-    found: dict[str, list[Value]] = {}
-    for name, values in pairs:
-        if name in found:
-            raise UsageError(f"{flag} names {name} twice. Give its values once, as in {name}=1,2.")
-        found[name] = values
-    return found
 
 
 def _fields_in(options: Namespace, request: type[RunOptions]) -> dict[str, Any]:
@@ -63,7 +53,7 @@ def request_from(options: Namespace, command: str) -> Request:
         tasks=chosen_tasks(options),
         objectives=options.objective,
         search=options.subcommand == "search",
-        overrides=_by_name("--set", options.set),
+        overrides=by_name("--set", options.set),
     )
 
 

@@ -1,13 +1,13 @@
 """The commands' flags."""
 
 import argparse
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
 import infotune
 from infotune.errors import UsageError
+from infotune.search.options import CHOICES, READERS, assignment, names, number
 from infotune.study.names import ANALYSES
 
 _EXAMPLES = """examples:
@@ -71,7 +71,10 @@ def build_parser() -> argparse.ArgumentParser:
     ui.add_argument("study", nargs="?", type=Path, help="use the store that this study logged to")
     _add_tracking_uri(ui.add_argument)
     ui.add_argument(
-        "--port", type=_number(int, 1, 65535), metavar="N", help="default: 5000, or a free one"
+        "--port",
+        type=_checked(number(int, 1, 65535)),
+        metavar="N",
+        help="default: 5000, or a free one",
     )
     return parser
 
@@ -84,7 +87,7 @@ def _add_predict_flags(parser: argparse.ArgumentParser) -> None:
     add("--overwrite", action="store_true", help="replace that file if it exists")
     add("--text", metavar="COL", help="default: the column that it was trained on, else text")
     add("--text-pair", metavar="COL", help="the second text of a pair")
-    add("--copy", type=_names, default=[], metavar="COL[,COL]", help="to keep, such as an id")
+    add("--copy", type=names, default=[], metavar="COL[,COL]", help="to keep, such as an id")
     add("--task", metavar="T", help="which of a study's tasks")
     add("--objective", metavar="O", help="which of its objectives (default: best on validation)")
     add("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
@@ -96,7 +99,7 @@ def _add_task_flags(parser: argparse.ArgumentParser) -> None:
     either = group.add_mutually_exclusive_group(required=True).add_argument
     either(
         "--task",
-        type=_names,
+        type=names,
         metavar="T[,T]",
         help="demo, a benchmark such as meld, all (the 13 benchmarks), or a task's YAML file",
     )
@@ -109,13 +112,13 @@ def _add_task_flags(parser: argparse.ArgumentParser) -> None:
 def _add_column_flags(add: Callable[..., Any]) -> None:
     add("--text", metavar="COL", help="default: text")
     add("--text-pair", metavar="COL", help="the second text of a pair")
-    add("--label", type=_names, metavar="COL[,COL]", help="default: label")
+    add("--label", metavar="COL[,COL]", help="default: label")
     add("--split-column", metavar="COL", help="says train, validation or test for each row")
-    add("--kind", choices=["classification", "regression"], help="default: inferred")
+    add("--kind", choices=CHOICES["kind"], help="default: inferred")
     add("--skip-unlabelled", action="store_true", help="leave out rows with no label")
     add(
         "--metric",
-        type=_names,
+        type=names,
         default=[],
         metavar="M[,M]",
         help="macro_f1, weighted_f1, accuracy, macro_recall or f1:CLASS; pearson or spearman",
@@ -128,7 +131,7 @@ def _add_study_flags(parser: argparse.ArgumentParser, searches: bool) -> None:
     add(
         "--objective",
         required=True,
-        type=_names,
+        type=names,
         metavar="O[,O]",
         help="ce (or mse), cifm, spc; ifm, pc, cifm-mine; ce-cp, ce-at, ce-scl, vib, mine-ib, "
         "meib; or your own as FILE.py:Name",
@@ -137,7 +140,7 @@ def _add_study_flags(parser: argparse.ArgumentParser, searches: bool) -> None:
     add(
         "--preset",
         default="auto",
-        choices=["auto", "paper", "cpu", "smoke"],
+        choices=CHOICES["preset"],
         help="backbone, protocol and budget (default: auto, which is paper with a GPU, else cpu)",
     )
     add(
@@ -145,7 +148,7 @@ def _add_study_flags(parser: argparse.ArgumentParser, searches: bool) -> None:
         action="extend",
         nargs="+",
         default=[],
-        type=_assignment,
+        type=_checked(assignment),
         metavar="NAME=V[,V]" if searches else "NAME=V",
         help="fix a setting, such as beta, epochs, learning_rate or recipe"
         + ("; several values replace its grid" if searches else ""),
@@ -159,20 +162,20 @@ def _add_study_flags(parser: argparse.ArgumentParser, searches: bool) -> None:
     if searches:
         add(
             "--trials",
-            type=_number(int, 1),
+            type=_type_of("trials"),
             metavar="N",
             help="for each task and objective (default: the preset's)",
         )
         add(
             "--search-seed",
-            type=_number(int, 0, 2**31 - 1),
+            type=_type_of("search_seed"),
             default=0,
             metavar="N",
             help="seeds the sampler and the trials (default: 0)",
         )
     add(
         "--seeds",
-        type=_number(int, 1, 1000),
+        type=_type_of("seeds"),
         default=5,
         metavar="N",
         help="re-runs for the test report (default: 5)",
@@ -186,7 +189,7 @@ def _add_study_flags(parser: argparse.ArgumentParser, searches: bool) -> None:
     _add_tracking_uri(add)
     add(
         "--keep",
-        choices=["all", "best"],
+        choices=CHOICES["keep"],
         default="all",
         help="whose weights to keep: every seed's (default), or the exported seed's",
     )
@@ -196,8 +199,8 @@ def _add_study_flags(parser: argparse.ArgumentParser, searches: bool) -> None:
 def _add_resume_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("study", metavar="STUDY", help="its folder, or its place in a storage")
-    add("--trials", type=_number(int, 1), metavar="N", help="the new total for each objective")
-    add("--seeds", type=_number(int, 1, 1000), metavar="N", help="the new total")
+    add("--trials", type=_type_of("trials"), metavar="N", help="the new total for each objective")
+    add("--seeds", type=_type_of("seeds"), metavar="N", help="the new total")
     _add_time_limit(add)
     _add_reopening_flags(parser)
 
@@ -206,12 +209,12 @@ def _add_analyze_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("analysis", choices=ANALYSES, metavar="NAME", help=", ".join(ANALYSES))
     add("study", metavar="STUDY", help="its folder, or its place in a storage")
-    add("--task", type=_names, default=[], metavar="T[,T]", help="only these of its tasks")
-    add("--objective", type=_names, default=[], metavar="O[,O]", help="only these objectives")
-    add("--seeds", type=_number(int, 1), metavar="N", help="only the first N seeds")
+    add("--task", type=names, default=[], metavar="T[,T]", help="only these of its tasks")
+    add("--objective", type=names, default=[], metavar="O[,O]", help="only these objectives")
+    add("--seeds", type=_checked(number(int, 1)), metavar="N", help="only the first N seeds")
     add(
         "--levels",
-        type=lambda text: [_number(float, 0, 1e6)(level) for level in _names(text)],
+        type=_checked(_levels),
         default=[],
         metavar="X[,X]",
         help="percent of the rows for low-data, or of the labels for label-noise; "
@@ -222,7 +225,7 @@ def _add_analyze_flags(parser: argparse.ArgumentParser) -> None:
         action="extend",
         nargs="+",
         default=[],
-        type=lambda text: _assignment(text) if "=" in text else (text.replace("-", "_"), []),
+        type=_checked(_varied_setting),
         metavar="NAME[=V,V]",
         help="for sensitivity: only these settings, over their grids or these values",
     )
@@ -248,7 +251,7 @@ def _add_reopening_flags(parser: argparse.ArgumentParser) -> None:
 def _add_time_limit(add: Callable[..., Any]) -> None:
     add(
         "--time-limit",
-        type=_duration,
+        type=_type_of("time_limit"),
         metavar="TIME",
         help="for the whole command, such as 90m or 2h: the search ends in time for the seeds",
     )
@@ -269,14 +272,14 @@ def _add_cluster_flags(parser: argparse.ArgumentParser, remark: str | None = Non
     )
     add(
         "--concurrency",
-        type=_number(int, 1),
+        type=_type_of("concurrency"),
         metavar="N",
         help="runs at once (default: as many as fit)",
     )
-    add("--cpus-per-trial", type=_number(float, 0.01), metavar="X", help="default: 1")
+    add("--cpus-per-trial", type=_type_of("cpus_per_trial"), metavar="X", help="default: 1")
     add(
         "--gpus-per-trial",
-        type=_number(float, 0),
+        type=_type_of("gpus_per_trial"),
         metavar="X",
         help="0 to 1 (default: 1 if there is a GPU)",
     )
@@ -290,38 +293,25 @@ def _add_tracking_uri(add: Callable[..., Any]) -> None:
     )
 
 
-def _names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",")]
+def _checked(read: Callable[[str], Any]) -> Callable[[str], Any]:
+    """Wrap a reader, since argparse would replace the text of its `ValueError`."""
 
-
-def _duration(text: str) -> float:
-    """In seconds. A bare number is refused, since programs differ on its unit."""
-    part = r"(\d+(?:\.\d+)?)([dhms])"
-    units = {"d": 86400, "h": 3600, "m": 60, "s": 1}
-    seconds = sum(float(count) * units[unit] for count, unit in re.findall(part, text))
-    if not re.fullmatch(f"(?:{part})+", text) or not seconds:
-        raise argparse.ArgumentTypeError(f"'{text}' is not a time such as 45m, 2h or 1h30m")
-    return seconds
-
-
-def _assignment(text: str) -> tuple[str, list[str]]:
-    name, _, values = text.partition("=")
-    if not name.strip() or not values.strip():
-        raise argparse.ArgumentTypeError(f"'{text}' is not NAME=VALUE, as in beta=0.1")
-    return name.strip().replace("-", "_"), _names(values)
-
-
-def _number(
-    kind: Callable[[str], float], least: float, most: float = float("inf")
-) -> Callable[[str], float]:
-    def parse(text: str) -> float:
+    def checked(text: str) -> Any:
         try:
-            if least <= (value := kind(text)) <= most:
-                return value
-        except ValueError:
-            pass  # told below, with the range
-        what = "a whole number" if kind is int else "a number"
-        limits = f"of at least {least}" if most == float("inf") else f"from {least} to {most}"
-        raise argparse.ArgumentTypeError(f"'{text}' is not {what} {limits}")
+            return read(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
 
-    return parse
+    return checked
+
+
+def _type_of(option: str) -> Callable[[str], Any]:
+    return _checked(READERS[option])
+
+
+def _levels(text: str) -> list[float]:
+    return [number(float, 0, 1e6)(level) for level in names(text)]
+
+
+def _varied_setting(text: str) -> tuple[str, list[str]]:
+    return assignment(text) if "=" in text else (text.replace("-", "_"), [])

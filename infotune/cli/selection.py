@@ -1,32 +1,21 @@
-"""The tasks that `--task`, or `--data` and its companions, or `--target` choose."""
+"""The tasks that `--task`, or `--data` and its column flags, or `--target` choose."""
 
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
 
 from infotune.errors import UsageError
-from infotune.tasks.spec import DataSpec
-
-_COMPANIONS = ("text", "text_pair", "label", "split_column", "kind", "skip_unlabelled")
+from infotune.tasks.spec import DataSpec, column_options, tasks_or_data
 
 
 def chosen_tasks(options: Namespace) -> list[str | DataSpec]:
-    given = _companions(options)
-    if options.data:
-        return [DataSpec(data=options.data, **given)]
-    if not options.task:
-        raise UsageError("--data is empty. Give it a file, a folder or hf:NAME.")
-    if given:
-        flag = next(iter(given)).replace("_", "-")
-        raise UsageError(f"--{flag} goes with --data. With --task, put it in a task file.")
-    return list(options.task)
+    return tasks_or_data(options.task, options.data, column_options(vars(options)))
 
 
 def chosen_targets(options: Namespace) -> list[str | DataSpec]:
     """A bare word is a benchmark, even if a folder has its name; `./NAME` is the folder."""
     from infotune.tasks.builtin import catalog
 
-    given, whole = _companions(options), options.target or ""
+    given, whole = column_options(vars(options)), options.target or ""
     names = [whole] if Path(whole).expanduser().is_file() else whole.split(",")
     known = {"all", *catalog(), *(entry.title.lower() for entry in catalog().values())}
     targets: list[str | DataSpec] = []
@@ -38,7 +27,3 @@ def chosen_targets(options: Namespace) -> list[str | DataSpec]:
         flag = next(iter(given)).replace("_", "-")
         raise UsageError(f"--{flag} goes with a --target that is your own data. Leave it out.")
     return targets
-
-
-def _companions(options: Namespace) -> dict[str, Any]:
-    return {name: value for name in _COMPANIONS if (value := getattr(options, name))}

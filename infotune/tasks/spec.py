@@ -1,5 +1,6 @@
 """The user's description of their own data, from flags or from a task file."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,8 @@ from pydantic import Field, ValidationError, field_validator
 
 from infotune.config import Frozen, Kind, read_yaml
 from infotune.errors import UsageError, unknown
+
+_COLUMN_OPTIONS = ("text", "text_pair", "label", "split_column", "kind", "skip_unlabelled")
 
 
 class DataSpec(Frozen, coerce_numbers_to_str=True):
@@ -24,6 +27,25 @@ class DataSpec(Frozen, coerce_numbers_to_str=True):
     @classmethod
     def _one_or_several(cls, value: Any) -> Any:
         return value if isinstance(value, list) else [value]
+
+
+def column_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Pick the options that say how to read the user's data, if they were given."""
+    return {name: options[name] for name in _COLUMN_OPTIONS if options.get(name)}
+
+
+def tasks_or_data(
+    tasks: Sequence[str] | None, data: str | None, columns: Mapping[str, Any]
+) -> list[str | DataSpec]:
+    """Return the named tasks, or else the description of the user's data."""
+    if data:
+        return [DataSpec(data=data, **columns)]
+    if not tasks:
+        raise UsageError("--data is empty. Give it a file, a folder or hf:NAME.")
+    if columns:
+        flag = next(iter(columns)).replace("_", "-")
+        raise UsageError(f"--{flag} goes with --data. With --task, put it in a task file.")
+    return list(tasks)
 
 
 def read_task_file(file: Path) -> DataSpec:

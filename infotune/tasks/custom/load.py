@@ -1,7 +1,9 @@
 """A dataset from the user's description of their data."""
 
+import csv
 import re
 from bisect import bisect_right
+from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
 
@@ -10,11 +12,11 @@ from numpy.typing import NDArray
 
 from infotune.config import Target
 from infotune.errors import UsageError
-from infotune.messages import user_log
+from infotune.messages import collected_messages, user_log
 from infotune.tasks.custom import labels as labelling
 from infotune.tasks.custom.sources import HUB_PREFIX, SPLIT_NAMES, Tables, read_tables
 from infotune.tasks.custom.splitting import HELD_OUT_SHARE, cut
-from infotune.tasks.custom.table import plain
+from infotune.tasks.custom.table import MissingColumnError, plain
 from infotune.tasks.dataset import SPLITS, Dataset, Split
 from infotune.tasks.metrics import choose_metrics
 from infotune.tasks.spec import DataSpec
@@ -49,10 +51,7 @@ class _Rows:
 
 def load_custom(spec: DataSpec, test_only: bool = False) -> Dataset:
     """With `test_only`, nothing is cut out: data that has no test split is all test."""
-    wanted = [spec.text, *filter(None, [spec.text_pair, spec.split_column]), *spec.label]
-    if len({plain(name) for name in wanted}) < len(wanted):
-        raise UsageError(f"a column is named twice in: {', '.join(wanted)}. Give each one job.")
-    rows = _Rows(read_tables(spec.data, wanted))
+    spec, rows = _read_rows(spec)
     if spec.split_column:
         _follow_split_column(rows, spec.split_column)
     _require_labels(rows, spec)
@@ -83,6 +82,30 @@ def load_custom(spec: DataSpec, test_only: bool = False) -> Dataset:
     if not spec.data.startswith(HUB_PREFIX):
         source["data"] = str(Path(spec.data).expanduser().resolve())
     return Dataset(_task_name(spec), target, splits, custom=True, columns=columns, source=source)
+
+
+def _read_rows(spec: DataSpec) -> tuple[DataSpec, _Rows]:
+    """Read the data. A label such as `a,b` is one column if the data has it, and else two."""
+    if any("," in name for name in spec.label):
+        with suppress(MissingColumnError):
+            with collected_messages() as notes:
+                rows = _read_columns(spec)
+            for note in notes:
+                user_log.handle(note)
+            return spec, rows
+        lists = csv.reader(
+            [" ".join(name.splitlines()) for name in spec.label], skipinitialspace=True
+        )
+        spec = spec.model_copy(update={"label": [name for names in lists for name in names]})
+    spec = spec.model_copy(update={"label": [name.strip() for name in spec.label]})
+    return spec, _read_columns(spec)
+
+
+def _read_columns(spec: DataSpec) -> _Rows:
+    wanted = [spec.text, *filter(None, [spec.text_pair, spec.split_column]), *spec.label]
+    if len({plain(name) for name in wanted}) < len(wanted):
+        raise UsageError(f"a column is named twice in: {', '.join(wanted)}. Give each one job.")
+    return _Rows(read_tables(spec.data, wanted))
 
 
 def _follow_split_column(rows: _Rows, column: str) -> None:
