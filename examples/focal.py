@@ -14,10 +14,11 @@ class Focal(infotune.Objective):
     """Cross-entropy that counts a row less, the surer the model already is of its class."""
 
     settings_type = FocalSettings
+    settings: FocalSettings
     grid = {"focus": {"low": 0.5, "high": 5}}
     needs_classes = "it weighs rows by the probability of their class"
 
-    def terms(self, encoder, batch):
+    def terms(self, encoder: infotune.Encoder, batch: infotune.Batch) -> infotune.Terms:
         logits = self.head(encoder(batch.tokens))
         losses = functional.cross_entropy(logits, batch.labels, reduction="none")
         doubt = (1 - (-losses).exp()).clamp(min=1e-6)

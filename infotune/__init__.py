@@ -14,18 +14,28 @@ if not (_Path(__file__).parent / "search").is_dir():
 
 # The whole public API. Each name is imported on first use, since most need PyTorch.
 _HOMES = {
+    "Batch": "trainables.data",
+    "Encoder": "trainables.encoders.base",
     "Learner": "trainables.learner",
     "Objective": "trainables.objectives.base",
     "Settings": "config",
+    "Target": "config",
+    "Terms": "trainables.objectives.base",
+    "Tokens": "trainables.data",
     "load_model": "predictor.model",
     "load_study": "api.results",
     "tune": "api.tuning",
 }
 __all__ = [
+    "Batch",
+    "Encoder",
     "Learner",
     "Objective",
     "Settings",
     "StudyFailedError",
+    "Target",
+    "Terms",
+    "Tokens",
     "UsageError",
     "load_model",
     "load_study",
@@ -35,10 +45,12 @@ __all__ = [
 if _typing.TYPE_CHECKING:
     from infotune.api.results import load_study
     from infotune.api.tuning import tune
-    from infotune.config import Settings
+    from infotune.config import Settings, Target
     from infotune.predictor.model import load_model
+    from infotune.trainables.data import Batch, Tokens
+    from infotune.trainables.encoders.base import Encoder
     from infotune.trainables.learner import Learner
-    from infotune.trainables.objectives.base import Objective
+    from infotune.trainables.objectives.base import Objective, Terms
 else:
 
     def __getattr__(name: str) -> object:

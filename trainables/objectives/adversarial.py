@@ -24,6 +24,7 @@ class Perturbed(Objective):
     """Wraps the objective that follows it among a class's bases."""
 
     settings_type: ClassVar[type[Settings]] = PerturbationSettings
+    settings: PerturbationSettings
 
     def moved_tensors(self, encoder: Encoder) -> list[nn.Parameter]:
         return [encoder.word_embeddings(), *encoder.first_layer().parameters()]

@@ -23,12 +23,15 @@ class Objective(nn.Module):
     grid: ClassVar[Mapping[str, Sequence[Any] | Mapping[str, Any]]] = {}
     # Why numeric targets do not suit it; empty if they do.
     needs_classes: ClassVar[str] = ""
+    # A subclass narrows these two to its own classes.
+    settings: Settings
+    head: nn.Module
 
     def __init__(self, settings: Settings, width: int, target: Target) -> None:
         super().__init__()
-        self.settings: Any = settings
+        self.settings = settings
         self.target = target
-        self.head: Any = self.make_head(width, len(target.names))
+        self.head = self.make_head(width, len(target.names))
 
     def make_head(self, width: int, outputs: int) -> nn.Module:
         """From `z` to logits or numeric targets: all that prediction needs."""

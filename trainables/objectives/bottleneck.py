@@ -27,6 +27,8 @@ class Vib(Objective):
     """Task loss of a decoded sample + β·KL to the standard normal."""
 
     settings_type: ClassVar[type[Settings]] = VibSettings
+    settings: VibSettings
+    head: LatentHead
 
     def make_head(self, width: int, outputs: int) -> nn.Module:
         return LatentHead(width, self.settings.latent, outputs, self.settings.dropout)
@@ -48,6 +50,7 @@ class Meib(Vib):
     """Task loss of a decoded sample + β·(how far a row's entropy falls short of the margin)."""
 
     settings_type = MeibSettings
+    settings: MeibSettings
 
     def bottleneck(self, mean: Tensor, log_variance: Tensor) -> Terms:
         entropy = gaussian_entropy(log_variance).mean(dim=1)

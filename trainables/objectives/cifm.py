@@ -25,6 +25,7 @@ class Ifm(Objective):
     """Task loss + β·InfoNCE between two dropout views of the batch."""
 
     settings_type: ClassVar[type[Settings]] = IfmSettings
+    settings: IfmSettings
 
     def terms(self, encoder: Encoder, batch: Batch) -> Terms:
         z, other_view = encoder(batch.tokens, views=2).chunk(2)
@@ -41,3 +42,4 @@ class Cifm(Perturbed, Ifm):
     """IFM, and again with the word embeddings and the first layer moved to raise that loss."""
 
     settings_type = CifmSettings
+    settings: CifmSettings

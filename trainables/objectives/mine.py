@@ -60,6 +60,7 @@ class CifmMineSettings(PerturbationSettings, MineSettings):
 
 class _WithMine(Objective):
     settings_type: ClassVar[type[Settings]] = MineSettings
+    settings: MineSettings
 
     def __init__(self, settings: Settings, width: int, target: Target) -> None:
         super().__init__(settings, width, target)
@@ -78,6 +79,7 @@ class CifmMine(Perturbed, _WithMine):
     """CIFM with MINE in place of InfoNCE: the critic and the encoder both raise the bound."""
 
     settings_type = CifmMineSettings
+    settings: CifmMineSettings
 
     def weights(self) -> dict[str, float]:
         return {"mine": -self.settings.beta}

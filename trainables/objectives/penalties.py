@@ -22,6 +22,7 @@ class ConfidencePenalty(Objective):
     """Cross-entropy − β·(mean entropy of the predictions) (Pereyra et al., 2017)."""
 
     settings_type = PenaltySettings
+    settings: PenaltySettings
     needs_classes = "it raises the entropy of class probabilities"
 
     def terms(self, encoder: Encoder, batch: Batch) -> Terms:
@@ -36,6 +37,7 @@ class SupervisedContrast(Objective):
     """(1−λ)·cross-entropy + λ·supervised contrastive loss (Gunel et al., 2021)."""
 
     settings_type = ContrastSettings
+    settings: ContrastSettings
     needs_classes = "it draws rows of one class together"
 
     def terms(self, encoder: Encoder, batch: Batch) -> Terms:

@@ -27,6 +27,8 @@ class Pc(Objective):
     """Task loss of a sample from the head's Gaussian + β·KL to the standard normal."""
 
     settings_type: ClassVar[type[Settings]] = PcSettings
+    settings: PcSettings
+    head: GaussianHead
 
     def make_head(self, width: int, outputs: int) -> nn.Module:
         return GaussianHead(width, outputs, self.settings.dropout, self.settings.normalize)
@@ -62,6 +64,7 @@ class Spc(Pc):
     """PC − γ·(entropy of the batch's mean prediction). For classes only."""
 
     settings_type = SpcSettings
+    settings: SpcSettings
 
     def weights(self) -> dict[str, float]:
         return super().weights() | {"batch_entropy": -self.settings.gamma}
