@@ -13,8 +13,7 @@ from infotune.errors import UsageError
 from infotune.study.plan import Resources
 
 _CONTAINER_MEMORY = Path("/sys/fs/cgroup/memory.max")
-# The driver and Ray's own processes.
-_RESERVED_BYTES = 1.5e9
+DRIVER_BYTES = 1.3e9  # with Ray's own processes and MLflow
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class Machine:
         if gpus:  # a trial cannot be split between two GPUs
             return min(fitting, _whole(self.gpus) * _whole(1 / gpus))
         if bytes_per_trial and self.memory < math.inf:
-            return min(fitting, max(1, _whole((self.memory - _RESERVED_BYTES) / bytes_per_trial)))
+            return min(fitting, max(1, _whole((self.memory - DRIVER_BYTES) / bytes_per_trial)))
         return fitting
 
 

@@ -9,6 +9,7 @@ from support import study_with, trainer_for
 
 from infotune.cluster.resources import Machine
 from infotune.search.planning.cost import estimate_cost, study_seconds
+from infotune.search.planning.memory import likely_activation_bytes
 from infotune.search.planning.prepare import prepare
 from infotune.search.request import Request
 from infotune.trainables import timing
@@ -76,3 +77,10 @@ def test_each_arm_is_named_before_it_is_timed(tiny, monkeypatch, messages):
         "note: timing a few steps of demo/spc (2 of 2)",
         "timed",
     ]
+
+
+def test_the_activations_that_planning_assumes_are_near_the_measured_ones(tiny):
+    trainer = trainer_for(tiny(), "cifm", batch_size=128)
+    measured = timing.time_epoch(trainer).activation_bytes
+    assumed = likely_activation_bytes(tiny().model, 128 * trainer.data.train.tokens.lengths.mean())
+    assert measured < assumed < 2.5 * measured

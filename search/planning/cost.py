@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 import torch
 
+from infotune.cluster.resources import DRIVER_BYTES
 from infotune.config import Point
 from infotune.errors import UsageError
 from infotune.messages import user_log
+from infotune.search.planning.memory import run_memory, weight_bytes
 from infotune.search.planning.prepare import Prepared
 from infotune.study.plan import Arm, Plan
 from infotune.trainables.objectives.custom import fault_in, type_of
@@ -16,14 +18,6 @@ from infotune.trainables.timing import EpochCost, time_epoch
 from infotune.trainables.trainer import Trainer
 
 _SECONDS_WITHOUT_TRAINING = 35  # imports, Ray's start and end, and the report
-_DRIVER_BYTES = 1.3e9  # with Ray's own processes and MLflow
-_IDLE_WORKER_BYTES = 0.5e9
-_STEP_BYTES_PER_KEPT_BYTE = 1.5  # for gradients in passing, and for gaps in the heap
-
-# Pretrained, trained and best weights, gradients, Adamax's two moments, and twice the three of
-# those that a checkpoint packs.
-_WEIGHT_COPIES = 12
-_WEIGHT_COPIES_ON_GPU = 4
 _SHARE_PAST_A_RUNG = 0.8  # about what `benchmarks/replay.py` finds
 
 
@@ -52,17 +46,15 @@ def estimate_cost(prepared: Prepared) -> Cost | None:
     finally:
         torch.set_num_threads(threads)
     paces = [[cost.seconds for cost in ends] for ends in costs]
-    weights = 4 * prepared.backbone.model.num_parameters()
-    step = _STEP_BYTES_PER_KEPT_BYTE * max(c.activation_bytes for ends in costs for c in ends)
-    worker, on_gpu = _IDLE_WORKER_BYTES + _WEIGHT_COPIES * weights + step, 0.0
-    if device.type == "cuda":
-        on_gpu = _WEIGHT_COPIES_ON_GPU * weights + step
+    model = prepared.backbone.model
+    activation_bytes = max(cost.activation_bytes for ends in costs for cost in ends)
+    memory = run_memory(model, activation_bytes, on_gpu=device.type == "cuda")
     return Cost(
         seconds=study_seconds(plan, [statistics.fmean(ends) for ends in paces], _SHARE_PAST_A_RUNG),
         least_seconds=study_seconds(plan, [min(ends) for ends in paces], _SHARE_PAST_A_RUNG),
         most_seconds=study_seconds(plan, [max(ends) for ends in paces], 1.0),
-        memory_bytes=_DRIVER_BYTES + 2 * weights + _workers(plan) * (worker - on_gpu),
-        gpu_bytes=on_gpu,
+        memory_bytes=DRIVER_BYTES + 2 * weight_bytes(model) + _workers(plan) * memory.host_bytes,
+        gpu_bytes=memory.gpu_bytes,
     )
 
 

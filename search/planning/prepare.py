@@ -9,6 +9,7 @@ import torch
 from infotune.cluster.resources import Machine, allocate_resources
 from infotune.errors import UsageError
 from infotune.messages import user_log
+from infotune.search.planning.memory import likely_activation_bytes, run_memory, weight_bytes
 from infotune.search.planning.search_space import plan_arms, with_margin
 from infotune.search.request import Request, RunOptions
 from infotune.spaces.presets import Preset, load_preset
@@ -24,8 +25,6 @@ from infotune.trainables.objective_check import validate_objective
 # Above this, an encoder is too large for the learning rate that suits the two-layer BERT.
 _SMALL_MODEL_PARAMETERS = 15e6
 _SMALL_MODEL_RATE = 5e-4
-# A worker that has imported Ray, PyTorch and transformers.
-_IDLE_WORKER_BYTES = 0.6e9
 _BFLOAT16_INSTRUCTIONS = ("avx512_bf16", "amx_bf16", "bf16")  # the last is ARM's
 
 
@@ -59,7 +58,7 @@ class Prepared:
         # Each seed's weights, the exported model and its draft, and a copy of the backbone.
         most += arms * (seeds + 1) + 2
         at_the_end = arms * (1 + (seeds if plan.keep == "all" else 1))
-        weights = 4 * self.backbone.model.num_parameters()
+        weights = weight_bytes(self.backbone.model)
         return weights * at_the_end, weights * most
 
     def shared_bytes(self) -> int:
@@ -68,7 +67,7 @@ class Prepared:
         tokens = sum(len(part.ids) for splits in every for part in splits.values())
         rows = sum(len(part) for splits in every for part in splits.values())
         models = {backbone.model for backbone in self.backbones.values()}
-        return int(4 * sum(model.num_parameters() for model in models) + 8 * tokens + 64 * rows)
+        return sum(map(weight_bytes, models)) + 8 * tokens + 64 * rows
 
 
 def prepare(request: Request, nodes: Sequence[Machine]) -> Prepared:
@@ -169,14 +168,11 @@ def tokenize_splits(backbone: Backbone, dataset: Dataset, limit: int) -> dict[st
 def _bytes_per_trial(
     backbone: Backbone, tokens: dict[tuple[str, int], dict[str, Tokens]], arms: list[Arm]
 ) -> float:
-    """A rough upper bound, which only decides how many CPU trials run at once."""
-    config = backbone.model.config
+    """Estimate the memory of a run on a CPU, which decides how many fit at once."""
     rows = max(int(size) for arm in arms for size in arm.values("batch_size"))
     length = max(float(np.mean(splits["train"].lengths)) for splits in tokens.values())
-    # Two views of each token keep about 20 vectors in each layer for the backward pass.
-    activations = 2 * rows * length * 20 * config.num_hidden_layers * config.hidden_size
-    # Pretrained, trained and best weights, gradients, and Adamax's two moments.
-    return float(_IDLE_WORKER_BYTES + 4 * (activations + 6 * backbone.model.num_parameters()))
+    activation_bytes = likely_activation_bytes(backbone.model, rows * length)
+    return run_memory(backbone.model, activation_bytes, on_gpu=False).host_bytes
 
 
 def _advise(request: Request, preset: Preset, plan: Plan, backbone: Backbone) -> None:
