@@ -12,23 +12,29 @@ from recorded import Curve, RecordedGrid, Search
 
 from infotune.config import Point
 from infotune.search.algorithms.arm_search import ArmSearch
-from infotune.search.algorithms.sampler import Sampler
+from infotune.search.algorithms.sampler import Sampler, TpeSampler
 from infotune.spaces.published import published_settings
 from infotune.study.plan import Arm
 from infotune.study.runs import Run, score_after
 from infotune.tasks.builtin import catalog
 
 
-class Unordered(ArmSearch):
-    class sampler_type(Sampler):
-        def _distribution(self, values: Any) -> BaseDistribution:
-            return CategoricalDistribution(range(len(values)))
+def sampling_with(sampler: type[Sampler]) -> type[ArmSearch]:
+    class WithSampler(ArmSearch):
+        def _new_sampler(self, seed: int) -> Sampler:
+            return sampler(self.arm.grid, self.arm.trials, seed, self.arm.first)
+
+    return WithSampler
 
 
-class TenAtRandom(ArmSearch):
-    class sampler_type(Sampler):
-        def _model(self, seed: int) -> optuna.samplers.BaseSampler:
-            return optuna.samplers.TPESampler(seed=seed)
+class Unordered(TpeSampler):
+    def _distribution(self, values: Any) -> BaseDistribution:
+        return CategoricalDistribution(range(len(values)))
+
+
+class TenAtRandom(TpeSampler):
+    def _model(self, seed: int) -> optuna.samplers.BaseSampler:
+        return optuna.samplers.TPESampler(seed=seed)
 
 
 class EndedOnly(ArmSearch):
@@ -49,12 +55,11 @@ class NoGain(ArmSearch):
 class OtherTasksFirst(ArmSearch):
     """Settings published for other tasks take the place of the random points."""
 
-    def __init__(self, arm: Arm, search_seed: int, seeds: list[int]) -> None:
-        super().__init__(arm, search_seed, seeds)
-        self._sampler = _Borrowing(arm, search_seed)
+    def _new_sampler(self, seed: int) -> Sampler:
+        return _Borrowing(self.arm, seed)
 
 
-class _Borrowing(Sampler):
+class _Borrowing(TpeSampler):
     _published: dict[str, list[Point]] = {}
 
     def __init__(self, arm: Arm, seed: int) -> None:
@@ -94,8 +99,8 @@ class Alternative:
 
 
 ALTERNATIVES = {
-    "values not ordered": Alternative(Unordered),
-    "ten random points": Alternative(TenAtRandom),
+    "values not ordered": Alternative(sampling_with(Unordered)),
+    "ten random points": Alternative(sampling_with(TenAtRandom)),
     "ended trials only": Alternative(EndedOnly),
     "no published point": Alternative(changes={"first": None}),
     "other tasks' points": Alternative(OtherTasksFirst),

@@ -14,6 +14,8 @@ from infotune.errors import UsageError
 CHOICES = {
     "preset": ("auto", "paper", "cpu", "smoke"),
     "kind": ("classification", "regression"),
+    "sampler": ("tpe", "gp", "random", "grid"),
+    "pruner": ("asha", "none"),
     "keep": ("all", "best"),
 }
 

@@ -50,6 +50,8 @@ class Request(RunOptions):
     model: str | None = None
     preset: str = "auto"
     space: str = "paper"
+    sampler: str = "tpe"
+    pruner: str = "asha"
     overrides: dict[str, list[Value]] = field(default_factory=dict)
     published: bool = False
     seeds: int = 5

@@ -289,6 +289,12 @@ def compiled(folder, file):
     return done.stdout
 
 
+def history_of(study):
+    """Each run's record, without its times and its machines."""
+    unwanted = {"nodes": True, "epochs": {"__all__": {"seconds"}}}
+    return {key: run.model_dump(exclude=unwanted) for key, run in study.runs.items()}
+
+
 def read_csv(path):
     with path.open(encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file))

@@ -28,7 +28,7 @@ def plan(cli, tiny, tmp_path):
 
 def test_the_example_is_planned_with_its_own_grid_and_the_shared_one(plan):
     text = plan(f"ce,{ROOT}/examples/focal.py:Focal")
-    assert "focal: 3 points, the defaults first" in text
+    assert "focal: 3 points by the tpe sampler, the defaults first" in text
     assert "focus=0.5..5 weight_decay=0,0.001,0.01" in text
 
 

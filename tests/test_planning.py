@@ -220,3 +220,12 @@ def test_a_trial_must_fit_on_one_node_and_a_gpu_is_shared_within_its_node():
     assert [share(1, None), share(1, 0.3), share(4, 0.25), share(4, 0)] == [3, 5, 2, 6]
     with pytest.raises(UsageError, match="12 CPU and 1 GPU fits on no machine"):
         share(12, 1)
+
+
+def test_the_grid_sampler_gets_every_point_and_no_pruner_means_no_rungs(tmp_path):
+    arm, _ = arms("cifm", sampler="grid", pruner="none")
+    assert (arm.sampler, arm.trials, arm.rungs) == ("grid", 216, [])
+    assert arms("cifm", sampler="grid", trials=5)[0].trials == 5
+    (tmp_path / "space.yaml").write_text("ifm: {beta: {low: 0.1, high: 1}}")
+    with pytest.raises(UsageError, match="cannot try every point of ifm"):
+        arms("ifm", sampler="grid", space=str(tmp_path / "space.yaml"))

@@ -18,10 +18,12 @@ from support import (
     FastClock,
     ManualClock,
     finish,
+    history_of,
     mlflow_runs,
     read_csv,
     read_json,
     run,
+    signal_after_epochs,
     start,
     wait_until,
 )
@@ -105,6 +107,28 @@ def test_an_extension_that_finds_better_settings_runs_the_seeds_again(search, cl
     cli("resume", "shared/study")
     assert "fetching the study" in cli("resume", "study")[1]
     assert len(read_json(study / "study.json")["resumes"]) == 3
+
+
+@pytest.mark.parametrize(
+    ("sampler", "pruner"), [("tpe", "none"), ("gp", "asha"), ("random", "asha"), ("grid", "none")]
+)
+def test_each_sampler_and_pruner_resumes_to_the_undisturbed_search(
+    search, cli, tmp_path, sampler, pruner
+):
+    search += ["--task=demo", f"--sampler={sampler}", f"--pruner={pruner}", "--set", "epochs=4"]
+    search += ["learning_rate=1e-9,0.003,0.01", "weight_decay=0,0.001", "dropout=0,0.2"]
+    search += ["batch_size=104", *([] if sampler == "grid" else ["--trials=8"])]
+    cli(*search, "--out=whole")
+    with signal_after_epochs(18, signal.SIGINT):
+        cli(*search, status=130)
+    cli("resume", "study")
+
+    whole, resumed = (Study.open(tmp_path / name) for name in ("whole", "study"))
+    assert history_of(resumed) == history_of(whole)
+    assert resumed.plan.arms[0].sampler == sampler
+    statuses = [run.status for run in resumed.runs.values() if run.stage == "trial"]
+    assert len(statuses) == (12 if sampler == "grid" else 8)
+    assert ("pruned" in statuses) == (pruner == "asha")
 
 
 def test_a_study_of_the_first_format_can_be_extended(cli, store, tmp_path):

@@ -15,7 +15,7 @@ from infotune.search.request import Request
 from infotune.tasks.spec import column_options, tasks_or_data
 
 _SWITCHES = ("skip_unlabelled", "published")
-_ONLY_WITH_SEARCH = ("space", "trials", "search_seed", "time_limit")
+_ONLY_WITH_SEARCH = ("space", "trials", "sampler", "pruner", "search_seed", "time_limit")
 
 
 def request_from_keywords(

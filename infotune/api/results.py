@@ -4,15 +4,19 @@ import json
 import os
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from infotune.errors import unknown
+from infotune.errors import UsageError, unknown
 from infotune.reports.data.groups import comparison_groups
 from infotune.reports.data.summary import summarise
 from infotune.reports.formats.csv import COLUMNS, flat_rows
 from infotune.study.folder import Study
 from infotune.study.runs import Stage
+
+if TYPE_CHECKING:
+    import optuna
 
 _RUN = ["task", "objective", "stage", "number"]
 
@@ -69,6 +73,34 @@ class StudyResults:
         return pd.DataFrame(
             self._study.prediction_columns(runs[key], *self._study.predictions(runs[key]))
         )
+
+    def to_optuna(self, task: str | None = None, objective: str | None = None) -> "optuna.Study":
+        """Copy one search into an in-memory Optuna study, for Optuna's plots.
+
+        A trial's value is its best validation score, and its intermediate values are its scores
+        by epoch. Optuna counts trials from 0; `user_attrs["trial"]` has this study's number.
+
+        Args:
+            task: Which task, if the study has several.
+            objective: Which objective, if the study has several.
+
+        Example:
+            >>> from optuna.visualization.matplotlib import plot_slice
+            >>> plot_slice(study.to_optuna(objective="cifm"))
+        """
+        from infotune.api.optuna_export import optuna_study
+
+        arms = self._study.plan.arms
+        for what, name in (("task", task), ("objective", objective)):
+            known = dict.fromkeys(getattr(arm, what) for arm in arms)
+            if name is None and len(known) > 1:
+                raise UsageError(f"give {what}=, since the study has several: {', '.join(known)}.")
+            if name is not None and name not in known:
+                raise unknown(what, name, known, owner="this study")
+            arms = [arm for arm in arms if name in (None, getattr(arm, what))]
+        if not arms[0].trials:
+            raise UsageError("this study trained given settings, so it has no search to convert.")
+        return optuna_study(arms[0], self._study.runs_of(arms[0], "trial"))
 
     def _runs(self, stage: Stage, more: list[str]) -> pd.DataFrame:
         facts = ["task", "objective", "number", "status", "best_epoch", "validation_score", *more]

@@ -34,6 +34,8 @@ def tune(
     published: bool = False,
     space: PathOrName | None = None,
     trials: int | None = None,
+    sampler: str | None = None,
+    pruner: str | None = None,
     search_seed: int | None = None,
     seeds: int | None = None,
     time_limit: str | None = None,
@@ -70,6 +72,8 @@ def tune(
         published: With `search=False`, whether to start from the papers' best settings.
         space: `"paper"`, `"wide"`, or a YAML file of grids.
         trials: The number of trials for each task and objective.
+        sampler: How points are chosen: `"tpe"`, `"gp"`, `"random"` or `"grid"`.
+        pruner: `"asha"` stops weak trials early, and `"none"` does not.
         search_seed: The seed of the sampler and of the trials.
         seeds: How many times the best settings are trained and tested. The default is 5.
         time_limit: A limit for the whole call, such as `"90m"`.

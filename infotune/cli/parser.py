@@ -164,7 +164,19 @@ def _add_study_flags(parser: argparse.ArgumentParser, searches: bool) -> None:
             "--trials",
             type=_type_of("trials"),
             metavar="N",
-            help="for each task and objective (default: the preset's)",
+            help="for each task and objective (default: the preset's, or the whole grid)",
+        )
+        add(
+            "--sampler",
+            choices=CHOICES["sampler"],
+            default="tpe",
+            help="how points are chosen (default: tpe); grid tries every point",
+        )
+        add(
+            "--pruner",
+            choices=CHOICES["pruner"],
+            default="asha",
+            help="how weak trials are stopped early (default: asha)",
         )
         add(
             "--search-seed",

@@ -23,7 +23,8 @@ class Arm(Frozen):
     first_is_published: bool = True  # or else it is the defaults
     trials: int  # 0 for no search
     trials_asked: int | None = None  # if a time limit has lowered `trials`
-    rungs: list[int]  # the epochs at which a trial may be pruned
+    sampler: str = "tpe"
+    rungs: list[int]  # the epochs at which a trial may be pruned; none without a pruner
     margin: float = 0  # the points by which it may be behind there
     departures: list[str]  # from the papers' protocol, in words for the report
 

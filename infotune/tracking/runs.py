@@ -74,6 +74,8 @@ class MlflowWriter:
             objectives = ",".join(dict.fromkeys(arm.objective for arm in plan.arms))
             params: dict[str, Value] = {"task": ",".join(plan.tasks), "objective": objectives}
             params |= {"seeds": len(plan.seeds), "search_seed": plan.search_seed}
+            if samplers := dict.fromkeys(arm.sampler for arm in plan.arms if arm.trials):
+                params["sampler"] = ",".join(samplers)
             self._log(self._parent, params=params)
         self._set_status(self._parent, "running")
         self._tracking = Tracking(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from infotune.config import Point
 from infotune.search.algorithms.asha import should_prune
 from infotune.search.algorithms.decision import Decision
-from infotune.search.algorithms.sampler import Sampler
+from infotune.search.algorithms.sampler import SAMPLERS, Sampler
 from infotune.study.plan import Arm
 from infotune.study.runs import Run, Stage, best_on_validation
 from infotune.tasks.metrics import WORST_SCORE
@@ -17,8 +17,6 @@ TRIAL_SEED_OFFSET = 10_000
 class ArmSearch:
     """Goes on from `earlier`, the arm's runs on the record. The unfinished ones come first."""
 
-    sampler_type = Sampler
-
     def __init__(
         self, arm: Arm, search_seed: int, seeds: list[int], earlier: Sequence[Run] = ()
     ) -> None:
@@ -27,7 +25,7 @@ class ArmSearch:
         self.reruns = [run for run in earlier if run.stage == "seed"]
         self._seeds = seeds
         self._trial_seed = TRIAL_SEED_OFFSET + search_seed
-        self._sampler = self.sampler_type(arm.grid, arm.trials, search_seed, arm.first)
+        self._sampler = self._new_sampler(search_seed)
         self._waiting = [run for run in earlier if not run.ended]
         self._open_trials = len(self.trials)
         self._out_of_time = False
@@ -118,6 +116,9 @@ class ArmSearch:
         if (trials := max(1, len(self.trials))) < self.arm.trials:
             changes = {"trials": trials, "trials_asked": self.arm.trials}
             self.arm = self.arm.model_copy(update=changes)
+
+    def _new_sampler(self, seed: int) -> Sampler:
+        return SAMPLERS[self.arm.sampler](self.arm.grid, self.arm.trials, seed, self.arm.first)
 
     def _falls_behind(self, trial: Run) -> bool:
         return should_prune(trial, self.trials, self.arm.rungs, self.arm.margin)

@@ -90,7 +90,7 @@ def _arm_rows(arm: Arm) -> list[tuple[str, str]]:
     if not arm.trials:
         return [("Train", f"{arm.objective}: {describe(arm.fixed)}")]
     among = "" if arm.points is None else f" of {arm.points}"
-    budget = f"{arm.objective}: {arm.trials}{among} points"
+    budget = f"{arm.objective}: {arm.trials}{among} points by the {arm.sampler} sampler"
     if arm.first:
         budget += ", the published one first" if arm.first_is_published else ", the defaults first"
     if arm.rungs:

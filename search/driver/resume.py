@@ -4,17 +4,16 @@ import sys
 from contextlib import ExitStack
 
 from infotune.cluster.connection import connect
-from infotune.errors import UsageError
 from infotune.messages import user_log
 from infotune.reports.data.summary import Report
 from infotune.search.console.plan import plan_text
 from infotune.search.driver.lifecycle import RunContext
 from infotune.search.driver.open_study import note_driver, reopen, tracking_uri_of
 from infotune.search.driver.pipeline import execute
+from infotune.search.planning.budget import extended_plan
 from infotune.search.planning.reload import prepare_again
 from infotune.search.request import ResumeRequest
 from infotune.study.folder import Study, weights_name
-from infotune.study.plan import Plan
 from infotune.study.runs import best_on_validation
 from infotune.study.storage import Storage
 from infotune.study.versions import differing, recorded_versions
@@ -24,7 +23,7 @@ def resume_study(request: ResumeRequest) -> tuple[Study, Report]:
     with ExitStack() as stack:
         study, lock = reopen(request, stack)
         storage, tracking_uri = lock.storage, tracking_uri_of(study, request.tracking_uri)
-        plan, context = _extended(study, request), None
+        plan, context = extended_plan(study, request), None
         if plan != study.plan or study.manifest.status != "completed":
             cluster = stack.enter_context(connect(request.address))
             cluster.check(storage)
@@ -52,24 +51,6 @@ def resume_study(request: ResumeRequest) -> tuple[Study, Report]:
                 f"{sum(run.ended for run in study.runs.values())} runs have ended, and are kept."
             )
         return study, execute(study, lock, tracking_uri, context)
-
-
-def _extended(study: Study, request: ResumeRequest) -> Plan:
-    plan = study.plan
-    if request.seeds and request.seeds < len(plan.seeds):
-        raise UsageError(f"the study has {len(plan.seeds)} seeds. --seeds can only raise that.")
-    arms = plan.arms
-    if trials := request.trials:
-        if not any(arm.trials for arm in arms):
-            raise UsageError("`infotune train` began this study, so it has no search to extend.")
-        if trials < (started := max(len(study.runs_of(arm, "trial")) for arm in arms)):
-            raise UsageError(f"the study has begun {started} trials. Give --trials at least that.")
-        arms = [
-            arm.model_copy(update={"trials": arm.trials_within(trials), "trials_asked": None})
-            for arm in arms
-        ]
-    seeds = list(range(request.seeds)) if request.seeds else plan.seeds
-    return plan.model_copy(update={"arms": arms, "seeds": seeds})
 
 
 def _reopen_runs(study: Study, storage: Storage | None) -> None:

@@ -9,8 +9,9 @@ import torch
 from infotune.cluster.resources import Machine, allocate_resources
 from infotune.errors import UsageError
 from infotune.messages import user_log
+from infotune.search.planning.budget import with_margin
 from infotune.search.planning.memory import likely_activation_bytes, run_memory, weight_bytes
-from infotune.search.planning.search_space import plan_arms, with_margin
+from infotune.search.planning.search_space import plan_arms
 from infotune.search.request import Request, RunOptions
 from infotune.spaces.presets import Preset, load_preset
 from infotune.study.plan import Arm, Plan, Resources, TaskRecord

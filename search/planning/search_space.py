@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from infotune.config import Code, Grid, Kind, Point, Range, Settings, Value, show_choices
 from infotune.errors import UsageError, unknown
 from infotune.messages import user_log
-from infotune.search.algorithms.asha import margin_for, rungs_for
+from infotune.search.planning.budget import with_budget
 from infotune.search.request import Request
 from infotune.spaces.grids import load_grid, section_names
 from infotune.spaces.presets import Preset
@@ -60,10 +60,6 @@ def plan_arms(request: Request, preset: Preset, model: str, kinds: dict[str, Kin
     return arms
 
 
-def with_margin(arm: Arm, preset: Preset, validation_rows: int) -> Arm:
-    return arm.model_copy(update={"margin": margin_for(validation_rows, preset.margin)})
-
-
 def _check_sections(space: str, objectives: list[str]) -> None:
     """Under a misspelt name, an objective's grid would be passed over in silence."""
     sections = section_names(space)
@@ -113,11 +109,7 @@ def _plan_arm(request: Request, preset: Preset, model: str, spec: _ArmSpec) -> A
         departures=[],
     )
     arm = arm.model_copy(update={"departures": _departures(request, model, preset, arm)})
-    if not request.search:
-        return arm
-    rungs = rungs_for(arm.most_epochs, max(map(float, arm.values("warmup"))), preset.grace)
-    trials = arm.trials_within(request.trials or preset.trials)
-    return arm.model_copy(update={"trials": trials, "rungs": rungs})
+    return with_budget(arm, request, preset) if request.search else arm
 
 
 def _published(request: Request, spec: _ArmSpec, model: str, defaults: Settings) -> Point | None:

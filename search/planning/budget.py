@@ -1,0 +1,48 @@
+"""How much each arm may train: its trials, its rungs, and later extensions."""
+
+from infotune.errors import UsageError
+from infotune.search.algorithms.asha import margin_for, rungs_for
+from infotune.search.request import Request, ResumeRequest
+from infotune.spaces.presets import Preset
+from infotune.study.folder import Study
+from infotune.study.plan import Arm, Plan
+
+
+def with_budget(arm: Arm, request: Request, preset: Preset) -> Arm:
+    """Give the arm its sampler, its number of trials, and the epochs at which they are pruned."""
+    usual = preset.trials
+    if request.sampler == "grid":
+        if arm.points is None:
+            raise UsageError(
+                f"--sampler grid cannot try every point of {arm.objective}, whose space has a "
+                "range of real numbers. List the values, or choose another sampler."
+            )
+        usual = arm.points
+    rungs = []
+    if request.pruner == "asha":
+        rungs = rungs_for(arm.most_epochs, max(map(float, arm.values("warmup"))), preset.grace)
+    trials = arm.trials_within(request.trials or usual)
+    return arm.model_copy(update={"sampler": request.sampler, "trials": trials, "rungs": rungs})
+
+
+def with_margin(arm: Arm, preset: Preset, validation_rows: int) -> Arm:
+    return arm.model_copy(update={"margin": margin_for(validation_rows, preset.margin)})
+
+
+def extended_plan(study: Study, request: ResumeRequest) -> Plan:
+    """Return the study's plan with the totals that `resume --trials` and `--seeds` ask for."""
+    plan = study.plan
+    if request.seeds and request.seeds < len(plan.seeds):
+        raise UsageError(f"the study has {len(plan.seeds)} seeds. --seeds can only raise that.")
+    arms = plan.arms
+    if trials := request.trials:
+        if not any(arm.trials for arm in arms):
+            raise UsageError("`infotune train` began this study, so it has no search to extend.")
+        if trials < (started := max(len(study.runs_of(arm, "trial")) for arm in arms)):
+            raise UsageError(f"the study has begun {started} trials. Give --trials at least that.")
+        arms = [
+            arm.model_copy(update={"trials": arm.trials_within(trials), "trials_asked": None})
+            for arm in arms
+        ]
+    seeds = list(range(request.seeds)) if request.seeds else plan.seeds
+    return plan.model_copy(update={"arms": arms, "seeds": seeds})
