@@ -24,6 +24,8 @@ _HOMES = {
     "Tokens": "trainables.data",
     "load_model": "predictor.model",
     "load_study": "api.results",
+    "search_space": "api.ray_tune",
+    "trainable": "api.ray_tune",
     "tune": "api.tuning",
 }
 __all__ = [
@@ -39,10 +41,13 @@ __all__ = [
     "UsageError",
     "load_model",
     "load_study",
+    "search_space",
+    "trainable",
     "tune",
 ]
 
 if _typing.TYPE_CHECKING:
+    from infotune.api.ray_tune import search_space, trainable
     from infotune.api.results import load_study
     from infotune.api.tuning import tune
     from infotune.config import Settings, Target

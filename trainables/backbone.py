@@ -62,6 +62,13 @@ class Backbone:
             limit = min(limit, positions.num_embeddings - reserved)
         return int(limit)
 
+    def check_can_read(self, max_tokens: int) -> None:
+        if max_tokens > self.token_limit():
+            raise UsageError(
+                f"max_tokens={max_tokens} is more than {self.name} can read. "
+                f"Set max_tokens={self.token_limit()}, or less."
+            )
+
 
 def load_backbone(name: str) -> Backbone:
     """From a folder or the Hugging Face cache if it is there, so that nothing calls out."""

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from infotune.cluster.resources import Machine, allocate_resources
-from infotune.errors import UsageError
 from infotune.messages import user_log
 from infotune.search.planning.budget import with_margin
 from infotune.search.planning.memory import likely_activation_bytes, run_memory, weight_bytes
@@ -152,11 +151,7 @@ def _record(dataset: Dataset) -> TaskRecord:
 
 
 def tokenize_splits(backbone: Backbone, dataset: Dataset, limit: int) -> dict[str, Tokens]:
-    if limit > backbone.token_limit():
-        raise UsageError(
-            f"max_tokens={limit} is more than {backbone.name} can read. "
-            f"Set max_tokens={backbone.token_limit()}, or less."
-        )
+    backbone.check_can_read(limit)
     splits, tokenizer = dataset.splits, backbone.tokenizer
     tokens = {name: tokenize(tokenizer, split, limit) for name, split in splits.items()}
     cut = {name: count_cut(tokenizer, splits[name], tokens[name], limit) for name in splits}

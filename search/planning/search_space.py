@@ -39,11 +39,7 @@ def plan_arms(request: Request, preset: Preset, model: str, kinds: dict[str, Kin
         _ArmSpec(*task, *objective) for task in kinds.items() for objective in objectives.items()
     ]
     for spec in specs:
-        if spec.kind == "regression" and spec.objective.needs_classes:
-            raise UsageError(
-                f"{spec.name} does not fit {spec.task}, whose targets are numbers: "
-                f"{spec.objective.needs_classes}. Leave out the objective or the task."
-            )
+        _check_fits(spec, spec.task)
     # A setting need only belong to one of the objectives, and applies to those that have it.
     known = dict.fromkeys(name for e in specs for name in e.objective.settings_type.model_fields)
     for name, values in request.overrides.items():
@@ -58,6 +54,29 @@ def plan_arms(request: Request, preset: Preset, model: str, kinds: dict[str, Kin
     if request.search:
         _check_sections(request.space, list(objectives))
     return arms
+
+
+def searched_grid(objective: str, kind: Kind, space: str, preset: Preset) -> Grid:
+    """Return an objective's checked grid in `space`, with the settings that have one value."""
+    spec = _ArmSpec("", kind, *find_objective(objective))
+    _check_fits(spec, "this task")
+    schema = spec.objective.settings_type
+    grid = _space_grid(space, spec, schema.parse(preset.settings, spec.name))
+    _check_sections(space, [spec.name])
+    return {name: _checked(schema, spec.name, name, values) for name, values in grid.items()}
+
+
+def _space_grid(space: str, spec: _ArmSpec, defaults: Settings) -> Grid:
+    declared = spec.objective.grid if spec.code else None
+    return load_grid(space, spec.name, spec.kind, defaults.learning_rate, declared)
+
+
+def _check_fits(spec: _ArmSpec, task: str) -> None:
+    if spec.kind == "regression" and spec.objective.needs_classes:
+        raise UsageError(
+            f"{spec.name} does not fit {task}, whose targets are numbers: "
+            f"{spec.objective.needs_classes}. Leave out the objective or the task."
+        )
 
 
 def _check_sections(space: str, objectives: list[str]) -> None:
@@ -80,8 +99,7 @@ def _plan_arm(request: Request, preset: Preset, model: str, spec: _ArmSpec) -> A
 
     wanted: Grid = {}
     if request.search:
-        declared = spec.objective.grid if spec.code else None
-        wanted = load_grid(request.space, spec.name, spec.kind, defaults.learning_rate, declared)
+        wanted = _space_grid(request.space, spec, defaults)
     elif published:
         base = published
     wanted |= {name: values for name, values in request.overrides.items() if name in base}
