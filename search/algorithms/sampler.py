@@ -61,7 +61,7 @@ class Sampler(ABC):
 
     @abstractmethod
     def _propose(self, seed: int) -> Place:
-        """Choose a place from `seed` and `_scores`. A repeat is swapped for an untried neighbour."""
+        """Choose a place from `seed` and `_scores`. `ask` swaps a repeat for a neighbour."""
 
     def _rounded_place(self, drawn: dict[str, float]) -> Place:
         return tuple(_rounded(values, drawn[name]) for name, values in self._grid.items())

@@ -104,6 +104,6 @@ def _record(study: Study, analysis: str, analysis_runs: Sequence[AnalysisRun]) -
         )
     for run in asked.values():
         if run.status == "running":  # when its driver was killed
-            run.status = "interrupted"
+            run.interrupt()
         if not run.ended:
             study.save(run)
