@@ -23,7 +23,7 @@ class NodeTypes:
 
 
 def node_types() -> NodeTypes:
-    """Runs on the head, where `ray up` has left its file with the sizes filled in."""
+    """Read the autoscaler's node types. It runs on the head, where `ray up` left its file."""
     if stated := os.environ.get(WORKERS_VARIABLE):
         return stated_types(stated)
     file = Path("~/ray_bootstrap_config.yaml").expanduser()

@@ -1,4 +1,4 @@
-"""Before any training: that every node has the driver's versions and can use the storage."""
+"""Check that every node has the driver's versions and can use the storage."""
 
 import uuid
 from collections.abc import Iterator, Sequence
@@ -26,7 +26,7 @@ def check_nodes(nodes: Sequence[dict[str, Any]], storage: Storage | None) -> Non
             try:
                 fault = ray.get(answers[node["NodeID"]], timeout=_SECONDS_TO_ANSWER)
             except GetTimeoutError:
-                fault = f"gave no answer in {_SECONDS_TO_ANSWER} s. Mend or remove it"
+                fault = f"gave no answer in {_SECONDS_TO_ANSWER} s. Fix or remove it"
             except RayError as error:
                 if not any(n["Alive"] and n["NodeID"] == node["NodeID"] for n in ray.nodes()):
                     continue  # pre-empted just now, so no trial will run there
@@ -39,7 +39,7 @@ def check_nodes(nodes: Sequence[dict[str, Any]], storage: Storage | None) -> Non
 
 @contextmanager
 def probe(storage: Storage | None) -> Iterator[str]:
-    """A file that the driver has written, for the nodes to find."""
+    """Write a temporary file to the storage for the nodes to find, and yield its name."""
     name = f".infotune-check-{uuid.uuid4().hex}"
     if storage is None:
         yield name
@@ -66,5 +66,5 @@ def _fault(versions: dict[str, str], storage: Storage | None, name: str) -> str:
         storage.write(own, b"written by a node")
         storage.delete(own)
     except StorageError as error:
-        return f"{first_line(error)}. Give it the right to"
+        return f"{first_line(error)}. Give the node permission to use the storage"
     return ""

@@ -16,7 +16,7 @@ Cluster = ThisMachine | RemoteCluster
 
 @contextmanager
 def connect(address: str | None) -> Iterator[Cluster]:
-    """`ray job submit` sets RAY_ADDRESS for the command that it runs."""
+    """Use the cluster at `address` or at RAY_ADDRESS, which a Ray job has, or else this machine."""
     if ray.is_initialized():
         raise UsageError(
             "this process is already connected to Ray. Call ray.shutdown(), and pass address=."
@@ -30,6 +30,6 @@ def connect(address: str | None) -> Iterator[Cluster]:
 
 
 def persistent_path(path: Path) -> Path:
-    """Ray deletes a job's working folder afterwards, so there a relative path starts at home."""
+    """Start a relative path at home inside a Ray job, whose working folder is deleted later."""
     in_job = "working_dir_files" in Path.cwd().parts
     return Path.home() / path.expanduser() if in_job else path.expanduser()

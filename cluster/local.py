@@ -80,7 +80,7 @@ def local_ray(machine: Machine, shared_bytes: int) -> Iterator[Path]:
 
 @contextmanager
 def _scratch_folder() -> Iterator[str]:
-    """Also removes those of drivers that were killed, whose locks the system has lifted."""
+    """Make a temporary folder for Ray, and remove any that a killed driver left behind."""
     parent = tempfile.gettempdir()
     if len(parent) > _LONGEST_TEMPORARY_FOLDER:
         parent = "/tmp"
@@ -130,14 +130,17 @@ def _private_settings() -> dict[str, str]:
 
 
 def _home_for_ray(scratch: Path) -> dict[str, str]:
-    """Ray probes cloud metadata addresses unless its home holds this file."""
+    """Give Ray a home folder with the file that stops it from probing cloud metadata addresses."""
     (scratch / "ray_bootstrap_config.yaml").write_text("provider:\n  type: local\n")
     return {"HOME": str(scratch), "PYTHONUSERBASE": site.getuserbase()}
 
 
 @contextmanager
 def _sigterm_blocked_in_children() -> Iterator[None]:
-    """A job scheduler signals every process at once, and Ray aborts a driver that outlives it."""
+    """Make new processes ignore SIGTERM, so that the driver can stop cleanly.
+
+    A job scheduler signals every process at once, and Ray aborts a driver that outlives it.
+    """
     before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
     try:
         yield
@@ -146,7 +149,7 @@ def _sigterm_blocked_in_children() -> Iterator[None]:
 
 
 def _end(processes: set[psutil.Process]) -> None:
-    """`ray.shutdown` returns while workers and agents are still alive."""
+    """Kill Ray's processes, since `ray.shutdown` returns while some are still alive."""
     for process in processes:
         with suppress(psutil.NoSuchProcess):
             process.kill()

@@ -9,7 +9,7 @@ _LINKED = ("cluster", "search", "spaces", "trainables")
 
 
 def copy_package(parent: Path) -> Path:
-    """With plain folders, whether this is a wheel or a clone with or without symbolic links."""
+    """Copy the package as plain folders, whether it came from a wheel or from a clone."""
     source, copy = Path(infotune.__file__).parent, parent / "infotune"
     shutil.copytree(source, copy, ignore=shutil.ignore_patterns("__pycache__"))
     for name in _LINKED:

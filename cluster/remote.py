@@ -35,7 +35,7 @@ class RemoteCluster:
         self._scratch, self._types = scratch, types
 
     def nodes(self) -> list[Machine]:
-        """Those that are present, and those that the autoscaler may still add."""
+        """List the nodes that are present, and those that the autoscaler may still add."""
         present = [node["Resources"] for node in _alive()]
         machines = [Machine(r.get("CPU", 0), r.get("GPU", 0), r.get("memory", 0)) for r in present]
         started = Counter((machine.cpus, machine.gpus) for machine in machines)
@@ -57,7 +57,7 @@ class RemoteCluster:
         yield self._scratch
 
     def wait_for_listed_workers(self) -> None:
-        """`ray up` returns before on-premises workers have joined, and their sizes are unknown."""
+        """Wait for an on-premises worker to join, since their sizes are unknown until then."""
         started, told = time.monotonic(), False
         while self._types.unknown and not any(node.cpus for node in self.nodes()):
             if time.monotonic() - started > _SECONDS_FOR_WORKERS_TO_JOIN:
@@ -103,7 +103,7 @@ def _code_to_ship(scratch: Path) -> dict[str, Any]:
 
 
 def _check_answers(address: str) -> None:
-    """Ray itself would try for minutes."""
+    """Fail quickly if nothing listens at the address. Ray itself would try for minutes."""
     if address == "auto":
         return
     host, _, port = address.rpartition(":")

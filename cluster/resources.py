@@ -50,7 +50,10 @@ def allocate_resources(
     gpus_per_trial: float | None,
     bytes_per_trial: float,
 ) -> Resources:
-    """Fill in what the user left open. Ray would wait forever for a trial that fits nowhere."""
+    """Choose each trial's resources and how many run at once, where the user did not.
+
+    A trial that fits on no node is refused, since Ray would wait for it forever.
+    """
     # One thread unless asked: their number changes the order of sums, and so the score.
     cpus = 1.0 if cpus_per_trial is None else cpus_per_trial
     gpus = float(any(node.gpus for node in nodes)) if gpus_per_trial is None else gpus_per_trial

@@ -15,7 +15,7 @@ Point = dict[str, Value]
 
 
 class Frozen(BaseModel):
-    """Immutable, and an unknown key or a number that is not finite is an error."""
+    """An immutable model that refuses unknown keys and numbers that are not finite."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -68,7 +68,23 @@ class Target(Frozen):
 class Settings(Frozen):
     """How one model is trained. The defaults are the papers' protocol.
 
-    An objective with settings of its own subclasses this.
+    An objective with settings of its own subclasses this, with a default for each.
+
+    Attributes:
+        learning_rate: Adamax's rate after warm-up.
+        weight_decay: Adamax's weight decay, on every parameter.
+        dropout: The dropout rate in the head. The backbone keeps its own.
+        batch_size: The rows in each step.
+        epochs: The most epochs that a run may take.
+        patience: A run stops after this many epochs without a new best.
+        warmup: The share of the planned steps during which the rate rises.
+        max_tokens: Longer rows are cut to this length.
+        recipe: `"paper"` follows the papers' equations, and `"released"` their authors' code.
+        cpu_bf16: Whether to train the encoder in bfloat16 on a CPU, as on a GPU.
+
+    Example:
+        >>> class FocalSettings(infotune.Settings):
+        ...     focus: float = 2.0
     """
 
     learning_rate: float = Field(default=5e-5, gt=0)
@@ -80,11 +96,11 @@ class Settings(Frozen):
     warmup: float = Field(default=0.1, ge=0, le=1)
     max_tokens: int = Field(default=128, ge=8)
     recipe: Literal["paper", "released"] = "paper"
-    cpu_bf16: bool = False  # train the encoder in bfloat16 on a CPU, as on a GPU
+    cpu_bf16: bool = False
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], objective: str) -> Self:
-        """Settings from a user's values, which may be strings."""
+        """Check a user's values, which may be strings, and make settings of them."""
         for name, value in values.items():
             if name not in cls.model_fields:
                 raise unknown("setting", name, cls.model_fields, owner=objective)
@@ -104,7 +120,7 @@ class Settings(Frozen):
 
 
 def describe(point: Mapping[str, Value]) -> str:
-    """Settings as `--set` would take them, such as `beta=0.1 normalize=true`."""
+    """Format settings as `--set` takes them, such as `beta=0.1 normalize=true`."""
     return " ".join(f"{name}={show(value)}" for name, value in point.items())
 
 
@@ -121,12 +137,12 @@ def show_choices(values: list[Value] | Range) -> str:
 
 
 def read_yaml(file: Path) -> Any:
-    """A file that the user wrote."""
+    """Read a YAML file of the user's, and name the line of any mistake."""
     try:
         return yaml.load(file.read_bytes(), _UniqueKeyLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise UsageError(f"{file}, line {line}: {error.problem}. Mend the YAML.") from error
+        raise UsageError(f"{file}, line {line}: {error.problem}. Fix the YAML.") from error
     except yaml.YAMLError as error:
         raise UsageError(f"cannot read {file}: {first_line(error)}. Save it as UTF-8.") from error
     except OSError as error:
@@ -134,7 +150,7 @@ def read_yaml(file: Path) -> Any:
 
 
 class _UniqueKeyLoader(yaml.SafeLoader):
-    """PyYAML keeps only the last of two equal keys, which would drop values in silence."""
+    """Refuses a repeated key, of which PyYAML would silently keep only the last."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         names = [key.value for key, _ in node.value]

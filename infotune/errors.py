@@ -7,7 +7,7 @@ from difflib import get_close_matches
 
 
 class UsageError(Exception):
-    """The user's mistake, told with its cause and its cure. Exit status 2."""
+    """A mistake in the command or its data. The message names the cause. Exit status 2."""
 
 
 class StudyFailedError(Exception):
@@ -15,7 +15,7 @@ class StudyFailedError(Exception):
 
 
 def unknown(what: str, name: str, known: Iterable[str], owner: str = "") -> UsageError:
-    """The error for a name that is not among `known`, with the nearest one if any is close."""
+    """Make the error for a name that is not among `known`, suggesting any close match."""
     choices = list(known)
     close = get_close_matches(name.lower(), choices, n=1)
     where = f" for {owner}" if owner else ""
@@ -24,13 +24,13 @@ def unknown(what: str, name: str, known: Iterable[str], owner: str = "") -> Usag
 
 
 def first_line(error: BaseException) -> str:
-    """A library's error, cut to what fits in one of our messages."""
+    """Shorten a library's error to fit in one of our messages."""
     lines = str(error).strip().splitlines()
     return lines[0].rstrip(". ") if lines else type(error).__name__
 
 
 def is_disk_full(error: BaseException | None) -> bool:
-    """By its words, which libraries and workers pass on under types of their own."""
+    """Recognise a full disk by the error's text, since libraries change the error's type."""
     while error is not None:
         if any(os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT)):
             return True

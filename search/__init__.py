@@ -1,1 +1,1 @@
-"""The driver's side: planning, choosing and stopping trials, re-runs, and tracking."""
+"""The driver's side: it plans a study, chooses and stops its trials, and runs the seeds."""

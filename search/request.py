@@ -1,4 +1,4 @@
-"""What the user asked for, before any of it is checked against tasks, models or the machine."""
+"""What the user asked for, before it is checked against the tasks, the model or the machine."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +11,7 @@ from infotune.tasks.spec import DataSpec
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
-    """Where and how long a driver runs: the same for a new study and a resumed one."""
+    """Where and for how long a command runs. All three kinds of request have these."""
 
     trials: int | None = None
     time_limit: float | None = None  # seconds
@@ -46,7 +46,7 @@ class Request(RunOptions):
     tasks: list[str | DataSpec]
     objectives: list[str]
     metric: list[str] = field(default_factory=list)
-    search: bool = True  # else only the re-runs
+    search: bool = True  # or else only the seeds
     model: str | None = None
     preset: str = "auto"
     space: str = "paper"
@@ -62,7 +62,7 @@ class Request(RunOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class AnalysisRequest(ResumeRequest):
-    """For an analysis. Its `seeds` is how many of the study's to cover."""
+    """A request to analyse a study. Its `seeds` is how many of the study's seeds to cover."""
 
     analysis: str
     task: list[str] = field(default_factory=list)  # of the study's; none for all

@@ -22,7 +22,7 @@ def load_grid(
     learning_rate: float,
     declared: Mapping[str, Any] | None = None,
 ) -> Grid:
-    """The objective's grid in the space `paper`, `wide` or a file. The values are not checked.
+    """Read an objective's grid from the space `paper`, `wide` or a file, without checking it.
 
     `declared` is the grid in a user's objective, which stands in for a missing section.
     """
@@ -52,7 +52,7 @@ def load_grid(
 
 
 def section_names(space: str) -> list[str]:
-    """The objectives that a space file speaks of."""
+    """List the objectives that a space file has a section for."""
     content = {} if space in ("paper", "wide") else read_yaml(Path(space).expanduser())
     return [str(name) for name in content if name != _SHARED]
 

@@ -35,10 +35,17 @@ def tiny(tmp_path_factory):
     """A tiny random backbone of the given family. Its `name` is its folder."""
 
     @functools.cache
-    def build(family="bert"):
-        return load_backbone(str(save_tiny_model(tmp_path_factory.mktemp(family), family)))
+    def build(family="bert", layers=3):
+        folder = tmp_path_factory.mktemp(family)
+        return load_backbone(str(save_tiny_model(folder, family, layers=layers)))
 
     return build
+
+
+@pytest.fixture(scope="session")
+def one_layer(tiny):
+    """The cheapest backbone, for tests of what happens around training."""
+    return tiny(layers=1)
 
 
 @pytest.fixture(scope="session")
@@ -72,11 +79,11 @@ def searched(tiny, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def custom_study(tiny, tmp_path_factory):
+def custom_study(one_layer, tmp_path_factory):
     """A working folder in which `custom_study.py` has written the study `study`."""
     folder = tmp_path_factory.mktemp("own")
     with chdir(folder), tune_without_ray():
-        results = write_study(tiny().name).results
+        results = write_study(one_layer.name).results
     assert len(results.query("task == 'pairs' and objective == 'tfidf-ridge'")) == 1
     return folder
 

@@ -77,8 +77,8 @@ class FastClock(Clock):
         return super().wait(event, seconds / 20)
 
 
-def save_tiny_model(folder, family, width=32, words=600):
-    """A random three-layer model whose vocabulary suits the demo task."""
+def save_tiny_model(folder, family, width=32, words=600, layers=3):
+    """A random model whose vocabulary suits the demo task."""
     if "roberta" in family:
         tokens = ["<s>", "<pad>", "</s>", "<unk>", "<mask>", *sorted(ByteLevel.alphabet())]
         vocabulary = {token: index for index, token in enumerate(tokens)}
@@ -90,7 +90,7 @@ def save_tiny_model(folder, family, width=32, words=600):
         tokenizer = transformers.BertTokenizer(vocab={t: i for i, t in enumerate(tokens)})
     if family in ("distilbert", "gpt2"):
         tokenizer.model_input_names = ["input_ids", "attention_mask"]
-    sizes = {"hidden_size": width, "num_hidden_layers": 3, "num_attention_heads": 4}
+    sizes = {"hidden_size": width, "num_hidden_layers": layers, "num_attention_heads": 4}
     sizes["hidden_dim" if family == "distilbert" else "intermediate_size"] = 2 * width
     config = transformers.AutoConfig.for_model(
         family,

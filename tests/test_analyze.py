@@ -51,7 +51,7 @@ def contents(folder, parts=("records", "weights", "models", "predictions")):
 
 
 @pytest.fixture(scope="module")
-def analysed(tiny, tmp_path_factory):
+def analysed(one_layer, tmp_path_factory):
     """A working folder whose `study` has every analysis; its files before; the cut-off run."""
     folder = tmp_path_factory.mktemp("analysed")
     rows = list(load_task("demo").records())
@@ -73,7 +73,7 @@ def analysed(tiny, tmp_path_factory):
 
     train = ["train", "--task=demo", "--objective=ce,spc", "--preset=cpu", "--seeds=2"]
     settings = ["--set", "batch_size=16", "learning_rate=0.01", "epochs=5", "beta=0.001"]
-    call(*train, *settings, f"--model={tiny().name}", "--out=study", "--gpus-per-trial=0")
+    call(*train, *settings, f"--model={one_layer.name}", "--out=study", "--gpus-per-trial=0")
     before = contents(folder / "study")
 
     with signal_after_epochs(7, signal.SIGTERM):
@@ -169,12 +169,12 @@ def test_transfer_learns_classes_and_numbers_and_averages_its_targets(study):
             assert average == pytest.approx(np.mean([words, size], axis=0))
         # Filters can see the word that gives the label. Guessing scores 25, and 0.
         for target in ("words", "size"):
-            assert min(values[objective, "convolutional", target]) > 80
+            assert min(values[objective, "convolutional", target]) > 90
 
 
-def test_sensitivity_changes_one_setting_and_never_sees_the_test_split(study, tiny):
+def test_sensitivity_changes_one_setting_and_never_sees_the_test_split(study, one_layer):
     values = found(study, "sensitivity")
-    trainer = trainer_for(tiny(), "spc", batch_size=16, epochs=5, beta=1)
+    trainer = trainer_for(one_layer, "spc", batch_size=16, epochs=5, beta=1)
     while not trainer.finished:
         trainer.run_epoch()
     assert values["spc", "beta", 1] == [max(epoch.score for epoch in trainer.epochs)]
@@ -194,7 +194,7 @@ def test_the_study_itself_is_untouched(analysed, study):
 
 def test_an_interrupted_analysis_goes_on_where_it_was(analysed, study):
     message, then = analysed[2]
-    assert "To go on: infotune analyze low-data study --levels=10,99.9" in message
+    assert "To resume: infotune analyze low-data study --levels=10,99.9" in message
     assert then.manifest.status == "completed"
     assert {"completed", "waiting"} <= {run.status for run in then.analysis_runs.values()}
     for (
@@ -205,9 +205,9 @@ def test_an_interrupted_analysis_goes_on_where_it_was(analysed, study):
 
 
 @pytest.mark.slow
-def test_ray_gives_the_same_figures_after_an_interruption(tiny, cli, tmp_path):
+def test_ray_gives_the_same_figures_after_an_interruption(one_layer, cli, tmp_path):
     train = ["train", "--task=demo", "--objective=ce", "--preset=cpu", "--seeds=2", "--out=study"]
-    cli(*train, "--model", tiny().name, "--gpus-per-trial=0", "--set", "batch_size=52")
+    cli(*train, "--model", one_layer.name, "--gpus-per-trial=0", "--set", "batch_size=52")
     shutil.copytree(tmp_path / "study", tmp_path / "twin")
     process = start([*LOW_DATA, "--concurrency=1"], tmp_path)
     folder = tmp_path / "study"
@@ -228,7 +228,7 @@ def test_a_finished_analysis_runs_nothing_again(study, cli):
     assert ("4 runs\n" in plan, "demo/ce" in plan) == (True, False)
 
 
-def test_mlflow_has_each_probe_once_with_its_readings(analysed, study):
+def test_mlflow_has_each_run_once_with_its_readings(analysed, study):
     client, parent, children = mlflow_runs(analysed[0])
     assert children.keys() == study.runs.keys() | study.analysis_runs.keys()
     assert {run.info.status for run in [parent, *children.values()]} == {"FINISHED"}

@@ -37,9 +37,9 @@ runs = client.search_runs([client.get_experiment_by_name("infotune").experiment_
 print(json.dumps(sorted([run.data.tags.get("run", ""), run.info.status] for run in runs)))'"""
 
 
-def prepare_job(host, tiny):
+def prepare_job(host, one_layer):
     folder = copy_clone(host.home / "job")
-    shutil.copytree(tiny().name, folder / "model")
+    shutil.copytree(one_layer.name, folder / "model")
     (folder / "slow.py").write_text(SLOW)
     rows = (json.dumps(row) + "\n" for row in load_task("demo").records())
     (folder / "rows.jsonl").write_text("".join(rows))
@@ -50,9 +50,9 @@ def records(study):
     return {file.stem: read_json(file) for file in study.glob("records/*/*/*.json")}
 
 
-def assert_as_if_undisturbed(runs, tiny):
+def assert_as_if_undisturbed(runs, one_layer):
     for run in runs.values():
-        trainer = trainer_for(tiny(), "ce", seed=run["seed"], **run["settings"])
+        trainer = trainer_for(one_layer, "ce", seed=run["seed"], **run["settings"])
         expected = [trainer.run_epoch().losses for _ in range(EPOCHS)]
         assert [epoch["losses"] for epoch in run["epochs"]] == expected
 
@@ -68,7 +68,7 @@ def start_ray(network, workers):
     return head, others
 
 
-def test_a_submitted_search_outlives_a_worker_and_then_its_head(tmp_path, tiny):
+def test_a_submitted_search_outlives_a_worker_and_then_its_head(tmp_path, one_layer):
     credentials = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}
     credentials |= {"AWS_ENDPOINT_URL": f"http://{SWITCH}:9000", "AWS_DEFAULT_REGION": "us-east-1"}
     with Network(tmp_path, RAY_AUTH_TOKEN=secrets.token_hex(16), **credentials) as network:
@@ -80,7 +80,7 @@ def test_a_submitted_search_outlives_a_worker_and_then_its_head(tmp_path, tiny):
         )
         head, (doomed, other) = start_ray(network, workers=2)
         laptop.run('python -c \'import boto3; boto3.client("s3").create_bucket(Bucket="bucket")\'')
-        prepare_job(laptop, tiny)
+        prepare_job(laptop, one_layer)
         submit = f"cd job && ray job submit --address http://{head.address}:8265 --working-dir . --"
         assert "AuthenticationError" in laptop.run(
             f"export RAY_AUTH_TOKEN=; {submit} true", status=1
@@ -105,7 +105,7 @@ def test_a_submitted_search_outlives_a_worker_and_then_its_head(tmp_path, tiny):
         )
         assert [doomed.address, other.address] in [run["nodes"] for run in runs.values()]
         assert "lost its node, and goes on after epoch" in (laptop.folder / "job").read_text()
-        assert "has no later checkpoint" not in (laptop.folder / "job").read_text()
+        assert "has no checkpoint after" not in (laptop.folder / "job").read_text()
 
         # The head dies too, in an extension. The next has the code, and neither data nor model.
         laptop.start(f"{submit} python -m infotune resume study --seeds 2", "job")
@@ -116,11 +116,11 @@ def test_a_submitted_search_outlives_a_worker_and_then_its_head(tmp_path, tiny):
         copy_clone(fresh.home / "clone")
         output = fresh.run("cd clone && python -m infotune resume s3://bucket/x/study")
 
-        assert "waiting 30 s for a sign of the driver on head" in output
+        assert "waiting 30 s to see whether the driver on head still runs" in output
         assert "seed-1 running, epoch 1/" not in output
         resumed = records(fresh.home / "clone/runs/study")
         assert runs.items() < resumed.items()
-        assert_as_if_undisturbed(resumed, tiny)
+        assert_as_if_undisturbed(resumed, one_layer)
         [result] = read_json(fresh.home / "clone/runs/study/report/report.json")["results"]
         assert result["seeds"] == [0, 1]
         assert len(list(fresh.home.glob("clone/runs/study/weights/*/*/*"))) == 2
@@ -128,11 +128,11 @@ def test_a_submitted_search_outlives_a_worker_and_then_its_head(tmp_path, tiny):
         assert json.loads(laptop.run(LIST_MLFLOW).splitlines()[-1]) == expected
 
 
-def test_an_address_with_no_storage_and_what_is_refused_before_training(tmp_path, tiny):
+def test_an_address_with_no_storage_and_what_is_refused_before_training(tmp_path, one_layer):
     promised = {"INFOTUNE_WORKERS": "count=2 cpus=8 gpus=1"}
     with Network(tmp_path, RAY_AUTH_TOKEN=secrets.token_hex(16), **promised) as network:
         head, [worker] = start_ray(network, workers=1)
-        prepare_job(head, tiny)
+        prepare_job(head, one_layer)
         search = f"cd job && {SEARCH} weight_decay=0 --address {head.address}:6379"
         search += " --gpus-per-trial 0"
 
@@ -160,7 +160,7 @@ def test_an_address_with_no_storage_and_what_is_refused_before_training(tmp_path
     not (os.environ.get("INFOTUNE_WHEELS") and shutil.which("sshd") and shutil.which("rsync")),
     reason="needs sshd, rsync, and in INFOTUNE_WHEELS a folder with the requirements' wheels",
 )
-def test_ray_up_brings_up_the_on_premises_file(tmp_path, tiny):
+def test_ray_up_brings_up_the_on_premises_file(tmp_path, one_layer):
     with Network(tmp_path) as network:
         laptop = network.switch
         hosts = [network.add(name) for name in ("head", "first", "second")]
@@ -183,7 +183,7 @@ def test_ray_up_brings_up_the_on_premises_file(tmp_path, tiny):
                 f"mkdir /run/sshd && {shutil.which('sshd')} -f /dev/null -h /mnt/key "
                 "-o AuthorizedKeysFile=/mnt/keys -o StrictModes=no -o PasswordAuthentication=no"
             )
-        job = prepare_job(laptop, tiny)
+        job = prepare_job(laptop, one_layer)
         launcher = (ROOT / "cluster/on-premises.yaml").read_text().replace("YOUR-USER", "root")
         for name, host in zip(["HEAD", "FIRST-WORKER", "SECOND-WORKER"], hosts, strict=True):
             launcher = launcher.replace(f"YOUR-{name}", host.address)

@@ -115,15 +115,17 @@ def test_score_takes_several_numbers_a_line(cli, separator):
     assert scores == pytest.approx({"pearson:x": 100, "pearson:y": -100})
 
 
-def test_rows_that_are_cut_are_counted(cli, tiny):
+def test_rows_that_are_cut_are_counted(cli, one_layer):
     texts = ["my " * 7, "my " * 6] + [f"{n}" for n in range(38)]  # with 2 special tokens: 9 and 8
     data = save("a.csv", text=texts, label=[0, 1] * 20, part=["train"] * 36 + ["dev", "test"] * 2)
-    flags = ["--objective=ce", "--model", tiny().name, "--set=max_tokens=8", "--dry-run"]
+    flags = ["--objective=ce", "--model", one_layer.name, "--set=max_tokens=8", "--dry-run"]
     out, _ = cli("train", "--data", data, "--split-column=part", *flags)
     assert "rows cut at 8 tokens: 1 in train." in out
 
 
-def test_one_study_of_a_regression_on_pairs_and_of_awkward_class_names(tiny, cli, store, tmp_path):
+def test_one_study_of_a_regression_on_pairs_and_of_awkward_class_names(
+    one_layer, cli, store, tmp_path
+):
     texts = [row["text"] for row in load_task("demo").records()]
     asks = np.array(["?" in text for text in texts])
     prices = 50_000 + 9_000 * asks + np.arange(320)
@@ -132,7 +134,7 @@ def test_one_study_of_a_regression_on_pairs_and_of_awkward_class_names(tiny, cli
     (tmp_path / "price.yaml").write_text(common + "label: price\n")
     (tmp_path / "kind.yaml").write_text(common + "label: kind\nmetric: 'f1:<a/../b?>'\n")
     arguments = ["search", "--task=price.yaml,kind.yaml", "--objective=spc", "--preset=cpu"]
-    arguments += ["--model", tiny().name, "--trials=1", "--seeds=1", "--out=study"]
+    arguments += ["--model", one_layer.name, "--trials=1", "--seeds=1", "--out=study"]
     arguments += ["--concurrency=1", "--set"]
     arguments += ["beta=0.001", "normalize=false", "batch_size=16", "learning_rate=0.004"]
 

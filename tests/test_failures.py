@@ -23,12 +23,12 @@ from infotune.study.folder import Study
 
 
 @pytest.fixture
-def search(tiny, store):
+def search(one_layer, store):
     arguments = ["search", "--task=demo", "--objective=ce", "--preset=smoke", "--out=study"]
     return [
         *arguments,
         "--model",
-        tiny().name,
+        one_layer.name,
         "--seeds=1",
         "--concurrency=1",
         "--set",
@@ -72,7 +72,7 @@ def test_when_all_trials_fail_the_run_fails_and_says_why(search, cli, tmp_path, 
 
 
 @pytest.mark.slow
-def test_a_killed_worker_costs_an_epoch_and_changes_no_score(search, tiny, tmp_path):
+def test_a_killed_worker_costs_an_epoch_and_changes_no_score(search, one_layer, tmp_path):
     settings = ["epochs=20", "patience=20", "warmup=1"]
     driver = start([*search, *settings], tmp_path)
     record = tmp_path / "study/records/demo/ce/seed-0.json"
@@ -85,7 +85,7 @@ def test_a_killed_worker_costs_an_epoch_and_changes_no_score(search, tiny, tmp_p
     assert done.returncode == 0
     assert "demo/ce/seed-0 lost its worker, and goes on after epoch" in done.stderr
     assert done.stderr.count("seed-0 running, epoch ") == 19 + 1  # it tells where it stands
-    trainer = trainer_for(tiny(), "ce", **read_json(record)["settings"])
+    trainer = trainer_for(one_layer, "ce", **read_json(record)["settings"])
     expected = [trainer.run_epoch().losses for _ in range(20)]
     assert [epoch["losses"] for epoch in read_json(record)["epochs"]] == expected
 
@@ -133,7 +133,7 @@ def test_an_interruption_exits_130_and_starts_no_reruns(search, tmp_path, number
     done = finish(driver)
     assert (done.returncode, done.stdout) == (130, "")
     assert "Traceback" not in done.stderr
-    assert done.stderr.endswith(f"To go on: infotune resume {tmp_path}/study\n")
+    assert done.stderr.endswith(f"To resume: infotune resume {tmp_path}/study\n")
     assert survivors(tmp_path) == []
     assert {trial["status"] for trial in trials_in(tmp_path)} == {"interrupted"}
     assert read_json(tmp_path / "study/study.json")["status"] == "interrupted"

@@ -19,7 +19,7 @@ def test_the_trials_are_the_studys_and_optuna_can_plot_them(searched):
     [settings] = study.results.query("objective == 'cifm'").settings
     assert converted.best_params.items() < settings.items()
 
-    [dots] = plots.plot_optimization_history(converted).collections
+    dots, *_ = plots.plot_optimization_history(converted).collections
     complete = [trial.value for trial in converted.trials if trial.state.name == "COMPLETE"]
     assert list(dots.get_offsets()[:, 1]) == complete
     assert len(plots.plot_slice(converted)) == 5

@@ -122,14 +122,14 @@ def test_a_logged_pair_model_needs_nothing_that_no_index_has(custom_study, test_
 
 
 def test_words_that_training_never_saw_keep_their_pretrained_embeddings(
-    custom_study, test_rows, tiny
+    custom_study, test_rows, one_layer
 ):
     folder = custom_study / "study/models/topics/shrink"
     tokenizer, encoder = AutoTokenizer.from_pretrained(folder), AutoModel.from_pretrained(folder)
     train = pd.read_csv(custom_study / "rows.csv").query("split == 'train'")
     seen = {index for ids in tokenizer(list(train.message))["input_ids"] for index in ids}
     unseen = sorted(set(range(5, len(tokenizer))) - seen)[:20]
-    trained, pretrained = (m.get_input_embeddings().weight for m in (encoder, tiny().model))
+    trained, pretrained = (m.get_input_embeddings().weight for m in (encoder, one_layer.model))
     assert torch.equal(trained[unseen], pretrained[unseen])
     assert not torch.equal(trained, pretrained)
     words = [*tokenizer.convert_ids_to_tokens(unseen), "Donaudampfschiff"]

@@ -40,12 +40,12 @@ def ray_running():
 
 
 @pytest.fixture
-def trainable(tiny, ray_running):
+def trainable(one_layer, ray_running):
     def make(objective="ce", settings=None, **keywords):
         keywords = keywords or {"task": "demo"}
         settings = {"learning_rate": 0.01, "batch_size": 104, "epochs": 4} | (settings or {})
         return infotune.trainable(
-            objective=objective, model=tiny().name, preset="cpu", settings=settings, **keywords
+            objective=objective, model=one_layer.name, preset="cpu", settings=settings, **keywords
         )
 
     return make
@@ -57,16 +57,19 @@ def results_folder(monkeypatch, tmp_path):
     monkeypatch.setattr("ray.tune.trainable.trainable.DEFAULT_STORAGE_PATH", str(tmp_path))
 
 
-def expected_epochs(tiny, objective, **settings):
-    trainer = trainer_for(tiny(), objective, seed=10_000, batch_size=104, epochs=4, **settings)
+def expected_epochs(one_layer, objective, **settings):
+    trainer = trainer_for(one_layer, objective, seed=10_000, batch_size=104, epochs=4, **settings)
     return [trainer.run_epoch() for _ in range(4)]
 
 
-def test_a_reused_trainable_reports_the_trainers_numbers_and_then_done(trainable, tiny):
+def test_a_reused_trainable_reports_the_trainers_numbers_and_then_done(trainable, one_layer):
     trial = trainable("cifm")(config={"beta": 10, "max_tokens": 8})
     trial.train()
     assert trial.reset({"beta": np.float32(0.5)})
-    results, epochs = [trial.train() for _ in range(4)], expected_epochs(tiny, "cifm", beta=0.5)
+    results, epochs = (
+        [trial.train() for _ in range(4)],
+        expected_epochs(one_layer, "cifm", beta=0.5),
+    )
 
     assert isinstance(trial._trainer.encoder, PackedEncoder)
     assert "test" not in trial._inputs.dataset.splits
@@ -107,7 +110,7 @@ def test_it_learns_numbers_from_the_users_file(trainable, tmp_path):
     assert [trial.train()["best_score"] for _ in range(6)][-1] > 90
 
 
-def test_a_killed_trial_goes_on_from_tunes_checkpoint(trainable, tiny, tmp_path):
+def test_a_killed_trial_goes_on_from_tunes_checkpoint(trainable, one_layer, tmp_path):
     (tmp_path / "dies.py").write_text(DIES.format(steps=str(tmp_path / "steps")))
     run_config = tune.RunConfig(
         storage_path=str(tmp_path),
@@ -121,7 +124,7 @@ def test_a_killed_trial_goes_on_from_tunes_checkpoint(trainable, tiny, tmp_path)
     assert (first, second) == (6, 4)  # the second process trained epochs 3 and 4 alone
     history = result.metrics_dataframe
     assert list(history.iterations_since_restore) == [1, 2, 1, 2]
-    expected = [epoch.losses["task"] for epoch in expected_epochs(tiny, "ce")]
+    expected = [epoch.losses["task"] for epoch in expected_epochs(one_layer, "ce")]
     assert list(history.loss_task) == pytest.approx(expected, abs=1e-9)
 
 
@@ -179,7 +182,7 @@ def test_the_space_is_the_papers_grid_or_a_files_ranges(tmp_path):
         ({"gpus_per_trial": 2}, "a trial uses one GPU"),
     ],
 )
-def test_mistakes(tiny, keywords, message):
-    usual = {"task": "demo", "objective": "spc", "model": tiny().name}
+def test_mistakes(one_layer, keywords, message):
+    usual = {"task": "demo", "objective": "spc", "model": one_layer.name}
     with pytest.raises(infotune.UsageError, match=message):
         infotune.trainable(**usual | keywords)

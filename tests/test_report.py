@@ -23,6 +23,7 @@ from infotune.reports.formats.escaping import markdown_table
 from infotune.reports.writing import write_report
 from infotune.study.files import inert
 from infotune.study.folder import Study
+from infotune.study.runs import Baseline
 
 ROBERTA = "FacebookAI/roberta-base"
 LOW, HIGH, NEAR = [40, 41, 42], [50, 51, 53], [40.5, 42, 43]
@@ -40,7 +41,7 @@ def test_the_comparisons_follow_from_the_seeds(searched):
     assert found["p_value"] == pytest.approx(expected.pvalue)
     assert found["interval"] == pytest.approx(list(expected.confidence_interval()))
     assert f"{found['difference']:+.2f} points" in searched[1].stdout
-    assert "The trials differ: ce 3 (its whole grid); cifm 8" in searched[1].stdout
+    assert "The number of trials differs: ce 3 (its whole grid); cifm 8" in searched[1].stdout
     rows = read_csv(searched[0] / "study/report/report.csv")
     assert [row["objective"] for row in rows] == ["ce", "cifm", "tfidf-svm"]
     assert float(rows[1]["interval_low"]) == found["interval"][0]
@@ -79,7 +80,7 @@ def test_the_page_in_a_browser(searched, custom_study):
         ]
 
         page.goto(links[0], wait_until="networkidle")
-        assert re.fullmatch(r"On demo, cifm .* ce\.", page.locator("h1").inner_text())
+        assert re.fullmatch(r"On demo, .*CIFM .* cross-entropy\.", page.locator("h1").inner_text())
         assert page.locator(".plot svg").count() == 5  # seeds, curves, compute, and two of settings
         assert page.locator("table.confusion").count() == 2
         assert "--objective ce,cifm" in page.locator("footer pre").inner_text()
@@ -143,16 +144,28 @@ def test_the_classes_are_scikit_learns(searched):
 @pytest.mark.parametrize(
     ("scores", "headline"),
     [
-        ({"spc": HIGH, "ce": LOW, "vib": NEAR}, "spc beats ce; vib cannot be told from ce"),
-        ({"spc": HIGH, "cifm": LOW, "pc": LOW}, "cifm and pc are worse than spc"),
-        ({"spc": HIGH}, "spc scores 51.33 ± 1.53"),
-        ({"ce": [], "spc": HIGH, "pc": LOW}, "spc scores 51.33 ± 1.53; pc scores 41.00 ± 1.00"),
+        (
+            {"spc": HIGH, "ce": LOW, "vib": NEAR},
+            "SPC beats cross-entropy; there is no clear difference between VIB and cross-entropy",
+        ),
+        ({"spc": HIGH, "cifm": LOW, "pc": LOW}, "CIFM and PC are worse than SPC"),
+        ({"spc": HIGH}, "SPC scores 51.33 ± 1.53"),
+        ({"ce": [], "spc": HIGH, "pc": LOW}, "SPC scores 51.33 ± 1.53; PC scores 41.00 ± 1.00"),
     ],
 )
-def test_the_baseline_is_ce_or_else_the_first_named(tmp_path, scores, headline):
+def test_the_reference_is_ce_or_else_the_first_named(tmp_path, scores, headline):
     study = study_with(tmp_path, {"meld": scores})
     assert (
         answers.headline(report_of(study), comparison_groups([study])[0]) == f"On meld, {headline}."
+    )
+
+
+def test_a_score_below_the_tfidf_baseline_is_said_in_words(tmp_path):
+    study = study_with(tmp_path, {"meld": {"ce": LOW, "spc": HIGH}})
+    scores = {"validation_score": 45, "test_metrics": {}, "test_score": 45, "seconds": 1}
+    study.save_baseline(Baseline(task="meld", method="tfidf-svm", settings={}, **scores))
+    assert answers.findings(report_of(study), comparison_groups([study])[0])[1] == (
+        "ce does not beat the baseline, a linear model on TF-IDF (tfidf-svm), which scores 45.00."
     )
 
 
@@ -235,7 +248,7 @@ def test_joined_studies_are_compared_and_their_differences_named(cli, tmp_path):
     [found] = read_json(tmp_path / "joined/report.json")["comparisons"]
     assert (found["objective"], found["difference"]) == ("spc", 10.5)
     assert "ce is taken from a, which was named first, and not from b" in out
-    assert "The seeds differ: ce 3; spc 4" in out
+    assert "The number of seeds differs: ce 3; spc 4" in out
     assert "The shared setting learning_rate differs: ce 5e-05; spc 0.001" in out
     assert "meld with other" in out
 

@@ -38,9 +38,9 @@ from infotune.trainables.trainer import Trainer
 
 
 @pytest.fixture
-def search(tiny, store):
+def search(one_layer, store):
     arguments = ["search", "--objective=ce", "--preset=smoke", "--out=study", "--seeds=1"]
-    return [*arguments, "--model", tiny().name, "--gpus-per-trial=0", "--concurrency=1"]
+    return [*arguments, "--model", one_layer.name, "--gpus-per-trial=0", "--concurrency=1"]
 
 
 def records(folder):
@@ -48,10 +48,12 @@ def records(folder):
 
 
 @pytest.mark.slow
-def test_kills_at_random_moments_lose_nothing(tiny, tmp_path):
+def test_kills_at_random_moments_lose_nothing(one_layer, tmp_path):
     soak = [sys.executable, ROOT / "benchmarks/soak.py"]
     done = finish(
-        start(["--moments=3", "--batch-size=52", "--model", tiny().name], tmp_path, command=soak),
+        start(
+            ["--moments=3", "--batch-size=52", "--model", one_layer.name], tmp_path, command=soak
+        ),
         900,
     )
     assert (done.returncode, done.stdout.splitlines()[-1:]) == (
@@ -172,9 +174,9 @@ def test_mistakes_leave_the_study_as_it_was(cli, tmp_path, arguments, message):
     assert read_json(study / "study.json") == read_json(FIXTURES / "study-format-1/study.json")
 
 
-def test_a_changed_backbone_is_refused(cli, tiny, tmp_path):
+def test_a_changed_backbone_is_refused(cli, one_layer, tmp_path):
     study = Study.open(shutil.copytree(FIXTURES / "study-format-1", tmp_path / "study"))
-    study.update_plan(model=tiny().name)
+    study.update_plan(model=one_layer.name)
     assert "have changed since the study began" in cli("resume", "study", "--seeds=3", status=2)[1]
 
 
@@ -265,7 +267,7 @@ def test_a_full_disk_stops_the_study_clearly_and_it_resumes(search, tmp_path):
     first = (tmp_path / "first").read_text()
     assert (tmp_path / "status").read_text() == "1\n"
     assert "error: the disk is full" in first
-    assert "To go on: infotune resume" in first
+    assert "To resume: infotune resume" in first
     assert "Traceback" not in first
     assert [run["status"] for run in records(tmp_path / "study").values()] == ["completed"] * 4
 

@@ -151,7 +151,7 @@ def test_train_without_ray_repeats_what_rays_reused_workers_gave(
     assert kept.read_bytes() == (study / "weights/demo/cifm" / kept.name).read_bytes()
 
 
-def test_a_weak_trial_is_stopped_on_its_ray_worker(tiny, store, monkeypatch, tmp_path):
+def test_a_weak_trial_is_stopped_on_its_ray_worker(one_layer, store, monkeypatch, tmp_path):
     (tmp_path / "counted.py").write_text(
         "import infotune\nclass Counted(infotune.Objective):\n"
         "    def terms(self, encoder, batch):\n"
@@ -164,7 +164,7 @@ def test_a_weak_trial_is_stopped_on_its_ray_worker(tiny, store, monkeypatch, tmp
     infotune.tune(
         task="demo",
         objective="counted.py:Counted",
-        model=tiny().name,
+        model=one_layer.name,
         preset="cpu",
         settings={"learning_rate": rates, "weight_decay": 0, "batch_size": 52},
         seeds=1,

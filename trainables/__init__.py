@@ -1,1 +1,1 @@
-"""The worker's side: encoders, objectives, the training loop and its Ray wrapper."""
+"""The worker's side: encoders, objectives, the training loop and the Ray Tune trainables."""

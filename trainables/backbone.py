@@ -34,7 +34,7 @@ class Backbone:
         return Path(self.name).is_absolute()
 
     def fingerprint(self) -> str:
-        """SHA-256 of the pretrained weights."""
+        """Hash the pretrained weights with SHA-256."""
         digest = hashlib.sha256()
         for name, tensor in sorted(self.model.state_dict().items()):
             digest.update(name.encode())
@@ -42,7 +42,7 @@ class Backbone:
         return digest.hexdigest()
 
     def with_markers(self, markers: Sequence[str]) -> "Backbone":
-        """A copy that reads each marker as one special token, with an embedding of its own."""
+        """Return a copy that reads each marker as one special token, with its own embedding."""
         if not markers:
             return self
         model: Any = copy.deepcopy(self.model)
@@ -54,7 +54,7 @@ class Backbone:
         return Backbone(self.name, model, tokenizer)
 
     def token_limit(self) -> int:
-        """The longest row that the model has positions for."""
+        """Return the length of the longest row that the model has positions for."""
         limit = self.tokenizer.model_max_length
         positions = getattr(getattr(self.model, "embeddings", None), "position_embeddings", None)
         if isinstance(positions, torch.nn.Embedding):
@@ -71,7 +71,7 @@ class Backbone:
 
 
 def load_backbone(name: str) -> Backbone:
-    """From a folder or the Hugging Face cache if it is there, so that nothing calls out."""
+    """Load an encoder from a folder or the Hub. A cached one is loaded without any request."""
     # Its telemetry calls the Hub even when every file is read from the cache.
     huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
     transformers.logging.set_verbosity_error()

@@ -1,4 +1,4 @@
-"""A run between two epochs, as one safetensors file. It holds its own history."""
+"""A run's state between two epochs, with its history, as one safetensors file."""
 
 import json
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ class Checkpoint:
     identity: str
     epochs: list[Epoch]
     state: dict[str, Tensor]  # the trainer's
-    best_weights: dict[str, Tensor]  # of a re-run, unless its latest epoch is its best
+    best_weights: dict[str, Tensor]  # of a seed, unless its latest epoch is its best
 
     def to_bytes(self) -> bytes:
         about = {"identity": self.identity, "epochs": [e.model_dump() for e in self.epochs]}

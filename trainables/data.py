@@ -21,6 +21,8 @@ _ROWS_PER_CALL = 4096
 
 @dataclass(frozen=True)
 class Tokens:
+    """Tokenised rows, end to end with no padding. `len` counts the rows."""
+
     ids: NDArray  # (tokens,)
     segments: NDArray  # (tokens,) BERT's token types: 1 in the second text of a pair
     lengths: NDArray  # (rows,)
@@ -42,6 +44,8 @@ class Tokens:
 
 @dataclass(frozen=True)
 class Batch:
+    """The rows of one training step, which an objective's `terms` receives."""
+
     tokens: Tokens
     labels: Tensor  # class ids, (rows,); or numbers, (rows, targets)
 
@@ -55,7 +59,7 @@ class Examples:
         return Batch(self.tokens.take(rows), to_device(label_tensor(self.labels[rows]), device))
 
     def shuffled(self, size: int, seed: int, device: torch.device) -> Iterator[Batch]:
-        """Every row once. Which rows meet must not depend on length: it would bias the losses."""
+        """Yield every row once, in random batches. Grouping by length would bias the losses."""
         order = np.random.default_rng(seed).permutation(len(self.tokens))
         for start in range(0, len(order), size):
             yield self.batch(order[start : start + size], device)
@@ -75,13 +79,13 @@ def label_tensor(labels: NDArray) -> Tensor:
 
 
 def to_device(values: NDArray | Tensor, device: torch.device) -> Tensor:
-    """Only from pinned memory does a copy leave the host free while a GPU is busy."""
+    """Copy values to the device, through pinned memory so that the host need not wait for a GPU."""
     tensor = torch.as_tensor(values)
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
 def places_in_row(lengths: NDArray) -> NDArray:
-    """0, 1, 2, ... through each row, for rows laid end to end."""
+    """Number the tokens of each row from 0, for rows laid end to end."""
     return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
 
 
@@ -106,7 +110,7 @@ def tokenize(tokenizer: PreTrainedTokenizerBase, split: Split, max_tokens: int) 
 
 
 def count_cut(tokenizer: PreTrainedTokenizerBase, split: Split, tokens: Tokens, limit: int) -> int:
-    """How many rows lost tokens to `limit`."""
+    """Count the rows that were truncated at `limit` tokens."""
     full = np.flatnonzero(tokens.lengths == limit)
     if not full.size:
         return 0

@@ -11,13 +11,13 @@ from infotune.trainables.encoders import Encoder
 
 @torch.no_grad()
 def outputs_of(encoder: Encoder, head: nn.Module, tokens: Tokens, batch_size: int) -> NDArray:
-    """The head's outputs, (rows, classes or targets)."""
+    """Compute the head's outputs, (rows, classes or targets)."""
     parts = by_length(tokens, batch_size)
     outputs: NDArray = torch.cat([head(encoder(tokens.take(part))) for part in parts]).cpu().numpy()
     return outputs[np.argsort(np.concatenate(parts))]
 
 
 def by_length(tokens: Tokens, batch_size: int) -> list[NDArray]:
-    """Batches of the rows' numbers that need little padding."""
+    """Split the row numbers into batches of similar length, which need little padding."""
     order = np.argsort(tokens.lengths, kind="stable")
     return np.split(order, range(batch_size, len(order), batch_size))

@@ -1,4 +1,4 @@
-"""What the driver and a worker tell each other. Needs neither PyTorch nor Ray."""
+"""The messages between the driver and a worker. Needs neither PyTorch nor Ray."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ class Shared(Protocol):
 
 @dataclass(frozen=True)
 class TestSpec:
-    """What only a re-run gets. The test labels stay with the driver."""
+    """The test tokens, which only a seed's job has. The test labels stay with the driver."""
 
     test_tokens: Shared
     weights: str | None  # their name in the storage, if they are to be kept
@@ -35,7 +35,7 @@ class TestSpec:
 
 @dataclass(frozen=True)
 class InspectionSpec:
-    """In place of training: what an analysis reads from a seed's weights."""
+    """Asks a worker to measure a seed's saved weights for an analysis, instead of training."""
 
     weights: str  # their name in the storage
     rows: Shared
@@ -73,10 +73,10 @@ class EpochResult:
 
     epoch: Epoch | None = None
     finished: bool = False
-    test_outputs: NDArray | None = None  # of the best epoch, when a re-run has finished
+    test_outputs: NDArray | None = None  # of the best epoch, when a seed has finished
     readings: list[Measurement] | None = None  # of an inspection, which has no epochs
     node: str = ""
     warnings: tuple[str, ...] = ()
     failure: str = ""  # why this run cannot go on
     failure_cause: FailureCause = "error"
-    fatal_error: str = ""  # to every run, such as a full disk: the study stops, and can be resumed
+    fatal_error: str = ""  # such as a full disk, which stops the whole study

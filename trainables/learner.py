@@ -21,7 +21,21 @@ _KEYS = ("input_ids", "attention_mask", "token_type_ids")
 
 
 class Learner(nn.Module):
-    """Trains `model` in place, with a new head for `classes` classes or `targets` numbers."""
+    """An encoder with an objective and a new head, for a training loop of your own.
+
+    Args:
+        model: A Hugging Face encoder. It is trained in place, and any head of its own is ignored.
+        objective: An objective's name, such as `"cifm"`, or your subclass of `Objective`.
+        classes: The number of classes. Give either this or `targets`.
+        targets: The number of numeric targets.
+        **settings: The objective's settings, such as `beta=0.1`.
+
+    Example:
+        >>> learner = infotune.Learner(model, "cifm", classes=2, beta=0.1)
+        >>> optimizer = torch.optim.Adamax(learner.parameters(), lr=5e-5)
+        >>> learner.backward(tokenizer(texts, padding=True, return_tensors="pt"), labels)
+        >>> optimizer.step()
+    """
 
     def __init__(
         self,
@@ -54,12 +68,24 @@ class Learner(nn.Module):
         self.to(model.device).train()  # `from_pretrained` turns dropout off, and InfoNCE needs it
 
     def forward(self, inputs: Mapping[str, Any]) -> Tensor:
-        """Logits or numbers, (rows, classes or targets), for a tokenizer's padded output."""
+        """Compute the logits or numbers, (rows, classes or targets).
+
+        Args:
+            inputs: A tokenizer's padded output.
+        """
         outputs: Tensor = self._objective.head(self._encoder(_tokens(inputs)))
         return outputs
 
     def backward(self, inputs: Mapping[str, Any], labels: Tensor) -> Terms:
-        """Add one step's gradients, and return the loss terms with their weighted `total`."""
+        """Add one batch's gradients, in place of `loss.backward()`.
+
+        Args:
+            inputs: A tokenizer's padded output.
+            labels: Class ids, (rows,), or numbers, (rows, targets).
+
+        Returns:
+            The detached loss terms by name, and their weighted `total`.
+        """
         tokens, target = _tokens(inputs), self._objective.target
         labels = torch.as_tensor(labels, device=self._encoder.device)
         if target.kind == "regression":  # or (rows,) would be broadcast against (rows, 1)

@@ -8,9 +8,9 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def keep_freed_memory() -> None:
-    """glibc hands each large tensor back to the kernel, which zeroes it again for the next step.
+    """Stop glibc from returning large tensors to the kernel, which zeroes them for each step.
 
-    This holds for the whole process, so it is for workers and not for a user's own program.
+    This affects the whole process, so it is for workers and not for a user's own program.
     """
     # oneDNN would keep a kernel for each number of tokens, and those split the heap into gaps
     # that no tensor fits. It reads this before its first kernel.

@@ -29,7 +29,7 @@ class EpochCost:
 
 
 def time_epoch(trainer: Trainer) -> EpochCost:
-    """Spoils `trainer`, which takes the steps."""
+    """Estimate an epoch's cost. The steps change `trainer`, so discard it afterwards."""
     train, device = trainer.data.train, trainer.device
     lengths, rng = train.tokens.lengths, np.random.default_rng(0)
     size = min(trainer.settings.batch_size, len(lengths))
@@ -70,7 +70,7 @@ def time_epoch(trainer: Trainer) -> EpochCost:
 
 
 def _kept_for_backward(trainer: Trainer, batch: Batch) -> int:
-    """In bytes, without the weights."""
+    """Count the bytes of the activations that a batch keeps for its backward pass."""
     sizes: dict[int, int] = {}
 
     def keep(tensor: Tensor) -> Tensor:
@@ -85,7 +85,7 @@ def _kept_for_backward(trainer: Trainer, batch: Batch) -> int:
 
 
 def _largest_batch(lengths: NDArray, size: int) -> int:
-    """In tokens, of one shuffled epoch."""
+    """Count the tokens of the largest batch in one shuffled epoch."""
     shuffled = np.random.default_rng(0).permutation(lengths)
     return int(np.add.reduceat(shuffled, np.arange(0, len(shuffled), size)).max())
 

@@ -41,16 +41,16 @@ class Trained:
         return cls(model, objective.head, objective.settings.batch_size, seed)
 
     def outputs(self, tokens: Tokens) -> NDArray:
-        """The head's, (rows, classes or targets)."""
+        """Compute the head's outputs, (rows, classes or targets)."""
         return finite(outputs_of(encoder_for(self.model), self.head, tokens, self.batch_size))
 
     def representations(self, tokens: Tokens) -> NDArray:
-        """`z`, (rows, width)."""
+        """Compute `z`, (rows, width)."""
         return finite(outputs_of(encoder_for(self.model), nn.Identity(), tokens, self.batch_size))
 
 
 def finite(values: NDArray) -> NDArray:
-    """The largest of NaN logits would pass for a prediction."""
+    """Return the values if all are finite. The argmax of NaN would look like a prediction."""
     if not np.isfinite(values).all():
         raise DivergedError("the model's outputs are not finite")
     return values

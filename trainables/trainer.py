@@ -1,4 +1,4 @@
-"""Train one model, an epoch at a time. Knows nothing of Ray, and names no objective."""
+"""Train one model, an epoch at a time. It uses no Ray, and works with any objective."""
 
 import copy
 import math
@@ -83,7 +83,7 @@ class Trainer:
         return len(self.epochs) >= self.settings.epochs or since_best >= self.settings.patience
 
     def step(self, batch: Batch) -> Terms:
-        """One update."""
+        """Update the weights on one batch, and return its loss terms."""
         self.steps += 1
         warmed_up = min(1.0, self.steps / max(self._warmup_steps, 1))
         for group in self.optimizer.param_groups:
@@ -95,7 +95,7 @@ class Trainer:
         return terms
 
     def batches(self, seed: int) -> Iterator[Batch]:
-        """An epoch's batches. For a GPU, a thread prepares the next while this one trains."""
+        """Yield an epoch's batches. For a GPU, a thread prepares the next while this one trains."""
         batches = self.data.train.shuffled(self.settings.batch_size, seed, self.device)
         if not self.encoder.prefers_few_kernels():
             yield from batches
@@ -135,7 +135,7 @@ class Trainer:
         return epoch
 
     def outputs(self, tokens: Tokens) -> NDArray:
-        """The head's outputs without dropout, (rows, classes or targets)."""
+        """Compute the head's outputs without dropout, (rows, classes or targets)."""
         self._all.eval()
         head = self.objective.head
         with self._vocabulary.whole():
@@ -146,7 +146,7 @@ class Trainer:
         return outputs
 
     def weights(self) -> dict[str, Tensor]:
-        """A copy of what prediction needs, under the prefixes `encoder.` and `head.`."""
+        """Copy the weights that prediction needs, under the prefixes `encoder.` and `head.`."""
         with self._vocabulary.whole():
             state = self._predictor.state_dict()
         return _copied(state)
@@ -156,7 +156,7 @@ class Trainer:
             self._predictor.load_state_dict(weights)
 
     def state(self) -> dict[str, Tensor]:
-        """All that `restore` needs between epochs. Each epoch seeds its own random numbers."""
+        """Copy all that `restore` needs. Each epoch is seeded anew, so it has no random state."""
         with self._vocabulary.whole():
             state = {f"model.{name}": tensor for name, tensor in self._all.state_dict().items()}
         for index, moments in self.optimizer.state_dict()["state"].items():

@@ -1,7 +1,7 @@
-"""Keep the word-embedding rows that no training text uses out of the step's way.
+"""Train only the word-embedding rows that the training texts use.
 
-Their gradient is always zero, yet a dense matrix would make every backward pass, perturbation
-and clipping walk over them: a third of the step, for a small encoder.
+The other rows always have a zero gradient, yet with the whole matrix every backward pass,
+perturbation and clipping would visit them. For a small encoder that is a third of the step.
 """
 
 from collections.abc import Iterator
@@ -57,7 +57,7 @@ class TrainingVocabulary:
         model.set_input_embeddings(self._used_rows)
 
     def unused_parameters(self) -> list[nn.Parameter]:
-        """The other rows, with a zero gradient. Weight decay moves them, so it must see them."""
+        """Return the unused rows with a zero gradient, so that weight decay still moves them."""
         if not self._narrowed or not len(self._unused):
             return []
         rows = self._unused_rows.view(-1)
@@ -69,7 +69,7 @@ class TrainingVocabulary:
 
     @contextmanager
     def whole(self) -> Iterator[None]:
-        """The model with all its rows, to score, save or load."""
+        """Put all rows back into the model for a while, to score, save or load it."""
         if not self._narrowed:
             yield
             return

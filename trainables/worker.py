@@ -35,7 +35,7 @@ Result = TypeVar("Result")
 
 
 class _NodeError(Exception):
-    """This node can run no trial."""
+    """This node cannot run any trial."""
 
 
 class Worker:
@@ -68,7 +68,10 @@ class Worker:
         return replace(step, node=self._node, warnings=warnings)
 
     def _within_memory(self) -> EpochResult:
-        """The batch stays as it is, since InfoNCE and SPC's entropy depend on it."""
+        """Train an epoch, and retry with activation checkpointing if memory runs out.
+
+        The batch never shrinks, since InfoNCE and SPC's entropy depend on its size.
+        """
         while True:
             try:
                 return self._next_epoch()
@@ -144,7 +147,8 @@ class Worker:
             if job.test_spec:
                 self._best_weights = checkpoint.best_weights or trainer.weights()
         if len(trainer.epochs) < self._reported:
-            self._warnings.append(f"has no later checkpoint than epoch {len(trainer.epochs)}")
+            saved = len(trainer.epochs)
+            self._warnings.append(f"has no checkpoint after epoch {saved}, and repeats the rest")
         return trainer
 
     def _checkpoint(self) -> Checkpoint | None:
@@ -159,7 +163,7 @@ class Worker:
         return checkpoint if checkpoint.identity == job.identity else None
 
     def _check_node(self) -> None:
-        """The driver has checked the nodes that were there when it began."""
+        """Check this node before its first run, since it may have joined the cluster late."""
         job = self._job
         if difference := differing(job.versions, worker_versions()):
             raise _NodeError(f"it has {difference}. Install requirements.txt there")

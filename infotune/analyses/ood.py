@@ -65,7 +65,7 @@ def _mismatch(source: Dataset, other: Dataset) -> str:
 
 
 def _shared_classes(source: Dataset, other: Dataset) -> tuple[Target, Split, str] | Unfit:
-    """The model keeps all of its classes, so predicting one that `other` lacks is a miss."""
+    """Keep the test rows whose class the model has. Predicting any other class is a miss."""
     ids = {label_key(name): index for index, name in enumerate(source.target.names)}
     test = other.splits["test"]
     labels = np.array([ids.get(label_key(name), -1) for name in other.target.names])[test.labels]
@@ -82,7 +82,7 @@ def _shared_classes(source: Dataset, other: Dataset) -> tuple[Target, Split, str
 
 
 def _shared_numbers(source: Dataset, other: Dataset) -> tuple[Target, Split, str] | Unfit:
-    """A correlation needs no common scale. Several targets are matched by name."""
+    """Match the numeric targets, by name if there are several. Their scales may differ."""
     ours, theirs = ([label_key(name) for name in d.target.names] for d in (source, other))
     if len(ours) == len(theirs) == 1:
         theirs = ours

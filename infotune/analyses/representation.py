@@ -51,7 +51,7 @@ def uniformity(z: NDArray) -> float:
 
 
 def clustering(outputs: NDArray, labels: NDArray) -> dict[str, float]:
-    """Of k-means with a cluster for each class that the rows have."""
+    """Cluster the outputs by k-means, with a cluster for each class, and rate the clusters."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # of equal outputs, which score 0
         clusters = KMeans(len(np.unique(labels)), n_init=10, random_state=0).fit_predict(outputs)

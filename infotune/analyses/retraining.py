@@ -50,7 +50,7 @@ def label_noise(case: Case) -> Iterator[Retraining | Unfit]:
 
 
 def subset(percent: float, data: TrainingData, seed: int) -> TrainingData:
-    """A larger share holds every smaller one. The rows keep their order."""
+    """Keep a share of the rows, in their order. A larger share contains every smaller one."""
     train = data.train
     order = _rng(seed).permutation(len(train.labels))
     rows = np.sort(order[: _count(percent, len(order))])
@@ -58,7 +58,7 @@ def subset(percent: float, data: TrainingData, seed: int) -> TrainingData:
 
 
 def redrawn(percent: float, data: TrainingData, seed: int) -> TrainingData:
-    """Each chosen row gets any class with equal chance, which may be its own."""
+    """Redraw a share of the labels uniformly, so a row may get its own class again."""
     rng, labels = _rng(seed), data.train.labels.copy()
     order = rng.permutation(len(labels))
     drawn = rng.integers(len(data.target.names), size=len(labels))

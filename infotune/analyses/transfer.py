@@ -134,7 +134,7 @@ class _Convolutional(_Head):
 
 
 def _fit(head: _Head, train: _States, validation: _States, rows: Rows, seed: int) -> None:
-    """Leaves the head as it was at its best epoch on validation."""
+    """Train the head, and keep its best epoch on validation."""
     optimizer = torch.optim.Adamax(head.parameters(), _LEARNING_RATE)
     labels, rng = outputs_for(train.labels, rows.target), np.random.default_rng(seed)
     best_score, best_epoch, best = -math.inf, 0, head.state_dict()

@@ -1,4 +1,4 @@
-"""What an analysis is asked, and the two kinds of work that it may ask for in turn."""
+"""The inputs of an analysis, and its two kinds of variant: retraining and inspection."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -39,14 +39,14 @@ class Rows:
 
 @dataclass(frozen=True)
 class Retraining:
-    """Train each seed again with other settings or rows. Gives one reading."""
+    """Train each seed again with other settings or rows. It gives one measurement."""
 
     name: str
     series: str
     level: Value
     changes: Point = field(default_factory=dict)
     alter: Callable[[TrainingData, int], TrainingData] | None = None  # given the seed
-    tested: bool = True  # or else the reading is the validation score
+    tested: bool = True  # or else the measurement is the validation score
     share_of_rows: float = 1.0
 
 
@@ -57,7 +57,7 @@ class Inspection:
     name: str
     measure: Callable[[Trained, Rows], list[Measurement]]
     dataset: Dataset  # with only the splits that it needs
-    inputs: str = ""  # differs whenever the readings would, for the same seed
+    inputs: str = ""  # differs whenever the measurements would, for the same seed
     note: str = ""
 
 

@@ -1,1 +1,1 @@
-"""What `import infotune` offers beside `load_model`: searching, and reading a study."""
+"""The Python API for searching, for reading a study, and for Ray Tune."""

@@ -33,7 +33,7 @@ class StudyResults:
 
     @cached_property
     def results(self) -> pd.DataFrame:
-        """`report.csv`: a row for each task and objective, with its comparison, and the floors."""
+        """A row for each task and objective, and for each TF-IDF baseline, as in `report.csv`."""
         report = summarise([self._study], comparison_groups([self._study]))
         table = pd.DataFrame(flat_rows(report), columns=COLUMNS)
         for name in ("settings", "test_values"):
@@ -47,7 +47,7 @@ class StudyResults:
 
     @cached_property
     def seeds(self) -> pd.DataFrame:
-        """A row for each re-run, with its test score."""
+        """A row for each seed of the chosen settings, with its test score."""
         return self._runs("seed", ["test_score"]).rename(columns={"number": "seed"})
 
     @cached_property
@@ -66,7 +66,16 @@ class StudyResults:
         return pd.DataFrame(rows) if rows else pd.DataFrame(columns=columns)
 
     def predictions(self, task: str, objective: str, seed: int) -> pd.DataFrame:
-        """That seed's `row`, `label` and `prediction` on the test split."""
+        """Read one seed's test predictions, as the columns `row`, `label` and `prediction`.
+
+        Args:
+            task: The task's name, as in `results`.
+            objective: The objective's name.
+            seed: The seed's number, from 0.
+
+        Example:
+            >>> study.predictions("meld", "cifm", 0).query("label != prediction")
+        """
         runs = {k: r for k, r in self._study.runs.items() if r.test_score is not None}
         if (key := f"{task}/{objective}/seed-{seed}") not in runs:
             raise unknown("run", key, runs)
@@ -117,5 +126,16 @@ class StudyResults:
 
 
 def load_study(path: str | os.PathLike[str]) -> StudyResults:
-    """Read a study folder, finished or not. Starts neither Ray nor MLflow."""
+    """Read a study's folder, finished or not. It starts neither Ray nor MLflow.
+
+    Args:
+        path: The folder, which holds `study.json`.
+
+    Returns:
+        The study as it stands now, with the tables `results`, `trials`, `seeds` and `curves`.
+
+    Example:
+        >>> study = infotune.load_study("runs/STUDY")
+        >>> study.trials.sort_values("validation_score").tail()
+    """
     return StudyResults(Path(path).expanduser())

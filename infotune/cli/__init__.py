@@ -15,7 +15,7 @@ from infotune.messages import messages_on_stderr
 
 
 def run() -> int:
-    """`main`, for a process that has no other job."""
+    """Call `main` as the program's entry point, with process-wide settings."""
     # Collecting garbage among PyTorch's modules costs seconds, as they load and again at the exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

@@ -1,4 +1,4 @@
-"""The commands that work from what a study left, `report` and `predict`, and its last words."""
+"""The `report` and `predict` commands, and the summary that ends a study or an analysis."""
 
 import sys
 from argparse import Namespace

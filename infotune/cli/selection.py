@@ -12,7 +12,7 @@ def chosen_tasks(options: Namespace) -> list[str | DataSpec]:
 
 
 def chosen_targets(options: Namespace) -> list[str | DataSpec]:
-    """A bare word is a benchmark, even if a folder has its name; `./NAME` is the folder."""
+    """Read `--target`. A benchmark's name wins over a folder's, so a folder may need `./NAME`."""
     from infotune.tasks.builtin import catalog
 
     given, whole = column_options(vars(options)), options.target or ""

@@ -1,1 +1,1 @@
-"""An exported model at work: on texts, on a file, or behind MLflow's server."""
+"""Predict with an exported model: on texts, on a file, or behind MLflow's server."""

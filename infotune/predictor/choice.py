@@ -1,4 +1,4 @@
-"""Which model a path means."""
+"""Find the model that a path refers to."""
 
 import statistics
 from pathlib import Path
@@ -9,7 +9,7 @@ from infotune.study.plan import Arm
 
 
 def find_model(path: Path, task: str | None, objective: str | None) -> Path:
-    """A model's folder. Of a study's objectives, the best on validation unless one is named."""
+    """Return a model's folder. In a study, take the best objective on validation by default."""
     if (path / "infotune.json").is_file():
         if task or objective:
             raise UsageError(f"{path} is one model. Leave out the task and the objective.")

@@ -26,7 +26,7 @@ def predict_file(
     text_pair: str | None,
     copied: Sequence[str],
 ) -> int:
-    """Returns the number of rows. `out` appears whole or not at all."""
+    """Label each row of `file`, write `out` atomically, and return the number of rows."""
     trained_on = list(model._about.columns)
     paired = bool(text_pair) or len(trained_on) == 2
     model._about.check_inputs(paired)
@@ -85,7 +85,7 @@ def _check(file: Path, read: Reader, candidates: list[list[str]]) -> TextStream:
     faults = []
     for wanted in candidates:
         if len(set(map(plain, wanted))) < len(wanted):
-            raise UsageError(f"{', '.join(wanted)} names a column twice. Give each one job.")
+            raise UsageError(f"{', '.join(wanted)} names a column twice. Name each once.")
         rows = TextStream(str(file), wanted, lambda columns: None, ROWS_PER_PART)
         try:
             read(file, rows)

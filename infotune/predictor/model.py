@@ -57,9 +57,15 @@ class Model:
         return f"<infotune model {self._about.task}/{self._about.objective} at {self.path}>"
 
     def predict(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> list[Any]:
-        """For each text, its class's name, its number, or its list of numbers.
+        """Predict each text's class, its number, or its list of numbers.
 
-        `pairs` holds the second texts, for a model that was trained on pairs.
+        Args:
+            texts: The texts, such as a list or a pandas column.
+            pairs: The second texts, for a model that was trained on pairs.
+
+        Example:
+            >>> model.predict(["Where is my parcel?", "I was charged twice."])
+            ['delivery', 'billing']
         """
         columns = [c for name, c in self._columns(texts, pairs).items() if name.startswith("pred")]
         return columns[0] if len(columns) == 1 else [list(r) for r in zip(*columns, strict=True)]
@@ -67,14 +73,22 @@ class Model:
     def predict_proba(
         self, texts: Iterable[str], pairs: Iterable[str] | None = None
     ) -> pd.DataFrame:
-        """A row for each text, and a column of probabilities for each class."""
+        """Predict probabilities, with a row for each text and a column for each class.
+
+        Args:
+            texts: The texts, such as a list or a pandas column.
+            pairs: The second texts, for a model that was trained on pairs.
+
+        Example:
+            >>> model.predict_proba(["Where is my parcel?"])["delivery"]
+        """
         if self._about.target.kind == "regression":
             raise UsageError("this model predicts numbers, which have no probabilities.")
         probabilities = list(self._columns(texts, pairs).values())[1:]
         return pd.DataFrame(dict(zip(self.labels, probabilities, strict=True)))
 
     def _columns(self, texts: Iterable[str], pairs: Iterable[str] | None) -> dict[str, list[Any]]:
-        """The output's columns by name, as `infotune predict` and a served model give them."""
+        """Predict, and return the columns that `infotune predict` and a served model give."""
         target, outputs = self._about.target, self._outputs(texts, pairs)
         guesses = predictions_from(outputs, target)
         if target.kind == "regression":
@@ -113,16 +127,29 @@ def load_model(
     device: str | None = None,
     trust_code: bool = False,
 ) -> Model:
-    """The model in a folder under a study's `models/`, or a study's best on validation.
+    """Load an exported model.
 
-    `task` and `objective` choose among a study's models. `device` defaults to a GPU if there is
-    one. `trust_code` lets a model whose head is a user's own run the code that it carries.
+    Args:
+        path: A folder under a study's `models/`, or a study, which stands for its objective with
+            the best mean on validation.
+        task: Which of a study's tasks, if it has several.
+        objective: Which of a study's objectives.
+        device: Such as `"cpu"` or `"cuda:1"`. The default is a GPU if there is one.
+        trust_code: Whether a model with a custom head may run the code that it carries.
+
+    Raises:
+        UsageError: The path holds no such model, or the model is damaged.
+
+    Example:
+        >>> model = infotune.load_model("runs/STUDY")
+        >>> model.predict(["Where is my parcel?"])
+        ['delivery']
     """
     return Model(find_model(Path(path).expanduser(), task, objective), device, trust_code)
 
 
 def _cleaned(texts: Iterable[str], name: str) -> list[str]:
-    """As the training texts were."""
+    """Check the texts, and normalise their white space as the training texts' was."""
     if isinstance(texts, str | pd.DataFrame | dict) or not isinstance(texts, Iterable):
         raise UsageError(f"{name} is a {type(texts).__name__}. Give a list of strings.")
     cleaned = []
@@ -132,7 +159,7 @@ def _cleaned(texts: Iterable[str], name: str) -> list[str]:
         try:
             text.encode()
         except UnicodeEncodeError:
-            raise UsageError(f"{name}[{place}] holds half a character. Remove it.") from None
+            raise UsageError(f"{name}[{place}] is not valid Unicode. Correct it.") from None
         cleaned.append(text.strip().replace("\r\n", "\n").replace("\r", "\n"))
     return cleaned
 

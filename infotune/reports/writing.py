@@ -27,7 +27,7 @@ def write_report(studies: Sequence[Study], folder: Path) -> Report:
 
 
 def write_study_report(study: Study) -> Report:
-    """Into the study's folder, with a file for each analysis."""
+    """Write the report into the study's folder, with a file for each analysis."""
     report = write_report([study], study.report_folder)
     for findings in report.analyses:
         file = study.analyses_folder / f"{findings.analysis}.json"

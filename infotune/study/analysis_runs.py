@@ -1,4 +1,4 @@
-"""The record of one measurement of an analysis, on one seed of one objective."""
+"""The record of one run of an analysis, on one seed of one objective."""
 
 import hashlib
 
@@ -13,13 +13,13 @@ class Measurement(Frozen):
 
 
 class AnalysisRun(Run):
-    """It trains the seed again with one thing changed, or inspects the seed's weights."""
+    """A run that trains a seed again with one thing changed, or inspects the seed's weights."""
 
     analysis: str
     variant: str  # safe as a folder's name
     share_of_rows: float  # of the train split that it trains on
     basis: str  # the fingerprint of the seed, which an extended search may replace
-    inputs: str = ""  # whatever else the readings depend on
+    inputs: str = ""  # whatever else the measurements depend on
     note: str = ""  # for the report
     readings: list[Measurement] = []
 

@@ -19,7 +19,7 @@ _HARMLESS = re.compile(r"[+-](\d+\.?\d*|\.\d+)(e[+-]?\d+)?|[+\-/]+", re.ASCII | 
 
 @contextmanager
 def atomically(path: Path) -> Iterator[Path]:
-    """A place to write a file or a folder, which becomes `path` if nothing goes wrong."""
+    """Yield a temporary path for a file or a folder, and rename it to `path` on success."""
     path.parent.mkdir(parents=True, exist_ok=True)
     # Not by process id, which two nodes on one shared path may have in common.
     draft, replaced = (path.with_name(f".{uuid.uuid4().hex}.partial") for _ in range(2))
@@ -68,7 +68,7 @@ def csv_lines(rows: Iterable[Sequence[Any]]) -> str:
 
 
 def inert(cell: Any) -> Any:
-    """The cell, behind an apostrophe if a spreadsheet would run it as a formula."""
+    """Put an apostrophe before a cell that a spreadsheet would run as a formula."""
     if isinstance(cell, str) and _FORMULA.match(cell) and not _HARMLESS.fullmatch(cell):
         return f"'{cell}"
     return cell

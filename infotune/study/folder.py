@@ -159,7 +159,7 @@ class Study:
         write_json(self._record_file(run), run.model_dump(mode="json"))
 
     def supersede(self, run: Run) -> None:
-        """Set aside a seed whose settings are beaten, or a probe whose inputs have changed."""
+        """Move a run to `superseded/`, because its settings were beaten or its inputs changed."""
         place = self.path / "superseded" / f"{run.key}-{run.fingerprint}"
         place.parent.mkdir(parents=True, exist_ok=True)
         self._record_file(run).replace(f"{place}.json")
@@ -168,7 +168,7 @@ class Study:
         del self._kept_with(run)[run.key]
 
     def forget(self, run: AnalysisRun) -> None:
-        """One that never began."""
+        """Delete the record of an analysis's run that never began."""
         self._record_file(self.analysis_runs.pop(run.key)).unlink()
 
     def save_baseline(self, baseline: Baseline) -> None:
@@ -197,7 +197,7 @@ class Study:
         write_csv(self.predictions_file(run), list(columns), zip(*columns.values(), strict=True))
 
     def predictions(self, run: Run) -> tuple[NDArray, NDArray, NDArray]:
-        """The rows, labels and predictions that `save_predictions` was given."""
+        """Read the rows, labels and predictions that `save_predictions` wrote."""
         target, file = self.plan.tasks[run.task].target, self.predictions_file(run)
         try:
             with file.open(encoding="utf-8", newline="") as stream:
@@ -255,4 +255,6 @@ def _read(kind: type[Record], file: Path) -> Record:
     except ValueError as error:
         raise UsageError(f"{file} is damaged. Restore it from a copy.") from error
     except OSError as error:
-        raise UsageError(f"cannot read {file} ({error.strerror}). Check its rights.") from error
+        raise UsageError(
+            f"cannot read {file} ({error.strerror}). Check its permissions."
+        ) from error

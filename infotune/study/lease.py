@@ -25,14 +25,16 @@ _SECONDS_OF_SILENCE = 30
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """The system lifts the lock however the process ends."""
+    """Lock the folder. The operating system lifts the lock however the process ends."""
     lock = FileLock(folder / ".lock")
     try:
         lock.acquire(blocking=False)
     except Timeout:
         raise _running(str(folder), "this machine") from None
     except OSError as error:
-        raise UsageError(f"cannot write in {folder} ({error.strerror}). Mend that.") from error
+        raise UsageError(
+            f"cannot write in {folder} ({error.strerror}). Check its permissions."
+        ) from error
     try:
         yield
     finally:
@@ -40,7 +42,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 class Lease:
-    """Held by the process that has locked `folder`, the study's copy on its own machine."""
+    """A lock on the storage, renewed from a thread. Its holder has also locked `folder`."""
 
     def __init__(
         self,
@@ -62,7 +64,9 @@ class Lease:
     def __enter__(self) -> Self:
         if (earlier := self._read()) and earlier["holder"] != self._holder:
             host = earlier["holder"]["host"]
-            user_log.info(f"waiting {_SECONDS_OF_SILENCE} s for a sign of the driver on {host}.")
+            user_log.info(
+                f"waiting {_SECONDS_OF_SILENCE} s to see whether the driver on {host} still runs."
+            )
             for _ in range(_SECONDS_OF_SILENCE):
                 self._clock.sleep(1)
                 if (now := self._read()) is None:
@@ -107,7 +111,7 @@ class Lease:
 
 
 def _copy_id(folder: Path) -> str:
-    """Tells this very folder from one with the same path on a machine with the same name."""
+    """Return an id that tells this folder from one at the same path on a host of the same name."""
     file = folder / ".copy"
     if not file.is_file():
         file.write_text(uuid.uuid4().hex)

@@ -40,7 +40,7 @@ class Mirror:
         self.flush()
 
     def discard(self, name: str) -> None:
-        """Delete a worker's file, but only once the record that makes it needless is there."""
+        """Delete a worker's file from the storage, once the record that replaces it is there."""
         self._obsolete.append(name)
 
     def flush(self) -> None:
@@ -86,7 +86,10 @@ class Mirror:
 
 
 def fetch_study(storage: Storage, folder: Path) -> None:
-    """Make `folder` what the storage holds. Until `study.json` arrives, it counts as behind."""
+    """Replace `folder` with the storage's copy.
+
+    `study.json` comes last, so a fetch that was cut off still counts as behind.
+    """
     names = set(filter(_mirrored, storage.names()))
     for name in _stamps(folder).keys() - names:
         (folder / name).unlink()

@@ -1,4 +1,4 @@
-"""What a study sets out to do, as `study.json` holds it."""
+"""A study's plan and status, as `study.json` holds them."""
 
 import math
 from datetime import datetime
@@ -12,7 +12,7 @@ _OUTSIDE_PROTOCOL = ("weight_decay", "recipe", "cpu_bf16")
 
 
 class Arm(Frozen):
-    """One objective on one task: a search, then re-runs of its winner."""
+    """One objective on one task: a search, and then the seeds of its winner."""
 
     task: str
     objective: str
@@ -34,7 +34,7 @@ class Arm(Frozen):
 
     @property
     def points(self) -> int | None:
-        """None if a range makes them countless."""
+        """The number of points in the grid, or None if it has a range of real numbers."""
         sizes = []
         for values in self.grid.values():
             if not isinstance(values, Range):
@@ -66,7 +66,7 @@ class Arm(Frozen):
         return self.grid.get(setting) or [(Settings().model_dump() | self.fixed)[setting]]
 
     def values(self, setting: str) -> list[Value]:
-        """Those that the setting may take in this arm; of a range, its ends."""
+        """List the values that a setting may take in this arm. For a range, list its ends."""
         choices = self.choices(setting)
         return [choices.low, choices.high] if isinstance(choices, Range) else choices
 
@@ -113,7 +113,7 @@ class Tracking(Frozen):
 
 
 class Resume(Frozen):
-    """A later driver of the study."""
+    """A later command that resumed, extended or analysed the study."""
 
     command: str
     created: str

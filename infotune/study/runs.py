@@ -1,4 +1,4 @@
-"""The record of one training run: a search trial, or a re-run of the chosen settings."""
+"""The record of one training run: a trial of the search, or a seed of the chosen settings."""
 
 import hashlib
 import json
@@ -56,7 +56,7 @@ class Run(BaseModel):
 
     @property
     def key(self) -> str:
-        """Unique in the study, and the run's place under each of the study's folders."""
+        """The run's unique name in the study, and its path in each of the study's folders."""
         return f"{self.task}/{self.objective}/{self.name}"
 
     @property
@@ -69,7 +69,7 @@ class Run(BaseModel):
 
     @property
     def fingerprint(self) -> str:
-        """Tells it from a run that had the same key and other settings."""
+        """A hash that tells this run from one with the same key and other settings."""
         facts = json.dumps([self.key, self.seed, self.settings], sort_keys=True)
         return hashlib.sha256(facts.encode()).hexdigest()[:16]
 
@@ -90,11 +90,11 @@ class Run(BaseModel):
 
     @property
     def epochs_left(self) -> int:
-        """Unless it ends on patience."""
+        """The epochs that remain, unless the run stops early."""
         return int(self.settings["epochs"]) - len(self.epochs)
 
     def take_epoch(self, epoch: Epoch) -> None:
-        """Add it, or repeat one whose checkpoint was lost."""
+        """Add an epoch. One that is repeated after a lost checkpoint replaces its record."""
         self.epochs[epoch.number - 1 :] = [epoch]
 
     def start(self) -> None:
@@ -118,7 +118,7 @@ class Run(BaseModel):
 
 
 class Baseline(Frozen):
-    """A task's linear model on TF-IDF."""
+    """The scores of a task's linear model on TF-IDF."""
 
     task: str
     method: str
@@ -130,11 +130,11 @@ class Baseline(Frozen):
 
 
 def score_after(epochs: Sequence[Epoch], count: int) -> float:
-    """The score of the best of the first `count` epochs, or of all if there are fewer."""
+    """Return the score of the best of the first `count` epochs, or of all if there are fewer."""
     return epochs[epochs[min(count, len(epochs)) - 1].best_epoch - 1].score
 
 
 def best_on_validation(runs: Iterable[Run]) -> Run | None:
-    """The best of the runs that ended well; in a tie, the lowest number."""
+    """Return the best completed or pruned run. In a tie, the lowest number wins."""
     ended = [run for run in runs if run.status in ("completed", "pruned")]
     return max(ended, key=lambda run: (run.validation_score, -run.number), default=None)

@@ -24,7 +24,7 @@ class StorageError(Exception):
 
 @dataclass(frozen=True)
 class Storage:
-    """Names are relative and use `/`. A file is seen whole or not at all."""
+    """Reads and writes whole files, atomically. Their names are relative and use `/`."""
 
     uri: str
 
@@ -44,13 +44,13 @@ class Storage:
 
     @classmethod
     def chosen(cls, flag: str | None) -> Self | None:
-        """The flag, else the variable that a cluster's head may set."""
+        """Return the storage that the flag names, or else INFOTUNE_STORAGE, or else None."""
         given = flag or os.environ.get(STORAGE_VARIABLE) or "none"
         return None if given == "none" else cls.parse(given)
 
     @property
     def path(self) -> Path | None:
-        """None for a bucket."""
+        """The storage's folder, or None for a bucket."""
         return None if "://" in self.uri else Path(self.uri)
 
     @property
@@ -72,7 +72,7 @@ class Storage:
                     stream.write(content)
 
     def read(self, name: str) -> bytes | None:
-        """None if there is no such file."""
+        """Return a file's content, or None if it does not exist."""
         with (
             self._at(name, "read") as (system, place),
             suppress(FileNotFoundError, NotADirectoryError),
@@ -98,7 +98,7 @@ class Storage:
             system.delete_file(place)
 
     def names(self, folder: str = "") -> list[str]:
-        """Of the files in `folder`, at any depth."""
+        """List the files in `folder`, at any depth."""
         from pyarrow import fs
 
         with self._at(folder, "list") as (system, place):

@@ -21,7 +21,7 @@ def recorded_versions() -> dict[str, str]:
 
 @cache
 def worker_versions() -> dict[str, str]:
-    """What must be the same on every node. Ray sees to its own version and to Python's."""
+    """Return the versions that must be the same on every node. Ray checks its own and Python's."""
     digest = hashlib.sha256()
     for folder in import_module("infotune.trainables").__path__:
         for file in sorted(Path(folder).rglob("*.py")):
@@ -36,7 +36,7 @@ def worker_versions() -> dict[str, str]:
 
 
 def differing(ours: Mapping[str, str], theirs: Mapping[str, str]) -> str:
-    """Such as `torch 2.9, not 2.13`; empty if they agree."""
+    """Describe the differences, as in `torch 2.9, not 2.13`. Equal versions give no text."""
     return "; ".join(
         f"{name} {theirs.get(name, 'missing')}, not {number}"
         for name, number in ours.items()

@@ -1,4 +1,4 @@
-"""TF-IDF with a linear SVM, or ridge: the floor that a fine-tuned model should clear."""
+"""The baseline that a fine-tuned model should beat: a linear SVM, or ridge, on TF-IDF."""
 
 import time
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ _MOST_FEATURES = 200_000
 
 
 def fit_baseline(dataset: Dataset) -> Baseline:
-    """Validation picks the settings, and only the winner sees the test split."""
+    """Fit the baseline. Validation picks its settings, and only the winner sees the test split."""
     started = time.perf_counter()
     target, train = dataset.target, dataset.splits["train"]
     words = TfidfVectorizer(

@@ -17,7 +17,7 @@ def load_tasks(
     metrics: Sequence[str],
     test_only: bool = False,
 ) -> dict[str, Dataset]:
-    """`metrics`, if there are any, replace each task's own. For `test_only`, see `load_own`."""
+    """Load each task. Any `metrics` replace its own. For `test_only`, see `load_custom`."""
     # Every name is checked before the first download.
     resolved = [found for task in tasks for found in _resolve(task)]
     datasets: dict[str, Dataset] = {}

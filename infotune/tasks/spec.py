@@ -60,7 +60,7 @@ def read_task_file(file: Path) -> DataSpec:
         spec = DataSpec.model_validate({"name": file.stem} | values)
     except ValidationError as error:
         fault = error.errors()[0]
-        raise UsageError(f"{file}, '{fault['loc'][0]}': {fault['msg']}. Mend it.") from None
+        raise UsageError(f"{file}, '{fault['loc'][0]}': {fault['msg']}. Fix it.") from None
     if spec.data.startswith("hf:"):
         return spec
     return spec.model_copy(update={"data": str(file.parent / Path(spec.data).expanduser())})

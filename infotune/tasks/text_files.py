@@ -20,7 +20,7 @@ _BLOCK_BYTES = 2**20
 
 
 class TextFile:
-    """Its lines, each with a line feed. They can be gone through again, and are never all held."""
+    """Iterates over a file's lines, any number of times, without holding them all."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

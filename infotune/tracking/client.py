@@ -35,7 +35,7 @@ _MLFLOW_DEFAULTS = {
 
 
 def resolve_uri(given: str | None, place: Callable[[Path], Path] = Path.expanduser) -> str:
-    """The flag, else MLFLOW_TRACKING_URI, else `runs/mlflow.db`. A file's path is made absolute."""
+    """Choose the store: the flag, else MLFLOW_TRACKING_URI, else `runs/mlflow.db`."""
     uri = given or os.environ.get("MLFLOW_TRACKING_URI") or str(RUNS_FOLDER / "mlflow.db")
     if uri.startswith(_SQLITE) or ("://" not in uri and uri.endswith(".db")):
         return _SQLITE + str(place(Path(uri.removeprefix(_SQLITE))).resolve())
@@ -62,7 +62,7 @@ def import_mlflow() -> None:
 
 
 def open_experiment(uri: str) -> tuple["MlflowClient", str]:
-    """A client, and the id of infotune's experiment, which is made if it is missing."""
+    """Return a client and the id of infotune's experiment, which is made if it is missing."""
     import_mlflow()
     database = database_file(uri)
     if database is None:

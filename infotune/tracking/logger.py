@@ -1,4 +1,4 @@
-"""Feed MLflow from a thread, so that a store that is slow or down never holds a study up."""
+"""Log to MLflow from a thread, so that a store that is slow or down never delays a study."""
 
 import logging
 import threading
@@ -23,7 +23,7 @@ _PATIENCE = {"failing": 20, "working": 120, "uploading": 1800}
 
 
 class MlflowLogger:
-    """The folder is the record, so a fault here is a warning, and is tried again."""
+    """Queues changed runs for MLflow. A failure gives a warning, and is retried."""
 
     def __init__(self, uri: str, study: Study) -> None:
         import_mlflow()  # two threads that import at once may block each other

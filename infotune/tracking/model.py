@@ -27,7 +27,7 @@ _NEEDED = (
 
 
 def log_model(client: "MlflowClient", experiment: str, run_id: str, folder: Path) -> str:
-    """Returns the model's URI. The model of one run is logged once."""
+    """Log a run's model unless it is already logged, and return its URI."""
     from mlflow import pyfunc
     from mlflow.models import Model, ModelSignature
     from mlflow.types import ColSpec, Schema

@@ -1,4 +1,4 @@
-"""A study's copy in MLflow. Every call may be repeated, by any driver, and adds nothing twice."""
+"""Write a study's runs to MLflow. Any driver may repeat a call, and nothing is added twice."""
 
 import re
 import zlib
@@ -59,7 +59,7 @@ class _Logged:
 
 
 class MlflowWriter:
-    """Begins by asking MLflow what it has. After any error, make a new one."""
+    """Starts by reading what MLflow already has, so make a new one after any error."""
 
     def __init__(self, uri: str, study: Study) -> None:
         self._study, self._id = study, study.manifest.id
@@ -104,7 +104,7 @@ class MlflowWriter:
         self._set_status(logged, run.status)
 
     def supersede(self, key: str) -> None:
-        """Free the key for a run with other settings."""
+        """Mark a run as superseded, which frees its key for a run with other settings."""
         if logged := self._logged.get(key):
             self._set_status(logged, "superseded")
             self._client.set_tag(logged.run_id, "run", f"superseded/{key}/{logged.run_id}")
@@ -221,7 +221,7 @@ def _metrics(run: Run, logged_epochs: int) -> Metrics:
 
 
 def _key(name: str) -> str:
-    """A metric's name may hold a user's label, and MLflow allows few characters."""
+    """Make a metric's name safe. It may hold a user's label, and MLflow allows few characters."""
     safe = re.sub(r"[^\w/ -]|/(?=/|$)", "_", name.replace(":", "/"))[:200]
     if safe == name.replace(":", "/"):
         return safe

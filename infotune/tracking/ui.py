@@ -48,7 +48,7 @@ def serve_ui(study: Path | None, tracking_uri: str | None, port: int | None) -> 
 
 
 def _runs_page(uri: str, parent: str | None) -> str:
-    """The runs and validation curves of one study, by default the latest."""
+    """Build the link to one study's runs and validation curves, by default the latest study's."""
     client, experiment = open_experiment(uri)
     page = f"/#/experiments/{experiment}/runs?workflowType=machine_learning"
     if parent is None:

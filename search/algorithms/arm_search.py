@@ -1,4 +1,4 @@
-"""The course of one arm: which run comes next, and when each one ends. Knows nothing of Ray."""
+"""The search of one arm: which run comes next, and when each one should end."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,10 @@ TRIAL_SEED_OFFSET = 10_000
 
 
 class ArmSearch:
-    """Goes on from `earlier`, the arm's runs on the record. The unfinished ones come first."""
+    """Runs an arm's trials, and then the winner's seeds.
+
+    `earlier` holds the runs of a study that is being resumed. The unfinished ones go first.
+    """
 
     def __init__(
         self, arm: Arm, search_seed: int, seeds: list[int], earlier: Sequence[Run] = ()
@@ -40,7 +43,7 @@ class ArmSearch:
 
     @property
     def exhausted(self) -> bool:
-        """Whether no further run will start, unless a running one is put back."""
+        """Whether no further run will start, unless a running one is requeued."""
         if self.searching or self._outdated():
             return False
         return self._chosen() is None or not (self._waiting or self._missing_seeds())
@@ -59,7 +62,7 @@ class ArmSearch:
         return self.trials[-1]
 
     def next_seed(self) -> Run | None:
-        """None while the last trials are still running, and at the end."""
+        """Return the next seed to train, or None while trials still run or when none is left."""
         if self.searching or self._chosen() is None:
             return None
         if waiting := self._take_waiting("seed"):
@@ -67,21 +70,21 @@ class ArmSearch:
         return self._begin_seed(missing[0]) if (missing := self._missing_seeds()) else None
 
     def epochs_waiting(self) -> list[int]:
-        """Those left to each seed that has no worker."""
+        """List the epochs left for each seed that is waiting for a worker."""
         if self.searching or (settings := self._chosen()) is None or self._outdated():
             return []
         unbegun = [int(settings["epochs"])] * len(self._missing_seeds())
         return unbegun + [run.epochs_left for run in self._waiting]
 
     def longest_seed(self) -> Run | None:
-        """As `next_seed`, but the one with most epochs left."""
+        """Return the waiting seed that has the most epochs left."""
         if missing := self._missing_seeds():
             return self._begin_seed(missing[0])
         self._waiting.sort(key=lambda run: run.epochs_left, reverse=True)
         return self._take_waiting("seed")
 
     def drop_outdated(self) -> list[Run]:
-        """The seeds of settings that an extended search has beaten."""
+        """Remove and return the seeds whose settings an extended search has beaten."""
         outdated = self._outdated()
         self.reruns = [run for run in self.reruns if run not in outdated]
         self._waiting = [run for run in self._waiting if run not in outdated]
@@ -111,7 +114,10 @@ class ArmSearch:
         self._waiting.append(run)
 
     def end_search(self) -> None:
-        """Start no new trial but the first, and end each running one after its next epoch."""
+        """Stop the search for the time limit.
+
+        Each running trial ends after its next epoch. A trial still starts if there has been none.
+        """
         self._out_of_time = True
         if (trials := max(1, len(self.trials))) < self.arm.trials:
             changes = {"trials": trials, "trials_asked": self.arm.trials}
@@ -134,7 +140,10 @@ class ArmSearch:
         return None
 
     def _has_reached_a_rung(self, running: Run) -> bool:
-        """With many workers, most points are picked before the trials beside them have ended."""
+        """Return whether a running trial's score should already guide the sampler.
+
+        With many workers, most points are chosen before the trials beside them have ended.
+        """
         return bool(self.arm.rungs) and len(running.epochs) >= self.arm.rungs[0]
 
     def _chosen(self) -> Point | None:

@@ -11,7 +11,10 @@ _FEWEST_PEERS = 2
 
 
 def rungs_for(epochs: int, warmup: float, grace: int) -> list[int]:
-    """The first rung comes `grace` epochs after warm-up, and each next one twice as late."""
+    """List the epochs at which trials are compared.
+
+    The first comes `grace` epochs after warm-up, and each next one twice as late.
+    """
     rungs, rung = [], math.ceil(round(warmup * epochs, 6)) + grace
     while rung < epochs:
         rungs.append(rung)
@@ -20,15 +23,15 @@ def rungs_for(epochs: int, warmup: float, grace: int) -> list[int]:
 
 
 def margin_for(validation_rows: int, errors: float) -> float:
-    """In points: that many standard errors of an accuracy, at 50%, where they are largest."""
+    """Convert standard errors of an accuracy into points, at 50%, where they are largest."""
     return errors * 50 / math.sqrt(validation_rows)
 
 
 def should_prune(trial: Run, trials: Iterable[Run], rungs: Sequence[int], margin: float) -> bool:
-    """Whether `trial` stands at a rung, out of reach of the median of those that got as far.
+    """Return whether `trial` is at a rung, and too far below the median of the trials there.
 
-    A slow starter may still be climbing, so its latest gain is counted once more. One that has
-    paused needs the `margin`.
+    A slow starter may still be improving, so its latest gain is counted once more. `margin` spares
+    a trial whose score has stalled for a while.
     """
     rung = len(trial.epochs)
     if rung not in rungs:

@@ -1,4 +1,4 @@
-"""The plan, in the words shown before a study starts."""
+"""Describe the plan of a study or an analysis, before it starts."""
 
 import math
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ def plan_text(
         ("Test", f"on seeds {', '.join(map(str, plan.seeds))}"),
         ("Compute", f"at most {most:,} epochs; {_at_once(plan.resources)}"),
         *(_cost_rows(cost) if cost else []),
-        ("Disk", "about {} at the end; at most {} on the way".format(*map(_size, disk_bytes))),
+        ("Disk", "about {} at the end; at most {} at the peak".format(*map(_size, disk_bytes))),
         ("Study", str(folder)),
         *([("Storage", manifest.storage)] if manifest.storage else []),
         ("MLflow", manifest.tracking_uri or ""),
@@ -70,10 +70,10 @@ def _at_once(resources: Resources) -> str:
 
 def _cost_rows(cost: Cost) -> list[tuple[str, str]]:
     least, most = _duration(cost.least_seconds), _duration(cost.most_seconds)
-    spread = f" ({least} to {most}, by the settings drawn)" if least != most else ""
+    spread = f" ({least} to {most}, depending on the settings tried)" if least != most else ""
     on_gpu = f"; {_size(cost.gpu_bytes)} on the GPU for each trial" if cost.gpu_bytes else ""
     return [
-        ("Time", f"about {_duration(cost.seconds)}{spread}; less if runs end on patience"),
+        ("Time", f"about {_duration(cost.seconds)}{spread}; less if runs stop early"),
         ("Memory", f"about {_size(cost.memory_bytes)} in all{on_gpu}"),
     ]
 
@@ -92,9 +92,11 @@ def _arm_rows(arm: Arm) -> list[tuple[str, str]]:
     among = "" if arm.points is None else f" of {arm.points}"
     budget = f"{arm.objective}: {arm.trials}{among} points by the {arm.sampler} sampler"
     if arm.first:
-        budget += ", the published one first" if arm.first_is_published else ", the defaults first"
+        budget += (
+            ", the published settings first" if arm.first_is_published else ", the defaults first"
+        )
     if arm.rungs:
-        budget += f"; pruned after epoch {', '.join(map(str, arm.rungs))}"
+        budget += f"; weak trials stop after epoch {', '.join(map(str, arm.rungs))}"
         if arm.margin:
             budget += f" if over {arm.margin:.1f} points behind"
     grid = " ".join(f"{name}={show_choices(values)}" for name, values in arm.grid.items())

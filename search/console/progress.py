@@ -74,7 +74,7 @@ class Progress:
         self._console.print(as_line(message), soft_wrap=True)
 
     def doing(self, activity: str) -> None:
-        """What takes the time while no run does."""
+        """Show what the driver is doing while no run trains."""
         self._doing = activity
         if not self._live:
             self._console.print(f"[{self._times()}] {activity}", soft_wrap=True)

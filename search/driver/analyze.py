@@ -1,4 +1,4 @@
-"""Run one of the papers' analyses on a finished study, or go on with it."""
+"""Run or resume one of the papers' analyses on a finished study."""
 
 import sys
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ from infotune.study.folder import Study, weights_name
 
 
 def analyze_study(request: AnalysisRequest) -> tuple[Study, Report, list[AnalysisRun]] | None:
-    """The study, its report with the analysis, and the probes asked for. None for a dry run."""
+    """Return the study, its updated report and the analysis's runs. A dry run returns None."""
     check_flags(request)
     with ExitStack() as stack:
         study, lock = reopen(request, stack)
@@ -76,7 +76,7 @@ def analyze_study(request: AnalysisRequest) -> tuple[Study, Report, list[Analysi
 
 
 def _on_record(study: Study, fresh: AnalysisRun) -> AnalysisRun:
-    """What is already done of it. A failure is tried again, unless a second try would repeat it."""
+    """Return the earlier run with the same inputs if it can be reused, and else the fresh one."""
     earlier = study.analysis_runs.get(fresh.key)
     if earlier is None or earlier.fingerprint != fresh.fingerprint:
         return fresh
@@ -84,7 +84,7 @@ def _on_record(study: Study, fresh: AnalysisRun) -> AnalysisRun:
 
 
 def _record(study: Study, analysis: str, analysis_runs: Sequence[AnalysisRun]) -> None:
-    """All go on the record at once, so that a report can say what is missing."""
+    """Save all the planned runs at once, so that a report can say which have not finished."""
     asked = {run.key: run for run in analysis_runs}
     inputs = {(run.task, run.variant): run.inputs for run in asked.values()}
     replaced = 0
@@ -100,7 +100,7 @@ def _record(study: Study, analysis: str, analysis_runs: Sequence[AnalysisRun]) -
     if replaced:
         user_log.info(
             f"{replaced} earlier measurement(s) had other rows, levels or settings, "
-            f"and move to {study.path / 'superseded'}."
+            f"and were moved to {study.path / 'superseded'}."
         )
     for run in asked.values():
         if run.status == "running":  # when its driver was killed

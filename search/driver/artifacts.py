@@ -1,4 +1,4 @@
-"""Where a running study's files go: its folder, and the storage if it has one."""
+"""Lock a study, and keep its checkpoints and weights in its folder or its storage."""
 
 import shutil
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from infotune.study.storage import Storage
 
 @dataclass(frozen=True)
 class StudyLock:
-    """The right to drive a study."""
+    """Held by the one process that may change a study."""
 
     storage: Storage | None
     lease: Lease | None
@@ -40,7 +40,7 @@ def lock_study(folder: Path, storage: Storage | None, clock: Clock) -> Iterator[
 
 
 class ArtifactStore:
-    """`storage` is where workers write: the study's own folder, unless it has another."""
+    """Manages the files that workers write. They go to `storage`, by default the study's folder."""
 
     def __init__(self, study: Study, lock: StudyLock) -> None:
         self._study, self._mirror = study, None
@@ -72,13 +72,13 @@ class ArtifactStore:
         self._study.weights_file(run).unlink(missing_ok=True)
 
     def collect_weights(self) -> None:
-        """So that the folder is whole."""
+        """Download the weights that workers wrote to the storage, so the folder stands alone."""
         for name in self.storage.names("weights"):
             if name.endswith(".safetensors") and not (self._study.path / name).exists():
                 self.storage.download(name, self._study.path / name)
 
     def _hand_over(self) -> None:
-        """What workers wrote into the folder, before the study had this storage."""
+        """Move to the storage what workers wrote into the folder before the study had one."""
         for part in ("weights", "checkpoints"):
             stored = set(self.storage.names(part))
             for name in set(Storage(str(self._study.path)).names(part)) - stored:

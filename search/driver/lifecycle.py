@@ -1,4 +1,4 @@
-"""What a study and an analysis both need while they run: an audience, Ray, and a clean stop."""
+"""Set up and tear down what a running study or analysis needs: callbacks, workers, signals."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class RunContext:
-    """What is needed to run anything."""
+    """The loaded inputs, the cluster and the options that training needs."""
 
     prepared: Prepared
     cluster: Cluster
@@ -42,7 +42,7 @@ class RunContext:
 
 @dataclass
 class Callbacks:
-    """Everything that follows the runs."""
+    """Passes each change of a run on to the terminal, MLflow and the artifact store."""
 
     progress: Progress
     mlflow_logger: MlflowLogger
@@ -68,7 +68,7 @@ def with_callbacks(
     progress_on: Callable[[TextIO], Progress],
     resume_command: str,
 ) -> Iterator[Callbacks]:
-    """`way_on` is the command that goes on after any stop."""
+    """Start the callbacks, and record any interruption. Errors name `resume_command`."""
     with (
         _with_resume_hint(resume_command),
         Interruption() as interruption,
@@ -98,7 +98,7 @@ def run_on_workers(
     callbacks: Callbacks,
     dispatcher_for: Callable[[Files, Executor], Dispatcher[Any]],
 ) -> None:
-    """`tickets_for` is called once the executor is up."""
+    """Start the executor, make a dispatcher for it, and run until every run has ended."""
     prepared, cluster, resources = (
         context.prepared,
         context.cluster,
@@ -133,7 +133,11 @@ def _executor(context: RunContext) -> Iterator[Executor]:
 
 
 def _record_interruption(study: Study, callbacks: Callbacks, stopped: bool) -> None:
-    """What fails here, as on a full disk, leaves what a kill would, and so can be resumed."""
+    """Mark the study and its running runs as interrupted.
+
+    A write may fail here, as on a full disk. The study is then as a kill would leave it, and can
+    still be resumed.
+    """
     if not stopped:
         logger.exception("The study broke off")
     running = [run for run in study.all_runs() if run.status == "running"]
@@ -158,7 +162,7 @@ def _with_resume_hint(command: str) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        raise KeyboardInterrupt(f"To go on: {command}") from None
+        raise KeyboardInterrupt(f"To resume: {command}") from None
     except Exception as error:
         if is_disk_full(error):
             problem = f"the disk is full ({str(error).rstrip('.')}). Free some space."
@@ -166,4 +170,4 @@ def _with_resume_hint(command: str) -> Iterator[None]:
             problem = f"{str(error).rstrip('.')}."
         else:
             raise
-        raise StudyFailedError(f"{problem}\nNothing is lost. To go on: {command}") from error
+        raise StudyFailedError(f"{problem}\nNothing is lost. To resume: {command}") from error

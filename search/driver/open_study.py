@@ -1,4 +1,4 @@
-"""Become the driver of an earlier study, from its folder or its storage."""
+"""Open an existing study for writing, from its folder or its storage."""
 
 import json
 import os
@@ -20,7 +20,7 @@ from infotune.tracking.client import RUNS_FOLDER, resolve_uri, without_password
 
 
 def reopen(request: ResumeRequest, stack: ExitStack) -> tuple[Study, StudyLock]:
-    """The claim lasts as long as `stack`."""
+    """Lock and open the study, after fetching any newer copy. The lock lasts as long as `stack`."""
     try:
         folder, storage = _locate(request)
         lock = stack.enter_context(lock_study(folder, storage, request.clock))
@@ -41,7 +41,7 @@ def note_driver(
     seeds: int | None = None,
     **changes: Any,
 ) -> None:
-    """By this entry, any other copy of the study can tell that it is behind."""
+    """Record this command in the manifest, which lets other copies see that they are behind."""
     resume = Resume(
         command=without_password(command),
         created=now(),
@@ -59,7 +59,7 @@ def note_driver(
 
 
 def _locate(request: ResumeRequest) -> tuple[Path, Storage | None]:
-    """The study's folder on this machine, and its storage."""
+    """Find the study's folder on this machine, and its storage."""
     given, shared = request.study, Storage.chosen(request.storage)
     stored = "://" in given or request.out is not None
     place = Storage.parse(given if "://" in given else str(persistent_path(Path(given))))
@@ -99,7 +99,7 @@ def _studies_in(place: Storage) -> list[str]:
 
 
 def _is_ahead(storage: Storage, folder: Path) -> bool:
-    """Whether a driver elsewhere has had the study since this folder last did."""
+    """Return whether the storage has a newer copy of the study than `folder` has."""
     if not (folder / "study.json").is_file():
         return True
     if (content := storage.read("study.json")) is None:

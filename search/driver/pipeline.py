@@ -1,4 +1,4 @@
-"""Take a study from where its record stands to its end: floors, runs, models and report."""
+"""The stages of a study: the TF-IDF baseline, the trials and seeds, the export and the report."""
 
 import shlex
 from functools import partial
@@ -22,7 +22,7 @@ from infotune.trainables.job import Files
 
 
 def execute(study: Study, lock: StudyLock, tracking_uri: str, context: RunContext | None) -> Report:
-    """A study that is already complete has no `work`."""
+    """Run the stages that are not done yet. For a complete study, `context` is None."""
     resume_command = shlex.join(["infotune", "resume", str(study.path)])
     with with_callbacks(
         study, lock, tracking_uri, partial(Progress, study), resume_command
@@ -44,7 +44,7 @@ def execute(study: Study, lock: StudyLock, tracking_uri: str, context: RunContex
 
 
 def _keep_inputs(study: Study, context: RunContext) -> None:
-    """What a new head could not fetch by name."""
+    """Copy the user's data and any local backbone into the study, so it can resume elsewhere."""
     for dataset in context.prepared.datasets.values():
         if dataset.custom and not study.rows_file(dataset.name).exists():
             study.save_rows(dataset.name, dataset.records(numbered=True))
@@ -59,7 +59,7 @@ def _keep_inputs(study: Study, context: RunContext) -> None:
 def _fit_baselines(study: Study, context: RunContext, callbacks: Callbacks) -> None:
     for name, dataset in context.prepared.datasets.items():
         if name not in study.baselines:
-            callbacks.progress.doing(f"fitting the TF-IDF floor for {name}")
+            callbacks.progress.doing(f"fitting the TF-IDF baseline for {name}")
             study.save_baseline(fit_baseline(dataset))
         callbacks.interruption.check()
 

@@ -1,4 +1,4 @@
-"""Go on with a study from its own record, or extend it."""
+"""Resume an interrupted study from its folder, or extend a finished one."""
 
 import sys
 from contextlib import ExitStack
@@ -54,7 +54,11 @@ def resume_study(request: ResumeRequest) -> tuple[Study, Report]:
 
 
 def _reopen_runs(study: Study, storage: Storage | None) -> None:
-    """Those that were cut off, those whose files are missing, and those that sank the study."""
+    """Mark the runs that must train again.
+
+    These are the runs that were cut off, the seeds whose files are missing and, in a failed study,
+    the failed runs that may succeed on a second try.
+    """
     stored = set(storage.names("weights") if storage else [])
     for arm in study.plan.arms:
         best = best_on_validation(study.runs_of(arm, "seed"))

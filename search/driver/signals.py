@@ -9,7 +9,7 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class Interruption:
-    """Holds Ctrl-C and SIGTERM back until `check`, so that no record is left half-changed.
+    """Delays Ctrl-C and SIGTERM until `check`, so that no record is left half-changed.
 
     A second signal interrupts at once.
     """
@@ -27,7 +27,7 @@ class Interruption:
             signal.signal(number, handler)
 
     def listen(self) -> None:
-        """Take the signals; again after `ray.init`, which installs a handler of its own."""
+        """Install the handlers. Call it again after `ray.init`, which installs its own."""
         if threading.current_thread() is threading.main_thread():
             for number in _STOP_SIGNALS:
                 self._earlier.setdefault(number, signal.signal(number, self._handle))

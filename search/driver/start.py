@@ -1,4 +1,4 @@
-"""Begin a study: plan it, check where it will run, and say what it will do."""
+"""Start a new study: plan it, check where it will run, print the plan, and run it."""
 
 import sys
 import uuid
@@ -24,7 +24,7 @@ from infotune.tracking.client import RUNS_FOLDER, resolve_uri, without_password
 
 
 def run_study(request: Request) -> tuple[Study, Report] | None:
-    """The finished study and its report, which lists what failed. None for a dry run."""
+    """Run a new study, and return it with its report. A dry run returns None."""
     tracking_uri = resolve_uri(request.tracking_uri, persistent_path)
     shared = Storage.chosen(request.storage)
     with connect(request.address) as cluster:
@@ -37,7 +37,7 @@ def run_study(request: Request) -> tuple[Study, Report] | None:
         if storage and storage.names():
             raise UsageError(
                 f"{storage.uri} already exists, and is never overwritten. "
-                "Give --out another name, or go on with it by `infotune resume`."
+                "Give --out another name, or continue it with `infotune resume`."
             )
         manifest = Manifest(
             id=study_id,
@@ -69,7 +69,7 @@ def run_study(request: Request) -> tuple[Study, Report] | None:
 
 
 def _new_folder(plan: Plan, study_id: str) -> Path:
-    """With part of the id, since two commands may start in the same minute."""
+    """Name the study's folder. Part of the id keeps apart two that start in the same minute."""
     tasks = "+".join(plan.tasks) if len(plan.tasks) <= 3 else f"{len(plan.tasks)}-tasks"
     names = dict.fromkeys(arm.objective for arm in plan.arms)
     objectives = "+".join(names) if len(names) <= 4 else f"{len(names)}-objectives"

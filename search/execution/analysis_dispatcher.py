@@ -1,4 +1,4 @@
-"""Hand an analysis's probes to workers, and turn what comes back into readings."""
+"""Give an analysis's runs to workers, and turn their results into measurements."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from infotune.trainables.job import EpochResult, Files, InspectionSpec, Job, Sha
 
 
 class AnalysisDispatcher(Dispatcher[AnalysisRun]):
-    """The longest go first, so that none runs last and alone."""
+    """Starts the longest runs first, so that no worker is left busy alone at the end."""
 
     def __init__(
         self,

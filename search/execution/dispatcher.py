@@ -1,4 +1,4 @@
-"""Hand runs to workers as jobs, put what comes back on the record, and bear lost workers."""
+"""Give runs to workers as jobs, record their results, and requeue the runs of lost workers."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -39,7 +39,10 @@ def carry_out(decision: Decision, run: Run) -> None:
 
 
 class Dispatcher(ABC, Generic[SomeRun]):
-    """A ticket stands for one stay of a run on a worker. At most `slots` are out at once."""
+    """The driver's side of an executor. At most `slots` runs are on workers at once.
+
+    A trial id names one stay of a run on a worker, so a requeued run gets a new one.
+    """
 
     def __init__(self, study: Study, callback: Callback, slots: int) -> None:
         self._study, self._callback, self.slots = study, callback, slots
@@ -52,7 +55,10 @@ class Dispatcher(ABC, Generic[SomeRun]):
     def finished(self) -> bool: ...
 
     def start(self, trial_id: str) -> Any:
-        """The next job, if a worker is free. Asked no sooner, so that TPE knows all it can."""
+        """Return the next job, or None if no slot is free or no run is ready.
+
+        A point is chosen only when a slot is free, so that the sampler knows as much as it can.
+        """
         if len(self._running) >= self.slots or (run := self._next()) is None:
             return None
         run.start()
@@ -61,7 +67,7 @@ class Dispatcher(ABC, Generic[SomeRun]):
         return self._job(run, run.key in self._short_of_memory)
 
     def report(self, trial_id: str, result: EpochResult) -> bool:
-        """Take in a step, and say whether the run goes on."""
+        """Record a worker's result, and return whether the run continues on that worker."""
         run = self._running[trial_id]
         if result.fatal_error:
             raise StudyFailedError(f"{result.fatal_error}.")
@@ -87,7 +93,7 @@ class Dispatcher(ABC, Generic[SomeRun]):
             self.report(trial_id, EpochResult(failure=reason))
 
     def lost(self, trial_id: str, with_its_node: bool) -> None:
-        """The worker is gone, so the run waits for another, and goes on from its checkpoint."""
+        """Requeue the run of a worker that is gone. It will continue from its checkpoint."""
         if (run := self._running.get(trial_id)) is None:
             return
         self._deaths[run.key] += not with_its_node

@@ -1,4 +1,4 @@
-"""How long a running study still needs."""
+"""Estimate the time that a running study still needs."""
 
 import heapq
 import statistics
@@ -39,7 +39,7 @@ def seconds_after_search(study: Study, slots: int, margin: float) -> float:
 
 
 def seconds_left(study: Study) -> float | None:
-    """From the epochs so far; None before the first."""
+    """Estimate it from the epochs so far. Returns None before the first has ended."""
     plan = study.plan
     if not (overall := _pace(list(study.runs.values()))):
         return None
@@ -67,7 +67,7 @@ def seconds_left(study: Study) -> float | None:
 
 
 def seconds_left_of(study: Study, analysis_runs: Iterable[AnalysisRun]) -> float:
-    """The device time of their training, if each goes as its seed did."""
+    """Estimate the device time left for an analysis, if each run goes as its seed did."""
     total = 0.0
     for run in analysis_runs:
         if not run.ended:

@@ -1,4 +1,4 @@
-"""What a worker needs for a run, and the test score of what it sends back."""
+"""Build the job that a worker needs for a run, and score the test outputs that it returns."""
 
 from numpy.typing import NDArray
 

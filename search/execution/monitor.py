@@ -1,4 +1,4 @@
-"""What the driver attends to while trials run: the time limit, the free slots, and long waits."""
+"""Periodic checks while runs train: the time limit, the number of slots, and long waits."""
 
 from collections.abc import Callable
 from typing import Any
@@ -53,7 +53,10 @@ class Monitor:
         self._tell_of_waits(now, on_workers)
 
     def _count_slots(self) -> None:
-        """Nodes come and go. With none, one run still waits, which asks the autoscaler for one."""
+        """Recount the slots, since nodes come and go.
+
+        At least one is kept, so that a waiting run asks the autoscaler for a node.
+        """
         resources = self._resources
         asked, share = (
             resources.concurrency_asked,

@@ -1,4 +1,4 @@
-"""Run every arm's trials and re-runs through one Ray Tune experiment, on reused workers."""
+"""The executor that runs all trials and seeds in one Ray Tune experiment, on reused actors."""
 
 import logging
 import pickle
@@ -101,7 +101,10 @@ def _run_tuner(
 
 
 class _Link:
-    """What the plug-ins share. Tune would turn their errors into text, so the first is kept."""
+    """The state that the searcher, scheduler and callback share.
+
+    It keeps the first error that any of them raises, which Tune would turn into text.
+    """
 
     def __init__(self, dispatcher: Dispatcher[Any], tick: Tick) -> None:
         self.dispatcher, self.tick = dispatcher, tick
@@ -110,7 +113,7 @@ class _Link:
         self.on_workers: set[str] = set()
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        """Tune pickles its plug-ins for `Tuner.restore`, which is never used."""
+        """Pickle as a placeholder. Tune saves its plug-ins for `Tuner.restore`, which is unused."""
         return object, ()
 
     @contextmanager
@@ -154,7 +157,7 @@ class _Scheduler(FIFOScheduler):
         self._pending.append(trial)
 
     def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
-        """The newest gets the free worker. An older one would give up the one starting for it."""
+        """Give a free actor to the newest trial, since an older one has its own on the way."""
         # Not the controller's list, which has every trial that ever ran.
         self._pending = [trial for trial in self._pending if trial.status == Trial.PENDING]
         return self._pending[-1] if self._pending else None
@@ -203,7 +206,7 @@ class _TuneCallback(tune.Callback):
 
 
 def _error_of(trial: Trial) -> object:
-    """Tune has put the whole traceback in the log."""
+    """Load a failed trial's error. Tune has already put the traceback in the log."""
     # Not `get_pickled_error`, which looks in a storage folder that these files have not reached.
     if trial.pickled_error_file:
         return pickle.loads(Path(trial.pickled_error_file).read_bytes())

@@ -1,4 +1,4 @@
-"""Which of a study's trials and seeds gets the next free worker."""
+"""Decide which of a study's trials and seeds gets the next free worker."""
 
 from typing import Any, Protocol
 
@@ -68,9 +68,10 @@ class StudyDispatcher(Dispatcher[Run]):
         return None
 
     def _most_urgent(self) -> ArmSearch | None:
-        """The one with a waiting seed that would end last, alone, unless it started now.
+        """Find the arm with a waiting seed that would finish last unless it started now.
 
-        So five seeds on two workers take the time of two and a half, and not of three.
+        Starting it lets five seeds on two workers take the time of two and a half, and not of
+        three.
         """
         if self.searching:
             return None
@@ -85,10 +86,13 @@ class StudyDispatcher(Dispatcher[Run]):
         )
 
     def _should_preempt(self, run: Run) -> bool:
-        """A checkpoint restores a run exactly, so this changes no result."""
+        """Return whether to pause this run, so that the remaining seeds finish together.
+
+        A checkpoint restores a run exactly, so a pause changes no result.
+        """
         if len(self._running) < self.slots or not (urgent := self._most_urgent()):
             return False
-        # A change of places costs a restore, which one epoch's lead would not repay.
+        # Resuming a paused run takes time, so a gain of one epoch is not worth it.
         return max(urgent.epochs_waiting()) > run.epochs_left + 1
 
     def _arm_search_of(self, run: Run) -> ArmSearch:

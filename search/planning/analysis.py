@@ -1,4 +1,4 @@
-"""Turn a request for an analysis into probes, so that a mistake shows before Ray starts."""
+"""Turn a request for an analysis into runs, so that a mistake shows before Ray starts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -64,7 +64,7 @@ def load_targets(study: Study, request: AnalysisRequest) -> list[Dataset]:
 
 
 def _with_studys_columns(target: str | DataSpec, study: Study) -> str | DataSpec:
-    """More data for the same task most likely has the same columns."""
+    """Fill in the column names that were not given from the study's own data."""
     [task, *others] = study.plan.tasks.values()
     if isinstance(target, str) or others:
         return target

@@ -1,4 +1,4 @@
-"""What a study will cost, from a few real steps on this machine."""
+"""Estimate a study's time and memory from a few real steps on this machine."""
 
 import statistics
 from collections.abc import Sequence
@@ -25,13 +25,13 @@ _SHARE_PAST_A_RUNG = 0.8  # about what `benchmarks/replay.py` finds
 class Cost:
     seconds: float
     least_seconds: float  # if every run has the cheapest settings
-    most_seconds: float  # with the dearest, and no pruning
+    most_seconds: float  # with the most costly settings, and no pruning
     memory_bytes: float  # of the driver and all workers together
     gpu_bytes: float  # of one trial
 
 
 def estimate_cost(prepared: Prepared) -> Cost | None:
-    """None if the trials have a GPU and this machine has none."""
+    """Time each arm. Returns None if the trials have a GPU and this machine has none."""
     plan, resources = prepared.plan, prepared.plan.resources
     if resources.gpus_per_trial and not torch.cuda.is_available():
         return None
@@ -59,7 +59,7 @@ def estimate_cost(prepared: Prepared) -> Cost | None:
 
 
 def study_seconds(plan: Plan, paces: Sequence[float], share_past_a_rung: float) -> float:
-    """From the seconds of each arm's epoch. No run is taken to end on patience."""
+    """Estimate the study's duration from each arm's seconds per epoch, with no early stopping."""
     trials, seeds = [], []
     for arm, pace in zip(plan.arms, paces, strict=True):
         most = statistics.fmean(map(int, arm.values("epochs")))
@@ -82,7 +82,7 @@ def _workers(plan: Plan) -> int:
 
 
 def _ends(arm: Arm) -> list[Point]:
-    """Every setting at its lowest, and at its highest."""
+    """Return two points: one with every setting at its lowest, and one at its highest."""
     places = (0, -1) if arm.grid else (0,)
     return [{name: arm.values(name)[at] for name in arm.grid} | arm.fixed for at in places]
 

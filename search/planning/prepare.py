@@ -48,12 +48,12 @@ class Prepared:
         return TrainingData(dataset.target, train, validation)
 
     def disk_bytes(self) -> tuple[int, int]:
-        """What weights take in the study's folder at the end, and the most on the way there."""
+        """Estimate the disk space that weights take at the end, and at the peak."""
         plan, slots = self.plan, self.plan.resources.concurrency
         arms, seeds = len(plan.arms), len(plan.seeds)
         runs = sum(max(arm.trials, seeds) for arm in plan.arms)
         # A checkpoint has the weights, Adamax's two moments and a seed's best weights, and for a
-        # moment it lies beside the one that it replaces. A seed that has made way keeps its own.
+        # moment it lies beside the one that it replaces. A paused seed keeps its own.
         most = 2 * 4 * min(slots, runs) + 3 * min(slots - 1, max(0, arms * seeds - slots))
         # Each seed's weights, the exported model and its draft, and a copy of the backbone.
         most += arms * (seeds + 1) + 2
@@ -62,7 +62,7 @@ class Prepared:
         return weights * at_the_end, weights * most
 
     def shared_bytes(self) -> int:
-        """About how much the workers are handed."""
+        """Estimate the size of the models and tokens that are sent to the workers."""
         every = [*self.tokens.values(), *self.inspected.values()]
         tokens = sum(len(part.ids) for splits in every for part in splits.values())
         rows = sum(len(part) for splits in every for part in splits.values())
@@ -192,7 +192,7 @@ def _advise(request: Request, preset: Preset, plan: Plan, backbone: Backbone) ->
 
 
 def _warn_of_emulated_bfloat16(plan: Plan) -> None:
-    """Not an error, since a cluster's workers may have other CPUs than this machine."""
+    """Warn if bfloat16 would be slow here. It is no error, since workers may have other CPUs."""
     asked = any(True in arm.values("cpu_bf16") for arm in plan.arms)
     native = any(map(torch.cpu.get_capabilities().get, _BFLOAT16_INSTRUCTIONS))
     if asked and not native and not plan.resources.gpus_per_trial:

@@ -1,4 +1,4 @@
-"""Turn a request into arms: each objective's fixed settings, grid, first point and rungs."""
+"""Turn a request into arms, each with its objective's fixed settings, grid and first point."""
 
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -30,7 +30,7 @@ class _ArmSpec:
 
 
 def plan_arms(request: Request, preset: Preset, model: str, kinds: dict[str, Kind]) -> list[Arm]:
-    """One arm for each task in `kinds` and each objective."""
+    """Plan one arm for each task in `kinds` and each objective."""
     objectives: dict[str, Code | None] = {}
     for name, code in map(find_objective, request.objectives):
         if objectives.setdefault(name, code) != code:
@@ -80,7 +80,7 @@ def _check_fits(spec: _ArmSpec, task: str) -> None:
 
 
 def _check_sections(space: str, objectives: list[str]) -> None:
-    """Under a misspelt name, an objective's grid would be passed over in silence."""
+    """Refuse a misspelt section of a space file, whose grid would otherwise be ignored."""
     sections = section_names(space)
     missing = [name for name in objectives if name not in sections]
     for section in sections:
@@ -131,7 +131,7 @@ def _plan_arm(request: Request, preset: Preset, model: str, spec: _ArmSpec) -> A
 
 
 def _published(request: Request, spec: _ArmSpec, model: str, defaults: Settings) -> Point | None:
-    """All settings, with the published values in place of the defaults."""
+    """Return all settings, with the published values in place of the defaults."""
     found = published_settings(spec.task, spec.name, model)
     if found is None:
         if request.published and spec.name != "ce":
@@ -150,7 +150,7 @@ def _published(request: Request, spec: _ArmSpec, model: str, defaults: Settings)
 def _checked(
     schema: type[Settings], objective: str, name: str, values: list[Value] | Range
 ) -> list[Value] | Range:
-    """The values with their proper type, in rising order, each once."""
+    """Check a setting's values, and return them typed, sorted and without repeats."""
 
     def typed(value: Value) -> Value:
         parsed: Value = getattr(schema.parse({name: value}, objective), name)

@@ -1,4 +1,4 @@
-"""What an objective may ask of an encoder."""
+"""The interface that objectives use to encode a batch."""
 
 from abc import ABC, abstractmethod
 from typing import Any
@@ -32,7 +32,11 @@ class Encoder(nn.Module, ABC):
         return torch.device(self.model.device)
 
     def forward(self, tokens: Tokens, views: int = 1) -> Tensor:
-        """`z` in float32, (views * rows, width): each view in turn, with dropout of its own."""
+        """Encode the rows, and return `z` in float32, (views * rows, width).
+
+        With `views=2` the rows are encoded twice, each time with dropout of its own, and the second
+        view follows the first.
+        """
         if self.training:
             self._views.add(views)
         layout, in_order = self._laid_out(tokens, views)
@@ -41,24 +45,28 @@ class Encoder(nn.Module, ABC):
         return z.float().index_select(0, in_order)
 
     def prepare(self, tokens: Tokens) -> None:
-        """Do now the host's share of the passes that training has asked for so far."""
+        """Lay out a batch ahead of time, for each number of views that training has used so far."""
         for views in tuple(self._views):
             self._laid_out(tokens, views)
 
     @abstractmethod
     def lay_out(self, tokens: Tokens, groups: list[slice]) -> Any:
-        """What `encode` needs, on the device. Rows come longest first, and a group pads alike."""
+        """Put on the device what `encode` needs. Rows come longest first, padded by group."""
 
     @abstractmethod
     def encode(self, layout: Any) -> Tensor:
-        """`z` of the rows that were laid out."""
+        """Compute `z` for the rows that were laid out."""
 
     @abstractmethod
     def save_memory(self) -> None:
         """From now on, compute each layer again in the backward pass. The results stay the same."""
 
     def precision(self) -> torch.autocast:
-        """Entered for each pass: autocast caches its copies of the weights, and CIFM moves them."""
+        """Return the autocast context for one pass.
+
+        Each pass needs a new one, since autocast caches its copies of the weights and CIFM moves
+        them.
+        """
         kind = "cuda" if self.device.type == "cuda" else "cpu"
         return torch.autocast(kind, torch.bfloat16, self.uses_bfloat16())
 
@@ -69,7 +77,7 @@ class Encoder(nn.Module, ABC):
         return self.cpu_bf16 and self.training and self.device.type == "cpu"
 
     def prefers_few_kernels(self) -> bool:
-        """On a GPU a small kernel costs more than the padding that it saves."""
+        """Return whether launching a kernel costs more than padding does, as on a GPU."""
         return self.device.type != "cpu"
 
     def length_groups(self, lengths: NDArray) -> list[slice]:

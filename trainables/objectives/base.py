@@ -1,4 +1,4 @@
-"""What the training loop asks of an objective. By itself, it is the plain task loss."""
+"""The base class of all objectives. By itself, it is the plain task loss."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
@@ -16,7 +16,20 @@ Terms = dict[str, Tensor]
 
 
 class Objective(nn.Module):
-    """A head and a loss: cross-entropy or the mean squared error, until `terms` is overridden."""
+    """A head and a loss. Subclass it and override `terms` to write an objective of your own.
+
+    Args:
+        settings: The run's settings, an instance of `settings_type`.
+        width: The width of the encoder's output `z`.
+        target: What the task predicts.
+
+    Example:
+        >>> class Shrink(infotune.Objective):
+        ...     def terms(self, encoder: infotune.Encoder, batch: infotune.Batch) -> infotune.Terms:
+        ...         z = encoder(batch.tokens)
+        ...         task = self.task_loss(self.head(z), batch.labels)
+        ...         return {"task": task, "size": 0.01 * z.square().mean()}
+    """
 
     settings_type: ClassVar[type[Settings]] = Settings
     # For a user's objective: the values to search, written as in a space file.
@@ -34,18 +47,22 @@ class Objective(nn.Module):
         self.head = self.make_head(width, len(target.names))
 
     def make_head(self, width: int, outputs: int) -> nn.Module:
-        """From `z` to logits or numeric targets: all that prediction needs."""
+        """Build the module that maps `z`, (rows, `width`), to `outputs` logits or numbers."""
         return LinearHead(width, outputs, self.settings.dropout)
 
     def terms(self, encoder: Encoder, batch: Batch) -> Terms:
-        """The loss terms by name, unweighted."""
+        """Compute the unweighted loss terms of one batch.
+
+        Each is a tensor of one number. `encoder(batch.tokens)` gives `z`, (rows, width).
+        """
         return {"task": self.task_loss(self.head(encoder(batch.tokens)), batch.labels)}
 
     def weights(self) -> dict[str, float]:
-        """Of the terms in the loss; 1 where not given."""
+        """Return each term's weight in the loss. A term that is not named has the weight 1."""
         return {}
 
     def task_loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """Compute cross-entropy for classes, or the mean squared error for numbers."""
         return task_loss(outputs, labels, self.target.kind)
 
     def backward(self, encoder: Encoder, batch: Batch) -> Terms:

@@ -1,4 +1,4 @@
-"""A user's objective, carried as the text of its file, so that workers need no copy of it."""
+"""Load a user's objective. It travels as the text of its file, so workers need no copy."""
 
 import hashlib
 import linecache
@@ -17,7 +17,7 @@ from infotune.trainables.objectives.base import Objective
 
 
 def find_objective(given: str) -> tuple[str, Code | None]:
-    """The name that a study uses for `cifm` or `path.py:Name`, and the code of the latter."""
+    """Resolve `cifm` or `path.py:Name` to the study's name for it, and to any code."""
     path, _, class_name = given.rpartition(":")
     if given.endswith(".py"):
         raise UsageError(f"--objective {given} names no class. Write it as {given}:Name.")
@@ -40,7 +40,7 @@ def type_of(name: str, code: Code | None, kind: Kind) -> type[Objective]:
 
 
 def load_class(code: Code) -> type[Objective]:
-    """Runs the user's file, once in a process."""
+    """Return the user's class. Their file is run once in each process."""
     found = vars(_module(code.file, code.source))
     fitting = {
         name: value
@@ -64,12 +64,12 @@ def load_class(code: Code) -> type[Objective]:
 
 
 def fault_in(file: str, error: Exception) -> UsageError:
-    """An error that the user's code raised, at the last of its lines that took part."""
+    """Describe an error in the user's code, at the last of its lines in the traceback."""
     lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == file]
     if isinstance(error, SyntaxError):
         lines.append(error.lineno)
     where = f"{file}, line {lines[-1]}" if lines else file
-    cure = "Mend the objective."
+    cure = "Fix the objective."
     if isinstance(error, ModuleNotFoundError):
         cure = "An objective is one file, and may import only installed packages."
     return UsageError(f"{where}: {type(error).__name__}: {first_line(error)}. {cure}")

@@ -1,15 +1,16 @@
 """The report's findings, in sentences."""
 
-from infotune.reports.data.groups import ComparisonGroup
+from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
 from infotune.reports.data.significance import MOST_SEEDS
 from infotune.reports.data.summary import Comparison, Report
 
 METHOD = (
-    "Scores are in percent: the mean ± sample standard deviation over seeds. Validation chose the "
-    "settings, each seed's epoch and the exported seed. A verdict needs p < 0.05 by Welch's "
-    "t-test, after Holm's correction over all of this report's comparisons; an interval is not "
-    "corrected. The test covers the chance in training, and not that in the search or in the "
-    "choice of test rows."
+    "Scores are in percent, as the mean ± sample standard deviation over seeds. The validation "
+    "split chose the settings, each seed's best epoch and the exported seed. Each objective is "
+    "compared with a reference objective by Welch's t-test. It is called better or worse if "
+    "p < 0.05 after Holm's correction over all comparisons in this report. The intervals are not "
+    "corrected. The test allows for the randomness of training, but not for luck in the search or "
+    "in which rows make up the test split."
 )
 
 
@@ -19,40 +20,45 @@ def comparisons_in(report: Report, group: ComparisonGroup) -> dict[str, Comparis
 
 
 def headline(report: Report, group: ComparisonGroup) -> str:
+    titles = {entry.name: _title(entry, group) for entry in group.entries}
     comparisons = list(comparisons_in(report, group).values())
     if not comparisons:
-        scores = "; ".join(f"{entry.name} scores {entry.result.test}" for entry in group.entries)
+        scores = "; ".join(f"{titles[e.name]} scores {e.result.test}" for e in group.entries)
         return f"On {group.title}, {scores}."
-    against = comparisons[0].against
+    reference = titles[comparisons[0].against]
+    better, worse, unclear = (
+        [titles[c.objective] for c in comparisons if c.verdict == verdict]
+        for verdict in ("better", "worse", "inconclusive")
+    )
     clauses = []
-    for verdict, one, several in (
-        ("better", "beats", "beat"),
-        ("worse", "is worse than", "are worse than"),
-        ("inconclusive", "cannot be told from", "cannot be told from"),
-    ):
-        if names := [c.objective for c in comparisons if c.verdict == verdict]:
-            listed = " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
-            clauses.append(f"{listed} {several if names[1:] else one} {against}")
+    if better:
+        clauses.append(f"{_listed(better)} {'beat' if better[1:] else 'beats'} {reference}")
+    if worse:
+        clauses.append(f"{_listed(worse)} {'are' if worse[1:] else 'is'} worse than {reference}")
+    if unclear:
+        clauses.append(f"there is no clear difference between {_listed([*unclear, reference])}")
     return f"On {group.title}, {'; '.join(clauses)}."
 
 
 def findings(report: Report, group: ComparisonGroup) -> list[str]:
     lines = [_finding(group, c) for c in comparisons_in(report, group).values()]
     partial = [
-        f"{entry.name} {entry.result.budget.trials}" + (f" of {points:,}" if points else "")
+        f"{entry.result.budget.trials}{f' of {points:,}' if points else ''} for {entry.name}"
         for entry in group.entries
         if entry.result.search and entry.result.budget.trials != (points := entry.arm.points)
     ]
     if lines and partial:
         lines.append(
-            f"This compares the settings that the searches found. Points tried: "
-            f"{'; '.join(partial)}. More --trials may change the order."
+            "The searches tried only some of the possible settings "
+            f"({_listed(partial)}), so more --trials may change the order."
         )
     if baseline := group.baseline:
         below = [e.name for e in group.entries if e.result.test.mean <= baseline.test_score]
         if below:
-            score, names = f"{baseline.test_score:.2f}", ", ".join(below)
-            lines.append(f"Not above the {baseline.method} floor of {score}: {names}.")
+            lines.append(
+                f"{_listed(below)} {'do' if below[1:] else 'does'} not beat the baseline, a linear "
+                f"model on TF-IDF ({baseline.method}), which scores {baseline.test_score:.2f}."
+            )
     return lines
 
 
@@ -62,7 +68,7 @@ def caveats(report: Report, group: ComparisonGroup) -> list[str]:
 
 
 def provenance(report: Report) -> list[str]:
-    """What made the figures, so that nobody takes a laptop's for the papers'."""
+    """Name the preset and backbone, so that nobody mistakes the scores for the papers' setting."""
     lines = [f"Preset {report.preset}, backbone {report.model}."]
     departures = dict.fromkeys(item for result in report.results for item in result.departures)
     if departures:
@@ -78,16 +84,31 @@ def p_text(p: float | None) -> str:
 
 
 def _finding(group: ComparisonGroup, found: Comparison) -> str:
-    line = f"{found.objective} against {found.against}: {found.difference:+.2f} points"
+    line = f"{found.objective} minus {found.against} is {found.difference:+.2f} points"
     if found.interval is None:
         both = [e.result for e in group.entries if e.name in (found.objective, found.against)]
         if any(result.test.std is None for result in both):
-            return f"{line}, inconclusive. One seed shows no spread; use --seeds 5."
-        return f"{line}, inconclusive. Every seed gave the same score, which allows no test."
+            return f"{line}. One seed shows no spread, so that cannot be tested. Use --seeds 5."
+        return f"{line}. Every seed gave the same score, so that cannot be tested."
     low, high = found.interval
-    line += f" (95% interval {low:+.2f} to {high:+.2f}), {found.verdict}."
+    line += f" (95% interval {low:+.2f} to {high:+.2f})"
     if found.verdict != "inconclusive":
-        return line
+        return f"{line}, so {found.objective} is {found.verdict}."
+    line += ", which could be chance."
     if found.seeds_needed is None:
-        return f"{line} Not even {MOST_SEEDS:,} seeds each would settle a difference of this size."
-    return f"{line} About {found.seeds_needed} seeds each would settle a difference of this size."
+        return f"{line} Not even {MOST_SEEDS:,} seeds each would detect a difference of this size."
+    return (
+        f"{line} Detecting a difference of this size takes about {found.seeds_needed} seeds each."
+    )
+
+
+def _title(entry: ObjectiveResult, group: ComparisonGroup) -> str:
+    """Name an objective as prose does. A user's own keeps its name."""
+    if entry.name == "ce":
+        classes = group.record.target.kind == "classification"
+        return "cross-entropy" if classes else "mean squared error"
+    return entry.name if entry.arm.code else entry.name.upper()
+
+
+def _listed(items: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))

@@ -41,7 +41,7 @@ def class_scores(group: ComparisonGroup) -> Table:
 
 
 def confusion(group: ComparisonGroup, entry: ObjectiveResult) -> Confusion:
-    """Of many classes, the rare ones are taken together."""
+    """Count the confusions over all seeds. With many classes, the rare ones are merged."""
     names = group.record.target.names
     labels, guesses = np.concatenate(_predictions(entry), axis=1)
     common = np.argsort(-np.bincount(labels, minlength=len(names)), kind="stable")

@@ -52,8 +52,8 @@ WORDINGS = {
     ),
     "representation": Wording(
         "Representations",
-        "On the test rows. A lower uniformity is a more even spread of z. The other two are of "
-        "k-means on the outputs, and higher is better.",
+        "Uniformity measures how evenly the encoder spreads the test rows, and lower is better. "
+        "The other two rate a k-means clustering of the model's outputs, and higher is better.",
         "measure",
         "",
     ),
@@ -91,7 +91,7 @@ def sections_of(report: Report, group: ComparisonGroup) -> list[Section]:
 
 
 def analysis_text(report: Report, groups: Sequence[ComparisonGroup], analysis: str) -> str:
-    """For the terminal."""
+    """Format an analysis's tables for the terminal."""
     parts = [
         f"{section.title} on {group.title}\n{aligned(*section.table)}\n\n"
         + "\n".join([section.caption, *section.notes, *section.missing])

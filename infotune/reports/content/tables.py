@@ -29,7 +29,7 @@ def spread(mean: float, std: float | None, digits: int = 2) -> str:
 def results_table(report: Report, group: ComparisonGroup) -> Table:
     comparisons, rows = comparisons_in(report, group), []
     for entry in group.entries:
-        result, compared = entry.result, ["", "", "", "baseline"]
+        result, compared = entry.result, ["", "", "", "reference"]
         seeds = str(len(result.seeds))
         if len(result.seeds) < len(entry.study.plan.seeds):
             seeds += f" of {len(entry.study.plan.seeds)}"
@@ -44,7 +44,7 @@ def results_table(report: Report, group: ComparisonGroup) -> Table:
         rows.append([entry.name, str(result.test), str(result.validation), seeds, *compared])
     if baseline := group.baseline:
         scores = [f"{baseline.test_score:.2f}", f"{baseline.validation_score:.2f}"]
-        rows.append([baseline.method, *scores, "", "", "", "", "floor"])
+        rows.append([baseline.method, *scores, "", "", "", "", "baseline"])
     header = ["objective", "test", "validation", "seeds"]
     header += ["difference", "95% interval", "p (Holm)", "verdict"] if comparisons else []
     return Table(header, [row[: len(header)] for row in rows])
@@ -73,7 +73,9 @@ def budget_table(group: ComparisonGroup) -> Table:
         points = "" if not search else "ranges" if search.points is None else f"{search.points:,}"
         time = f"{duration(budget.seconds)} of {budget.device}"
         rows.append([entry.name, str(budget.trials), endings, points, f"{budget.epochs:,}", time])
-    return Table(["objective", "trials", "ended as", "points", "epochs", "device time"], rows)
+    return Table(
+        ["objective", "trials", "outcomes", "possible settings", "epochs", "device time"], rows
+    )
 
 
 def seeds_table(entry: ObjectiveResult) -> Table:
@@ -96,7 +98,7 @@ def published_table(report: Report, group: ComparisonGroup) -> Table:
             score.backbone or "",
             spread(score.mean, score.std),
             ours.get(score.method, ""),
-            "yes" if score.comparable else f"no: another {', '.join(score.differences)}",
+            "yes" if score.comparable else f"no, different {', '.join(score.differences)}",
             score.source,
         ]
         for score in report.published

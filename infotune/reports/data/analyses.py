@@ -48,7 +48,7 @@ class Findings(Frozen):
 
 
 def findings_of(groups: Sequence[ComparisonGroup]) -> list[Findings]:
-    """Of each analysis that has been begun."""
+    """Summarise each analysis that has been started."""
     found = []
     for name in ANALYSES:
         begun = [c for c in groups if any(_analysis_runs(entry, name) for entry in c.entries)]
@@ -73,7 +73,7 @@ def _analysis_runs(entry: ObjectiveResult, analysis: str) -> list[AnalysisRun]:
 
 
 def _current(entry: ObjectiveResult, analysis: str) -> list[AnalysisRun]:
-    """Not those of seeds that an extended search has replaced."""
+    """List an objective's runs of an analysis, without those of seeds that were replaced."""
     bases = {seed.fingerprint for seed in entry.seeds}
     return [run for run in _analysis_runs(entry, analysis) if run.basis in bases]
 
@@ -114,7 +114,7 @@ def order_of(place: Place) -> tuple[str, bool, float, str]:
 
 
 def _unchanged_score(run: AnalysisRun, seed: Run) -> Iterator[Measurement]:
-    """What the seed itself scored, at the level that the study had."""
+    """Yield the seed's own score, at the level that changes nothing."""
     for measurement in run.readings:
         if run.analysis in _UNCHANGED and seed.test_score is not None:
             level = _UNCHANGED[run.analysis]
@@ -125,7 +125,7 @@ def _unchanged_score(run: AnalysisRun, seed: Run) -> Iterator[Measurement]:
 
 
 def _averages(places: dict[Place, dict[int, float]], targets: int) -> dict[Place, dict[int, float]]:
-    """Of each seed that has every target."""
+    """Average over the targets, for each seed that has all of them."""
     scores: dict[tuple[str, int], list[float]] = defaultdict(list)
     for (series, _), values in places.items():
         for seed, value in values.items():

@@ -1,4 +1,4 @@
-"""Where the objectives of a contest were not given the same."""
+"""Find where the objectives of a comparison had different budgets or settings."""
 
 from collections.abc import Callable
 from functools import partial
@@ -27,23 +27,26 @@ def budget_notes(group: ComparisonGroup) -> list[str]:
         counts = "; ".join(f"{e.name} {e.arm.trials} of {e.arm.trials_asked}" for e in cut)
         notes.append(f"The time limit cut the trials short: {counts}.")
     if differ(lambda entry: entry.result.budget.trials):
-        note = f"The trials differ: {listed(_trials)}."
+        note = f"The number of trials differs: {listed(_trials)}."
         if any(entry.result.budget.trials == entry.arm.points for entry in entries):
             note += " A larger space, such as --space wide, gives each the same number."
         notes.append(note)
     if differ(lambda entry: entry.result.seeds):
-        notes.append(f"The seeds differ: {listed(lambda entry: len(entry.result.seeds))}.")
+        notes.append(
+            f"The number of seeds differs: {listed(lambda entry: len(entry.result.seeds))}."
+        )
     for name in Settings.model_fields:
         if differ(partial(_choices, name)):
             shown = "; ".join(f"{e.name} {show_choices(_choices(name, e))}" for e in entries)
             notes.append(f"The shared setting {name} differs: {shown}.")
     if far_apart([entry.result.budget.epochs for entry in entries]):
-        notes.append(f"The epochs differ: {listed(lambda entry: entry.result.budget.epochs)}.")
+        epochs = listed(lambda entry: entry.result.budget.epochs)
+        notes.append(f"The total number of epochs differs: {epochs}.")
     if differ(lambda entry: entry.result.budget.device):
         notes.append(f"The devices differ: {listed(lambda entry: entry.result.budget.device)}.")
     elif far_apart([entry.result.budget.seconds for entry in entries]):
         times = listed(lambda entry: duration(entry.result.budget.seconds))
-        notes.append(f"The device time differs: {times}.")
+        notes.append(f"The total training time differs: {times}.")
     return notes
 
 

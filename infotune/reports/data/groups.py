@@ -1,4 +1,4 @@
-"""Group the arms of one or more studies into those that may be compared."""
+"""Group the arms of one or more studies by task and backbone, so that they can be compared."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -46,7 +46,10 @@ class ComparisonGroup:
 
     @property
     def reference(self) -> ObjectiveResult | None:
-        """`ce`, else the first named. If that one has no result, no other takes its place."""
+        """The objective that the others are compared with: `ce`, or else the first named.
+
+        If that one has no result, no other takes its place.
+        """
         name = _REFERENCE if _REFERENCE in self.named else self.named[0]
         return next((entry for entry in self.entries if entry.name == name), None)
 

@@ -1,4 +1,4 @@
-"""The papers' scores that belong beside a contest, and whether they can be compared with it."""
+"""Find the papers' scores for a task, and whether they are comparable with ours."""
 
 import statistics
 
@@ -23,7 +23,7 @@ class PublishedScore(Frozen):
 
 
 def published_beside(group: ComparisonGroup) -> list[PublishedScore]:
-    """The contest's own objectives, and the models that use no fine-tuned encoder."""
+    """List the published scores of the group's objectives and of the papers' simple baselines."""
     found: dict[tuple[str, str | None], PublishedScore] = {}
     names = [entry.name for entry in group.entries]
     for row in published_rows():

@@ -1,4 +1,4 @@
-"""What one objective achieved on one task, and what it was given."""
+"""One objective's scores on one task, and the budget that it had."""
 
 import statistics
 from collections import Counter
@@ -42,7 +42,7 @@ class Search(Frozen):
 
 
 class Budget(Frozen):
-    """The search and the seeds together."""
+    """What the search and the seeds cost together."""
 
     trials: int
     epochs: int
@@ -74,7 +74,7 @@ class Result(Frozen):
 
 
 def result_of(study: Study, arm: Arm) -> Result | None:
-    """None until a seed has completed."""
+    """Summarise an arm. Returns None until one of its seeds has completed."""
     trials, reruns = study.runs_of(arm, "trial"), study.runs_of(arm, "seed")
     if (exported := best_on_validation(reruns)) is None:
         return None
@@ -107,7 +107,7 @@ def result_of(study: Study, arm: Arm) -> Result | None:
 
 
 def failures_of(study: Study, arm: Arm) -> list[str]:
-    """What was asked for and is missing, and why."""
+    """Describe each trial or seed that was asked for and has no result."""
     trials, reruns = study.runs_of(arm, "trial"), study.runs_of(arm, "seed")
     if trials and len(trials) >= arm.trials and all(run.status == "failed" for run in trials):
         return [f"{arm.key}: every trial failed. {reasons_of(trials)}"]
@@ -125,7 +125,7 @@ def failures_of(study: Study, arm: Arm) -> list[str]:
 
 
 def reasons_of(runs: Sequence[Run]) -> str:
-    """Each distinct reason, with the first run that had it."""
+    """List each distinct reason for a failure, with the first run that had it."""
     first = {run.reason: run.name for run in reversed(runs)}
     return "; ".join(f"{name}: {reason}" for reason, name in reversed(first.items())) + "."
 

@@ -18,7 +18,7 @@ _NO_SPREAD = 1e-9
 
 
 class Difference(Frozen):
-    """With one seed, or none that differs, there is no test, and its fields are None."""
+    """A difference of two means. Without any spread over seeds, the test's fields are None."""
 
     difference: float
     interval: tuple[float, float] | None  # 95%, for this comparison alone
@@ -30,7 +30,7 @@ class Difference(Frozen):
 
 
 def differences(pairs: Sequence[tuple[Scores, Scores]]) -> list[Difference]:
-    """Each first against its second, by Welch's t-test, with Holm's correction over them all."""
+    """Test each pair by Welch's t-test, with Holm's correction over all the pairs."""
     tests = {place: _welch(*pair) for place, pair in enumerate(pairs) if _testable(*pair)}
     adjusted = dict(zip(tests, holm([p for p, _ in tests.values()]), strict=True))
     found = []
@@ -63,7 +63,7 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 
 def seeds_needed(scores: Scores, reference: Scores, level: float) -> int | None:
-    """For a test at `level` to find the observed difference, with a chance of POWER."""
+    """Find how many seeds a test at `level` needs to detect the difference with chance POWER."""
     first, second = (scores.std or 0) ** 2, (reference.std or 0) ** 2
 
     def suffices(seeds: int) -> bool:

@@ -153,7 +153,10 @@ def _source(study: Study) -> Source:
 
 
 def _repeating(manifest: Manifest) -> str:
-    """Without the folder, which is taken; with the preset, which `auto` chose by machine."""
+    """Build the command that repeats a study.
+
+    It leaves out the folder, which is taken, and names the preset, which `auto` chose by machine.
+    """
     flags: dict[str, object] = {"--out": None, "--preset": manifest.plan.preset}
     for resume in manifest.resumes:
         budget = {"--trials": resume.trials, "--seeds": resume.seeds}

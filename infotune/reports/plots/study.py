@@ -30,7 +30,7 @@ def seeds_plot(group: ComparisonGroup) -> Figure:
         axes.plot([test.mean] * 2, [row - 0.33, row + 0.33], color=colour, linewidth=2)
     if baseline := group.baseline:
         axes.axvline(
-            baseline.test_score, color=GREY, linestyle="--", label=f"{baseline.method} floor"
+            baseline.test_score, color=GREY, linestyle="--", label=f"{baseline.method} baseline"
         )
         figure.legend(loc="outside upper right")
     axes.set_yticks(range(len(entries)), [entry.name for entry in entries])

@@ -92,7 +92,7 @@ class _Records:
             )
 
     def _all(self) -> Iterator[tuple[int, list[str], list[str]]]:
-        """Each record, with its place and its lines. Empty lines at the file's end are none."""
+        """Yield each record with its place and its lines, except for empty lines at the end."""
         taken: list[str] = []
 
         def feed() -> Iterator[str]:

@@ -35,7 +35,7 @@ class LabelColumn:
 
 
 def label_key(cell: str) -> str:
-    """Equal for spellings of one label: in any case or spacing, and as `1` or `1.0`."""
+    """Normalise a label, so that its case, its spacing and `1` against `1.0` do not matter."""
     return plain(unicodedata.normalize("NFKC", _whole(cell)))
 
 
@@ -50,7 +50,7 @@ def as_number(cell: str) -> float | None:
 
 
 def missing_values(cells: Sequence[str]) -> set[str]:
-    """The cells that stand for no label. Among words, `None` may well be a class."""
+    """Find the cells that stand for no label. Among words, `None` may well be a class."""
     distinct = set(cells)
     missing = {cell for cell in distinct if plain(cell) in _NO_VALUE}
     numeric = all(as_number(cell) is not None for cell in distinct - missing - {""})
@@ -63,7 +63,7 @@ def infer_kind(column: LabelColumn) -> Kind:
     words = [cell for cell, number in numbers.items() if number is None]
     if words:
         if sum(counts[word] for word in words) < 0.1 * len(column.cells):
-            cure = "Mend it, or pass --kind classification."
+            cure = "Fix it, or pass --kind classification."
             raise column.refuse(words[0], f"is not a number, as most labels are. {cure}")
         if len(counts) > max(_MOST_RATINGS, len(column.cells) / 2):
             cure = "Name another --label, or pass --kind classification."
@@ -102,7 +102,7 @@ def read_numbers(column: LabelColumn) -> NDArray:
 
 
 def read_classes(column: LabelColumn, declared: Sequence[str]) -> tuple[tuple[str, ...], NDArray]:
-    """The names, in their `declared` order if there is one, and each cell's class id."""
+    """Return the classes' names, in their `declared` order if any, and each cell's class id."""
     spellings: dict[str, list[str]] = {}
     for cell, _ in Counter(column.cells).most_common():
         spellings.setdefault(label_key(cell), []).append(cell)

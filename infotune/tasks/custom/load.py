@@ -1,4 +1,4 @@
-"""A dataset from the user's description of their data."""
+"""Build a dataset from the user's files."""
 
 import csv
 import re
@@ -50,7 +50,10 @@ class _Rows:
 
 
 def load_custom(spec: DataSpec, test_only: bool = False) -> Dataset:
-    """With `test_only`, nothing is cut out: data that has no test split is all test."""
+    """Read the user's data, and cut any missing splits out of it.
+
+    With `test_only` nothing is cut, and data that has no test split is all used as one.
+    """
     spec, rows = _read_rows(spec)
     if spec.split_column:
         _follow_split_column(rows, spec.split_column)
@@ -74,7 +77,7 @@ def load_custom(spec: DataSpec, test_only: bool = False) -> Dataset:
         target = target.model_copy(update=scaling)
     elif (unseen := np.flatnonzero(~np.isin(labels, train))).size:
         name = target.names[labels[unseen[0]]]
-        problem = f"the label '{name}' is not in the train split. Mend it, or add it to train."
+        problem = f"the label '{name}' is not in the train split. Fix it, or add it to train."
         raise rows.error(unseen[0], problem)
     splits = {name: whole.take(rows.of(name)).renumbered() for name in SPLITS}
     columns = (spec.text, *filter(None, [spec.text_pair]))
@@ -104,7 +107,7 @@ def _read_rows(spec: DataSpec) -> tuple[DataSpec, _Rows]:
 def _read_columns(spec: DataSpec) -> _Rows:
     wanted = [spec.text, *filter(None, [spec.text_pair, spec.split_column]), *spec.label]
     if len({plain(name) for name in wanted}) < len(wanted):
-        raise UsageError(f"a column is named twice in: {', '.join(wanted)}. Give each one job.")
+        raise UsageError(f"a column is named twice in: {', '.join(wanted)}. Name each once.")
     return _Rows(read_tables(spec.data, wanted))
 
 
@@ -187,7 +190,7 @@ def _complete_splits(rows: _Rows, whole: Split, spec: DataSpec) -> None:
 
 
 def _task_name(spec: DataSpec) -> str:
-    """Safe as a folder's name and in an MLflow key."""
+    """Name the task, in a form that is safe for a folder and for an MLflow key."""
     stem = Path(spec.data).resolve().stem
     if spec.data.startswith(HUB_PREFIX):
         stem = spec.data.removeprefix(HUB_PREFIX).rpartition("/")[2]

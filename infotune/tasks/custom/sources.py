@@ -1,4 +1,4 @@
-"""From what `--data` names to tables, each with the split that it belongs to."""
+"""Read what `--data` names into tables, each with the split that it belongs to."""
 
 import re
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ Tables = list[tuple[str, Table]]
 
 
 def read_tables(data: str, wanted: Sequence[str]) -> Tables:
-    """Data that names no splits is all `train`."""
+    """Read a file, a folder or a Hub data set. Data that names no splits is all `train`."""
     path = Path(data).expanduser()
     saved = (path / "dataset_dict.json").is_file() or (path / "state.json").is_file()
     if saved or data.startswith(HUB_PREFIX):

@@ -12,7 +12,7 @@ _NUMERIC_STRATA = 10
 
 
 def cut(inputs: Sequence[Hashable], labels: NDArray, missing: Sequence[str]) -> list[str]:
-    """A split for each row: seeded, stratified, and the same for identical inputs."""
+    """Assign each row a split, seeded and stratified. Equal texts stay together."""
     strata = labels
     if labels.ndim > 1:
         edges = np.quantile(labels[:, 0], np.linspace(0, 1, _NUMERIC_STRATA + 1)[1:-1])

@@ -36,7 +36,7 @@ _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, object_pairs_hook=_O
 
 
 def read_json(file: Path, table: Table) -> None:
-    """An object a line, a list of objects, an object that holds one such list, or columns."""
+    """Read JSON Lines, a list of objects, an object that holds such a list, or columns."""
     lines, wanted = TextFile(file), table.wanted
     table.notes += lines.notes
     values: Iterable[tuple[int, Any]]
@@ -75,7 +75,7 @@ def _json_values(table: Table, text: str, top: int) -> list[tuple[int, Any]]:
             value, end = _DECODER.raw_decode(text, start)
         except json.JSONDecodeError as error:
             line = top + error.lineno - 1
-            raise table.error(line, f"not valid JSON ({error.msg}). Mend it.") from None
+            raise table.error(line, f"not valid JSON ({error.msg}). Fix it.") from None
         except RecursionError:
             raise table.error(line, "the JSON is nested too deeply. Flatten it.") from None
         values.append((line, value))

@@ -38,7 +38,7 @@ class Table:
         return UsageError(f"{self.source}, {self.unit} {place}: {message}")
 
     def add(self, place: int, values: Sequence[Any]) -> None:
-        """A row, with a value for each wanted column."""
+        """Add a row, with a value for each wanted column."""
         cells = [self._text(place, *pair) for pair in zip(self.wanted, values, strict=True)]
         # With one column, a text may well be the word that heads it.
         if len(cells) > 1 and all(
@@ -51,7 +51,7 @@ class Table:
             column.append(cell)
 
     def add_rows(self, header: Sequence[str], rows: Iterable[tuple[int, Sequence[Any]]]) -> None:
-        """The rows of a grid, each with its place."""
+        """Add the rows under `header`, each with its line or row number."""
         indices = find_columns(self.source, header, self.wanted)
         width = max(index for index, name in enumerate(header) if name.strip()) + 1
         empty = 0
@@ -72,7 +72,7 @@ class Table:
             self.notes.append(f"{self.source}: passed over {empty:,} empty {self.unit}(s).")
 
     def for_checking(self) -> "Table":
-        """One that refuses the same rows, and keeps none."""
+        """Return a table that refuses the same rows as this one, and keeps none."""
         return TextStream(self.source, self.wanted, lambda columns: None, size=1000)
 
     def note_title(self, count: int) -> None:
@@ -131,7 +131,7 @@ def _blank(value: Any) -> bool:
 
 
 def plain(name: str) -> str:
-    """What stays the same when a name's case or spacing changes."""
+    """Normalise a name's case and spacing."""
     return " ".join(name.replace("\ufeff", "").split()).casefold()
 
 
