@@ -22,7 +22,7 @@ test: setup
 
 # One process more than two cores, since these tests often wait for a server or a cluster.
 test-slow: setup
-	$(PYTEST) --numprocesses=3 -m slow
+	$(PYTEST) --numprocesses=3 --no-loadscope-reorder -m slow
 
 test-all: test test-slow
 

@@ -134,6 +134,7 @@ def messages():
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Tests that share a study run in one process, so that it is searched once."""
+    items.sort(key=lambda item: not item.get_closest_marker("longest"))
     for item in items:
         if {"searched", "custom_study"} & set(item.fixturenames):
             item.add_marker(pytest.mark.xdist_group("studies"))

@@ -16,20 +16,18 @@ from sklearn.metrics import adjusted_rand_score, f1_score, silhouette_score
 from support import (
     KEYWORDS,
     compiled,
-    finish,
     keyword_rows,
     mlflow_runs,
     needs_latex,
     read_csv,
     read_json,
     signal_after_epochs,
-    start,
     trainer_for,
-    wait_until,
 )
 from transformers import AutoModel, AutoTokenizer
 
 from infotune.cli import main
+from infotune.search.driver.lifecycle import Callbacks
 from infotune.study.folder import Study
 from infotune.study.names import ANALYSES
 from infotune.tasks.builtin import load_task
@@ -51,7 +49,7 @@ def contents(folder, parts=("records", "weights", "models", "predictions")):
 
 
 @pytest.fixture(scope="module")
-def analysed(one_layer, tmp_path_factory):
+def analysed(tiny, tmp_path_factory):
     """A working folder whose `study` has every analysis; its files before; the cut-off run."""
     folder = tmp_path_factory.mktemp("analysed")
     rows = list(load_task("demo").records())
@@ -73,7 +71,7 @@ def analysed(one_layer, tmp_path_factory):
 
     train = ["train", "--task=demo", "--objective=ce,spc", "--preset=cpu", "--seeds=2"]
     settings = ["--set", "batch_size=16", "learning_rate=0.01", "epochs=5", "beta=0.001"]
-    call(*train, *settings, f"--model={one_layer.name}", "--out=study", "--gpus-per-trial=0")
+    call(*train, *settings, f"--model={tiny(layers=2).name}", "--out=study", "--gpus-per-trial=0")
     before = contents(folder / "study")
 
     with signal_after_epochs(7, signal.SIGTERM):
@@ -172,9 +170,9 @@ def test_transfer_learns_classes_and_numbers_and_averages_its_targets(study):
             assert min(values[objective, "convolutional", target]) > 90
 
 
-def test_sensitivity_changes_one_setting_and_never_sees_the_test_split(study, one_layer):
+def test_sensitivity_changes_one_setting_and_never_sees_the_test_split(study, tiny):
     values = found(study, "sensitivity")
-    trainer = trainer_for(one_layer, "spc", batch_size=16, epochs=5, beta=1)
+    trainer = trainer_for(tiny(layers=2), "spc", batch_size=16, epochs=5, beta=1)
     while not trainer.finished:
         trainer.run_epoch()
     assert values["spc", "beta", 1] == [max(epoch.score for epoch in trainer.epochs)]
@@ -205,19 +203,27 @@ def test_an_interrupted_analysis_goes_on_where_it_was(analysed, study):
 
 
 @pytest.mark.slow
-def test_ray_gives_the_same_figures_after_an_interruption(one_layer, cli, tmp_path):
+def test_ray_gives_the_same_figures_across_an_interruption(one_layer, cli, store, tmp_path):
     train = ["train", "--task=demo", "--objective=ce", "--preset=cpu", "--seeds=2", "--out=study"]
     cli(*train, "--model", one_layer.name, "--gpus-per-trial=0", "--set", "batch_size=52")
-    shutil.copytree(tmp_path / "study", tmp_path / "twin")
-    process = start([*LOW_DATA, "--concurrency=1"], tmp_path)
-    folder = tmp_path / "study"
-    wait_until(lambda: sum(len(p.epochs) for p in Study.open(folder).analysis_runs.values()) >= 7)
-    process.send_signal(signal.SIGTERM)
-    assert finish(process).returncode == 130
+    folder, twin = tmp_path / "study", shutil.copytree(tmp_path / "study", tmp_path / "twin")
+    changed = Callbacks.changed
+
+    def stop_in_the_second_run(callbacks, run):
+        changed(callbacks, run)
+        if run.status == "running" and (run.seed, len(run.epochs)) == (1, 2):
+            signal.raise_signal(signal.SIGTERM)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Callbacks, "changed", stop_in_the_second_run)
+        cli(*LOW_DATA, "--concurrency=1", ray=True, status=130)
+    statuses = {run.status for run in Study.open(folder).analysis_runs.values()}
+    assert statuses == {"completed", "interrupted", "waiting"}
+    cli(*LOW_DATA)
+    cli("analyze", "robustness", "study", "--levels=0.5", "--concurrency=1", ray=True)
     for name, levels in (("low-data", LOW_DATA[-1]), ("robustness", "--levels=0.5")):
-        cli("analyze", name, "study", levels, "--concurrency=1", ray=True)
-        cli("analyze", name, "twin", levels, "--tracking-uri=twin.db")
-        assert found(Study.open(folder), name) == found(Study.open(tmp_path / "twin"), name)
+        cli("analyze", name, "twin", levels)
+        assert found(Study.open(folder), name) == found(Study.open(twin), name)
 
 
 def test_a_finished_analysis_runs_nothing_again(study, cli):

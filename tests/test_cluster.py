@@ -68,6 +68,7 @@ def start_ray(network, workers):
     return head, others
 
 
+@pytest.mark.longest
 def test_a_submitted_search_outlives_a_worker_and_then_its_head(tmp_path, one_layer):
     credentials = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}
     credentials |= {"AWS_ENDPOINT_URL": f"http://{SWITCH}:9000", "AWS_DEFAULT_REGION": "us-east-1"}
@@ -128,6 +129,7 @@ def test_a_submitted_search_outlives_a_worker_and_then_its_head(tmp_path, one_la
         assert json.loads(laptop.run(LIST_MLFLOW).splitlines()[-1]) == expected
 
 
+@pytest.mark.longest
 def test_an_address_with_no_storage_and_what_is_refused_before_training(tmp_path, one_layer):
     promised = {"INFOTUNE_WORKERS": "count=2 cpus=8 gpus=1"}
     with Network(tmp_path, RAY_AUTH_TOKEN=secrets.token_hex(16), **promised) as network:

@@ -12,7 +12,6 @@ from support import (
     mlflow_runs,
     read_csv,
     read_json,
-    run,
     start,
     survivors,
     trainer_for,
@@ -58,10 +57,9 @@ def test_a_diverged_trial_is_recorded_and_cannot_win(search, cli, tmp_path):
     assert (child.info.status, child.data.tags["reason"]) == ("FAILED", failed["reason"])
 
 
-@pytest.mark.parametrize("ray", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_when_all_trials_fail_the_run_fails_and_says_why(search, cli, tmp_path, ray):
+def test_when_all_trials_fail_the_run_fails_and_says_why(search, cli, tmp_path):
     # The larger rate overflows inside the optimiser, which raises.
-    out, err = cli(*search, "learning_rate=1e30,1e300", status=1, ray=ray)
+    out, err = cli(*search, "learning_rate=1e30,1e300", status=1)
 
     error = err[err.index("error: demo/ce: every trial failed") :]
     assert "diverged" in error
@@ -98,11 +96,13 @@ class Needs(infotune.Settings):
 
 class Hungry(infotune.Objective):
     settings_type = Needs
-    grid = {"memory": ["less", "more", "kills"]}
+    grid = {"memory": ["less", "more", "kills", "raises"]}
 
     def terms(self, encoder, batch):
         if len(batch.tokens) > 8 and self.settings.memory == "kills":
             os._exit(1)
+        if len(batch.tokens) > 8 and self.settings.memory == "raises":
+            raise KeyError("no such row")
         if len(batch.tokens) > 8 and (self.settings.memory == "more" or not encoder.recomputes):
             torch.empty(2**60, dtype=torch.uint8)
         return super().terms(encoder, batch) | {"rows": torch.tensor(len(batch.tokens) * 1.0)}
@@ -110,17 +110,18 @@ class Hungry(infotune.Objective):
 
 
 @pytest.mark.slow
-def test_lack_of_memory_brings_activation_checkpointing_and_then_advice(search, tmp_path):
+def test_lack_of_memory_brings_activation_checkpointing_and_then_advice(search, cli, tmp_path):
     (tmp_path / "hungry.py").write_text(HUNGRY)
-    done = run([*search, "batch_size=52", "--objective=hungry.py:Hungry"], tmp_path)
+    _, err = cli(*search, "batch_size=52", "--objective=hungry.py:Hungry", "--trials=4", ray=True)
 
     trials = {json.loads(trial["settings"])["memory"]: trial for trial in trials_in(tmp_path)}
-    assert "trial-1 ran out of memory, and goes on with activation checkpointing" in done.stderr
+    assert "trial-1 ran out of memory, and goes on with activation checkpointing" in err
     assert trials["less"]["status"] == "completed"
     epochs = read_json(tmp_path / "study/records/demo/hungry/trial-1.json")["epochs"]
     assert [epoch["losses"]["rows"] for epoch in epochs] == [52, 52]
     assert "Give a trial more memory" in trials["more"]["reason"]
     assert "died 3 times in a row" in trials["kills"]["reason"]
+    assert trials["raises"]["reason"] == "KeyError: 'no such row'"
 
 
 @pytest.mark.slow

@@ -118,3 +118,24 @@ def test_an_old_records_failure_gets_its_cause_from_its_reason(second, reason, r
     file = second / "records/topics/vib/seed-0.json"
     file.write_text(json.dumps(read_json(file) | {"status": "failed", "reason": reason}))
     assert Study.open(second).runs["topics/vib/seed-0"].worth_retrying == retried
+
+
+@pytest.mark.parametrize("name", ["study-format-2-in-search", "study-format-3"])
+def test_a_search_that_was_cut_off_ends_as_its_own_release_would_have(name, cli, store, tmp_path):
+    """`undisturbed.json` holds the runs of the same command, by that release, never cut off."""
+    folder = shutil.copytree(FIXTURES / name, tmp_path / "study")
+    before, expected = Study.open(folder).runs, read_json(folder / "undisturbed.json")
+    assert [run.status for run in before.values()].count("interrupted") == 1
+    assert len(before) < len(expected) - 4
+
+    _, err = cli("resume", "study", "--storage=none", "--tracking-uri=runs/mlflow.db")
+
+    after = Study.open(folder).runs
+    assert "checkpoint" not in err
+    assert all(after[key].epochs[: len(run.epochs)] == run.epochs for key, run in before.items())
+    assert after.keys() == expected.keys()
+    for key, (settings, status, losses, test_score) in expected.items():
+        assert (after[key].settings, after[key].status) == (settings, status)
+        # Another CPU rounds differently.
+        assert [e.validation_loss for e in after[key].epochs] == pytest.approx(losses, rel=1e-3)
+        assert after[key].test_score == pytest.approx(test_score, abs=0.05)

@@ -14,7 +14,12 @@ from infotune.trainables.objectives import OBJECTIVES
 REFERENCE = read_json(FIXTURES / "reference_step.json")
 TARGET = Target(kind="classification", names=("a", "b", "c"), metrics=("macro_f1",))
 CASES = [
-    pytest.param(case, recipe, id=f"{index}-{case['objective']}-{recipe}")
+    pytest.param(
+        case,
+        recipe,
+        id=f"{index}-{case['objective']}-{recipe}",
+        marks=[pytest.mark.slow, pytest.mark.xdist_group("roberta")] * ("roberta" in case["model"]),
+    )
     for index, case in enumerate(REFERENCE["cases"])
     for recipe in (["paper", "released"] if case["recipe"] == "both" else [case["recipe"]])
 ]

@@ -48,6 +48,7 @@ def records(folder):
 
 
 @pytest.mark.slow
+@pytest.mark.longest
 def test_kills_at_random_moments_lose_nothing(one_layer, tmp_path):
     soak = [sys.executable, ROOT / "benchmarks/soak.py"]
     done = finish(
@@ -273,7 +274,7 @@ def test_a_full_disk_stops_the_study_clearly_and_it_resumes(search, tmp_path):
 
 
 @pytest.mark.slow
-def test_mlflow_catches_up_when_it_is_back_and_on_resume(search, tmp_path):
+def test_mlflow_catches_up_when_it_is_back_and_on_resume(search, cli, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     store = f"sqlite:///{tmp_path}/runs/mlflow.db"
@@ -321,7 +322,7 @@ def test_mlflow_catches_up_when_it_is_back_and_on_resume(search, tmp_path):
     server = serve()
     try:
         wait_until(lambda: (tmp_path / "server.log").read_text().count("startup complete") == 2)
-        assert "warning" not in run(["resume", "study"], tmp_path, command=WITHOUT_RAY).stderr
+        assert "warning" not in cli("resume", "study")[1]
     finally:
         end(server)
     client, parent, children = mlflow_runs(tmp_path)
