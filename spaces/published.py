@@ -1,7 +1,9 @@
 """The best settings that the papers report."""
 
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -22,12 +24,16 @@ class Published:
     borrowed_from: str  # empty if they were published for this very objective and backbone
 
 
+@cache
+def _table() -> dict[str, Any]:
+    return dict(yaml.safe_load(Path(__file__).with_name("published.yaml").read_text("utf-8")))
+
+
 def published_settings(task: str, objective: str, model: str) -> Published | None:
-    table = yaml.safe_load(Path(__file__).with_name("published.yaml").read_text("utf-8"))
     source = _ABLATION_OF.get(objective, objective)
     own_backbone = PAPERS_BACKBONES.get(model)
     for backbone in (own_backbone, "roberta"):
-        if settings := table.get(source, {}).get(backbone, {}).get(task):
+        if settings := _table().get(source, {}).get(backbone, {}).get(task):
             exact = (source, backbone) == (objective, own_backbone)
-            return Published(settings, "" if exact else f"{source} with {backbone}-base")
+            return Published(dict(settings), "" if exact else f"{source} with {backbone}-base")
     return None

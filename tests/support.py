@@ -1,6 +1,7 @@
 """Tiny models, and running the command line as a user would."""
 
 import csv
+import functools
 import itertools
 import json
 import os
@@ -121,6 +122,7 @@ def split_of(texts, pairs=None):
     return Split(list(texts), pairs, np.zeros(len(texts), int), np.arange(len(texts)))
 
 
+@functools.cache
 def demo_data(backbone, kind="classification"):
     """The demo task; for regression, with two numbers that follow from each text."""
     demo = load_task("demo")
@@ -145,6 +147,7 @@ def keyword_rows():
     return rows
 
 
+@functools.cache
 def keyword_data(backbone, kind="classification"):
     """`keyword_rows`; for regression, the two bits of the class are the targets."""
     target, parts = Target(kind="classification", names=KEYWORDS, metrics=("macro_f1",)), []

@@ -27,6 +27,7 @@ from support import (
 from transformers import AutoModel, AutoTokenizer
 
 from infotune.cli import main
+from infotune.reports import writing
 from infotune.search.driver.lifecycle import Callbacks
 from infotune.study.folder import Study
 from infotune.study.names import ANALYSES
@@ -58,10 +59,14 @@ def analysed(tiny, tmp_path_factory):
     names = {"product": "weather"}
     other = [(row["text"], names.get(row["label"], row["label"].upper())) for row in test[::-1]]
     write_rows(folder / "other.csv", [("words", "label"), *other])
-    words = [(text, KEYWORDS[label], label, split) for text, label, split in keyword_rows()]
+    # Each text repeats the word that gives its label, so any encoder keeps them apart.
+    words = [
+        (f"{KEYWORDS[label]} " * len(text.split()), KEYWORDS[label], label % 2, split)
+        for text, label, split in keyword_rows()
+    ]
     write_rows(folder / "words.csv", [("text", "label", "size", "split"), *words])
     (folder / "size.yaml").write_text(
-        "data: words.csv\nlabel: size\nsplit_column: split\nkind: regression\n"
+        "data: words.csv\nlabel: size\nsplit_column: split\nkind: regression\nmetric: pearson\n"
     )
 
     def call(*arguments, status=0):
@@ -85,7 +90,10 @@ def analysed(tiny, tmp_path_factory):
         ["representation", "study"],
         ["sensitivity", "study", "--vary", "beta=1", "max_tokens=8", "--seeds=1"],
     ):
-        call("analyze", *arguments, "--concurrency=1")
+        with pytest.MonkeyPatch.context() as patch:
+            if arguments[0] != "sensitivity":  # the last page has the plots of all
+                patch.setattr(writing, "render_page", lambda report, groups: "")
+            call("analyze", *arguments, "--concurrency=1")
     return folder, before, cut
 
 
@@ -165,9 +173,8 @@ def test_transfer_learns_classes_and_numbers_and_averages_its_targets(study):
             words, size = values[objective, head, "words"], values[objective, head, "size"]
             average = values[objective, head, "average of all"]
             assert average == pytest.approx(np.mean([words, size], axis=0))
-        # Filters can see the word that gives the label. Guessing scores 25, and 0.
-        for target in ("words", "size"):
-            assert min(values[objective, "convolutional", target]) > 90
+            assert min(words) > 90  # guessing scores 25
+        assert min(values[objective, "convolutional", "size"]) > 90  # and here 0
 
 
 def test_sensitivity_changes_one_setting_and_never_sees_the_test_split(study, tiny):
@@ -203,6 +210,7 @@ def test_an_interrupted_analysis_goes_on_where_it_was(analysed, study):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_page")
 def test_ray_gives_the_same_figures_across_an_interruption(one_layer, cli, store, tmp_path):
     train = ["train", "--task=demo", "--objective=ce", "--preset=cpu", "--seeds=2", "--out=study"]
     cli(*train, "--model", one_layer.name, "--gpus-per-trial=0", "--set", "batch_size=52")
@@ -272,13 +280,20 @@ def test_the_latex_with_every_analysis_compiles(study, tmp_path):
     assert "Overfull" not in compiled(tmp_path, "report.tex")
 
 
-def test_changed_rows_are_measured_again_and_damaged_weights_are_named(analysed, cli, tmp_path):
+def test_changed_rows_are_measured_again_and_damaged_weights_are_named(
+    analysed, cli, store, tmp_path
+):
     copy = shutil.copytree(analysed[0] / "study", tmp_path / "study")
     lines = (analysed[0] / "other.csv").read_text().splitlines()
     (tmp_path / "other.csv").write_text("\n".join(lines[:-9]))
     (copy / "weights/demo/ce/seed-0.safetensors").write_bytes(b"cut")
     (copy / "weights/demo/spc/seed-0.safetensors").unlink()  # as under --keep best
-    flags = ["--target=other.csv", "--text=words", "--tracking-uri=mlflow.db", "--concurrency=1"]
+    flags = [
+        "--target=other.csv",
+        "--text=words",
+        "--tracking-uri=runs/mlflow.db",
+        "--concurrency=1",
+    ]
     out, err = cli("analyze", "ood", "study", *flags, status=1)
     assert "4 earlier measurement(s) had other rows" in err
     assert len(list(copy.glob("superseded/analyses/ood/demo/*/other/*.json"))) == 4

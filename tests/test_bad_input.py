@@ -99,6 +99,7 @@ def test_an_incomplete_model_folder(refusal, tiny, tmp_path):
     assert "cannot use the model" in refusal("search", "--model", folder)
 
 
+@pytest.mark.slow
 def test_a_model_that_cannot_be_fetched(tmp_path):
     arguments = ["search", "--task", "demo", "--objective", "ce", "--model", "nobody/nothing"]
     done = run(arguments, tmp_path, status=2, HF_HUB_OFFLINE="1")

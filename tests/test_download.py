@@ -5,6 +5,7 @@ from concurrent.futures import ProcessPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from support import ManualClock
 
 from infotune.errors import UsageError
 from infotune.tasks import download
@@ -36,6 +37,7 @@ def server(monkeypatch, tmp_path):
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         monkeypatch.setattr(download, "GITHUB", server.url)
+        monkeypatch.setattr("pooch.core.time", ManualClock())  # it sleeps before each retry
         monkeypatch.setenv("INFOTUNE_CACHE", str(tmp_path / "cache"))
         monkeypatch.delenv("INFOTUNE_DATA_MIRROR", raising=False)
         yield server

@@ -143,6 +143,7 @@ def test_an_interruption_exits_130_and_starts_no_reruns(search, tmp_path, number
     assert not [key for key in children if "seed" in key]
 
 
+@pytest.mark.usefixtures("no_page")
 def test_resume_retries_an_error_whatever_its_words_and_not_a_divergence(search, cli, tmp_path):
     cli(*search, "learning_rate=1e30,0.01", "--seeds=2")
     study = Study.open(tmp_path / "study")

@@ -121,6 +121,7 @@ def test_an_old_records_failure_gets_its_cause_from_its_reason(second, reason, r
 
 
 @pytest.mark.parametrize("name", ["study-format-2-in-search", "study-format-3"])
+@pytest.mark.usefixtures("no_page")
 def test_a_search_that_was_cut_off_ends_as_its_own_release_would_have(name, cli, store, tmp_path):
     """`undisturbed.json` holds the runs of the same command, by that release, never cut off."""
     folder = shutil.copytree(FIXTURES / name, tmp_path / "study")

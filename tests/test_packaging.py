@@ -48,6 +48,7 @@ def test_the_wheel_holds_every_source_file_under_one_name(clone, tmp_path):
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == expected
 
 
+@pytest.mark.slow
 def test_the_script_runs_the_code_of_its_own_clone(clone, tiny, tmp_path):
     presets = clone / "spaces/presets.yaml"
     presets.write_text(presets.read_text().replace("trials: 3\n", "trials: 7\n"))

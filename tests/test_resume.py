@@ -63,6 +63,7 @@ def test_kills_at_random_moments_lose_nothing(one_layer, tmp_path):
     ), done.stderr
 
 
+@pytest.mark.usefixtures("no_page")
 def test_an_extension_that_finds_better_settings_runs_the_seeds_again(search, cli, tmp_path):
     rows = tmp_path / "rows.csv"
     with rows.open("w", newline="") as file:
@@ -115,6 +116,7 @@ def test_an_extension_that_finds_better_settings_runs_the_seeds_again(search, cl
 @pytest.mark.parametrize(
     ("sampler", "pruner"), [("tpe", "none"), ("gp", "asha"), ("random", "asha"), ("grid", "none")]
 )
+@pytest.mark.usefixtures("no_page")
 def test_each_sampler_and_pruner_resumes_to_the_undisturbed_search(
     search, cli, tmp_path, sampler, pruner
 ):
@@ -224,6 +226,7 @@ def test_a_time_limit_is_kept_and_used_and_cuts_all_objectives_alike(search, cli
     assert len(read_json(tmp_path / "study/report/report.json")["results"]) == 2
 
 
+@pytest.mark.usefixtures("no_page")
 def test_a_limit_too_short_for_the_seeds_is_overrun_with_a_warning(search, cli, clock, tmp_path):
     _, err = cli(
         *search, "--task=demo", "--seeds=3", "--time-limit=2m", "--set=batch_size=208", clock=clock
@@ -233,6 +236,7 @@ def test_a_limit_too_short_for_the_seeds_is_overrun_with_a_warning(search, cli, 
     assert read_json(tmp_path / "study/report/report.json")["results"][0]["seeds"] == [0, 1, 2]
 
 
+@pytest.mark.usefixtures("no_page")
 def test_a_worker_waits_for_a_storage_that_is_away(search, cli, monkeypatch, tmp_path):
     clock, write = ManualClock(), Storage.write
 

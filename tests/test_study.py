@@ -136,8 +136,9 @@ def test_mlflow_mirrors_the_record(searched, study):
             assert sorted((m.step, m.value) for m in history) == list(enumerate(values, 1))
 
 
+@pytest.mark.usefixtures("no_page")
 def test_train_without_ray_repeats_what_rays_reused_workers_gave(
-    study, results, tiny, cli, tmp_path
+    study, results, tiny, cli, store, tmp_path
 ):
     arguments = ["train", "--task=demo", "--objective=cifm", "--model", tiny().name, "--out=again"]
     arguments += ["--seeds=2", "--concurrency=1", "--gpus-per-trial=0", "--keep=best"]
