@@ -80,7 +80,10 @@ def test_the_page_in_a_browser(searched, custom_study):
         ]
 
         page.goto(links[0], wait_until="networkidle")
-        assert re.fullmatch(r"On demo, .*CIFM .* cross-entropy\.", page.locator("h1").inner_text())
+        assert re.fullmatch(
+            r"On demo, (CIFM .* cross-entropy|there is no .* and CIFM)\.",
+            page.locator("h1").inner_text(),
+        )
         assert page.locator(".plot svg").count() == 5  # seeds, curves, compute, and two of settings
         assert page.locator("table.confusion").count() == 2
         assert "--objective ce,cifm" in page.locator("footer pre").inner_text()
@@ -146,9 +149,13 @@ def test_the_classes_are_scikit_learns(searched):
     [
         (
             {"spc": HIGH, "ce": LOW, "vib": NEAR},
-            "SPC beats cross-entropy; there is no clear difference between VIB and cross-entropy",
+            "SPC beats cross-entropy; there is no clear difference between cross-entropy and VIB",
         ),
         ({"spc": HIGH, "cifm": LOW, "pc": LOW}, "CIFM and PC are worse than SPC"),
+        (
+            {"ce": LOW, "cifm": NEAR, "spc": NEAR},
+            "there is no clear difference between cross-entropy and CIFM or SPC",
+        ),
         ({"spc": HIGH}, "SPC scores 51.33 ± 1.53"),
         ({"ce": [], "spc": HIGH, "pc": LOW}, "SPC scores 51.33 ± 1.53; PC scores 41.00 ± 1.00"),
     ],

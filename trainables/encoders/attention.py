@@ -39,10 +39,10 @@ class PackedAttention(ABC):
         """
         by_head = (self._heads, block.attention_head_size, -1)
         query = block.query(first).view(len(first), self._heads, -1)
-        analysis_runs = torch.einsum("rhs,hsw->rhw", query, block.key.weight.view(by_head))
+        probes = torch.einsum("rhs,hsw->rhw", query, block.key.weight.view(by_head))
         sums, totals = [], []
         for probe, states, mask in zip(
-            analysis_runs.split([len(mask) for mask in self._masks]),
+            probes.split([len(mask) for mask in self._masks]),
             _by_group(self._to_rows.pad(hidden), self._masks),
             self._masks,
             strict=True,

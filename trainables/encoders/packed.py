@@ -102,8 +102,8 @@ class PackedEncoder(Encoder):
         return positions
 
     def _rest_of_layer(self, layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
-        with_callbacks = self._add_and_norm(layer.attention.output, context, hidden)
-        return self._add_and_norm(layer.output, layer.intermediate(with_callbacks), with_callbacks)
+        attended = self._add_and_norm(layer.attention.output, context, hidden)
+        return self._add_and_norm(layer.output, layer.intermediate(attended), attended)
 
     def _add_and_norm(self, block: Any, update: Tensor, residual: Tensor) -> Tensor:
         summed = dropout(block.dense(update), block.dropout.p, self.training, plus=residual)

@@ -36,7 +36,9 @@ def headline(report: Report, group: ComparisonGroup) -> str:
     if worse:
         clauses.append(f"{_listed(worse)} {'are' if worse[1:] else 'is'} worse than {reference}")
     if unclear:
-        clauses.append(f"there is no clear difference between {_listed([*unclear, reference])}")
+        # With "or", since they are compared with the reference and not with each other.
+        others = _listed(unclear, "or")
+        clauses.append(f"there is no clear difference between {reference} and {others}")
     return f"On {group.title}, {'; '.join(clauses)}."
 
 
@@ -110,5 +112,5 @@ def _title(entry: ObjectiveResult, group: ComparisonGroup) -> str:
     return entry.name if entry.arm.code else entry.name.upper()
 
 
-def _listed(items: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+def _listed(items: list[str], word: str = "and") -> str:
+    return f" {word} ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
