@@ -1,8 +1,9 @@
 """Configuration that every layer shares: a task's target, a run's settings, and YAML files."""
 
-from collections.abc import Mapping
+import inspect
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -71,16 +72,25 @@ class Settings(Frozen):
     An objective with settings of its own subclasses this, with a default for each.
 
     Attributes:
-        learning_rate: Adamax's rate after warm-up.
-        weight_decay: Adamax's weight decay, on every parameter.
-        dropout: The dropout rate in the head. The backbone keeps its own.
+        learning_rate: The rate at the end of warm-up.
+        weight_decay: The optimiser's weight decay.
+        dropout: The dropout rate in the head.
         batch_size: The rows in each step.
         epochs: The most epochs that a run may take.
         patience: A run stops after this many epochs without a new best.
         warmup: The share of the planned steps during which the rate rises.
         max_tokens: Longer rows are cut to this length.
         recipe: `"paper"` follows the papers' equations, and `"released"` their authors' code.
-        cpu_bf16: Whether to train the encoder in bfloat16 on a CPU, as on a GPU.
+        cpu_bf16: Whether `precision="auto"` means bfloat16 on a CPU, as on a GPU.
+        optimizer: `"adamax"` or `"adamw"`.
+        schedule: After warm-up the rate stays `"constant"`, or falls to 0 by a `"linear"` or
+            `"cosine"` curve.
+        pooling: `z` is the last hidden state of the `"first"` token, or the `"mean"` of all.
+        head_start: The head starts at `"random"`, or from a `"linear"` model on the frozen encoder.
+        class_weight: `"balanced"` gives each class the same weight in the task loss.
+        prior_correction: Whether to favour rare classes as far as that helps on validation.
+        backbone_dropout: The encoder's dropout rate, or `"pretrained"` to keep its own.
+        precision: The encoder trains in `"float32"` or `"bfloat16"`. `"auto"` goes by the device.
 
     Example:
         >>> class FocalSettings(infotune.Settings):
@@ -97,6 +107,14 @@ class Settings(Frozen):
     max_tokens: int = Field(default=128, ge=8)
     recipe: Literal["paper", "released"] = "paper"
     cpu_bf16: bool = False
+    optimizer: Literal["adamax", "adamw"] = "adamax"
+    schedule: Literal["constant", "linear", "cosine"] = "constant"
+    pooling: Literal["first", "mean"] = "first"
+    head_start: Literal["random", "linear"] = "random"
+    class_weight: Literal["none", "balanced"] = "none"
+    prior_correction: bool = False
+    backbone_dropout: Annotated[float, Field(ge=0, lt=1)] | Literal["pretrained"] = "pretrained"
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], objective: str) -> Self:
@@ -119,6 +137,25 @@ class Settings(Frozen):
             ) from None
 
 
+# A user's objective may be older than these settings, and use their names for its own.
+REDEFINABLE = {
+    *("optimizer", "schedule", "pooling", "head_start"),
+    *("class_weight", "prior_correction", "backbone_dropout", "precision"),
+}
+
+
+def redefined_settings(schema: type[Settings]) -> set[str]:
+    """Name the shared settings that a subclass declares again, and so keeps for its own use."""
+    classes = (each for each in schema.__mro__ if each is not Settings)
+    return REDEFINABLE & {name for each in classes for name in inspect.get_annotations(each)}
+
+
+def shared_settings(settings: Settings) -> Settings:
+    """Return the settings that infotune acts on, with the default for any redefined one."""
+    names = Settings.model_fields.keys() - redefined_settings(type(settings))
+    return Settings.model_construct(**{name: getattr(settings, name) for name in names})
+
+
 def describe(point: Mapping[str, Value]) -> str:
     """Format settings as `--set` takes them, such as `beta=0.1 normalize=true`."""
     return " ".join(f"{name}={show(value)}" for name, value in point.items())
@@ -128,6 +165,11 @@ def show(value: Value) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def in_order(values: Iterable[Value]) -> list[Value]:
+    """Sort a setting's values, with numbers before words."""
+    return sorted(values, key=lambda value: (isinstance(value, str), value))
 
 
 def show_choices(values: list[Value] | Range) -> str:

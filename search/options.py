@@ -12,16 +12,28 @@ from typing import Any
 from infotune.errors import UsageError
 
 CHOICES = {
-    "preset": ("auto", "paper", "cpu", "smoke"),
+    "preset": ("auto", "practical", "paper", "cpu", "smoke"),
     "kind": ("classification", "regression"),
     "sampler": ("tpe", "gp", "random", "grid"),
     "pruner": ("asha", "none"),
     "keep": ("all", "best"),
 }
 
+BASELINES = ("tfidf", "frozen")
+DEFAULT_OBJECTIVES = ("ce", "cifm", "spc")
+
 
 def names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",")]
+
+
+def baselines(text: str) -> list[str]:
+    chosen = [] if text.strip() == "none" else list(dict.fromkeys(names(text)))
+    if stray := [name for name in chosen if name not in BASELINES]:
+        raise ValueError(
+            f"'{stray[0]}' is not a baseline. Give {', '.join(BASELINES)}, or none alone"
+        )
+    return chosen
 
 
 def duration(text: str) -> float:
@@ -75,7 +87,9 @@ READERS: dict[str, Callable[[str], Any]] = {
     "task": names,
     "objective": names,
     "metric": names,
+    "baselines": baselines,
     "trials": number(int, 1),
+    "steps": number(int, 1),
     "search_seed": number(int, 0, 2**31 - 1),
     "seeds": number(int, 1, 1000),
     "time_limit": duration,

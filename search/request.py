@@ -53,6 +53,8 @@ class Request(RunOptions):
     sampler: str = "tpe"
     pruner: str = "asha"
     overrides: dict[str, list[Value]] = field(default_factory=dict)
+    steps: int | None = None
+    baselines: list[str] | None = None  # None for the preset's
     published: bool = False
     seeds: int = 5
     search_seed: int = 0

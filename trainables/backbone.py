@@ -33,6 +33,10 @@ class Backbone:
     def is_folder(self) -> bool:
         return Path(self.name).is_absolute()
 
+    def layer_parameters(self) -> int:
+        """Count the parameters outside the embeddings, on which a step's cost depends."""
+        return int(self.model.num_parameters(exclude_embeddings=True))
+
     def fingerprint(self) -> str:
         """Hash the pretrained weights with SHA-256."""
         digest = hashlib.sha256()
@@ -95,6 +99,20 @@ def load_backbone(name: str) -> Backbone:
     except Exception as error:
         raise UsageError(f"cannot use the model '{name}': {first_line(error)}.\n{_CURE}") from error
     return backbone
+
+
+def copy_with_dropout(model: PreTrainedModel, rate: float | str) -> PreTrainedModel:
+    """Copy a model, with every dropout at `rate` unless that is `"pretrained"`."""
+    if rate == "pretrained":
+        return copy.deepcopy(model)
+    config = copy.deepcopy(model.config)
+    names = [name for name in config.to_dict() if name.endswith(("dropout", "dropout_prob"))]
+    config.update(dict.fromkeys(names, rate))
+    # Built anew, since a model whose rate is 0 may have no dropout layers to change.
+    with _seeded():
+        rebuilt = type(model)(config)
+    rebuilt.load_state_dict(model.state_dict())
+    return rebuilt
 
 
 @contextmanager

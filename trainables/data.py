@@ -36,6 +36,11 @@ class Tokens:
     def starts(self) -> NDArray:
         return np.cumsum(self.lengths) - self.lengths
 
+    @property
+    def rows(self) -> NDArray:
+        """Each token's row, (tokens,)."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
     def take(self, rows: NDArray) -> "Tokens":
         lengths = self.lengths[rows]
         places = np.repeat(self.starts[rows], lengths) + places_in_row(lengths)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from safetensors.torch import load_file, save_file
 
-from infotune.config import Code, Frozen, Point, Target
+from infotune.config import REDEFINABLE, Code, Frozen, Point, Settings, Target, redefined_settings
 from infotune.errors import UsageError
 from infotune.study.files import atomically, write_json, write_text
 from infotune.study.folder import Study
@@ -17,8 +17,9 @@ from infotune.trainables.checkpoint import under
 from infotune.trainables.objectives.base import Objective
 from infotune.trainables.objectives.custom import load_class, type_of
 from infotune.trainables.objectives.heads import LinearHead
+from infotune.trainables.trainer import OFFSETS
 
-MODEL_FORMAT = 2
+MODEL_FORMAT = 3
 HEAD_FILE = "head.safetensors"
 
 
@@ -34,7 +35,9 @@ class Description(Frozen):
     settings: Point
     columns: tuple[str, ...] = ()  # of the text and any second text; format 1 does not say
     own_objective: bool = False
+    own_settings: tuple[str, ...] | None = None  # that it redefines; formats 1 and 2 do not say
     head_code: Code | None = None  # only if a user's objective has a head of its own
+    offsets: tuple[float, ...] = ()  # the prior correction, which is added to the logits
 
     def head_maker(self, trust_code: bool) -> type[Objective]:
         if self.head_code and not trust_code:
@@ -45,6 +48,15 @@ class Description(Frozen):
         if self.own_objective and not self.head_code:
             return Objective
         return type_of(self.objective, self.head_code, self.target.kind)
+
+    def settings_for(self, objective: type[Objective]) -> Settings:
+        """Read the settings that `objective`, which `head_maker` gave, has in common with these."""
+        known = set(objective.settings_type.model_fields)
+        if self.own_objective and not self.head_code:
+            # Before format 3, any setting with such a name was the objective's own.
+            known -= REDEFINABLE if self.own_settings is None else set(self.own_settings)
+        values = {name: value for name, value in self.settings.items() if name in known}
+        return objective.settings_type.model_validate(values)
 
     def check_inputs(self, paired: bool) -> None:
         if self.columns and paired != (len(self.columns) == 2):
@@ -72,12 +84,15 @@ def export_model(study: Study, arm: Arm, run: Run, backbone: Backbone, card: str
     tensors = load_file(study.weights_file(run))
     model = copy.deepcopy(backbone.model)
     model.load_state_dict(under("encoder.", tensors))
+    objective = type_of(arm.objective, arm.code, task.target.kind)
     description = Description(
         backbone=study.plan.model,
         target=task.target,
         columns=task.columns,
         own_objective=arm.code is not None,
+        own_settings=tuple(sorted(redefined_settings(objective.settings_type))),
         head_code=_head_code(arm.code, run.settings, model.config.hidden_size, task.target),
+        offsets=tuple(tensors[OFFSETS].tolist()) if OFFSETS in tensors else (),
         **run.model_dump(include={"task", "objective", "seed", "settings"}),
     )
     with atomically(study.model_folder(arm)) as draft:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from infotune.config import Kind, Settings, Target, Value
+from infotune.config import Kind, Settings, Target, Value, redefined_settings
 from infotune.errors import UsageError
 from infotune.trainables.data import Batch, Tokens
 from infotune.trainables.encoders import encoder_for
@@ -16,7 +16,7 @@ from infotune.trainables.objectives import objective_type, resolve_objective
 from infotune.trainables.objectives.base import Objective, Terms
 
 # The other shared settings belong to the loop, which is the caller's.
-_OF_THE_STEP = ("dropout", "recipe", "cpu_bf16")
+_OF_THE_STEP = ("dropout", "recipe", "cpu_bf16", "pooling", "precision")
 _KEYS = ("input_ids", "attention_mask", "token_type_ids")
 
 
@@ -55,15 +55,16 @@ class Learner(nn.Module):
             objective = objective_type(resolve_objective(objective), kind)
         if kind == "regression" and objective.needs_classes:
             raise UsageError(f"{name} does not fit numeric targets: {objective.needs_classes}.")
+        usable = {*_OF_THE_STEP, *redefined_settings(objective.settings_type)}
         for setting in settings:
-            if setting in Settings.model_fields and setting not in _OF_THE_STEP:
+            if setting in Settings.model_fields and setting not in usable:
                 raise UsageError(f"{setting} would do nothing here. Set it in your own loop.")
         names = tuple(map(str, range(classes or targets or 0)))
         target = Target(kind=kind, names=names, metrics=())
         encoder: Any = model.base_model  # without any head that it came with
         self._encoder = encoder_for(encoder)
         parsed = objective.settings_type.parse(settings, name)
-        self._encoder.cpu_bf16 = parsed.cpu_bf16
+        self._encoder.configure(parsed)
         self._objective = objective(parsed, self._encoder.width, target)
         self.to(model.device).train()  # `from_pretrained` turns dropout off, and InfoNCE needs it
 

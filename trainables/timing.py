@@ -26,6 +26,11 @@ _TIMED_STEPS = 5
 class EpochCost:
     seconds: float  # to train, to score, and to pack a checkpoint
     activation_bytes: float  # that the largest batch keeps for its backward pass
+    seconds_per_scored_token: float = 0
+
+    def slower_by(self, factor: float) -> "EpochCost":
+        scoring = factor * self.seconds_per_scored_token
+        return EpochCost(factor * self.seconds, self.activation_bytes, scoring)
 
 
 def time_epoch(trainer: Trainer) -> EpochCost:
@@ -66,7 +71,7 @@ def time_epoch(trainer: Trainer) -> EpochCost:
     encoder, head = trainer.encoder.eval(), trainer.objective.head.eval()
     scoring = _seconds(lambda: outputs_of(encoder, head, many.tokens, rows), device)
     total += scoring * len(trainer.data.validation.tokens.ids) / tokens
-    return EpochCost(float(total), activation_bytes)
+    return EpochCost(float(total), activation_bytes, scoring / tokens)
 
 
 def _kept_for_backward(trainer: Trainer, batch: Batch) -> int:

@@ -10,19 +10,21 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from infotune.config import Settings
 from infotune.trainables.checkpoint import under
 from infotune.trainables.data import Tokens
-from infotune.trainables.encoders import encoder_for
+from infotune.trainables.encoders import Encoder, encoder_for
 from infotune.trainables.inference import outputs_of
 from infotune.trainables.objectives.base import Objective
-from infotune.trainables.trainer import DivergedError
+from infotune.trainables.objectives.heads import OffsetHead
+from infotune.trainables.trainer import OFFSETS, DivergedError
 
 
 @dataclass(frozen=True)
 class Trained:
     model: PreTrainedModel
     head: nn.Module
-    batch_size: int
+    settings: Settings
     seed: int
 
     @classmethod
@@ -38,15 +40,25 @@ class Trained:
         for module, prefix in ((model, "encoder."), (objective.head, "head.")):
             module.load_state_dict(under(prefix, weights))
             module.to(device).eval().requires_grad_(False)
-        return cls(model, objective.head, objective.settings.batch_size, seed)
+        head = objective.head
+        if OFFSETS in weights:
+            head = OffsetHead(head, weights[OFFSETS].to(device))
+        return cls(model, head, objective.settings, seed)
+
+    @property
+    def batch_size(self) -> int:
+        return self.settings.batch_size
+
+    def encoder(self) -> Encoder:
+        return encoder_for(self.model).configure(self.settings)
 
     def outputs(self, tokens: Tokens) -> NDArray:
         """Compute the head's outputs, (rows, classes or targets)."""
-        return finite(outputs_of(encoder_for(self.model), self.head, tokens, self.batch_size))
+        return finite(outputs_of(self.encoder(), self.head, tokens, self.batch_size))
 
     def representations(self, tokens: Tokens) -> NDArray:
         """Compute `z`, (rows, width)."""
-        return finite(outputs_of(encoder_for(self.model), nn.Identity(), tokens, self.batch_size))
+        return finite(outputs_of(self.encoder(), nn.Identity(), tokens, self.batch_size))
 
 
 def finite(values: NDArray) -> NDArray:

@@ -1,6 +1,5 @@
 """Train one model, an epoch at a time. It uses no Ray, and works with any objective."""
 
-import copy
 import math
 from collections import defaultdict
 from collections.abc import Iterator
@@ -13,18 +12,23 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from infotune.clock import SYSTEM_CLOCK, Clock
-from infotune.config import Settings
+from infotune.config import Settings, shared_settings
 from infotune.study.runs import Epoch
 from infotune.tasks.metrics import measure, overall, predictions_from
+from infotune.tasks.prior import choose_strength, class_shares, offsets_for
+from infotune.trainables.backbone import copy_with_dropout
 from infotune.trainables.checkpoint import under
 from infotune.trainables.data import Batch, Tokens, TrainingData, label_tensor
 from infotune.trainables.encoders import encoder_for
+from infotune.trainables.head_start import start_head
 from infotune.trainables.inference import outputs_of
 from infotune.trainables.objectives.base import Objective, Terms
 from infotune.trainables.objectives.losses import task_loss
+from infotune.trainables.optimization import learning_rate_at, make_optimizer
 from infotune.trainables.vocabulary import TrainingVocabulary
 
 MAX_GRADIENT_NORM = 1.0
+OFFSETS = "offsets"  # the prior correction's name among a run's weights
 # Reading a loss makes the host wait for a GPU, so it is not done on every step.
 _STEPS_BETWEEN_CHECKS = 25
 
@@ -51,24 +55,29 @@ class Trainer:
         self.epochs: list[Epoch] = []
         self.steps = 0
         torch.manual_seed(self._seed_for(epoch=0))
-        self.encoder = encoder_for(copy.deepcopy(pretrained))
-        self.encoder.cpu_bf16 = settings.cpu_bf16
+        self._pretrained, self._shared = pretrained, shared_settings(settings)
+        model = copy_with_dropout(pretrained, self._shared.backbone_dropout)
+        self.encoder = encoder_for(model).configure(settings)
         self.objective = objective(settings, self.encoder.width, data.target)
+        self._shares: NDArray | None = None  # of the classes, if there is a prior correction
+        self._offsets: NDArray | None = None  # that it adds to the logits
+        if data.target.kind == "classification":
+            shares = class_shares(data.train.labels, len(data.target.names))
+            self._shares = shares if self._shared.prior_correction else None
+            if self._shared.class_weight == "balanced":
+                weights = torch.from_numpy(1 / (len(shares) * shares))
+                self.objective._balancing_weights = weights.float().to(device)
         self._all = nn.ModuleList([self.encoder, self.objective]).to(device).train()
         self._predictor = nn.ModuleDict(
             {"encoder": self.encoder.model, "head": self.objective.head}
         )
         self._vocabulary = TrainingVocabulary(self.encoder.model, data.train.tokens.ids)
         self._trained = list(self._all.parameters())
-        decayed = self._vocabulary.unused_parameters() if settings.weight_decay else []
-        self.optimizer = torch.optim.Adamax(
-            self._trained + decayed,
-            settings.learning_rate,
-            weight_decay=settings.weight_decay,
-            foreach=self.encoder.prefers_few_kernels(),
+        self.optimizer = make_optimizer(
+            self._shared, self._trained, self._vocabulary, self.encoder.prefers_few_kernels()
         )
-        planned_steps = settings.epochs * math.ceil(len(data.train.tokens) / settings.batch_size)
-        self._warmup_steps = int(settings.warmup * planned_steps)
+        steps_per_epoch = math.ceil(len(data.train.tokens) / settings.batch_size)
+        self._planned_steps = settings.epochs * steps_per_epoch
 
     @property
     def improved(self) -> bool:
@@ -85,9 +94,8 @@ class Trainer:
     def step(self, batch: Batch) -> Terms:
         """Update the weights on one batch, and return its loss terms."""
         self.steps += 1
-        warmed_up = min(1.0, self.steps / max(self._warmup_steps, 1))
         for group in self.optimizer.param_groups:
-            group["lr"] = warmed_up * self.settings.learning_rate
+            group["lr"] = learning_rate_at(self.steps, self._planned_steps, self._shared)
         self._all.zero_grad()
         terms = self.objective.backward(self.encoder, batch)
         nn.utils.clip_grad_norm_(self._trained, MAX_GRADIENT_NORM)
@@ -114,28 +122,46 @@ class Trainer:
 
     def run_epoch(self) -> Epoch:
         """Train on every row once, then score the validation split."""
+        if not self.steps and self._shared.head_start == "linear":
+            self._all.eval()
+            start_head(self.objective, self.encoder, self.data.train, self._pretrained)
+            self._all.train()
         started = self._clock.now()
         number = len(self.epochs) + 1
         losses = self._train(self._seed_for(number))
         target, validation = self.data.target, self.data.validation
-        outputs = self.outputs(validation.tokens)
+        outputs = self._uncorrected_outputs(validation.tokens)
         labels = label_tensor(validation.labels)
         loss = task_loss(torch.from_numpy(outputs).double(), labels, target.kind).item()
         metrics = measure(target, validation.labels, predictions_from(outputs, target))
+        score, strength = overall(metrics), None
+        if self._shares is not None:
+            strength = choose_strength(target, self._shares, outputs, validation.labels)
+            self._offsets = offsets_for(self._shares, strength)
+            metrics = measure(target, validation.labels, (outputs + self._offsets).argmax(axis=1))
         epoch = Epoch(
             number=number,
             losses=losses,
             validation_loss=loss,
             metrics=metrics,
             score=overall(metrics),
-            best_epoch=self._best_epoch(overall(metrics), loss),
+            best_epoch=self._best_epoch(score, loss),
             seconds=self._clock.now() - started,
+            prior_strength=strength,
+            uncorrected_score=None if strength is None else score,
         )
         self.epochs.append(epoch)
         return epoch
 
     def outputs(self, tokens: Tokens) -> NDArray:
-        """Compute the head's outputs without dropout, (rows, classes or targets)."""
+        """Compute the head's outputs without dropout, (rows, classes or targets).
+
+        They include any prior correction.
+        """
+        outputs = self._uncorrected_outputs(tokens)
+        return outputs if self._offsets is None else outputs + self._offsets
+
+    def _uncorrected_outputs(self, tokens: Tokens) -> NDArray:
         self._all.eval()
         head = self.objective.head
         with self._vocabulary.whole():
@@ -146,14 +172,17 @@ class Trainer:
         return outputs
 
     def weights(self) -> dict[str, Tensor]:
-        """Copy the weights that prediction needs, under the prefixes `encoder.` and `head.`."""
+        """Copy the weights that prediction needs: `encoder.*`, `head.*` and any `offsets`."""
         with self._vocabulary.whole():
             state = self._predictor.state_dict()
+        if self._offsets is not None:
+            state[OFFSETS] = torch.from_numpy(self._offsets)
         return _copied(state)
 
     def load(self, weights: dict[str, Tensor]) -> None:
         with self._vocabulary.whole():
-            self._predictor.load_state_dict(weights)
+            self._predictor.load_state_dict({n: t for n, t in weights.items() if n != OFFSETS})
+        self._offsets = weights[OFFSETS].numpy() if OFFSETS in weights else None
 
     def state(self) -> dict[str, Tensor]:
         """Copy all that `restore` needs. Each epoch is seeded anew, so it has no random state."""
@@ -172,6 +201,8 @@ class Trainer:
             moments[int(index)][name] = tensor.clone()
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": dict(moments)})
         self.steps, self.epochs = int(state["steps"]), list(epochs)
+        if self._shares is not None and epochs:
+            self._offsets = offsets_for(self._shares, epochs[-1].prior_strength or 0)
 
     def _seed_for(self, epoch: int) -> int:
         # Each epoch has its own, so nothing that ran earlier in this process can matter.
@@ -200,7 +231,8 @@ class Trainer:
             return 1
         best = self.epochs[self.epochs[-1].best_epoch - 1]
         by_loss = self.settings.recipe == "released"
-        better = loss < best.validation_loss if by_loss else score > best.score
+        to_beat = best.score if best.uncorrected_score is None else best.uncorrected_score
+        better = loss < best.validation_loss if by_loss else score > to_beat
         return len(self.epochs) + 1 if better else best.number
 
 

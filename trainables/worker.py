@@ -17,7 +17,7 @@ from infotune.study.storage import StorageError
 from infotune.study.versions import differing, worker_versions
 from infotune.trainables.checkpoint import Checkpoint
 from infotune.trainables.data import TrainingData
-from infotune.trainables.job import EpochResult, InspectionSpec, Job
+from infotune.trainables.job import EpochResult, InspectionSpec, Job, Shared
 from infotune.trainables.objectives.base import Objective
 from infotune.trainables.objectives.custom import type_of
 from infotune.trainables.trained import Trained
@@ -44,6 +44,7 @@ class Worker:
     def __init__(self, node: str, clock: Clock = SYSTEM_CLOCK) -> None:
         self._node, self._clock = node, clock
         self._checked = False
+        self._pretrained: tuple[Shared, PreTrainedModel] | None = None
 
     def start(self, job: Job) -> None:
         """Forget the last run, and take on `job`."""
@@ -130,7 +131,10 @@ class Worker:
         if not self._checked:
             self._check_node()
         torch.set_num_threads(job.threads)
-        model, data = job.model.get(), job.data.get()
+        # Kept from run to run, and with it what the head start has computed from it.
+        if self._pretrained is None or self._pretrained[0] != job.model:
+            self._pretrained = job.model, job.model.get()
+        model, data = self._pretrained[1], job.data.get()
         objective = type_of(job.objective, job.code, data.target.kind)
         settings = objective.settings_type.model_validate(job.settings)
         return model, job.alter(data, job.seed) if job.alter else data, objective, settings

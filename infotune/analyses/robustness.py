@@ -15,6 +15,7 @@ from infotune.study.analysis_runs import Measurement
 from infotune.tasks.metrics import outputs_for
 from infotune.trainables.data import Batch, Examples, Tokens, to_device
 from infotune.trainables.encoders import StockEncoder
+from infotune.trainables.encoders.stock import pool
 from infotune.trainables.inference import by_length
 from infotune.trainables.objectives.losses import task_loss
 from infotune.trainables.trained import Trained, finite
@@ -66,10 +67,12 @@ def clean_pass(trained: Trained, batch: Batch, kind: Kind) -> tuple[Tensor, Tens
 
 
 def outputs_with(trained: Trained, tokens: Tokens, noise: Tensor) -> Tensor:
-    encoder = StockEncoder(trained.model)
+    encoder = StockEncoder(trained.model).configure(trained.settings)
     embeddings = encoder.model.get_input_embeddings()
     with embeddings.register_forward_hook(lambda module, ids, embedded: embedded + noise):
-        outputs: Tensor = trained.head(encoder.token_states(tokens)[:, 0])
+        states = encoder.token_states(tokens)
+    real = encoder.indices(np.arange(states.shape[1]) < tokens.lengths[:, None])
+    outputs: Tensor = trained.head(pool(states, real, encoder.pooling))
     return outputs
 
 

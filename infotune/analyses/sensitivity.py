@@ -6,7 +6,7 @@ from urllib.parse import quote
 import numpy as np
 
 from infotune.analyses.variants import Case, Retraining, Unfit
-from infotune.config import Grid, Range, Value, show
+from infotune.config import Grid, Range, Value, in_order, show
 from infotune.errors import UsageError
 from infotune.spaces.grids import load_grid
 from infotune.trainables.objectives.custom import type_of
@@ -33,7 +33,7 @@ def variants(case: Case) -> Iterator[Retraining | Unfit]:
         others = {getattr(settings, name) for settings in parsed} - {case.settings[name]}
         if not others:
             yield Unfit(f"{arm.key} chose that very {name}. Give --vary other values.")
-        for value in sorted(others):
+        for value in in_order(others):
             label = f"{name}={quote(show(value), safe='')}"
             yield Retraining(label, name, value, changes={name: value}, tested=False)
 

@@ -19,6 +19,7 @@ from infotune.study.analysis_runs import Measurement
 from infotune.tasks.metrics import outputs_for
 from infotune.trainables.data import Examples, label_tensor, to_device
 from infotune.trainables.encoders import StockEncoder
+from infotune.trainables.encoders.stock import pool
 from infotune.trainables.inference import by_length
 from infotune.trainables.objectives.losses import task_loss
 from infotune.trainables.trained import Trained, finite
@@ -45,13 +46,15 @@ def variants(case: Case) -> Iterator[Inspection | Unfit]:
 
 
 def scores(name: str, trained: Trained, rows: Rows) -> list[Measurement]:
-    encoder, outputs, readings = StockEncoder(trained.model), len(rows.target.names), []
+    encoder = StockEncoder(trained.model).configure(trained.settings)
+    outputs, readings = len(rows.target.names), []
+    linear = _Linear if encoder.pooling == "first" else _MeanLinear
     with ExitStack() as stack:
         splits = {
             split: _States(encoder, examples, stack.enter_context(tempfile.TemporaryFile()))
             for split, examples in rows.splits.items()
         }
-        for series, head_type in (("linear", _Linear), ("convolutional", _Convolutional)):
+        for series, head_type in (("linear", linear), ("convolutional", _Convolutional)):
             torch.manual_seed(trained.seed)
             head = head_type(splits["train"], encoder.width, outputs).to(encoder.device)
             _fit(head, splits["train"], splits["validation"], rows, trained.seed)
@@ -109,12 +112,19 @@ class _Head(nn.Module):
 
 
 class _Linear(_Head):
-    most_tokens = 1
+    most_tokens: float = 1
 
     def __init__(self, train: _States, width: int, outputs: int) -> None:
         super().__init__(train, width, outputs)
         # With few rows, training would end before it had undone a random start.
         nn.init.zeros_(self.last.get_parameter("1.weight"))
+
+
+class _MeanLinear(_Linear):
+    most_tokens = math.inf
+
+    def features(self, states: Tensor, real: Tensor) -> Tensor:
+        return pool(states, real[..., 0], "mean")
 
 
 class _Convolutional(_Head):

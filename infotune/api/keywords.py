@@ -10,7 +10,7 @@ from typing import Any
 
 from infotune.config import Value, show
 from infotune.errors import UsageError, unknown
-from infotune.search.options import CHOICES, READERS, assignment, by_name
+from infotune.search.options import CHOICES, DEFAULT_OBJECTIVES, READERS, assignment, by_name
 from infotune.search.request import Request
 from infotune.tasks.spec import column_options, tasks_or_data
 
@@ -33,7 +33,7 @@ def request_from_keywords(
     return Request(
         **{field.name: values[field.name] for field in fields(Request) if field.name in values},
         tasks=tasks_or_data(values.get("task"), values.get("data"), column_options(values)),
-        objectives=values["objective"],
+        objectives=values.get("objective", list(DEFAULT_OBJECTIVES)),
         search=search,
         overrides=overrides,
         command=_command(given, assignments, search),
@@ -41,8 +41,6 @@ def request_from_keywords(
 
 
 def _check_combination(given: Mapping[str, Any], search: bool) -> None:
-    if "objective" not in given:
-        raise UsageError("give an objective, such as objective='cifm'.")
     if ("task" in given) == ("data" in given):
         raise UsageError("give one of task= and data=.")
     if search and "published" in given:

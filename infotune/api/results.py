@@ -33,7 +33,7 @@ class StudyResults:
 
     @cached_property
     def results(self) -> pd.DataFrame:
-        """A row for each task and objective, and for each TF-IDF baseline, as in `report.csv`."""
+        """A row for each task and objective, and for each baseline, as in `report.csv`."""
         report = summarise([self._study], comparison_groups([self._study]))
         table = pd.DataFrame(flat_rows(report), columns=COLUMNS)
         for name in ("settings", "test_values"):
@@ -99,7 +99,8 @@ class StudyResults:
         """
         from infotune.api.optuna_export import optuna_study
 
-        arms = self._study.plan.arms
+        plan = self._study.plan
+        arms = plan.arms if objective else plan.reported_arms
         for what, name in (("task", task), ("objective", objective)):
             known = dict.fromkeys(getattr(arm, what) for arm in arms)
             if name is None and len(known) > 1:

@@ -17,7 +17,7 @@ PathOrName = str | os.PathLike[str]
 
 def tune(
     *,
-    objective: str | Sequence[str],
+    objective: str | Sequence[str] | None = None,
     task: PathOrName | Sequence[PathOrName] | None = None,
     data: PathOrName | None = None,
     text: str | None = None,
@@ -29,11 +29,13 @@ def tune(
     metric: str | Sequence[str] | None = None,
     model: PathOrName | None = None,
     preset: str | None = None,
+    baselines: str | Sequence[str] | None = None,
     settings: Mapping[str, Value | Sequence[Value]] | None = None,
     search: bool = True,
     published: bool = False,
     space: PathOrName | None = None,
     trials: int | None = None,
+    steps: int | None = None,
     sampler: str | None = None,
     pruner: str | None = None,
     search_seed: int | None = None,
@@ -56,6 +58,7 @@ def tune(
 
     Args:
         objective: One or several of `"ce"`, `"cifm"`, `"spc"` and so on, or `"FILE.py:Name"`.
+            The default is those three.
         task: One or several benchmarks or task files. Give either this or `data`.
         data: Your own file, folder of splits, or `"hf:NAME"`.
         text: The column of `data` that holds the text. The default is `"text"`.
@@ -66,12 +69,14 @@ def tune(
         skip_unlabelled: Whether to leave out rows that have no label.
         metric: One or several metrics. Their mean ranks the trials.
         model: A text encoder's name on the Hugging Face Hub, or its folder.
-        preset: `"auto"`, `"paper"`, `"cpu"` or `"smoke"`.
+        preset: `"auto"`, `"practical"`, `"paper"`, `"cpu"` or `"smoke"`.
+        baselines: `"tfidf"`, `"frozen"`, both, or `"none"`. The default is the preset's.
         settings: As `--set`. One value fixes a setting, and a list replaces its grid.
         search: False trains the given settings with no search, as `infotune train` does.
         published: With `search=False`, whether to start from the papers' best settings.
         space: `"paper"`, `"wide"`, or a YAML file of grids.
         trials: The number of trials for each task and objective.
+        steps: Under `"practical"`, a run takes the epochs that make this many steps.
         sampler: How points are chosen: `"tpe"`, `"gp"`, `"random"` or `"grid"`.
         pruner: `"asha"` stops weak trials early, and `"none"` does not.
         search_seed: The seed of the sampler and of the trials.

@@ -7,12 +7,12 @@ from typing import Any, NoReturn
 
 import infotune
 from infotune.errors import UsageError
-from infotune.search.options import CHOICES, READERS, assignment, names, number
+from infotune.search.options import CHOICES, DEFAULT_OBJECTIVES, READERS, assignment, names, number
 from infotune.study.names import ANALYSES
 
 _EXAMPLES = """examples:
   infotune search --task demo --objective cifm --preset smoke
-  infotune search --task meld --objective ce,cifm,spc
+  infotune search --task meld --time-limit 1h
   infotune search --data reviews.csv --text review --label stars --objective ce,spc
   infotune train --task meld --objective spc --published
   infotune analyze robustness runs/STUDY
@@ -130,18 +130,25 @@ def _add_study_flags(parser: argparse.ArgumentParser, searches: bool) -> None:
     add = parser.add_argument_group("what to train").add_argument
     add(
         "--objective",
-        required=True,
+        default=list(DEFAULT_OBJECTIVES),
         type=names,
         metavar="O[,O]",
         help="ce (or mse), cifm, spc; ifm, pc, cifm-mine; ce-cp, ce-at, ce-scl, vib, mine-ib, "
-        "meib; or your own as FILE.py:Name",
+        "meib; or your own as FILE.py:Name (default: ce,cifm,spc)",
     )
     add("--model", metavar="NAME_OR_FOLDER", help="a text encoder (default: the preset's)")
     add(
         "--preset",
         default="auto",
         choices=CHOICES["preset"],
-        help="backbone, protocol and budget (default: auto, which is paper with a GPU, else cpu)",
+        help="backbone, protocol and budget (default: auto, which is paper for a benchmark on a "
+        "GPU, else practical)",
+    )
+    add(
+        "--baselines",
+        type=_type_of("baselines"),
+        metavar="NAME[,NAME]",
+        help="tfidf, frozen or none (default: tfidf, and under practical both)",
     )
     add(
         "--set",
@@ -185,6 +192,13 @@ def _add_study_flags(parser: argparse.ArgumentParser, searches: bool) -> None:
             metavar="N",
             help="seeds the sampler and the trials (default: 0)",
         )
+    add(
+        "--steps",
+        type=_type_of("steps"),
+        metavar="N",
+        help="under practical, a run takes the epochs that make this many steps (default: as many "
+        "as suit the data and the time)",
+    )
     add(
         "--seeds",
         type=_type_of("seeds"),
@@ -265,7 +279,7 @@ def _add_time_limit(add: Callable[..., Any]) -> None:
         "--time-limit",
         type=_type_of("time_limit"),
         metavar="TIME",
-        help="for the whole command, such as 90m or 2h: the search ends in time for the seeds",
+        help="for the whole command, such as 90m or 2h; practical also sizes its plan to it",
     )
 
 

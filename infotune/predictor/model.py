@@ -22,6 +22,7 @@ from infotune.trainables.data import count_cut, tokenize
 from infotune.trainables.encoders import encoder_for
 from infotune.trainables.export import HEAD_FILE, read_description
 from infotune.trainables.inference import outputs_of
+from infotune.trainables.objectives.heads import OffsetHead
 
 # Rows are sorted by length within such a part, and no more than this are tokenised at once.
 ROWS_PER_PART = 16_384
@@ -37,11 +38,8 @@ class Model:
         objective = about.head_maker(trust_code)
         place = _device(device)
         self._backbone = load_backbone(str(folder.resolve()))
-        self._encoder = encoder_for(self._backbone.model).to(place)
-        known = objective.settings_type.model_fields
-        self._settings = objective.settings_type.model_validate(
-            {name: value for name, value in about.settings.items() if name in known}
-        )
+        self._settings = about.settings_for(objective)
+        self._encoder = encoder_for(self._backbone.model).configure(self._settings).to(place)
         with torch.random.fork_rng(devices=[]):  # the caller's random state is not ours to move
             self._head = objective(self._settings, self._encoder.width, about.target).head
         try:
@@ -50,6 +48,8 @@ class Model:
             raise UsageError(
                 f"cannot use {folder / HEAD_FILE}: {first_line(error)}. Restore it from a copy."
             ) from error
+        if about.offsets:
+            self._head = OffsetHead(self._head, torch.tensor(about.offsets))
         self._head.to(place).eval()
         self._rows_cut = 0
 

@@ -53,7 +53,7 @@ class Study:
         self.manifest = manifest
         self.runs = {run.key: run for run in runs}
         self.analysis_runs: dict[str, AnalysisRun] = {}
-        self.baselines: dict[str, Baseline] = {}
+        self.baselines: dict[tuple[str, str], Baseline] = {}  # by task and name
         self.saves = 0  # of runs, by this process
         self._updating = threading.Lock()
         self._trial_lines: dict[str, str] = {}
@@ -83,8 +83,9 @@ class Study:
         study = cls(
             path, manifest, [_read(Run, f) for f in sorted(path.glob("records/*/*/*.json"))]
         )
-        baselines = (_read(Baseline, file) for file in sorted(path.glob("floors/*.json")))
-        study.baselines = {baseline.task: baseline for baseline in baselines}
+        files = [*sorted(path.glob("floors/*.json")), *sorted(path.glob("floors/*/*.json"))]
+        baselines = (_read(Baseline, file) for file in files)
+        study.baselines = {(baseline.task, baseline.name): baseline for baseline in baselines}
         analysis_runs = (
             _read(AnalysisRun, file) for file in sorted(path.glob("analyses/*/*/*/*/*.json"))
         )
@@ -172,8 +173,9 @@ class Study:
         self._record_file(self.analysis_runs.pop(run.key)).unlink()
 
     def save_baseline(self, baseline: Baseline) -> None:
-        self.baselines[baseline.task] = baseline
-        write_json(self.path / "floors" / f"{baseline.task}.json", baseline.model_dump(mode="json"))
+        self.baselines[baseline.task, baseline.name] = baseline
+        folder = self.path / "floors" / ("" if baseline.name == "tfidf" else baseline.name)
+        write_json(folder / f"{baseline.task}.json", baseline.model_dump(mode="json"))
 
     def save_rows(self, task: str, rows: Iterable[dict[str, Any]]) -> None:
         with atomically(self.rows_file(task)) as draft, draft.open("w") as file:

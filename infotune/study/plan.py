@@ -8,7 +8,7 @@ from infotune.config import Code, Frozen, Grid, Point, Range, Settings, Target, 
 
 FORMAT = 3
 # The papers search the first, and have both recipes behind them. A GPU trains in bf16 anyway.
-_OUTSIDE_PROTOCOL = ("weight_decay", "recipe", "cpu_bf16")
+_OUTSIDE_PROTOCOL = ("weight_decay", "recipe", "cpu_bf16", "precision")
 
 
 class Arm(Frozen):
@@ -26,7 +26,13 @@ class Arm(Frozen):
     sampler: str = "tpe"
     rungs: list[int]  # the epochs at which a trial may be pruned; none without a pruner
     margin: float = 0  # the points by which it may be behind there
+    counts_gain: bool = True  # whether its latest gain counts once more there
     departures: list[str]  # from the papers' protocol, in words for the report
+    # In a staged search, `ce` tunes the shared settings and lends its best to the other objectives.
+    opening: list[Point] = []  # the points that `ce` tries before the sampler's
+    borrowed: list[str] = []  # the settings that this arm takes from `ce`
+    search_only: bool = False  # `ce` was not asked for, so it has no seeds and no result
+    epoch_seconds: float | None = None  # as timed for the plan
 
     @property
     def key(self) -> str:
@@ -101,6 +107,21 @@ class Plan(Frozen):
     seeds: list[int]
     keep: Literal["all", "best"]
     resources: Resources
+    baselines: list[str] = ["tfidf"]
+    steps: int | None = None  # that a run takes at least, under `practical`
+    reasons: list[str] = []  # for what `practical` chose, in sentences
+
+    @property
+    def reported_arms(self) -> list[Arm]:
+        return [arm for arm in self.arms if not arm.search_only]
+
+    def seeds_of(self, arm: Arm) -> list[int]:
+        return [] if arm.search_only else self.seeds
+
+    def lender_of(self, arm: Arm) -> Arm | None:
+        """Return the arm that tunes the shared settings for this one, if any does."""
+        own = (other for other in self.arms if other.task == arm.task and other.opening)
+        return next(own) if arm.borrowed else None
 
 
 class Tracking(Frozen):

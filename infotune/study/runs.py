@@ -24,6 +24,9 @@ class Epoch(Frozen):
     score: float  # the mean of `metrics`
     best_epoch: int  # the epoch that would be kept if training ended here
     seconds: float
+    # With the prior correction: its τ, and the score without it, which chooses the best epoch.
+    prior_strength: float | None = None
+    uncorrected_score: float | None = None
 
 
 class Run(BaseModel):
@@ -35,6 +38,7 @@ class Run(BaseModel):
     number: int  # the trial's number, from 1; or the seed
     seed: int
     settings: Point
+    lent: Point = {}  # `ce`'s best shared settings when this trial began, in a staged search
     status: Status = "running"
     reason: str = ""  # why it failed, or was pruned at no rung
     failure: FailureCause | None = None
@@ -118,15 +122,20 @@ class Run(BaseModel):
 
 
 class Baseline(Frozen):
-    """The scores of a task's linear model on TF-IDF."""
+    """The scores of a linear model on a task's TF-IDF, or on the frozen encoder's outputs."""
 
     task: str
-    method: str
+    method: str  # its name in --baselines, a hyphen, and the kind of linear model
+    model: str | None = None  # the frozen encoder
     settings: Point
     validation_score: float
     test_metrics: dict[str, float]
     test_score: float
     seconds: float
+
+    @property
+    def name(self) -> str:
+        return self.method.partition("-")[0]
 
 
 def score_after(epochs: Sequence[Epoch], count: int) -> float:

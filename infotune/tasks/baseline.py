@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import Ridge
 from sklearn.svm import LinearSVC
 
-from infotune.config import Point
+from infotune.config import Point, Target
 from infotune.study.runs import Baseline
 from infotune.tasks.dataset import Dataset, Split
 from infotune.tasks.metrics import measure, overall
@@ -20,14 +21,35 @@ from infotune.tasks.metrics import measure, overall
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _TOKEN = rf"[^\W{_UNSPACED}]+|\S"
 _MOST_FEATURES = 200_000
+# The SVM's time grows with rows × classes, and its memory with features × classes.
+_MOST_ROWS = 100_000
+_MOST_CELLS = 20_000_000
+_MANY_CLASSES = 200  # above this, only one SVM is fitted
+MOST_CLASSES = 1000
+
+
+def too_many_classes(target: Target) -> str:
+    """Say why no linear model is fitted for this target. Returns no text if one is."""
+    if target.kind == "regression" or len(target.names) <= MOST_CLASSES:
+        return ""
+    return (
+        f"The baselines are left out, since they would be too slow with {len(target.names):,} "
+        f"classes. They are fitted for up to {MOST_CLASSES:,}."
+    )
 
 
 def fit_baseline(dataset: Dataset) -> Baseline:
     """Fit the baseline. Validation picks its settings, and only the winner sees the test split."""
     started = time.perf_counter()
-    target, train = dataset.target, dataset.splits["train"]
+    target, rows = dataset.target, len(dataset.splits["train"])
+    room = _MOST_CELLS // len(target.names)
+    train = dataset.sample(min(_MOST_ROWS, room)).splits["train"]
+    dataset = replace(dataset, splits={**dataset.splits, "train": train})
     words = TfidfVectorizer(
-        token_pattern=_TOKEN, ngram_range=(1, 2), sublinear_tf=True, max_features=_MOST_FEATURES
+        token_pattern=_TOKEN,
+        ngram_range=(1, 2),
+        sublinear_tf=True,
+        max_features=min(_MOST_FEATURES, room),
     ).fit(train.texts + (train.pairs or []))
     features = {name: _features(words, split) for name, split in dataset.splits.items()}
 
@@ -44,7 +66,7 @@ def fit_baseline(dataset: Dataset) -> Baseline:
     return Baseline(
         task=dataset.name,
         method="tfidf-svm" if target.kind == "classification" else "tfidf-ridge",
-        settings=settings,
+        settings=settings | ({"rows": len(train)} if len(train) < rows else {}),
         validation_score=validation,
         test_metrics=metrics,
         test_score=overall(metrics),
@@ -68,6 +90,8 @@ def _candidates(dataset: Dataset) -> Iterator[tuple[Point, Any]]:
             yield {"alpha": alpha}, Ridge(alpha)
     elif np.ptp(dataset.splits["train"].labels) == 0:  # a preset's sample may hold one class
         yield {}, DummyClassifier()
+    elif len(dataset.target.names) > _MANY_CLASSES:
+        yield {"C": 1.0, "balanced": False}, LinearSVC(dual=True, random_state=0)
     else:
         for c in (0.1, 1.0):
             for weight in (None, "balanced"):

@@ -71,7 +71,7 @@ class MlflowWriter:
         self._parent = self._logged.pop("") if known else self._create(study.path.name, tags)
         if not self._parent.has_params:
             plan = study.plan
-            objectives = ",".join(dict.fromkeys(arm.objective for arm in plan.arms))
+            objectives = ",".join(dict.fromkeys(arm.objective for arm in plan.reported_arms))
             params: dict[str, Value] = {"task": ",".join(plan.tasks), "objective": objectives}
             params |= {"seeds": len(plan.seeds), "search_seed": plan.search_seed}
             if samplers := dict.fromkeys(arm.sampler for arm in plan.arms if arm.trials):

@@ -6,6 +6,7 @@ from infotune.config import Point
 from infotune.search.algorithms.asha import should_prune
 from infotune.search.algorithms.decision import Decision
 from infotune.search.algorithms.sampler import SAMPLERS, Sampler
+from infotune.search.algorithms.staging import best_shared, grid_around
 from infotune.study.plan import Arm
 from infotune.study.runs import Run, Stage, best_on_validation
 from infotune.tasks.metrics import WORST_SCORE
@@ -17,12 +18,19 @@ TRIAL_SEED_OFFSET = 10_000
 class ArmSearch:
     """Runs an arm's trials, and then the winner's seeds.
 
-    `earlier` holds the runs of a study that is being resumed. The unfinished ones go first.
+    `earlier` holds the runs of a study that is being resumed. The unfinished ones go first. In a
+    staged search, `lender` is the search that tunes the shared settings.
     """
 
     def __init__(
-        self, arm: Arm, search_seed: int, seeds: list[int], earlier: Sequence[Run] = ()
+        self,
+        arm: Arm,
+        search_seed: int,
+        seeds: list[int],
+        earlier: Sequence[Run] = (),
+        lender: "ArmSearch | None" = None,
     ) -> None:
+        self._lender, self._search_seed = lender, search_seed
         self.arm = arm
         self.trials = [run for run in earlier if run.stage == "trial"]
         self.reruns = [run for run in earlier if run.stage == "seed"]
@@ -53,11 +61,17 @@ class ArmSearch:
             return waiting
         if len(self.trials) >= self.arm.trials:
             return None
-        point = self._sampler.ask()
+        lent = best_shared(self.arm, self._lender.trials) if self._lender else {}
+        point = self._staged_point(lent)
+        if point is None:
+            point = self._sampler.ask()
+        else:
+            self._sampler.mark_tried(point)
         assert point is not None, "a plan never has more trials than points"
         # A record that was copied from the storage may have a gap.
         number = max((trial.number for trial in self.trials), default=0) + 1
         self.trials.append(self._run("trial", number, self._trial_seed, point | self.arm.fixed))
+        self.trials[-1].lent = lent
         self._open_trials += 1
         return self.trials[-1]
 
@@ -105,10 +119,7 @@ class ArmSearch:
         if run.stage != "trial":
             return
         self._open_trials -= run.ended
-        if run.ended or self._has_reached_a_rung(run):
-            # A failure counts as the worst score, so that the sampler steers away from it.
-            score = run.validation_score
-            self._sampler.tell(run.settings, WORST_SCORE if score is None else score)
+        self._tell(self._sampler, run)
 
     def requeue(self, run: Run) -> None:
         self._waiting.append(run)
@@ -126,8 +137,32 @@ class ArmSearch:
     def _new_sampler(self, seed: int) -> Sampler:
         return SAMPLERS[self.arm.sampler](self.arm.grid, self.arm.trials, seed, self.arm.first)
 
+    def _tell(self, sampler: Sampler, trial: Run) -> None:
+        if trial.ended or self._has_reached_a_rung(trial):
+            # A failure counts as the worst score, so that the sampler steers away from it.
+            score = trial.validation_score
+            sampler.tell(trial.settings, WORST_SCORE if score is None else score)
+
+    def _staged_point(self, lent: Point) -> Point | None:
+        """Choose the next point of a staged search. None leaves it to the usual sampler."""
+        arm = self.arm
+        if self._lender is None:
+            tried = [arm.searched(trial.settings) for trial in self.trials if arm.opening]
+            return next((point for point in arm.opening if point not in tried), None)
+        # No worker waits for the lender. Until it has a score, its first point stands in.
+        shared = lent or {name: self._lender.arm.opening[0][name] for name in arm.borrowed}
+        grid = grid_around(arm.grid, shared)
+        first = arm.first | shared if arm.first and not self.trials else None
+        sampler = SAMPLERS[arm.sampler](grid, arm.trials, self._search_seed, first)
+        for trial in self.trials:
+            if all(trial.settings[name] in grid[name] for name in shared):
+                sampler.mark_tried(trial.settings)
+                self._tell(sampler, trial)
+        return sampler.ask()
+
     def _falls_behind(self, trial: Run) -> bool:
-        return should_prune(trial, self.trials, self.arm.rungs, self.arm.margin)
+        arm = self.arm
+        return should_prune(trial, self.trials, arm.rungs, arm.margin, arm.counts_gain)
 
     def _begin_seed(self, seed: int) -> Run:
         self.reruns.append(self._run("seed", seed, seed, self._chosen() or {}))

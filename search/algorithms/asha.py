@@ -10,12 +10,14 @@ from infotune.study.runs import Run, score_after
 _FEWEST_PEERS = 2
 
 
-def rungs_for(epochs: int, warmup: float, grace: int) -> list[int]:
+def rungs_for(epochs: int, warmup: float, grace: int | None) -> list[int]:
     """List the epochs at which trials are compared.
 
-    The first comes `grace` epochs after warm-up, and each next one twice as late.
+    The first comes `grace` epochs after warm-up, or without it after a quarter of the epochs. Each
+    next one is twice as late.
     """
-    rungs, rung = [], math.ceil(round(warmup * epochs, 6)) + grace
+    warm = math.ceil(round(warmup * epochs, 6))
+    rungs, rung = [], max(1, warm, epochs // 4) if grace is None else warm + grace
     while rung < epochs:
         rungs.append(rung)
         rung *= 2
@@ -27,11 +29,13 @@ def margin_for(validation_rows: int, errors: float) -> float:
     return errors * 50 / math.sqrt(validation_rows)
 
 
-def should_prune(trial: Run, trials: Iterable[Run], rungs: Sequence[int], margin: float) -> bool:
+def should_prune(
+    trial: Run, trials: Iterable[Run], rungs: Sequence[int], margin: float, counts_gain: bool = True
+) -> bool:
     """Return whether `trial` is at a rung, and too far below the median of the trials there.
 
-    A slow starter may still be improving, so its latest gain is counted once more. `margin` spares
-    a trial whose score has stalled for a while.
+    A slow starter may still be improving, so `counts_gain` counts its latest gain once more.
+    `margin` spares a trial whose score has stalled for a while.
     """
     rung = len(trial.epochs)
     if rung not in rungs:
@@ -41,7 +45,7 @@ def should_prune(trial: Run, trials: Iterable[Run], rungs: Sequence[int], margin
         return False
     score = score_after(trial.epochs, rung)
     gain = max(0.0, score - score_after(trial.epochs, max(1, rung - 1)))
-    return score + gain + margin < statistics.median(peers)
+    return score + counts_gain * gain + margin < statistics.median(peers)
 
 
 def _is_peer(other: Run, trial: Run, rung: int) -> bool:

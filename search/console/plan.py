@@ -17,16 +17,21 @@ def plan_text(
 ) -> str:
     plan = manifest.plan
     rows = [("Preset", f"{plan.preset}, with {plan.model}")]
+    rows += [("", reason) for reason in plan.reasons]
     for name, task in plan.tasks.items():
         counts = " / ".join(f"{count:,} {split}" for split, count in task.rows.items())
         rows += [("Task", f"{name}: {counts}; ranked by {', '.join(task.target.metrics)}")]
         rows += [("", task.credit)] if task.credit else []
         for arm in plan.arms:
             if arm.task == name:
-                rows += _arm_rows(arm)
-    most = sum((arm.trials + len(plan.seeds)) * arm.most_epochs for arm in plan.arms)
+                rows += _arm_rows(arm, task.rows["train"])
+    most = sum((arm.trials + len(plan.seeds_of(arm))) * arm.most_epochs for arm in plan.arms)
     rows += [
         ("Test", f"on seeds {', '.join(map(str, plan.seeds))}"),
+        (
+            "Against",
+            f"the baselines {', '.join(plan.baselines)}" if plan.baselines else "no baseline",
+        ),
         ("Compute", f"at most {most:,} epochs; {_at_once(plan.resources)}"),
         *(_cost_rows(cost) if cost else []),
         ("Disk", "about {} at the end; at most {} at the peak".format(*map(_size, disk_bytes))),
@@ -86,18 +91,24 @@ def _size(count: float) -> str:
     return f"{math.ceil(count / 1e6)} MB" if count < 1e9 else f"{count / 1e9:,.1f} GB"
 
 
-def _arm_rows(arm: Arm) -> list[tuple[str, str]]:
+def _arm_rows(arm: Arm, train_rows: int) -> list[tuple[str, str]]:
+    steps = arm.most_epochs * math.ceil(train_rows / int(arm.values("batch_size")[0]))
+    length = ("", f"a run takes up to {steps:,} steps")
     if not arm.trials:
-        return [("Train", f"{arm.objective}: {describe(arm.fixed)}")]
+        return [("Train", f"{arm.objective}: {describe(arm.fixed)}"), length]
     among = "" if arm.points is None else f" of {arm.points}"
     budget = f"{arm.objective}: {arm.trials}{among} points by the {arm.sampler} sampler"
     if arm.first:
         budget += (
             ", the published settings first" if arm.first_is_published else ", the defaults first"
         )
+    if arm.borrowed:
+        budget += f", from ce's best {' and '.join(arm.borrowed)} and the neighbouring rates"
+    if arm.search_only:
+        budget += ", only to tune the shared settings"
     if arm.rungs:
         budget += f"; weak trials stop after epoch {', '.join(map(str, arm.rungs))}"
         if arm.margin:
             budget += f" if over {arm.margin:.1f} points behind"
     grid = " ".join(f"{name}={show_choices(values)}" for name, values in arm.grid.items())
-    return [("Search", budget), *([("", grid)] if grid else []), ("", describe(arm.fixed))]
+    return [("Search", budget), *([("", grid)] if grid else []), ("", describe(arm.fixed)), length]

@@ -1,7 +1,9 @@
-"""The stages of a study: the TF-IDF baseline, the trials and seeds, the export and the report."""
+"""The stages of a study: the baselines, the trials and seeds, the export and the report."""
 
 import shlex
 from functools import partial
+
+import torch
 
 from infotune.reports.data.summary import Report
 from infotune.reports.formats.model_card import model_card
@@ -16,8 +18,9 @@ from infotune.search.planning.prepare import Prepared
 from infotune.study.files import atomically
 from infotune.study.folder import Study
 from infotune.study.runs import best_on_validation
-from infotune.tasks.baseline import fit_baseline
+from infotune.tasks.baseline import fit_baseline, too_many_classes
 from infotune.trainables.export import export_model
+from infotune.trainables.frozen_baseline import fit_frozen_baseline
 from infotune.trainables.job import Files
 
 
@@ -57,11 +60,21 @@ def _keep_inputs(study: Study, context: RunContext) -> None:
 
 
 def _fit_baselines(study: Study, context: RunContext, callbacks: Callbacks) -> None:
-    for name, dataset in context.prepared.datasets.items():
-        if name not in study.baselines:
-            callbacks.progress.doing(f"fitting the TF-IDF baseline for {name}")
-            study.save_baseline(fit_baseline(dataset))
-        callbacks.interruption.check()
+    prepared = context.prepared
+    on_gpu = prepared.plan.resources.gpus_per_trial and torch.cuda.is_available()
+    for task, dataset in prepared.datasets.items():
+        for name in [] if too_many_classes(dataset.target) else study.plan.baselines:
+            if (task, name) in study.baselines:
+                continue
+            callbacks.progress.doing(f"fitting the baseline {name} for {task}")
+            if name == "tfidf":
+                baseline = fit_baseline(dataset)
+            else:
+                backbone, tokens = prepared.backbones[task], prepared.longest_tokens(task)
+                device = torch.device("cuda" if on_gpu else "cpu")
+                baseline = fit_frozen_baseline(dataset, backbone, tokens, device)
+            study.save_baseline(baseline)
+            callbacks.interruption.check()
 
 
 def _train(study: Study, context: RunContext, lock: StudyLock, callbacks: Callbacks) -> None:

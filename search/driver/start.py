@@ -7,14 +7,13 @@ from pathlib import Path
 
 from infotune.cluster.connection import connect, persistent_path
 from infotune.errors import UsageError
-from infotune.messages import as_line, collected_messages
+from infotune.messages import as_line
 from infotune.reports.data.summary import Report
 from infotune.search.console.plan import plan_text
 from infotune.search.driver.artifacts import lock_study
 from infotune.search.driver.lifecycle import RunContext
 from infotune.search.driver.pipeline import execute
-from infotune.search.planning.cost import estimate_cost
-from infotune.search.planning.prepare import prepare
+from infotune.search.planning.new_study import plan_study
 from infotune.search.request import Request
 from infotune.study.folder import Study
 from infotune.study.plan import Manifest, Plan, now
@@ -29,8 +28,7 @@ def run_study(request: Request) -> tuple[Study, Report] | None:
     shared = Storage.chosen(request.storage)
     with connect(request.address) as cluster:
         cluster.check(shared)
-        with collected_messages() as messages:
-            prepared = prepare(request, cluster.nodes())
+        prepared, cost, messages = plan_study(request, cluster.nodes(), cluster.is_local)
         study_id = uuid.uuid4().hex
         folder = persistent_path(request.out or _new_folder(prepared.plan, study_id))
         storage = shared.under(folder.resolve().name) if shared else None
@@ -49,7 +47,6 @@ def run_study(request: Request) -> tuple[Study, Report] | None:
             storage=storage.uri if storage else None,
         )
         study = None if request.dry_run else Study.create(folder, manifest)
-        cost = estimate_cost(prepared) if request.dry_run else None
         lines = [as_line(each) for each in sorted(messages, key=lambda each: each.levelno)]
         if request.dry_run and not cost:
             lines.append("note: time and memory are estimated only where this command sees a GPU.")
@@ -71,7 +68,7 @@ def run_study(request: Request) -> tuple[Study, Report] | None:
 def _new_folder(plan: Plan, study_id: str) -> Path:
     """Name the study's folder. Part of the id keeps apart two that start in the same minute."""
     tasks = "+".join(plan.tasks) if len(plan.tasks) <= 3 else f"{len(plan.tasks)}-tasks"
-    names = dict.fromkeys(arm.objective for arm in plan.arms)
+    names = dict.fromkeys(arm.objective for arm in plan.reported_arms)
     objectives = "+".join(names) if len(names) <= 4 else f"{len(names)}-objectives"
     started = f"{datetime.now():%Y%m%d-%H%M}"
     return RUNS_FOLDER / f"{tasks}-{objectives}-{plan.preset}-{started}-{study_id[:4]}"

@@ -21,10 +21,13 @@ def seconds_after_search(study: Study, slots: int, margin: float) -> float:
     plan = study.plan
     slowest = max((_pace([run]) or 0.0 for run in study.runs.values()), default=0.0)
     queue = []
-    for arm in plan.arms:
+    for arm in plan.reported_arms:
         trials = study.runs_of(arm, "trial")
         contenders = [*filter(None, [best_on_validation(trials)]), *_running(trials)]
-        pace = max((_pace([run]) or 0.0 for run in contenders), default=0.0) or slowest
+        pace = max((_pace([run]) or 0.0 for run in contenders), default=0.0)
+        pace = pace or arm.epoch_seconds or slowest
+        if not trials and arm.borrowed:  # it still needs one
+            queue.append(pace * arm.most_epochs)
         lengths = [len(run.epochs) for run in trials if run.status == "completed"]
         # Seeds that have run count too, unless the search has ended: another point may win.
         searching = len(trials) < arm.trials or _running(trials)
@@ -34,7 +37,9 @@ def seconds_after_search(study: Study, slots: int, margin: float) -> float:
     for seconds in sorted(queue, reverse=True):
         heapq.heapreplace(workers, workers[0] + seconds)
     # A slow epoch stands for a large model, which is slow to export too.
-    ending = _SECONDS_TO_END + (_SECONDS_TO_END_AN_ARM + min(slowest / 4, 30)) * len(plan.arms)
+    ending = _SECONDS_TO_END + (_SECONDS_TO_END_AN_ARM + min(slowest / 4, 30)) * len(
+        plan.reported_arms
+    )
     return margin * (slowest + max(workers)) + ending
 
 
@@ -46,7 +51,7 @@ def seconds_left(study: Study) -> float | None:
     total = 0.0
     for arm in plan.arms:
         trials, reruns = study.runs_of(arm, "trial"), study.runs_of(arm, "seed")
-        most, pace = arm.most_epochs, _pace(trials) or overall
+        most, pace = arm.most_epochs, _pace(trials) or arm.epoch_seconds or overall
         winner = best_on_validation(trials)
         if trials and not winner and len(trials) == arm.trials and not _running(trials):
             continue
@@ -59,7 +64,7 @@ def seconds_left(study: Study) -> float | None:
         completed = [len(run.epochs) for run in reruns + trials if run.status == "completed"]
         length = statistics.fmean(completed or [most])
         queue = [max(1, length - len(run.epochs)) for run in _running(reruns)]
-        queue += [length] * (len(plan.seeds) - len(reruns))
+        queue += [length] * (len(plan.seeds_of(arm)) - len(reruns))
         # Seeds share the workers evenly, but none can use two.
         longest = max(queue, default=0) if arm is plan.arms[-1] else 0
         total += rerun_pace * max(longest, sum(queue) / plan.resources.concurrency)

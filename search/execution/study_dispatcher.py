@@ -54,7 +54,10 @@ class StudyDispatcher(Dispatcher[Run]):
 
     def _next(self) -> Run | None:
         # Arms take turns, so that a time limit cuts all alike. Seeds fill what trials leave free.
-        for arm_search in sorted(self._arm_searches, key=lambda arm_search: len(arm_search.trials)):
+        # An arm that borrows from `ce` gets a worker once all of `ce`'s trials have begun.
+        for arm_search in sorted(
+            self._arm_searches, key=lambda each: (bool(each.arm.borrowed), len(each.trials))
+        ):
             if run := arm_search.next_trial():
                 return run
         if (urgent := self._most_urgent()) and (run := urgent.longest_seed()):
@@ -101,12 +104,9 @@ class StudyDispatcher(Dispatcher[Run]):
 
 def arm_searches_of(study: Study) -> list[ArmSearch]:
     plan = study.plan
-    return [
-        ArmSearch(
-            arm,
-            plan.search_seed,
-            plan.seeds,
-            study.runs_of(arm, "trial") + study.runs_of(arm, "seed"),
-        )
-        for arm in plan.arms
-    ]
+    searches: dict[str, ArmSearch] = {}
+    for arm in sorted(plan.arms, key=lambda arm: bool(arm.borrowed)):
+        earlier = study.runs_of(arm, "trial") + study.runs_of(arm, "seed")
+        lender = searches[lending.key] if (lending := plan.lender_of(arm)) else None
+        searches[arm.key] = ArmSearch(arm, plan.search_seed, plan.seeds_of(arm), earlier, lender)
+    return [searches[arm.key] for arm in plan.arms]

@@ -120,7 +120,7 @@ def plan_analysis_runs(
 
 
 def _arms_asked(study: Study, request: AnalysisRequest) -> list[Arm]:
-    arms = study.plan.arms
+    arms = study.plan.reported_arms
     for what, asked in (("task", request.task), ("objective", request.objective)):
         known = dict.fromkeys(getattr(arm, what) for arm in arms)
         if stray := [name for name in asked if name not in known]:

@@ -22,7 +22,14 @@ def with_budget(arm: Arm, request: Request, preset: Preset) -> Arm:
     if request.pruner == "asha":
         rungs = rungs_for(arm.most_epochs, max(map(float, arm.values("warmup"))), preset.grace)
     trials = arm.trials_within(request.trials or usual)
-    return arm.model_copy(update={"sampler": request.sampler, "trials": trials, "rungs": rungs})
+    return arm.model_copy(
+        update={
+            "sampler": request.sampler,
+            "trials": trials,
+            "rungs": rungs,
+            "counts_gain": preset.grace is not None,
+        }
+    )
 
 
 def with_margin(arm: Arm, preset: Preset, validation_rows: int) -> Arm:

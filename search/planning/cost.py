@@ -13,12 +13,16 @@ from infotune.messages import user_log
 from infotune.search.planning.memory import run_memory, weight_bytes
 from infotune.search.planning.prepare import Prepared
 from infotune.study.plan import Arm, Plan
+from infotune.tasks.dataset import SPLITS
+from infotune.trainables.frozen_baseline import rows_used
+from infotune.trainables.head_start import HEAD_START_ROWS
 from infotune.trainables.objectives.custom import fault_in, type_of
 from infotune.trainables.timing import EpochCost, time_epoch
 from infotune.trainables.trainer import Trainer
 
 _SECONDS_WITHOUT_TRAINING = 35  # imports, Ray's start and end, and the report
 _SHARE_PAST_A_RUNG = 0.8  # about what `benchmarks/replay.py` finds
+_SHARE_PAST_AN_EARLY_RUNG = 0.6
 
 
 @dataclass(frozen=True)
@@ -30,11 +34,21 @@ class Cost:
     gpu_bytes: float  # of one trial
 
 
+ArmCosts = list[list[EpochCost]]  # for each arm, at each point that was timed
+
+
 def estimate_cost(prepared: Prepared) -> Cost | None:
     """Time each arm. Returns None if the trials have a GPU and this machine has none."""
+    return cost_of(prepared, time_arms(prepared)) if can_time(prepared.plan) else None
+
+
+def can_time(plan: Plan) -> bool:
+    return not plan.resources.gpus_per_trial or torch.cuda.is_available()
+
+
+def time_arms(prepared: Prepared, highest_only: bool = False) -> ArmCosts:
+    """Time an epoch of each arm, with its settings at their lowest and at their highest."""
     plan, resources = prepared.plan, prepared.plan.resources
-    if resources.gpus_per_trial and not torch.cuda.is_available():
-        return None
     device = torch.device("cuda" if resources.gpus_per_trial else "cpu")
     threads = torch.get_num_threads()
     torch.set_num_threads(max(1, int(resources.cpus_per_trial)))
@@ -42,17 +56,26 @@ def estimate_cost(prepared: Prepared) -> Cost | None:
     try:
         for number, arm in enumerate(plan.arms, 1):
             user_log.info(f"timing a few steps of {arm.key} ({number} of {len(plan.arms)})")
-            costs.append([_time(prepared, arm, end, device) for end in _ends(arm)])
+            points = _ends(arm)[-1:] if highest_only else _ends(arm)
+            costs.append([_time(prepared, arm, point, device) for point in points])
     finally:
         torch.set_num_threads(threads)
+    return costs
+
+
+def cost_of(prepared: Prepared, costs: ArmCosts) -> Cost:
+    plan = prepared.plan
     paces = [[cost.seconds for cost in ends] for ends in costs]
     model = prepared.backbone.model
     activation_bytes = max(cost.activation_bytes for ends in costs for cost in ends)
-    memory = run_memory(model, activation_bytes, on_gpu=device.type == "cuda")
+    memory = run_memory(model, activation_bytes, on_gpu=bool(plan.resources.gpus_per_trial))
+    early = not any(arm.counts_gain for arm in plan.arms)
+    share = _SHARE_PAST_AN_EARLY_RUNG if early else _SHARE_PAST_A_RUNG
+    more = _seconds_besides_epochs(prepared, costs)
     return Cost(
-        seconds=study_seconds(plan, [statistics.fmean(ends) for ends in paces], _SHARE_PAST_A_RUNG),
-        least_seconds=study_seconds(plan, [min(ends) for ends in paces], _SHARE_PAST_A_RUNG),
-        most_seconds=study_seconds(plan, [max(ends) for ends in paces], 1.0),
+        seconds=more + study_seconds(plan, [statistics.fmean(ends) for ends in paces], share),
+        least_seconds=more + study_seconds(plan, [min(ends) for ends in paces], share),
+        most_seconds=more + study_seconds(plan, [max(ends) for ends in paces], 1.0),
         memory_bytes=DRIVER_BYTES + 2 * weight_bytes(model) + _workers(plan) * memory.host_bytes,
         gpu_bytes=memory.gpu_bytes,
     )
@@ -70,10 +93,31 @@ def study_seconds(plan: Plan, paces: Sequence[float], share_past_a_rung: float) 
         # The first trials have no peers to fall behind.
         spared = min(arm.trials, max(2, plan.resources.concurrency // len(plan.arms)))
         trials += [pace * most] * spared + [pace * epochs] * (arm.trials - spared)
-        seeds += [pace * most] * len(plan.seeds)
+        seeds += [pace * most] * len(plan.seeds_of(arm))
     slots = plan.resources.concurrency
     stages = (max(sum(runs) / slots, *runs) for runs in (trials, seeds) if runs)
     return _SECONDS_WITHOUT_TRAINING + sum(stages)
+
+
+def _seconds_besides_epochs(prepared: Prepared, costs: ArmCosts) -> float:
+    """Estimate the time of the frozen baseline, the head start, the test split and idle workers."""
+    plan, total = prepared.plan, 0.0
+    slots = plan.resources.concurrency
+    for task in plan.tasks:
+        own = [
+            (arm, ends[0]) for arm, ends in zip(plan.arms, costs, strict=True) if arm.task == task
+        ]
+        splits = prepared.longest_tokens(task)
+        train, validation, test = (splits[name].lengths for name in SPLITS)
+        tokens = sum(len(plan.seeds_of(arm)) for arm, _ in own) * test.sum() / slots
+        if any("linear" in arm.values("head_start") for arm, _ in own):
+            tokens += min(len(train), HEAD_START_ROWS) * train.mean()
+        if "frozen" in plan.baselines:
+            frozen = train[rows_used(splits["train"])].sum() + validation.sum() + test.sum()
+            tokens += frozen / (1 if plan.resources.gpus_per_trial else torch.get_num_threads())
+        total += tokens * min(cost.seconds_per_scored_token for _, cost in own)
+    # The last epoch of the search and of the seeds each leave a worker idle for half of it.
+    return float(total + (slots > 1) * max(cost.seconds for ends in costs for cost in ends))
 
 
 def _workers(plan: Plan) -> int:

@@ -1,19 +1,23 @@
 """Check a request and load all that it needs, so that a mistake shows before Ray starts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 
 from infotune.cluster.resources import Machine, allocate_resources
-from infotune.messages import user_log
+from infotune.errors import UsageError
+from infotune.messages import collected_messages, user_log
 from infotune.search.planning.budget import with_margin
 from infotune.search.planning.memory import likely_activation_bytes, run_memory, weight_bytes
+from infotune.search.planning.recipe import Recipe
 from infotune.search.planning.search_space import plan_arms
 from infotune.search.request import Request, RunOptions
-from infotune.spaces.presets import Preset, load_preset
+from infotune.spaces.ladder import entry_for
+from infotune.spaces.presets import PRACTICAL, Preset, load_preset
 from infotune.study.plan import Arm, Plan, Resources, TaskRecord
+from infotune.tasks.builtin import catalog
 from infotune.tasks.checks import warnings_about
 from infotune.tasks.dataset import Dataset
 from infotune.tasks.metrics import outputs_for
@@ -22,9 +26,6 @@ from infotune.trainables.backbone import Backbone, load_backbone
 from infotune.trainables.data import Examples, Tokens, TrainingData, count_cut, tokenize
 from infotune.trainables.objective_check import validate_objective
 
-# Above this, an encoder is too large for the learning rate that suits the two-layer BERT.
-_SMALL_MODEL_PARAMETERS = 15e6
-_SMALL_MODEL_RATE = 5e-4
 _BFLOAT16_INSTRUCTIONS = ("avx512_bf16", "amx_bf16", "bf16")  # the last is ARM's
 
 
@@ -47,10 +48,14 @@ class Prepared:
         )
         return TrainingData(dataset.target, train, validation)
 
+    def longest_tokens(self, task: str) -> dict[str, Tokens]:
+        """Return a task's splits, cut at the highest `max_tokens` that any arm has."""
+        return self.tokens[max(key for key in self.tokens if key[0] == task)]
+
     def disk_bytes(self) -> tuple[int, int]:
         """Estimate the disk space that weights take at the end, and at the peak."""
         plan, slots = self.plan, self.plan.resources.concurrency
-        arms, seeds = len(plan.arms), len(plan.seeds)
+        arms, seeds = len(plan.reported_arms), len(plan.seeds)
         runs = sum(max(arm.trials, seeds) for arm in plan.arms)
         # A checkpoint has the weights, Adamax's two moments and a seed's best weights, and for a
         # moment it lies beside the one that it replaces. A paused seed keeps its own.
@@ -71,22 +76,58 @@ class Prepared:
 
 
 def prepare(request: Request, nodes: Sequence[Machine]) -> Prepared:
-    has_gpu = any(node.gpus for node in nodes) and request.gpus_per_trial != 0
-    preset = load_preset(request.preset, has_gpu)
-    model = request.model or preset.model
+    """Prepare a study without timing anything, so `practical` keeps its usual backbone and size."""
+    preset, datasets = load_inputs(request, nodes)
+    backbone = load_backbone(request.model or preset.model)
+    if preset.name == PRACTICAL:
+        entry = entry_for(backbone.name, backbone.layer_parameters())
+        preset = Recipe(request, preset, datasets, entry, "auto").usual()
+    return prepare_with(request, preset, datasets, backbone, nodes)
+
+
+def load_inputs(request: Request, nodes: Sequence[Machine]) -> tuple[Preset, dict[str, Dataset]]:
+    """Load the preset and the tasks, and check the settings before any model is downloaded."""
     datasets = load_tasks(request.tasks, request.metric)
+    benchmarks_only = all(name in catalog() and name != "demo" for name in datasets)
+    preset = load_preset(request.preset, trials_have_gpu(request, nodes), benchmarks_only)
+    if request.preset == "auto" and preset.name != PRACTICAL:
+        user_log.info(f"--preset auto chose '{preset.name}', since this is a benchmark on a GPU.")
+    if request.steps and preset.name != PRACTICAL:
+        raise UsageError(f"--steps needs --preset practical. Under {preset.name}, --set epochs.")
     for dataset in datasets.values():
         for warning in warnings_about(dataset):
             user_log.warning(warning)
     if preset.rows:
         datasets = {name: dataset.sample(preset.rows) for name, dataset in datasets.items()}
+    with collected_messages():
+        arms_for(request, preset.model_copy(update={"shared_grid": {}}), datasets)
+    return preset, datasets
+
+
+def trials_have_gpu(request: Request, nodes: Sequence[Machine]) -> bool:
+    return any(node.gpus for node in nodes) and request.gpus_per_trial != 0
+
+
+def cpu_has_bfloat16() -> bool:
+    return any(map(torch.cpu.get_capabilities().get, _BFLOAT16_INSTRUCTIONS))
+
+
+def arms_for(request: Request, preset: Preset, datasets: Mapping[str, Dataset]) -> list[Arm]:
     kinds = {name: dataset.target.kind for name, dataset in datasets.items()}
-    arms = [
+    return [
         with_margin(arm, preset, len(datasets[arm.task].splits["validation"]))
-        for arm in plan_arms(request, preset, model, kinds)
+        for arm in plan_arms(request, preset, request.model or preset.model, kinds)
     ]
 
-    backbone = load_backbone(model)
+
+def prepare_with(
+    request: Request,
+    preset: Preset,
+    datasets: dict[str, Dataset],
+    backbone: Backbone,
+    nodes: Sequence[Machine],
+) -> Prepared:
+    arms = arms_for(request, preset, datasets)
 
     def plan_with(resources: Resources) -> Plan:
         return Plan(
@@ -99,10 +140,12 @@ def prepare(request: Request, nodes: Sequence[Machine]) -> Prepared:
             seeds=list(range(request.seeds)),
             keep=request.keep,
             resources=resources,
+            baselines=preset.baselines if request.baselines is None else request.baselines,
+            steps=preset.steps,
         )
 
     prepared = assemble(backbone, datasets, arms, request, nodes, plan_with)
-    _advise(request, preset, prepared.plan, backbone)
+    _advise(request, prepared.plan, backbone)
     _warn_of_emulated_bfloat16(prepared.plan)
     for arm in arms:
         if arm.code:
@@ -171,18 +214,16 @@ def _bytes_per_trial(
     return run_memory(backbone.model, activation_bytes, on_gpu=False).host_bytes
 
 
-def _advise(request: Request, preset: Preset, plan: Plan, backbone: Backbone) -> None:
-    if request.preset == "auto":
-        why = "trials have a GPU" if plan.resources.gpus_per_trial else "trials have no GPU"
-        user_log.info(f"--preset auto chose '{preset.name}', since {why}.")
+def _advise(request: Request, plan: Plan, backbone: Backbone) -> None:
     if request.concurrency and request.concurrency > plan.resources.concurrency:
         user_log.info(f"only {plan.resources.concurrency} trials fit at once.")
     lowest_rate = min(float(rate) for arm in plan.arms for rate in arm.values("learning_rate"))
-    large = backbone.model.num_parameters() > _SMALL_MODEL_PARAMETERS
-    if large and lowest_rate >= _SMALL_MODEL_RATE:
+    entry = entry_for(backbone.name, backbone.layer_parameters())
+    sound = entry.rates_with(str(plan.arms[0].values("optimizer")[0]))
+    if lowest_rate > sound[-1]:
         user_log.info(
-            f"learning_rate={lowest_rate:g} suits a two-layer BERT, and may wreck {plan.model}. "
-            "Consider --set learning_rate=5e-5, or --preset paper."
+            f"learning_rate={lowest_rate:g} may wreck a model as large as {plan.model}. "
+            f"Rates from {sound[0]:g} to {sound[-1]:g} suit its size."
         )
     for arm in plan.arms:
         if arm.trials and not arm.grid:
@@ -193,10 +234,11 @@ def _advise(request: Request, preset: Preset, plan: Plan, backbone: Backbone) ->
 
 def _warn_of_emulated_bfloat16(plan: Plan) -> None:
     """Warn if bfloat16 would be slow here. It is no error, since workers may have other CPUs."""
-    asked = any(True in arm.values("cpu_bf16") for arm in plan.arms)
-    native = any(map(torch.cpu.get_capabilities().get, _BFLOAT16_INSTRUCTIONS))
-    if asked and not native and not plan.resources.gpus_per_trial:
+    asked = any(
+        True in arm.values("cpu_bf16") or "bfloat16" in arm.values("precision") for arm in plan.arms
+    )
+    if asked and not cpu_has_bfloat16() and not plan.resources.gpus_per_trial:
         user_log.warning(
-            "this machine's CPU has no bfloat16 instructions. On such a CPU, cpu_bf16=true "
-            "makes a run several times slower."
+            "this machine's CPU has no bfloat16 instructions. On such a CPU, cpu_bf16=true or "
+            "precision=bfloat16 makes a run several times slower."
         )

@@ -3,15 +3,28 @@
 from dataclasses import dataclass
 from difflib import get_close_matches
 
-from infotune.config import Code, Grid, Kind, Point, Range, Settings, Value, show_choices
+from infotune.config import (
+    Code,
+    Grid,
+    Kind,
+    Point,
+    Range,
+    Settings,
+    Value,
+    in_order,
+    redefined_settings,
+    show_choices,
+)
 from infotune.errors import UsageError, unknown
 from infotune.messages import user_log
+from infotune.search.algorithms.staging import opening_points
 from infotune.search.planning.budget import with_budget
 from infotune.search.request import Request
 from infotune.spaces.grids import load_grid, section_names
 from infotune.spaces.presets import Preset
 from infotune.spaces.published import PAPERS_BACKBONES, published_settings
 from infotune.study.plan import Arm
+from infotune.trainables.head_start import has_built_in_head
 from infotune.trainables.objectives import OBJECTIVES
 from infotune.trainables.objectives.base import Objective
 from infotune.trainables.objectives.custom import find_objective, type_of
@@ -53,7 +66,41 @@ def plan_arms(request: Request, preset: Preset, model: str, kinds: dict[str, Kin
     arms = [_plan_arm(request, preset, model, spec) for spec in specs]
     if request.search:
         _check_sections(request.space, list(objectives))
-    return arms
+    if not _is_staged(request, preset):
+        return arms
+    staged = []
+    for task, kind in kinds.items():
+        own = [arm for arm in arms if arm.task == task]
+        if "ce" not in objectives:
+            lender = _plan_arm(request, preset, model, _ArmSpec(task, kind, "ce", None))
+            own.insert(0, lender.model_copy(update={"search_only": True}))
+        staged += _in_stages(own)
+    return staged
+
+
+def _is_staged(request: Request, preset: Preset) -> bool:
+    """Return whether `ce` tunes the preset's shared settings. A user's own grid rules that out."""
+    own_grid = request.space != "paper" or "learning_rate" in request.overrides
+    return (
+        bool(preset.shared_grid) and request.search and request.sampler != "grid" and not own_grid
+    )
+
+
+def _in_stages(arms: list[Arm]) -> list[Arm]:
+    """Let each of a task's arms borrow the settings that it searches just as `ce` does."""
+    [lender] = [arm for arm in arms if arm.objective == "ce"]
+    return [
+        arm.model_copy(
+            update={"opening": opening_points(arm.grid)}
+            if arm is lender
+            else {
+                "borrowed": [
+                    name for name in lender.grid if arm.grid.get(name) == lender.grid[name]
+                ]
+            }
+        )
+        for arm in arms
+    ]
 
 
 def searched_grid(objective: str, kind: Kind, space: str, preset: Preset) -> Grid:
@@ -61,9 +108,17 @@ def searched_grid(objective: str, kind: Kind, space: str, preset: Preset) -> Gri
     spec = _ArmSpec("", kind, *find_objective(objective))
     _check_fits(spec, "this task")
     schema = spec.objective.settings_type
-    grid = _space_grid(space, spec, schema.parse(preset.settings, spec.name))
+    grid = _space_grid(space, spec, _defaults(preset, spec))
     _check_sections(space, [spec.name])
     return {name: _checked(schema, spec.name, name, values) for name, values in grid.items()}
+
+
+def _defaults(preset: Preset, spec: _ArmSpec) -> Settings:
+    schema, values = spec.objective.settings_type, preset.settings_on(spec.task)
+    left_out = redefined_settings(schema)
+    if not has_built_in_head(spec.objective):
+        left_out.add("head_start")
+    return schema.parse({n: value for n, value in values.items() if n not in left_out}, spec.name)
 
 
 def _space_grid(space: str, spec: _ArmSpec, defaults: Settings) -> Grid:
@@ -91,7 +146,7 @@ def _check_sections(space: str, objectives: list[str]) -> None:
 
 def _plan_arm(request: Request, preset: Preset, model: str, spec: _ArmSpec) -> Arm:
     schema = spec.objective.settings_type
-    defaults = schema.parse(preset.settings, spec.name)
+    defaults = _defaults(preset, spec)
     base: Point = defaults.model_dump()
     published = None
     if request.search or request.published:
@@ -100,6 +155,11 @@ def _plan_arm(request: Request, preset: Preset, model: str, spec: _ArmSpec) -> A
     wanted: Grid = {}
     if request.search:
         wanted = _space_grid(request.space, spec, defaults)
+        declared = spec.objective.grid if spec.code else {}
+        if preset.shared_grid and request.space == "paper" and "weight_decay" not in declared:
+            wanted.pop("weight_decay", None)  # at the papers' values, AdamW's hardly moves a weight
+        if _is_staged(request, preset):
+            wanted = preset.shared_grid | wanted
     elif published:
         base = published
     wanted |= {name: values for name, values in request.overrides.items() if name in base}
@@ -164,7 +224,7 @@ def _checked(
         return values.model_copy(update={"low": low, "high": high})
     if not values:
         raise UsageError(f"the setting '{name}' has no values. Give it at least one.")
-    return sorted(set(map(typed, values)))
+    return in_order(set(map(typed, values)))
 
 
 def _departures(request: Request, model: str, preset: Preset, arm: Arm) -> list[str]:

@@ -1,7 +1,7 @@
 """The interface that objectives use to encode a batch."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from infotune.config import Settings, shared_settings
 from infotune.trainables.data import Tokens, to_device
 
 # On a CPU, a row joins a group if it is at least this share of the group's longest row.
@@ -16,9 +17,11 @@ _SIMILAR_LENGTH = 0.75
 
 
 class Encoder(nn.Module, ABC):
-    """Turns rows of tokens into `z`, the last hidden state of each row's first token."""
+    """Turns each row of tokens into `z`: its first token's last hidden state, or their mean."""
 
+    pooling = "first"
     cpu_bf16 = False
+    gpu_bf16 = True
 
     def __init__(self, model: PreTrainedModel) -> None:
         super().__init__()
@@ -30,6 +33,14 @@ class Encoder(nn.Module, ABC):
     @property
     def device(self) -> torch.device:
         return torch.device(self.model.device)
+
+    def configure(self, settings: Settings) -> Self:
+        """Take on the pooling and the precision of a run."""
+        shared = shared_settings(settings)
+        self.pooling = shared.pooling
+        self.gpu_bf16 = shared.precision != "float32"
+        self.cpu_bf16 = shared.precision == "bfloat16" or (self.gpu_bf16 and shared.cpu_bf16)
+        return self
 
     def forward(self, tokens: Tokens, views: int = 1) -> Tensor:
         """Encode the rows, and return `z` in float32, (views * rows, width).
@@ -72,7 +83,7 @@ class Encoder(nn.Module, ABC):
 
     def uses_bfloat16(self) -> bool:
         if self.device.type == "cuda":
-            return torch.cuda.is_bf16_supported(including_emulation=False)
+            return self.gpu_bf16 and torch.cuda.is_bf16_supported(including_emulation=False)
         # Scores stay in float32, so that an exported model gives the same ones on any CPU.
         return self.cpu_bf16 and self.training and self.device.type == "cpu"
 
@@ -101,7 +112,7 @@ class Encoder(nn.Module, ABC):
     def mean_embeddings(self, tokens: Tokens) -> Tensor:
         """The mean of each row's word embeddings, detached."""
         embedded = self.model.get_input_embeddings()(self.indices(tokens.ids))
-        rows = self.indices(np.repeat(np.arange(len(tokens)), tokens.lengths))
+        rows = self.indices(tokens.rows)
         sums = embedded.new_zeros(len(tokens), embedded.shape[1]).index_add_(0, rows, embedded)
         return sums / self.indices(tokens.lengths)[:, None]
 

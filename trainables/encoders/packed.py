@@ -1,8 +1,8 @@
 """The padding-free encoder, for the BERT and RoBERTa families.
 
 It runs on the stock model's own parameters and computes the same function. The linear layers see
-only real tokens; attention alone is padded, within groups of rows of similar length; and the
-last layer is computed for the first token only.
+only real tokens; attention alone is padded, within groups of rows of similar length; and when
+`z` is the first token's state, the last layer is computed for that token only.
 """
 
 from dataclasses import dataclass
@@ -30,6 +30,7 @@ class _Layout:
     segments: Tensor
     positions: Tensor
     starts: Tensor  # (rows,)
+    rows: Tensor | None  # (tokens,) each token's row, for mean pooling
     attention: PackedAttention
 
 
@@ -58,6 +59,7 @@ class PackedEncoder(Encoder):
             segments=self.indices(tokens.segments),
             positions=self.indices(self._positions(tokens)),
             starts=self.indices(tokens.starts),
+            rows=self.indices(tokens.rows) if self.pooling == "mean" else None,
             attention=attention(self, tokens, groups),
         )
 
@@ -65,11 +67,13 @@ class PackedEncoder(Encoder):
         attention = layout.attention
         hidden = self._embed(layout)  # (tokens, width)
         *layers, last = self.model.encoder.layer
-        for layer in layers:
+        for layer in layers if layout.rows is None else [*layers, last]:
             if self.recomputes and torch.is_grad_enabled():
                 hidden = checkpoint(self._layer, layer, attention, hidden, use_reentrant=False)
             else:
                 hidden = self._layer(layer, attention, hidden)
+        if layout.rows is not None:
+            return mean_by_row(hidden, layout.rows, len(layout.starts))
         first = hidden.index_select(0, layout.starts)  # (rows, width)
         context = attention.of_first_tokens(last.attention.self, first, hidden)
         return self._rest_of_layer(last, context, first)
@@ -108,3 +112,11 @@ class PackedEncoder(Encoder):
     def _add_and_norm(self, block: Any, update: Tensor, residual: Tensor) -> Tensor:
         summed = dropout(block.dense(update), block.dropout.p, self.training, plus=residual)
         return block.LayerNorm(summed)
+
+
+def mean_by_row(states: Tensor, rows: Tensor, count: int) -> Tensor:
+    """Average packed `states`, (tokens, width), within each of `count` rows, in float32."""
+    states = states.float()
+    sums = states.new_zeros(count, states.shape[1]).index_add(0, rows, states)
+    lengths = states.new_zeros(count).index_add(0, rows, states.new_ones(len(rows)))
+    return sums / lengths[:, None]

@@ -25,7 +25,12 @@ class StockEncoder(Encoder):
         return layout
 
     def encode(self, layout: list[dict[str, Tensor]]) -> Tensor:
-        return torch.cat([self.model(**inputs).last_hidden_state[:, 0] for inputs in layout])
+        return torch.cat(
+            [
+                pool(self.model(**inputs).last_hidden_state, inputs["attention_mask"], self.pooling)
+                for inputs in layout
+            ]
+        )
 
     def token_states(self, tokens: Tokens) -> Tensor:
         """Each token's last hidden state in float32, (rows, longest, width), padded at the end."""
@@ -37,3 +42,10 @@ class StockEncoder(Encoder):
     def save_memory(self) -> None:
         if self.model.supports_gradient_checkpointing:
             self.model.activation_checkpointing_enable()
+
+
+def pool(states: Tensor, real: Tensor, pooling: str) -> Tensor:
+    """Reduce padded `states`, (rows, longest, width), to `z`. `real` is 0 on the padding."""
+    if pooling == "first":
+        return states[:, 0]
+    return (states.float() * real[..., None]).sum(dim=1) / real.sum(dim=1, keepdim=True)

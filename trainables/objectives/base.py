@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from infotune.config import Settings, Target
+from infotune.config import Settings, Target, shared_settings
 from infotune.trainables.data import Batch
 from infotune.trainables.encoders import Encoder
 from infotune.trainables.objectives.heads import LinearHead
@@ -39,6 +39,7 @@ class Objective(nn.Module):
     # A subclass narrows these two to its own classes.
     settings: Settings
     head: nn.Module
+    _balancing_weights: Tensor | None = None  # of the classes; the trainer sets them
 
     def __init__(self, settings: Settings, width: int, target: Target) -> None:
         super().__init__()
@@ -48,7 +49,9 @@ class Objective(nn.Module):
 
     def make_head(self, width: int, outputs: int) -> nn.Module:
         """Build the module that maps `z`, (rows, `width`), to `outputs` logits or numbers."""
-        return LinearHead(width, outputs, self.settings.dropout)
+        # The papers' ReLU would discard half of what a sentence embedding holds.
+        relu = shared_settings(self.settings).pooling == "first"
+        return LinearHead(width, outputs, self.settings.dropout, relu)
 
     def terms(self, encoder: Encoder, batch: Batch) -> Terms:
         """Compute the unweighted loss terms of one batch.
@@ -63,7 +66,7 @@ class Objective(nn.Module):
 
     def task_loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
         """Compute cross-entropy for classes, or the mean squared error for numbers."""
-        return task_loss(outputs, labels, self.target.kind)
+        return task_loss(outputs, labels, self.target.kind, self._balancing_weights)
 
     def backward(self, encoder: Encoder, batch: Batch) -> Terms:
         """Add one step's gradients, and return the terms and their weighted `total` to log."""

@@ -5,13 +5,17 @@ from torch.nn import functional
 
 
 class LinearHead(nn.Module):
-    def __init__(self, width: int, outputs: int, dropout: float) -> None:
+    def __init__(self, width: int, outputs: int, dropout: float, relu: bool = True) -> None:
         super().__init__()
+        self.relu = relu
         self.dropout = nn.Dropout(dropout)
         self.linear = nn.Linear(width, outputs)
 
+    def features(self, z: Tensor) -> Tensor:
+        return z.relu() if self.relu else z
+
     def forward(self, z: Tensor) -> Tensor:
-        return self.linear(self.dropout(z.relu()))
+        return self.linear(self.dropout(self.features(z)))
 
 
 class GaussianHead(nn.Module):
@@ -24,8 +28,11 @@ class GaussianHead(nn.Module):
         self.mean = nn.Linear(width, outputs)
         self.log_variance = nn.Linear(width, outputs)
 
+    def features(self, z: Tensor) -> Tensor:
+        return functional.normalize(z, dim=1) if self.normalize else z
+
     def distribution(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        features = functional.normalize(z, dim=1) if self.normalize else z
+        features = self.features(z)
         return self.mean(self.dropout(features)), self.log_variance(features)
 
     def forward(self, z: Tensor) -> Tensor:
@@ -41,3 +48,18 @@ class LatentHead(GaussianHead):
 
     def forward(self, z: Tensor) -> Tensor:
         return self.decoder(super().forward(z))
+
+
+class OffsetHead(nn.Module):
+    """A trained head with the prior correction, which adds a constant to each class's logit."""
+
+    offsets: Tensor
+
+    def __init__(self, head: nn.Module, offsets: Tensor) -> None:
+        super().__init__()
+        self.head = head
+        self.register_buffer("offsets", offsets)
+
+    def forward(self, z: Tensor) -> Tensor:
+        outputs: Tensor = self.head(z) + self.offsets
+        return outputs

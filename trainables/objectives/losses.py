@@ -9,10 +9,12 @@ from torch.nn import functional
 from infotune.config import Kind
 
 
-def task_loss(outputs: Tensor, labels: Tensor, kind: Kind) -> Tensor:
+def task_loss(
+    outputs: Tensor, labels: Tensor, kind: Kind, class_weights: Tensor | None = None
+) -> Tensor:
     """Cross-entropy, or the mean squared error over rows and targets."""
     if kind == "classification":
-        return functional.cross_entropy(outputs, labels)
+        return functional.cross_entropy(outputs, labels, class_weights)
     return functional.mse_loss(outputs, labels)
 
 

@@ -37,11 +37,14 @@ class Pc(Objective):
         return {"kl": self.settings.beta}
 
     def terms(self, encoder: Encoder, batch: Batch) -> Terms:
-        mean, log_variance = self.head.distribution(encoder(batch.tokens))
+        return self._terms_of(encoder(batch.tokens), batch.labels)
+
+    def _terms_of(self, z: Tensor, labels: Tensor) -> Terms:
+        mean, log_variance = self.head.distribution(z)
         sample = mean + (log_variance / 2).exp() * self.noise(mean)
         return {
-            "task": self.task_loss(sample, batch.labels),
-            "kl": self._reduce(gaussian_kl(mean, log_variance), batch.labels),
+            "task": self.task_loss(sample, labels),
+            "kl": self._reduce(gaussian_kl(mean, log_variance), labels),
             **self.structure(mean, sample),
         }
 

@@ -1,8 +1,11 @@
 """The report's findings, in sentences."""
 
+from infotune.reports.data.commands import longer_runs_command, stronger_command
 from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
 from infotune.reports.data.significance import MOST_SEEDS
 from infotune.reports.data.summary import Comparison, Report
+from infotune.spaces.presets import PRACTICAL
+from infotune.study.runs import Baseline
 
 METHOD = (
     "Scores are in percent, as the mean ± sample standard deviation over seeds. The validation "
@@ -13,6 +16,8 @@ METHOD = (
     "in which rows make up the test split."
 )
 
+_BASELINES = {"tfidf": "a linear model on TF-IDF", "frozen": "a linear model on the frozen encoder"}
+
 
 def comparisons_in(report: Report, group: ComparisonGroup) -> dict[str, Comparison]:
     place = (group.task, group.model)
@@ -20,11 +25,55 @@ def comparisons_in(report: Report, group: ComparisonGroup) -> dict[str, Comparis
 
 
 def headline(report: Report, group: ComparisonGroup) -> str:
+    """State the main finding. A sign that the models are weak comes before any comparison."""
+    comparison, weaknesses = _comparison(report, group), []
+    if baseline := _unbeaten_baseline(group):
+        weaknesses.append(
+            f"no objective beats {_BASELINES[baseline.name]}, which scores "
+            f"{baseline.test_score:.2f}"
+        )
+    if short := [_title(entry, group) for entry in _still_improving(group)]:
+        weaknesses.append(
+            f"the best epoch of {_listed(short)} was the last, so longer runs may score higher"
+        )
+    if not weaknesses:
+        return f"On {group.title}, {comparison}."
+    return f"On {group.title}, {', and '.join(weaknesses)}. As trained here, {comparison}."
+
+
+def next_command(group: ComparisonGroup) -> str:
+    """Give the command that may mend what the headline warns of. It is empty if nothing is."""
+    short, study = _still_improving(group), group.entries[0].study
+    plan = study.plan
+    if not study.manifest.command:
+        return ""
+    if _unbeaten_baseline(group) and not (short and plan.preset == PRACTICAL):
+        seconds = sum(run.seconds for run in study.runs.values()) / plan.resources.concurrency
+        return stronger_command(study.manifest, seconds)
+    return longer_runs_command(short[0].study.manifest, short[0].arm) if short else ""
+
+
+def _unbeaten_baseline(group: ComparisonGroup) -> Baseline | None:
+    best = max(group.baselines.values(), key=lambda baseline: baseline.test_score, default=None)
+    beaten = best and any(entry.result.test.mean > best.test_score for entry in group.entries)
+    return None if beaten else best
+
+
+def _still_improving(group: ComparisonGroup) -> list[ObjectiveResult]:
+    """List the objectives for which most seeds were best in their last possible epoch."""
+    return [
+        entry
+        for entry in group.entries
+        if 2 * sum(run.best_epoch == run.settings["epochs"] for run in entry.seeds)
+        > len(entry.seeds)
+    ]
+
+
+def _comparison(report: Report, group: ComparisonGroup) -> str:
     titles = {entry.name: _title(entry, group) for entry in group.entries}
     comparisons = list(comparisons_in(report, group).values())
     if not comparisons:
-        scores = "; ".join(f"{titles[e.name]} scores {e.result.test}" for e in group.entries)
-        return f"On {group.title}, {scores}."
+        return "; ".join(f"{titles[e.name]} scores {e.result.test}" for e in group.entries)
     reference = titles[comparisons[0].against]
     better, worse, unclear = (
         [titles[c.objective] for c in comparisons if c.verdict == verdict]
@@ -39,7 +88,7 @@ def headline(report: Report, group: ComparisonGroup) -> str:
         # With "or", since they are compared with the reference and not with each other.
         others = _listed(unclear, "or")
         clauses.append(f"there is no clear difference between {reference} and {others}")
-    return f"On {group.title}, {'; '.join(clauses)}."
+    return "; ".join(clauses)
 
 
 def findings(report: Report, group: ComparisonGroup) -> list[str]:
@@ -54,12 +103,13 @@ def findings(report: Report, group: ComparisonGroup) -> list[str]:
             "The searches tried only some of the possible settings "
             f"({_listed(partial)}), so more --trials may change the order."
         )
-    if baseline := group.baseline:
+    for baseline in group.baselines.values():
         below = [e.name for e in group.entries if e.result.test.mean <= baseline.test_score]
         if below:
             lines.append(
-                f"{_listed(below)} {'do' if below[1:] else 'does'} not beat the baseline, a linear "
-                f"model on TF-IDF ({baseline.method}), which scores {baseline.test_score:.2f}."
+                f"{_listed(below)} {'do' if below[1:] else 'does'} not beat the baseline, "
+                f"{_BASELINES[baseline.name]} ({baseline.method}), which scores "
+                f"{baseline.test_score:.2f}."
             )
     return lines
 

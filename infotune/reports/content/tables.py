@@ -8,6 +8,7 @@ from infotune.reports.content.answers import (
     comparisons_in,
     findings,
     headline,
+    next_command,
     p_text,
     provenance,
 )
@@ -42,7 +43,7 @@ def results_table(report: Report, group: ComparisonGroup) -> Table:
                 found.verdict,
             ]
         rows.append([entry.name, str(result.test), str(result.validation), seeds, *compared])
-    if baseline := group.baseline:
+    for baseline in group.baselines.values():
         scores = [f"{baseline.test_score:.2f}", f"{baseline.validation_score:.2f}"]
         rows.append([baseline.method, *scores, "", "", "", "", "baseline"])
     header = ["objective", "test", "validation", "seeds"]
@@ -90,8 +91,8 @@ def seeds_table(entry: ObjectiveResult) -> Table:
 
 def published_table(report: Report, group: ComparisonGroup) -> Table:
     ours = {entry.name: str(entry.result.test) for entry in group.entries}
-    if group.baseline:
-        ours["svm"] = f"{group.baseline.test_score:.2f}"
+    if tfidf := group.baselines.get("tfidf"):
+        ours["svm"] = f"{tfidf.test_score:.2f}"
     rows = [
         [
             score.method,
@@ -127,7 +128,9 @@ def terminal_text(report: Report, groups: Sequence[ComparisonGroup]) -> str:
     for group in groups:
         title = f"{group.title}, by {group.entries[0].result.metric}"
         parts.append(f"{title}\n{aligned(*results_table(report, group))}")
-        lines = [headline(report, group)] if comparisons_in(report, group) else []
+        lines = [headline(report, group)]
+        if command := next_command(group):
+            lines.append(f"Try next: {command}")
         parts.append("\n".join([*lines, *findings(report, group), *caveats(report, group)]))
     if report.averages:
         parts.append(aligned(*averages_table(report)))

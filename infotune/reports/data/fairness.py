@@ -1,10 +1,12 @@
 """Find where the objectives of a comparison had different budgets or settings."""
 
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
-from infotune.config import Range, Settings, Value, show_choices
+from infotune.config import Range, Settings, Value, describe, show_choices
 from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
+from infotune.tasks.baseline import too_many_classes
 
 # Pruning and patience make epochs differ a little in every search.
 _NOTABLE_RATIO = 1.25
@@ -48,6 +50,39 @@ def budget_notes(group: ComparisonGroup) -> list[str]:
         times = listed(lambda entry: duration(entry.result.budget.seconds))
         notes.append(f"The total training time differs: {times}.")
     return notes
+
+
+def lending_notes(group: ComparisonGroup) -> list[str]:
+    """Say what each objective of a staged search took from `ce`."""
+    notes = []
+    for entry in group.entries:
+        if (lender := entry.study.plan.lender_of(entry.arm)) is None:
+            continue
+        count = len(entry.study.runs_of(lender, "trial"))
+        lent = Counter(describe(trial.lent) for trial in entry.trials)
+        parts = [
+            f"{values or 'the defaults, before ce had a score,'} in {trials} "
+            f"trial{'s' * (trials > 1)}"
+            for values, trials in lent.items()
+        ]
+        notes.append(
+            f"ce tuned the shared settings in {count} trial{'s' * (count != 1)}. {entry.name} "
+            f"searched from its best so far, with the neighbouring rates: {'; '.join(parts)}."
+        )
+    return notes
+
+
+def baseline_notes(group: ComparisonGroup) -> list[str]:
+    """Say where a baseline was left out or given fewer rows, to bound its cost."""
+    notes = [
+        f"To bound its cost, {baseline.method} learned from {baseline.settings['rows']:,} of the "
+        f"{group.record.rows['train']:,} training rows."
+        for baseline in group.baselines.values()
+        if "rows" in baseline.settings
+    ]
+    asked = any(entry.study.plan.baselines for entry in group.entries)
+    reason = too_many_classes(group.record.target)
+    return [*notes, reason] if asked and reason and not group.baselines else notes
 
 
 def duration(seconds: float) -> str:

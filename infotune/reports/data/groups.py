@@ -41,7 +41,7 @@ class ComparisonGroup:
     title: str
     entries: list[ObjectiveResult] = field(default_factory=list)
     named: list[str] = field(default_factory=list)  # with or without a result
-    baseline: Baseline | None = None
+    baselines: dict[str, Baseline] = field(default_factory=dict)  # by name
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -65,13 +65,15 @@ def comparison_groups(studies: Sequence[Study]) -> list[ComparisonGroup]:
             taken = plan.model in names.values()
             names[plan.model_fingerprint] = plan.model + taken * f"@{plan.model_fingerprint[:6]}"
         model = names[plan.model_fingerprint]
-        for arm in plan.arms:
+        for arm in plan.reported_arms:
             _check_same_task(arm.task, first_with.setdefault(arm.task, study), study)
             title = f"{arm.task} with {model}" if several else arm.task
             group = groups.setdefault(
                 (arm.task, model), ComparisonGroup(arm.task, model, plan.tasks[arm.task], title)
             )
-            group.baseline = group.baseline or study.baselines.get(arm.task)
+            for (task, name), baseline in study.baselines.items():
+                if task == arm.task:
+                    group.baselines.setdefault(name, baseline)
             group.named.append(arm.objective)
             if (result := result_of(study, arm)) is None:
                 continue

@@ -111,7 +111,7 @@ def failures_of(study: Study, arm: Arm) -> list[str]:
     trials, reruns = study.runs_of(arm, "trial"), study.runs_of(arm, "seed")
     if trials and len(trials) >= arm.trials and all(run.status == "failed" for run in trials):
         return [f"{arm.key}: every trial failed. {reasons_of(trials)}"]
-    failures, planned = [], len(study.plan.seeds)
+    failures, planned = [], len(study.plan.seeds_of(arm))
     if (open_trials := arm.trials - sum(run.ended for run in trials)) > 0:
         failures.append(f"{arm.key}: {open_trials} of {arm.trials} trials have not finished.")
     if failed := [run for run in reruns if run.status == "failed"]:

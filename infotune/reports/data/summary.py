@@ -1,19 +1,19 @@
 """The results of one or more studies, as `report.json` holds them."""
 
-import shlex
 import statistics
 from collections.abc import Iterator, Sequence
 from typing import get_args
 
 from infotune.config import Frozen, Kind
 from infotune.reports.data.analyses import Findings, findings_of
-from infotune.reports.data.fairness import budget_notes
+from infotune.reports.data.commands import repeat_command
+from infotune.reports.data.fairness import baseline_notes, budget_notes, lending_notes
 from infotune.reports.data.groups import ComparisonGroup
 from infotune.reports.data.published import PublishedScore, published_beside
 from infotune.reports.data.results import Note, Result, Scores, failures_of
 from infotune.reports.data.significance import Difference, differences
 from infotune.study.folder import Study
-from infotune.study.plan import Manifest, Resume, TaskRecord
+from infotune.study.plan import Resume, TaskRecord
 from infotune.study.runs import Baseline
 
 REPORT_FORMAT = 1
@@ -74,12 +74,19 @@ def summarise(studies: Sequence[Study], groups: Sequence[ComparisonGroup]) -> Re
         results=[entry.result for group in groups for entry in group.entries],
         comparisons=_comparisons(groups),
         averages=list(_averages(groups)),
-        floors=list({c.task: c.baseline for c in groups if c.baseline}.values()),
+        floors=list(
+            {(b.task, b.name, b.model): b for c in groups for b in c.baselines.values()}.values()
+        ),
         published=[score for group in groups for score in published_beside(group)],
         notes=[
             Note(task=group.task, model=group.model, text=text)
             for group in groups
-            for text in [*group.notes, *budget_notes(group)]
+            for text in [
+                *group.notes,
+                *lending_notes(group),
+                *budget_notes(group),
+                *baseline_notes(group),
+            ]
         ],
         failures=[
             f for study in studies for arm in study.plan.arms for f in failures_of(study, arm)
@@ -144,28 +151,9 @@ def _source(study: Study) -> Source:
     manifest, plan = study.manifest, study.plan
     return Source(
         name=study.path.name,
-        command=_repeating(manifest),
+        command=repeat_command(manifest),
         model=plan.model,
         model_fingerprint=plan.model_fingerprint,
         tasks=plan.tasks,
         **manifest.model_dump(include={"id", "created", "versions", "resumes"}),
     )
-
-
-def _repeating(manifest: Manifest) -> str:
-    """Build the command that repeats a study.
-
-    It leaves out the folder, which is taken, and names the preset, which `auto` chose by machine.
-    """
-    flags: dict[str, object] = {"--out": None, "--preset": manifest.plan.preset}
-    for resume in manifest.resumes:
-        budget = {"--trials": resume.trials, "--seeds": resume.seeds}
-        flags |= {flag: count for flag, count in budget.items() if count}
-    kept, words = [], iter(shlex.split(manifest.command))
-    for word in words:
-        if word in flags:
-            next(words, None)
-        elif word.partition("=")[0] not in flags:
-            kept.append(word)
-    added = [str(word) for flag, value in flags.items() if value for word in (flag, value)]
-    return shlex.join([*kept, *added])

@@ -1,4 +1,4 @@
-"""`report.csv`: a row for each task and objective, and one for each TF-IDF baseline."""
+"""`report.csv`: a row for each task and objective, and one for each baseline."""
 
 import json
 from typing import Any

@@ -24,5 +24,6 @@ def render_page(report: Report, groups: Sequence[ComparisonGroup]) -> str:
     )
     parts = {"answers": answers, "classes": classes, "plots": plots, "tables": tables}
     environment.globals.update(describe=describe, sections_of=sections_of, plots_of=plots_of)
+    environment.filters["next_command"] = answers.next_command
     template = environment.get_template("report.html")
     return template.render(report=report, groups=groups, **parts)

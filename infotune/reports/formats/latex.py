@@ -82,8 +82,8 @@ def _several_tasks(report: Report, groups: Sequence[ComparisonGroup]) -> str:
             + (_MARKS[found[entry.name].verdict] if entry.name in found else "")
             for entry in group.entries
         }
-        baseline = {"tfidf": _cell(f"{group.baseline.test_score:.2f}")} if group.baseline else {}
-        columns.append((group.task, baseline | cells))
+        baselines = {name: _cell(f"{b.test_score:.2f}") for name, b in group.baselines.items()}
+        columns.append((group.task, baselines | cells))
     averages = [average for average in report.averages if average.model == groups[0].model]
     for over in dict.fromkeys(average.over for average in averages):
         cells = {

@@ -12,7 +12,10 @@ from infotune.reports.formats.escaping import markdown, markdown_code, markdown_
 
 def render_markdown(report: Report, groups: Sequence[ComparisonGroup]) -> str:
     parts = ["# infotune report"]
-    parts += [f"**{markdown(answers.headline(report, group))}**" for group in groups]
+    for group in groups:
+        parts.append(f"**{markdown(answers.headline(report, group))}**")
+        if command := answers.next_command(group):
+            parts += ["Try next:", markdown_code(command)]
     parts += [f"**Missing:** {markdown(failure)}" for failure in report.failures]
     parts.append(markdown(" ".join(answers.provenance(report))))
     if report.averages:

@@ -31,6 +31,11 @@ def model_card(study: Study, arm: Arm) -> str:
         [f"all {len(result.seeds)} seeds", str(result.validation), str(result.test)],
     ]
     scale = " Multiply its outputs by `spread` and add `center`." if task.target.center else ""
+    if strength := run.epochs[(run.best_epoch or 1) - 1].prior_strength:
+        scale = f" Add `offsets` to its logits: they are the prior correction, with τ = {strength}."
+    reads = "the last hidden state of the first token"
+    if result.settings.get("pooling") == "mean":
+        reads = "the mean of the tokens' last hidden states"
     parts = [
         f"---\n{yaml.safe_dump(front)}---",
         f"# {markdown(arm.task)}, fine-tuned with {markdown(arm.objective)}",
@@ -47,7 +52,7 @@ def model_card(study: Study, arm: Arm) -> str:
         "## Use",
         markdown_code(_USE.format('["A text"], ["Its second text"]' if paired else '["A text"]')),
         "`AutoModel` and `AutoTokenizer` load the encoder alone. The head, in `head.safetensors`, "
-        f"reads the last hidden state of the first token.{scale} `infotune.json` has the labels.",
+        f"reads {reads}.{scale} `infotune.json` has the labels.",
         "## Training",
         markdown_code(describe(result.settings)),
         markdown(f"Data: {rows} rows, fingerprint {task.fingerprint[:12]}. {task.credit}"),

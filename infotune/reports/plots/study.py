@@ -1,6 +1,6 @@
 """The plots of a study's trials and seeds."""
 
-from itertools import accumulate
+from itertools import accumulate, cycle
 from typing import Any
 
 import numpy as np
@@ -28,11 +28,12 @@ def seeds_plot(group: ComparisonGroup) -> Figure:
         heights = row + np.linspace(-0.16, 0.16, len(test.values) + 2)[1:-1]
         axes.scatter(test.values, heights, s=42, color=colour, alpha=0.75, linewidths=0)
         axes.plot([test.mean] * 2, [row - 0.33, row + 0.33], color=colour, linewidth=2)
-    if baseline := group.baseline:
+    for baseline, style in zip(group.baselines.values(), cycle(["--", ":"])):
         axes.axvline(
-            baseline.test_score, color=GREY, linestyle="--", label=f"{baseline.method} baseline"
+            baseline.test_score, color=GREY, linestyle=style, label=f"{baseline.method} baseline"
         )
-        figure.legend(loc="outside upper right")
+    if group.baselines:
+        figure.legend(loc="outside upper right", ncols=2)
     axes.set_yticks(range(len(entries)), [entry.name for entry in entries])
     axes.set(ylim=(len(entries) - 0.5, -0.5), xlabel="test score")
     axes.grid(axis="y", visible=False)

@@ -1,0 +1,77 @@
+"""The second baseline: a linear model on the mean of the frozen encoder's token states."""
+
+import copy
+import time
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from infotune.config import Point, Settings
+from infotune.study.runs import Baseline
+from infotune.tasks.dataset import Dataset
+from infotune.tasks.metrics import measure, outputs_for, overall, predictions_from
+from infotune.tasks.prior import choose_strength, class_shares, offsets_for
+from infotune.trainables.backbone import Backbone
+from infotune.trainables.data import Tokens, label_tensor
+from infotune.trainables.encoders import encoder_for
+from infotune.trainables.inference import outputs_of
+from infotune.trainables.linear import LinearModel, regularisation_path
+
+_MOST_ROWS = 10_000
+_MOST_TOKENS = 250_000
+_ROWS_PER_BATCH = 64
+
+
+def rows_used(train: Tokens) -> NDArray:
+    """Choose the training rows that the baseline learns from. A sample bounds its cost."""
+    rows = np.random.default_rng(0).permutation(len(train))[:_MOST_ROWS]
+    return rows[np.cumsum(train.lengths[rows]) <= _MOST_TOKENS]
+
+
+def fit_frozen_baseline(
+    dataset: Dataset, backbone: Backbone, tokens: Mapping[str, Tokens], device: torch.device
+) -> Baseline:
+    """Fit the baseline. Validation picks its settings, and only the winner sees the test split."""
+    started, target = time.perf_counter(), dataset.target
+    model = backbone.model if device.type == "cpu" else copy.deepcopy(backbone.model)
+    encoder = encoder_for(model).configure(Settings(pooling="mean")).to(device).eval()
+
+    def encoded(part: Tokens) -> Tensor:
+        return torch.from_numpy(outputs_of(encoder, nn.Identity(), part, _ROWS_PER_BATCH))
+
+    rows = rows_used(tokens["train"])
+    labels = outputs_for(dataset.splits["train"].labels[rows], target)
+    features = {name: encoded(tokens[name]) for name in ("validation", "test")}
+
+    def scored(linear: LinearModel, split: str) -> dict[str, float]:
+        guesses = predictions_from(linear(features[split]).numpy(), target)
+        return measure(target, dataset.splits[split].labels, guesses)
+
+    candidates = []
+    train = encoded(tokens["train"].take(rows))
+    for inverse, linear in regularisation_path(train, label_tensor(labels), target):
+        settings: Point = {"C": inverse}
+        if target.kind == "classification":
+            shares = class_shares(labels, len(target.names))
+            logits, wanted = linear(features["validation"]), dataset.splits["validation"].labels
+            settings["prior_strength"] = tau = choose_strength(
+                target, shares, logits.numpy(), wanted
+            )
+            offsets = torch.from_numpy(offsets_for(shares, tau))
+            linear = linear._replace(bias=linear.bias + offsets)
+        candidates.append((overall(scored(linear, "validation")), settings, linear))
+    validation, settings, linear = max(candidates, key=lambda candidate: candidate[0])
+    metrics = scored(linear, "test")
+    return Baseline(
+        task=dataset.name,
+        method="frozen-logistic" if target.kind == "classification" else "frozen-ridge",
+        model=backbone.name,
+        settings=settings | ({"rows": len(rows)} if len(rows) < len(tokens["train"]) else {}),
+        validation_score=validation,
+        test_metrics=metrics,
+        test_score=overall(metrics),
+        seconds=round(time.perf_counter() - started, 2),
+    )
