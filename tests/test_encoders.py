@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import split_of, without_dropout
 
+from infotune.config import Settings
 from infotune.trainables.data import tokenize
 from infotune.trainables.encoders import PackedEncoder, StockEncoder, encoder_for
 from infotune.trainables.encoders.dropout import dropout
@@ -21,14 +22,17 @@ class FewKernels(PackedEncoder):
         return True
 
 
-def assert_matches_transformers(backbone, encoder_type, texts, pairs=None):
+def assert_matches_transformers(backbone, encoder_type, texts, pairs=None, pooling="first"):
     """Outputs and every gradient, against one padded pass through the model's own `forward`."""
     model = copy.deepcopy(backbone.model).eval()
-    encoder = encoder_type(copy.deepcopy(model))
+    encoder = encoder_type(copy.deepcopy(model)).configure(Settings(pooling=pooling))
     padded = backbone.tokenizer(
         texts, pairs, padding=True, truncation=True, max_length=128, return_tensors="pt"
     )
-    expected = model(**padded).last_hidden_state[:, 0]
+    states, lengths = model(**padded).last_hidden_state, padded["attention_mask"].sum(dim=1)
+    if pooling == "first":
+        lengths = [1] * len(texts)
+    expected = torch.stack([row[:n].mean(dim=0) for row, n in zip(states, lengths, strict=True)])
     actual = encoder(tokenize(backbone.tokenizer, split_of(texts, pairs), 128))
     torch.testing.assert_close(actual, expected, atol=2e-5, rtol=1e-4)
 
@@ -47,6 +51,12 @@ def assert_matches_transformers(backbone, encoder_type, texts, pairs=None):
 @pytest.mark.parametrize("family", ["bert", "roberta", "xlm-roberta", "camembert"])
 def test_outputs_and_gradients_match(tiny, family, encoder_type, pairs):
     assert_matches_transformers(tiny(family), encoder_type, TEXTS, pairs)
+
+
+@pytest.mark.parametrize("encoder_type", [PackedEncoder, FewKernels, StockEncoder])
+@pytest.mark.parametrize("family", ["bert", "roberta"])
+def test_mean_pooling_matches(tiny, family, encoder_type):
+    assert_matches_transformers(tiny(family), encoder_type, TEXTS, PAIRS, pooling="mean")
 
 
 @pytest.mark.parametrize(
