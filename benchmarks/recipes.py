@@ -32,7 +32,7 @@ def prepared_for(task: str, objective: str, model: str | None, steps: int | None
 
 
 def run(task: str, recipe: str, options: argparse.Namespace) -> None:
-    keep_freed_memory()
+    keep_freed_memory(small_steps=True)
     torch.set_num_threads(1)
     prepared = prepared_for(task, options.objective, options.model, options.steps)
     [arm] = prepared.plan.arms

@@ -15,6 +15,12 @@ english:
     learning_rates: [2.5e-5, 5.0e-5, 1.0e-4, 2.0e-4, 4.0e-4]
     epochs: 4
     cost: 1
+  - model: sentence-transformers/paraphrase-MiniLM-L3-v2
+    pooling: mean
+    optimizer: adamw
+    learning_rates: [5.0e-5, 1.0e-4, 2.0e-4, 4.0e-4, 8.0e-4]
+    epochs: 4
+    cost: 0.5
   - model: google/bert_uncased_L-2_H-128_A-2
     pooling: mean
     optimizer: adamw

@@ -215,11 +215,12 @@ def test_ray_gives_the_same_figures_across_an_interruption(one_layer, cli, store
     train = ["train", "--task=demo", "--objective=ce", "--preset=cpu", "--seeds=2", "--out=study"]
     cli(*train, "--model", one_layer.name, "--gpus-per-trial=0", "--set", "batch_size=52")
     folder, twin = tmp_path / "study", shutil.copytree(tmp_path / "study", tmp_path / "twin")
-    changed = Callbacks.changed
+    changed, seen = Callbacks.changed, set()
 
     def stop_in_the_second_run(callbacks, run):
         changed(callbacks, run)
-        if run.status == "running" and (run.seed, len(run.epochs)) == (1, 2):
+        seen.add(run.status)  # which seed goes first depends on how long each took
+        if "completed" in seen and run.status == "running" and len(run.epochs) == 2:
             signal.raise_signal(signal.SIGTERM)
 
     with pytest.MonkeyPatch.context() as patch:

@@ -43,7 +43,7 @@ from infotune.tasks.spec import DataSpec
 from infotune.trainables.timing import EpochCost
 
 LAPTOP = [Machine(cpus=2, gpus=0)]
-BASE, SMALL, TINY = (entry.model for entry in load_ladder().english)
+BASE, SMALL, _, TINY = (entry.model for entry in load_ladder().english)
 [MULTILINGUAL] = (entry.model for entry in load_ladder().multilingual)
 
 

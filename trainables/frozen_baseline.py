@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
 from infotune.config import Point, Settings
 from infotune.study.runs import Baseline
@@ -17,12 +17,11 @@ from infotune.tasks.prior import choose_strength, class_shares, offsets_for
 from infotune.trainables.backbone import Backbone
 from infotune.trainables.data import Tokens, label_tensor
 from infotune.trainables.encoders import encoder_for
-from infotune.trainables.inference import outputs_of
+from infotune.trainables.inference import frozen_features
 from infotune.trainables.linear import LinearModel, regularisation_path
 
 _MOST_ROWS = 10_000
 _MOST_TOKENS = 250_000
-_ROWS_PER_BATCH = 64
 
 
 def rows_used(train: Tokens) -> NDArray:
@@ -32,15 +31,21 @@ def rows_used(train: Tokens) -> NDArray:
 
 
 def fit_frozen_baseline(
-    dataset: Dataset, backbone: Backbone, tokens: Mapping[str, Tokens], device: torch.device
+    dataset: Dataset,
+    backbone: Backbone,
+    tokens: Mapping[str, Tokens],
+    device: torch.device,
+    cpu_bf16: bool = False,
 ) -> Baseline:
     """Fit the baseline. Validation picks its settings, and only the winner sees the test split."""
     started, target = time.perf_counter(), dataset.target
     model = backbone.model if device.type == "cpu" else copy.deepcopy(backbone.model)
-    encoder = encoder_for(model).configure(Settings(pooling="mean")).to(device).eval()
+    encoder = (
+        encoder_for(model).configure(Settings(pooling="mean", cpu_bf16=cpu_bf16)).to(device).eval()
+    )
 
     def encoded(part: Tokens) -> Tensor:
-        return torch.from_numpy(outputs_of(encoder, nn.Identity(), part, _ROWS_PER_BATCH))
+        return torch.from_numpy(frozen_features(encoder, part))
 
     rows = rows_used(tokens["train"])
     labels = outputs_for(dataset.splits["train"].labels[rows], target)

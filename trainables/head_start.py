@@ -15,14 +15,13 @@ from torch import Tensor, nn
 
 from infotune.trainables.data import Examples, Tokens, label_tensor
 from infotune.trainables.encoders import Encoder
-from infotune.trainables.inference import outputs_of
+from infotune.trainables.inference import frozen_features
 from infotune.trainables.linear import LinearModel, fit_linear
 from infotune.trainables.objectives.base import Objective
 from infotune.trainables.objectives.heads import GaussianHead, LatentHead, LinearHead
 from infotune.trainables.objectives.spc import Pc
 
 HEAD_START_ROWS = 4000
-_ROWS_PER_BATCH = 64
 _SCALES = [2 ** (-halvings / 2) for halvings in range(15)]
 _LATENT_LOG_VARIANCE = -3.0  # a sample's noise starts small beside its mean's unit variance
 _MOST_CACHED = 16
@@ -47,7 +46,7 @@ def start_head(
         return
     rows = np.random.default_rng(0).permutation(len(train.labels))[:HEAD_START_ROWS]
     tokens, labels = train.tokens.take(rows), label_tensor(train.labels[rows])
-    z = frozen_outputs(encoder, tokens, pretrained)
+    z = _cached_features(encoder, tokens, pretrained)
     features, target = head.features(z), objective.target
     key = _digest(features.numpy(), labels.numpy(), np.array(len(target.names)))
     model = _cached(pretrained, key, lambda: fit_linear(features, labels, target))
@@ -64,16 +63,11 @@ def start_head(
             _shrink_to_suit(objective, model, z.to(encoder.device), labels.to(encoder.device))
 
 
-def frozen_outputs(encoder: Encoder, tokens: Tokens, pretrained: nn.Module) -> Tensor:
-    """Compute `z` on the CPU, (rows, width), or take it from an earlier run."""
+def _cached_features(encoder: Encoder, tokens: Tokens, pretrained: nn.Module) -> Tensor:
     rows = _digest(tokens.ids, tokens.segments, tokens.lengths)
-    way = f"{encoder.pooling} {encoder.device} {encoder.uses_bfloat16()} {torch.get_num_threads()}"
-    z = _cached(
-        pretrained,
-        f"{rows} {way}",
-        lambda: outputs_of(encoder, nn.Identity(), tokens, _ROWS_PER_BATCH),
-    )
-    return torch.from_numpy(z)
+    way = (encoder.pooling, encoder.device, encoder.cpu_bf16, encoder.gpu_bf16)
+    key = f"{rows} {way} {torch.get_num_threads()}"
+    return torch.from_numpy(_cached(pretrained, key, lambda: frozen_features(encoder, tokens)))
 
 
 def _shrink_to_suit(objective: Pc, model: LinearModel, z: Tensor, labels: Tensor) -> None:

@@ -8,6 +8,8 @@ from torch import nn
 from infotune.trainables.data import Tokens
 from infotune.trainables.encoders import Encoder
 
+_ROWS_PER_FROZEN_BATCH = 64
+
 
 @torch.no_grad()
 def outputs_of(encoder: Encoder, head: nn.Module, tokens: Tokens, batch_size: int) -> NDArray:
@@ -15,6 +17,15 @@ def outputs_of(encoder: Encoder, head: nn.Module, tokens: Tokens, batch_size: in
     parts = by_length(tokens, batch_size)
     outputs: NDArray = torch.cat([head(encoder(tokens.take(part))) for part in parts]).cpu().numpy()
     return outputs[np.argsort(np.concatenate(parts))]
+
+
+def frozen_features(encoder: Encoder, tokens: Tokens) -> NDArray:
+    """Compute `z` for a linear model, (rows, width), at the precision and speed of training."""
+    encoder.exact_scores = False
+    try:
+        return outputs_of(encoder, nn.Identity(), tokens, _ROWS_PER_FROZEN_BATCH)
+    finally:
+        encoder.exact_scores = True
 
 
 def by_length(tokens: Tokens, batch_size: int) -> list[NDArray]:

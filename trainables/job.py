@@ -59,6 +59,7 @@ class Job:
     recorded_epochs: int
     save_memory: bool  # by activation checkpointing, from the start
     versions: dict[str, str]  # the driver's
+    small_steps: bool = False  # of a small model, in bfloat16; the same for a whole study
     alter: Callable[[Any, int], Any] | None = None  # an analysis's change to the data, by seed
     inspection: InspectionSpec | None = None
 

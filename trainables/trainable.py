@@ -13,7 +13,7 @@ class JobTrainable(tune.Trainable):
     """Its config holds one `Job`, and each of its results holds what the worker returned."""
 
     def setup(self, config: dict[str, Any]) -> None:
-        keep_freed_memory()
+        keep_freed_memory(config["job"].small_steps)
         self._worker = Worker(ray.util.get_node_ip_address())
         self.reset_config(config)
 

@@ -115,6 +115,11 @@ class Plan(Frozen):
     def reported_arms(self) -> list[Arm]:
         return [arm for arm in self.arms if not arm.search_only]
 
+    @property
+    def trains_in_bfloat16(self) -> bool:
+        """Whether the setting `precision` asks for it, which a CPU then heeds too."""
+        return any("bfloat16" in arm.values("precision") for arm in self.arms)
+
     def seeds_of(self, arm: Arm) -> list[int]:
         return [] if arm.search_only else self.seeds
 

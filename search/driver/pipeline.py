@@ -14,7 +14,7 @@ from infotune.search.driver.lifecycle import Callbacks, RunContext, run_on_worke
 from infotune.search.execution.executor import Executor
 from infotune.search.execution.jobs import Jobs
 from infotune.search.execution.study_dispatcher import StudyDispatcher, arm_searches_of
-from infotune.search.planning.prepare import Prepared
+from infotune.search.planning.prepare import Prepared, cpu_has_bfloat16
 from infotune.study.files import atomically
 from infotune.study.folder import Study
 from infotune.study.runs import best_on_validation
@@ -62,6 +62,7 @@ def _keep_inputs(study: Study, context: RunContext) -> None:
 def _fit_baselines(study: Study, context: RunContext, callbacks: Callbacks) -> None:
     prepared = context.prepared
     on_gpu = prepared.plan.resources.gpus_per_trial and torch.cuda.is_available()
+    bfloat16 = prepared.plan.trains_in_bfloat16 and cpu_has_bfloat16()
     for task, dataset in prepared.datasets.items():
         for name in [] if too_many_classes(dataset.target) else study.plan.baselines:
             if (task, name) in study.baselines:
@@ -72,7 +73,7 @@ def _fit_baselines(study: Study, context: RunContext, callbacks: Callbacks) -> N
             else:
                 backbone, tokens = prepared.backbones[task], prepared.longest_tokens(task)
                 device = torch.device("cuda" if on_gpu else "cpu")
-                baseline = fit_frozen_baseline(dataset, backbone, tokens, device)
+                baseline = fit_frozen_baseline(dataset, backbone, tokens, device, bfloat16)
             study.save_baseline(baseline)
             callbacks.interruption.check()
 

@@ -11,12 +11,17 @@ from infotune.study.versions import worker_versions
 from infotune.tasks.metrics import measure, overall, predictions_from
 from infotune.trainables.job import Files, Job, TestSpec
 
+_SMALL_STEP = 7e8  # rows × parameters; MiniLM's batches of 64 are just below it
+
 
 class Jobs:
     def __init__(self, prepared: Prepared, study: Study, files: Files, executor: Executor) -> None:
         share = executor.share
         self._datasets, self._study, self._files = prepared.datasets, study, files
         self._resources = prepared.plan.resources
+        rows = max(int(size) for arm in prepared.plan.arms for size in arm.values("batch_size"))
+        small = rows * prepared.backbone.layer_parameters() <= _SMALL_STEP
+        self._small_steps = small and prepared.plan.trains_in_bfloat16
         shared = {model: share(model) for model in {b.model for b in prepared.backbones.values()}}
         self._models = {task: shared[b.model] for task, b in prepared.backbones.items()}
         self._data = {key: share(prepared.training_data(*key)) for key in prepared.tokens}
@@ -43,6 +48,7 @@ class Jobs:
             recorded_epochs=len(run.epochs),
             save_memory=save_memory,
             versions=worker_versions(),
+            small_steps=self._small_steps,
         )
 
     def score_test(self, run: Run, outputs: NDArray, keep_predictions: bool = True) -> None:

@@ -23,6 +23,7 @@ from infotune.trainables.trainer import Trainer
 _SECONDS_WITHOUT_TRAINING = 35  # imports, Ray's start and end, and the report
 _SHARE_PAST_A_RUNG = 0.8  # about what `benchmarks/replay.py` finds
 _SHARE_PAST_AN_EARLY_RUNG = 0.6
+_TIME_IN_BFLOAT16 = 0.6  # of a forward pass on a CPU, as a share of that in float32
 
 
 @dataclass(frozen=True)
@@ -109,12 +110,14 @@ def _seconds_besides_epochs(prepared: Prepared, costs: ArmCosts) -> float:
         ]
         splits = prepared.longest_tokens(task)
         train, validation, test = (splits[name].lengths for name in SPLITS)
-        tokens = sum(len(plan.seeds_of(arm)) for arm, _ in own) * test.sum() / slots
+        frozen = 0.0
         if any("linear" in arm.values("head_start") for arm, _ in own):
-            tokens += min(len(train), HEAD_START_ROWS) * train.mean()
+            frozen += min(len(train), HEAD_START_ROWS) * train.mean()
         if "frozen" in plan.baselines:
-            frozen = train[rows_used(splits["train"])].sum() + validation.sum() + test.sum()
-            tokens += frozen / (1 if plan.resources.gpus_per_trial else torch.get_num_threads())
+            used = train[rows_used(splits["train"])].sum() + validation.sum() + test.sum()
+            frozen += used / (1 if plan.resources.gpus_per_trial else torch.get_num_threads())
+        tokens = sum(len(plan.seeds_of(arm)) for arm, _ in own) * test.sum() / slots
+        tokens += frozen * (_TIME_IN_BFLOAT16 if plan.trains_in_bfloat16 else 1)
         total += tokens * min(cost.seconds_per_scored_token for _, cost in own)
     # The last epoch of the search and of the seeds each leave a worker idle for half of it.
     return float(total + (slots > 1) * max(cost.seconds for ends in costs for cost in ends))

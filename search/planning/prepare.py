@@ -234,9 +234,7 @@ def _advise(request: Request, plan: Plan, backbone: Backbone) -> None:
 
 def _warn_of_emulated_bfloat16(plan: Plan) -> None:
     """Warn if bfloat16 would be slow here. It is no error, since workers may have other CPUs."""
-    asked = any(
-        True in arm.values("cpu_bf16") or "bfloat16" in arm.values("precision") for arm in plan.arms
-    )
+    asked = plan.trains_in_bfloat16 or any(True in arm.values("cpu_bf16") for arm in plan.arms)
     if asked and not cpu_has_bfloat16() and not plan.resources.gpus_per_trial:
         user_log.warning(
             "this machine's CPU has no bfloat16 instructions. On such a CPU, cpu_bf16=true or "

@@ -22,6 +22,7 @@ class Encoder(nn.Module, ABC):
     pooling = "first"
     cpu_bf16 = False
     gpu_bf16 = True
+    exact_scores = True  # with dropout off, a CPU computes in float32 whatever `cpu_bf16` says
 
     def __init__(self, model: PreTrainedModel) -> None:
         super().__init__()
@@ -85,7 +86,8 @@ class Encoder(nn.Module, ABC):
         if self.device.type == "cuda":
             return self.gpu_bf16 and torch.cuda.is_bf16_supported(including_emulation=False)
         # Scores stay in float32, so that an exported model gives the same ones on any CPU.
-        return self.cpu_bf16 and self.training and self.device.type == "cpu"
+        exact = self.exact_scores and not self.training
+        return self.cpu_bf16 and not exact and self.device.type == "cpu"
 
     def prefers_few_kernels(self) -> bool:
         """Return whether launching a kernel costs more than padding does, as on a GPU."""
