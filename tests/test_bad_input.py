@@ -110,10 +110,10 @@ def test_a_model_that_cannot_be_fetched(tmp_path):
 def test_a_dry_run_prints_the_plan_and_writes_nothing(tiny, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     arguments = ["--task=demo", "--objective=spc", f"--model={tiny().name}", "--gpus-per-trial=0"]
-    assert main(["search", *arguments, "--dry-run"]) == 0
+    assert main(["search", *arguments, "--preset=cpu", "--dry-run"]) == 0
     plan = capsys.readouterr().out
     assert "spc: 16 of 210 points" in plan
-    assert "auto chose 'cpu'" in plan
+    assert "Preset   cpu, with " in plan
     assert all(f"\n{cost:<9}about " in plan for cost in ("Time", "Memory", "Disk"))
     assert not list(tmp_path.iterdir())
 

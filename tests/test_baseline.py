@@ -2,11 +2,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
+from sklearn.linear_model import Ridge
 
 from infotune.config import Target
-from infotune.tasks.baseline import fit_baseline
+from infotune.tasks import baseline as tfidf
+from infotune.tasks.baseline import fit_baseline, too_many_classes
 from infotune.tasks.builtin import load_task
 from infotune.tasks.dataset import SPLITS, Dataset, Split
+from infotune.trainables import frozen_baseline
+from infotune.trainables.data import tokenize
 
 
 def dataset_of(target, make):
@@ -52,3 +57,51 @@ def test_ridge_sees_what_a_pair_shares():
     )
     assert baseline.method == "tfidf-ridge"
     assert baseline.test_score > 90
+
+
+def frozen(dataset, backbone):
+    tokens = {
+        name: tokenize(backbone.tokenizer, rows, 128) for name, rows in dataset.splits.items()
+    }
+    return frozen_baseline.fit_frozen_baseline(dataset, backbone, tokens, torch.device("cpu"))
+
+
+def test_the_frozen_baseline_is_scikit_learns_ridge_on_the_stock_models_mean(tiny):
+    demo, backbone = load_task("demo"), tiny()
+    splits = {
+        name: replace(split, labels=np.array([[float(len(text))] for text in split.texts]))
+        for name, split in demo.splits.items()
+    }
+    target = Target(kind="regression", names=("letters",), metrics=("pearson",))
+    found = frozen(Dataset("lengths", target, splits), backbone)
+
+    @torch.no_grad()
+    def means(name):
+        rows = (backbone.tokenizer(text, return_tensors="pt") for text in splits[name].texts)
+        return np.array(
+            [backbone.model(**row).last_hidden_state[0].mean(0).numpy() for row in rows]
+        )
+
+    train = means("train")
+    alpha = train.var(axis=0).sum() / found.settings["C"]
+    predictions = Ridge(alpha).fit(train, splits["train"].labels).predict(means("test"))
+    expected = np.corrcoef(predictions.ravel(), splits["test"].labels.ravel())[0, 1]
+    assert (found.method, found.model) == ("frozen-ridge", backbone.name)
+    assert found.test_score == pytest.approx(100 * expected, abs=0.05)
+
+
+def test_both_baselines_bound_their_rows_and_say_how_many_they_used(tiny, monkeypatch):
+    demo = load_task("demo")
+    assert "rows" not in fit_baseline(demo).settings | frozen(demo, tiny()).settings
+    monkeypatch.setattr(tfidf, "_MOST_ROWS", 100)
+    monkeypatch.setattr(frozen_baseline, "_MOST_ROWS", 50)
+    assert (fit_baseline(demo).settings["rows"], frozen(demo, tiny()).settings["rows"]) == (100, 50)
+    monkeypatch.setattr(frozen_baseline, "_MOST_TOKENS", 200)
+    assert 0 < frozen(demo, tiny()).settings["rows"] < 50
+
+
+@pytest.mark.parametrize(("classes", "left_out"), [(1000, False), (1001, True)])
+def test_too_many_classes_are_named(classes, left_out):
+    names = tuple(map(str, range(classes)))
+    note = too_many_classes(Target(kind="classification", names=names, metrics=("accuracy",)))
+    assert ("1,001 classes" in note) == bool(note) == left_out

@@ -46,6 +46,14 @@ def test_the_paper_preset_is_the_papers_protocol():
         "max_tokens": 128,
         "recipe": "paper",
         "cpu_bf16": False,
+        "optimizer": "adamax",
+        "schedule": "constant",
+        "pooling": "first",
+        "head_start": "random",
+        "class_weight": "none",
+        "prior_correction": False,
+        "backbone_dropout": "pretrained",
+        "precision": "auto",
     }
 
 
@@ -78,7 +86,7 @@ def test_cpu_bf16_warns_where_it_is_emulated(
 
 
 def test_auto_follows_the_gpu():
-    assert [load_preset("auto", gpu).name for gpu in (True, False)] == ["paper", "cpu"]
+    assert [load_preset("auto", gpu).name for gpu in (True, False)] == ["paper", "practical"]
 
 
 def test_departures_from_the_protocol_are_named_whatever_the_preset():

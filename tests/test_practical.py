@@ -242,7 +242,9 @@ def skewed(tmp_path, one_layer):
 
 @pytest.mark.usefixtures("store")
 def test_a_whole_study_reports_exports_analyses_and_repeats(cli, skewed, tmp_path):
-    out, err = cli(*skewed, "--out=study")
+    out, err = cli(
+        *skewed, "--set", "beta=0.001,0.01", "gamma=0.01", "normalize=false", "--out=study"
+    )
     study, report = Study.open(tmp_path / "study"), read_json(tmp_path / "study/report/report.json")
     assert "only to tune the shared settings" in err
     assert "Time     about" in err

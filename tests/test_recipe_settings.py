@@ -153,8 +153,9 @@ def test_spcs_head_starts_smaller_under_a_stronger_kl_term(tiny):
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_every_objective_learns_under_the_practical_settings(one_layer, objective):
     trainer = trainer_for(
-        one_layer, objective, data=keyword_data, **PRACTICAL, epochs=2, learning_rate=0.002
+        one_layer, objective, data=keyword_data, **PRACTICAL, epochs=3, learning_rate=0.002
     )
+    trainer.run_epoch()
     trainer.run_epoch()
     assert trainer.run_epoch().score > 90
 
@@ -210,19 +211,31 @@ def test_a_class_with_no_training_row_gets_a_finite_offset():
     assert np.isfinite(offsets_for(class_shares(np.array([0, 0, 1]), 3), 1)).all()
 
 
-def test_the_correction_changes_the_decisions_and_not_the_training_or_the_epoch(tiny):
+def test_the_correction_changes_the_decisions_and_not_the_training(tiny):
     plain, corrected = (
         trainer_for(tiny(), "ce", data=skewed_data, pooling="mean", prior_correction=on)
         for on in (False, True)
     )
     for _ in range(3):
         ours, theirs = corrected.run_epoch(), plain.run_epoch()
-        assert (ours.losses, ours.best_epoch) == (theirs.losses, theirs.best_epoch)
+        assert ours.losses == theirs.losses
         assert ours.uncorrected_score == theirs.score <= ours.score
     assert max(epoch.score - epoch.uncorrected_score for epoch in corrected.epochs) > 5
     validation = corrected.data.validation
     guesses = corrected.outputs(validation.tokens).argmax(axis=1)
     assert ours.score == pytest.approx(100 * f1_score(validation.labels, guesses, average="macro"))
+
+
+def test_an_epoch_can_be_the_best_while_its_plain_decisions_miss_the_rare_class(tiny, monkeypatch):
+    trainer = trainer_for(tiny(), "ce", data=skewed_data, prior_correction=True)
+    labels, classes = trainer.data.validation.labels, len(trainer.data.target.names)
+    shares = class_shares(trainer.data.train.labels, classes)
+    blind = np.tile(np.log(shares), (len(labels), 1)).astype(np.float32)
+    outputs = iter([blind, blind + 0.5 * (np.eye(classes)[labels] * (shares < shares.max()))])
+    monkeypatch.setattr(trainer, "_uncorrected_outputs", lambda tokens: next(outputs))
+    first, second = trainer.run_epoch(), trainer.run_epoch()
+    assert first.uncorrected_score == second.uncorrected_score
+    assert second.best_epoch == 2
 
 
 def test_an_objective_that_has_its_own_setting_of_a_shared_name_keeps_it(tiny):

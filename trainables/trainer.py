@@ -145,7 +145,7 @@ class Trainer:
             validation_loss=loss,
             metrics=metrics,
             score=overall(metrics),
-            best_epoch=self._best_epoch(score, loss),
+            best_epoch=self._best_epoch(_merit(overall(metrics), score), loss),
             seconds=self._clock.now() - started,
             prior_strength=strength,
             uncorrected_score=None if strength is None else score,
@@ -226,14 +226,22 @@ class Trainer:
                 raise DivergedError(f"the loss term '{name}' is {value} by step {self.steps}")
         return values
 
-    def _best_epoch(self, score: float, loss: float) -> int:
+    def _best_epoch(self, merit: float, loss: float) -> int:
         if not self.epochs:
             return 1
         best = self.epochs[self.epochs[-1].best_epoch - 1]
         by_loss = self.settings.recipe == "released"
-        to_beat = best.score if best.uncorrected_score is None else best.uncorrected_score
-        better = loss < best.validation_loss if by_loss else score > to_beat
+        to_beat = _merit(best.score, best.uncorrected_score)
+        better = loss < best.validation_loss if by_loss else merit > to_beat
         return len(self.epochs) + 1 if better else best.number
+
+
+def _merit(score: float, uncorrected: float | None) -> float:
+    """Combine an epoch's scores with and without the prior correction.
+
+    The corrected one alone favours a lucky τ. The other stays flat while rare classes are missed.
+    """
+    return score if uncorrected is None else (score + uncorrected) / 2
 
 
 def _copied(tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -24,7 +24,7 @@ class Epoch(Frozen):
     score: float  # the mean of `metrics`
     best_epoch: int  # the epoch that would be kept if training ended here
     seconds: float
-    # With the prior correction: its τ, and the score without it, which chooses the best epoch.
+    # With the prior correction: its τ, and the score without it.
     prior_strength: float | None = None
     uncorrected_score: float | None = None
 
