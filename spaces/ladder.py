@@ -32,7 +32,12 @@ class LadderEntry(Frozen):
 
 class Ladder(Frozen):
     english: list[LadderEntry]  # the strongest first
+    pairs: list[LadderEntry]
     multilingual: list[LadderEntry]
+
+    @property
+    def entries(self) -> list[LadderEntry]:
+        return [*self.english, *self.pairs, *self.multilingual]
 
 
 @cache
@@ -41,8 +46,7 @@ def load_ladder() -> Ladder:
 
 
 def listed_entry(model: str) -> LadderEntry | None:
-    ladder = load_ladder()
-    return next((e for e in [*ladder.english, *ladder.multilingual] if e.model == model), None)
+    return next((entry for entry in load_ladder().entries if entry.model == model), None)
 
 
 def entry_for(model: str, parameters: int) -> LadderEntry:

@@ -21,12 +21,34 @@ english:
     learning_rates: [5.0e-5, 1.0e-4, 2.0e-4, 4.0e-4, 8.0e-4]
     epochs: 4
     cost: 0.5
-  - model: google/bert_uncased_L-2_H-128_A-2
+  - &tiny
+    model: google/bert_uncased_L-2_H-128_A-2
     pooling: mean
     optimizer: adamw
     learning_rates: [1.25e-4, 2.5e-4, 5.0e-4, 1.0e-3, 2.0e-3]
     epochs: 4
-    cost: 0.1
+    cost: 0.05
+# A sentence encoder has never read two texts at once, and is slow to learn to compare them.
+pairs:
+  - model: FacebookAI/roberta-base
+    pooling: mean
+    optimizer: adamw
+    learning_rates: [7.5e-6, 1.5e-5, 3.0e-5, 6.0e-5, 1.2e-4]
+    epochs: 4
+    cost: 7
+  - model: cross-encoder/ms-marco-MiniLM-L6-v2
+    pooling: mean
+    optimizer: adamw
+    learning_rates: [2.5e-5, 5.0e-5, 1.0e-4, 2.0e-4, 4.0e-4]
+    epochs: 4
+    cost: 1
+  - model: cross-encoder/ms-marco-MiniLM-L2-v2
+    pooling: mean
+    optimizer: adamw
+    learning_rates: [5.0e-5, 1.0e-4, 2.0e-4, 4.0e-4, 8.0e-4]
+    epochs: 4
+    cost: 0.35
+  - *tiny
 multilingual:
   - model: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2
     pooling: mean

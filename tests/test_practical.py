@@ -32,7 +32,7 @@ from infotune.search.planning import cost, practical
 from infotune.search.planning.language import MOST_UNKNOWN, unknown_share
 from infotune.search.planning.new_study import plan_study
 from infotune.search.planning.prepare import load_inputs, prepare
-from infotune.search.planning.recipe import Recipe
+from infotune.search.planning.recipe import LEAST_STEPS, Recipe
 from infotune.search.request import Request
 from infotune.spaces.ladder import entry_for, load_ladder
 from infotune.spaces.presets import load_preset
@@ -51,7 +51,7 @@ BASE, SMALL, _, TINY = (entry.model for entry in load_ladder().english)
 def planned(one_layer, monkeypatch):
     """Plan a study on a machine where the small backbone's epoch takes `seconds`."""
     ladder, loaded = load_ladder(), []
-    costs = {entry.model: entry.cost for entry in ladder.english + ladder.multilingual}
+    costs = {entry.model: entry.cost for entry in ladder.entries}
 
     def load(name):
         loaded.append(name)
@@ -129,6 +129,14 @@ def test_auto_is_paper_only_for_a_benchmark_on_a_gpu(benchmarks):
     assert [chosen(*case) for case in cases] == ["paper", "practical", "practical"]
 
 
+def test_pairs_get_a_backbone_that_has_read_pairs(planned, tmp_path):
+    lines = [f"my order {number},the parcel {number},{number % 2}" for number in range(100)]
+    (tmp_path / "pairs.csv").write_text("\n".join(["text,other,label", *lines]))
+    plan = planned(10, tasks=[DataSpec(data=str(tmp_path / "pairs.csv"), text_pair="other")])
+    assert planned.loaded == [SMALL, plan.prepared.plan.model]
+    assert plan.prepared.plan.model.startswith("cross-encoder/")
+
+
 def test_unknown_words_get_the_multilingual_backbone_however_slow(planned, tmp_path):
     lines = [
         f"这款茶壶{word}{number},{number % 2}" for number, word in enumerate(["满意", "失望"] * 50)
@@ -168,9 +176,12 @@ def test_a_run_has_hundreds_of_steps_whatever_the_rows(rows):
     datasets = {"demo": replace(demo, splits={"train": train})}
     preset, entry = load_preset("practical", False), load_ladder().english[1]
     recipe = Recipe(Request(["demo"], ["ce"]), preset, datasets, entry, "auto")
+    assert recipe.step_choices()[-1] >= 200
     for steps in recipe.step_choices():
         settings = recipe.sized(steps, 2).settings_on("demo")
-        assert 200 <= steps == settings["epochs"] * -(-rows // settings["batch_size"]) < 3000
+        assert (
+            LEAST_STEPS <= steps == settings["epochs"] * -(-rows // settings["batch_size"]) < 3000
+        )
 
 
 def searches(one_layer, trials=12, **options):

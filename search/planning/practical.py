@@ -136,6 +136,8 @@ class PracticalPlanner:
                     f"of the words in {name}."
                 )
                 return load_backbone(ladder.multilingual[-1].model), ladder.multilingual, [reason]
+        if any(dataset.splits["train"].pairs for dataset in self._datasets.values()):
+            return backbone, ladder.pairs, ["The backbone is one that has learned to read pairs."]
         return backbone, ladder.english, []
 
     def _recipe(self, backbone: Backbone) -> Recipe:

@@ -12,7 +12,7 @@ from infotune.spaces.presets import Preset
 from infotune.tasks.baseline import too_many_classes
 from infotune.tasks.dataset import Dataset
 
-LEAST_STEPS = 200
+LEAST_STEPS = 150
 _USUAL_STEPS = 400
 _MOST_EPOCHS = 50
 # From this many training rows on, this batch size. Small data needs small batches to get its steps.
