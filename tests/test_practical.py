@@ -358,6 +358,22 @@ def test_the_headline_leads_with_a_weakness_and_gives_a_command(
 
 
 @pytest.mark.parametrize(
+    ("flags", "advice"), [("", "--time-limit 1h"), (" --model mine", "--set epochs=40")]
+)
+def test_a_lost_baseline_asks_for_a_stronger_backbone_unless_one_was_named(tmp_path, flags, advice):
+    study = study_with(tmp_path / "study", {"meld": {"ce": [50, 51, 52]}})
+    arms = [arm.model_copy(update={"trials": 2}) for arm in study.plan.arms]
+    plan = study.plan.model_copy(update={"preset": "practical", "arms": arms})
+    study.update(plan=plan, command=f"infotune search --task meld{flags}")
+    blanks = {"settings": {}, "validation_score": 0, "test_metrics": {}, "seconds": 0}
+    study.save_baseline(Baseline(task="meld", method="tfidf-svm", test_score=60, **blanks))
+    for run in study.runs.values():
+        study.save(run.model_copy(update={"settings": run.settings | {"epochs": 1}}))
+    [group] = comparison_groups([Study.open(study.path)])
+    assert next_command(group).endswith(advice)
+
+
+@pytest.mark.parametrize(
     ("flags", "complaint"),
     [
         (["--baselines=none,tfidf"], "'none' is not a baseline"),

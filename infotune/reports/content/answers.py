@@ -47,7 +47,9 @@ def next_command(group: ComparisonGroup) -> str:
     plan = study.plan
     if not study.manifest.command:
         return ""
-    if _unbeaten_baseline(group) and not (short and plan.preset == PRACTICAL):
+    # More time buys both longer runs and a stronger backbone, but the user's own would be lost.
+    keeps_model = short and plan.preset == PRACTICAL and "--model" in study.manifest.command
+    if _unbeaten_baseline(group) and not keeps_model:
         seconds = sum(run.seconds for run in study.runs.values()) / plan.resources.concurrency
         return stronger_command(study.manifest, seconds)
     return longer_runs_command(short[0].study.manifest, short[0].arm) if short else ""
