@@ -13,9 +13,8 @@ setup: .venv/installed
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@
 
-# The demo has 208 training rows, so the usual batch of 128 would leave it a dozen steps.
 demo: setup
-	$(BIN)/python search/run.py --task demo --objective cifm --preset cpu --set batch_size=16
+	$(BIN)/python search/run.py --task demo --objective ce,cifm --time-limit 150s
 
 test: setup
 	$(PYTEST) --numprocesses=2 -m "not slow"

@@ -107,7 +107,8 @@ class Soak:
         too_late = driver.poll() is not None
         driver.kill()
         driver.wait()
-        _, alive = psutil.wait_procs(self.processes(), timeout=60)
+        # An agent of Ray's that was still starting waits over a minute for the others.
+        _, alive = psutil.wait_procs(self.processes(), timeout=180)
         self.require(not alive, f"Ray ended with its driver: {alive}")
         before, trained = self.records(), self.steps.read_text().splitlines()
         ended = {name: run for name, run in before.items() if run["status"] != "running"}

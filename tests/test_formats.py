@@ -120,14 +120,23 @@ def test_an_old_records_failure_gets_its_cause_from_its_reason(second, reason, r
     assert Study.open(second).runs["topics/vib/seed-0"].worth_retrying == retried
 
 
-@pytest.mark.parametrize("name", ["study-format-2-in-search", "study-format-3"])
+def test_the_third_format_of_models_keeps_its_pooling_and_its_prior_correction():
+    model = infotune.load_model(FIXTURES / "model-format-3")
+    expected = pd.read_csv(FIXTURES / "model-format-3.csv")
+    assert model.predict(expected.text) == list(expected.prediction)
+    np.testing.assert_allclose(model.predict_proba(expected.text).rare, expected.rare, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "name", ["study-format-2-in-search", "study-format-3", "study-format-3-in-stages"]
+)
 @pytest.mark.usefixtures("no_page")
 def test_a_search_that_was_cut_off_ends_as_its_own_release_would_have(name, cli, store, tmp_path):
     """`undisturbed.json` holds the runs of the same command, by that release, never cut off."""
     folder = shutil.copytree(FIXTURES / name, tmp_path / "study")
     before, expected = Study.open(folder).runs, read_json(folder / "undisturbed.json")
     assert [run.status for run in before.values()].count("interrupted") == 1
-    assert len(before) < len(expected) - 4
+    assert len(before) <= len(expected) - 3
 
     _, err = cli("resume", "study", "--storage=none", "--tracking-uri=runs/mlflow.db")
 
