@@ -81,7 +81,8 @@ def test_the_page_in_a_browser(searched, custom_study):
 
         page.goto(links[0], wait_until="networkidle")
         assert re.fullmatch(
-            r"On demo, (CIFM .* cross-entropy|there is no .* and CIFM)\.",
+            r"On demo, no objective beats a linear model on TF-IDF, which scores 45\.12\b.*\. "
+            r"As trained here, (CIFM .* cross-entropy|there is no .* and CIFM)\.",
             page.locator("h1").inner_text(),
         )
         assert page.locator(".plot svg").count() == 5  # seeds, curves, compute, and two of settings
