@@ -50,6 +50,7 @@ def test_a_study_takes_its_epochs_shared_among_the_workers(tmp_path):
 
     assert seconds(2, 1) == 5 * 20 / 2
     assert seconds(64, 1) == 20
+    assert seconds(2, 1, trials=3) == seconds(2, 1, trials=4) == 2 * 20 + 5 * 20 / 2
     assert seconds(1, 1, trials=10, rungs=[5, 10]) == 15 * 20
     assert seconds(1, 0.5, trials=10, rungs=[5, 10]) == 7 * 20 + 8 * (5 + 5 / 2 + 10 / 4)
 

@@ -1,5 +1,6 @@
 """Estimate a study's time and memory from a few real steps on this machine."""
 
+import heapq
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -96,8 +97,17 @@ def study_seconds(plan: Plan, paces: Sequence[float], share_past_a_rung: float) 
         trials += [pace * most] * spared + [pace * epochs] * (arm.trials - spared)
         seeds += [pace * most] * len(plan.seeds_of(arm))
     slots = plan.resources.concurrency
-    stages = (max(sum(runs) / slots, *runs) for runs in (trials, seeds) if runs)
-    return _SECONDS_WITHOUT_TRAINING + sum(stages)
+    # Seeds take turns at the workers, while a trial keeps its worker to its end.
+    seeds_seconds = max([sum(seeds) / slots, *seeds])
+    return _SECONDS_WITHOUT_TRAINING + _seconds_in_order(trials, slots) + seeds_seconds
+
+
+def _seconds_in_order(runs: Sequence[float], slots: int) -> float:
+    """Return when the last run ends, if each starts on the first worker that is free."""
+    free_at = [0.0] * slots
+    for seconds in runs:
+        heapq.heapreplace(free_at, free_at[0] + seconds)
+    return max(free_at)
 
 
 def _seconds_besides_epochs(prepared: Prepared, costs: ArmCosts) -> float:
