@@ -8,6 +8,11 @@ import torch
 from support import study_with, trainer_for
 
 from infotune.cluster.resources import Machine
+from infotune.reports.data.fairness import budget_notes
+from infotune.reports.data.groups import comparison_groups
+from infotune.search.algorithms.decision import Decision
+from infotune.search.execution.dispatcher import carry_out
+from infotune.search.execution.eta import seconds_after_search
 from infotune.search.planning.cost import estimate_cost, study_seconds
 from infotune.search.planning.memory import likely_activation_bytes
 from infotune.search.planning.prepare import prepare
@@ -85,3 +90,30 @@ def test_the_activations_that_planning_assumes_are_near_the_measured_ones(tiny):
     measured = timing.time_epoch(trainer).activation_bytes
     assumed = likely_activation_bytes(tiny().model, 128 * trainer.data.train.tokens.lengths.mean())
     assert measured < assumed < 2.5 * measured
+
+
+def trials_at_one_minute_an_epoch(folder, **settings):
+    study = study_with(folder, {"demo": {"ce": [1] * 5}})
+    [arm], first = study.plan.arms, study.runs["demo/ce/seed-0"]
+    arm = arm.model_copy(update={"trials": 2, "fixed": arm.fixed | {"epochs": 4} | settings})
+    study.update(plan=study.plan.model_copy(update={"arms": [arm]}))
+    epochs = [first.epochs[0].model_copy(update={"seconds": 60})]
+    for number in (1, 2):
+        changes = {"stage": "trial", "number": number, "status": "running", "epochs": epochs}
+        study.save(first.model_copy(update=changes))
+    return study
+
+
+@pytest.mark.parametrize(("patience", "epochs"), [(4, 5 * 4 / 2 + 0.5), (2, 3 * 4)])
+def test_seeds_that_cannot_stop_early_share_the_workers_evenly(tmp_path, patience, epochs):
+    study = trials_at_one_minute_an_epoch(tmp_path / "study", patience=patience)
+    training = seconds_after_search(study, 2, margin=1) - seconds_after_search(study, 2, margin=0)
+    assert training == 60 * (1 + epochs)
+
+
+def test_the_report_names_trials_that_the_limit_stopped(tmp_path):
+    study = trials_at_one_minute_an_epoch(tmp_path / "study")
+    carry_out(Decision.STOP_FOR_TIME, study.runs["demo/ce/trial-1"])
+    carry_out(Decision.PRUNE, study.runs["demo/ce/trial-2"])
+    [group] = comparison_groups([study])
+    assert budget_notes(group) == ["The time limit stopped trials before their last epoch: ce 1."]

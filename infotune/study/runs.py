@@ -15,6 +15,8 @@ Status = Literal["waiting", "running", "completed", "pruned", "failed", "interru
 # A run that diverged would do so again. After any other failure, a second try may succeed.
 FailureCause = Literal["diverged", "error"]
 
+ENDED_FOR_TIME = "the time limit ended the search"  # a pruned trial's reason
+
 
 class Epoch(Frozen):
     number: int  # from 1

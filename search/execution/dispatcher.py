@@ -8,7 +8,7 @@ from infotune.errors import StudyFailedError
 from infotune.messages import user_log
 from infotune.search.algorithms.decision import Decision
 from infotune.study.folder import Study
-from infotune.study.runs import Run
+from infotune.study.runs import ENDED_FOR_TIME, Run
 from infotune.trainables.job import EpochResult
 
 # Deaths of a run's worker, on a node that lives on, with no epoch between them.
@@ -35,7 +35,7 @@ def carry_out(decision: Decision, run: Run) -> None:
     elif decision is Decision.PRUNE:
         run.prune()
     elif decision is Decision.STOP_FOR_TIME:
-        run.prune("the time limit ended the search")
+        run.prune(ENDED_FOR_TIME)
 
 
 class Dispatcher(ABC, Generic[SomeRun]):

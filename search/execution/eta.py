@@ -20,7 +20,7 @@ def seconds_after_search(study: Study, slots: int, margin: float) -> float:
     """
     plan = study.plan
     slowest = max((_pace([run]) or 0.0 for run in study.runs.values()), default=0.0)
-    queue = []
+    queue, stop_early = [], False
     for arm in plan.reported_arms:
         trials = study.runs_of(arm, "trial")
         contenders = [*filter(None, [best_on_validation(trials)]), *_running(trials)]
@@ -33,14 +33,18 @@ def seconds_after_search(study: Study, slots: int, margin: float) -> float:
         searching = len(trials) < arm.trials or _running(trials)
         done = 0 if searching else sum(run.ended for run in study.runs_of(arm, "seed"))
         queue += [pace * max(lengths or [arm.most_epochs])] * (len(plan.seeds) - done)
+        stop_early |= min(map(int, arm.values("patience"))) < arm.most_epochs
     workers = [0.0] * slots
     for seconds in sorted(queue, reverse=True):
         heapq.heapreplace(workers, workers[0] + seconds)
+    seeds = max(workers)
+    if not stop_early:  # seeds of a known length are paused so that they finish together
+        seeds = min(seeds, max([sum(queue) / slots, *queue]) + slowest / 2)
     # A slow epoch stands for a large model, which is slow to export too.
     ending = _SECONDS_TO_END + (_SECONDS_TO_END_AN_ARM + min(slowest / 4, 30)) * len(
         plan.reported_arms
     )
-    return margin * (slowest + max(workers)) + ending
+    return margin * (slowest + seeds) + ending
 
 
 def seconds_left(study: Study) -> float | None:

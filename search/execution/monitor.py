@@ -17,7 +17,7 @@ _SECONDS_BETWEEN_COUNTS = 10
 _PATIENCE_WITHOUT_WORKER = 60
 _PATIENCE_WITHOUT_EPOCH = 1800
 _LONGEST_SILENCE = 3600
-_TIME_MARGIN = 1.15  # since seeds may be slower than the trials were
+_TIME_MARGIN = 1.1  # for seeds that are slower than the trials; any more cuts a plan that fits
 
 
 class Monitor:

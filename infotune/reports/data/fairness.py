@@ -6,6 +6,7 @@ from functools import partial
 
 from infotune.config import Range, Settings, Value, describe, show_choices
 from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
+from infotune.study.runs import ENDED_FOR_TIME
 from infotune.tasks.baseline import too_many_classes
 
 # Pruning and patience make epochs differ a little in every search.
@@ -28,6 +29,9 @@ def budget_notes(group: ComparisonGroup) -> list[str]:
     if cut := [entry for entry in entries if entry.arm.trials_asked]:
         counts = "; ".join(f"{e.name} {e.arm.trials} of {e.arm.trials_asked}" for e in cut)
         notes.append(f"The time limit cut the trials short: {counts}.")
+    stopped = {e.name: sum(run.reason == ENDED_FOR_TIME for run in e.trials) for e in entries}
+    if counts := "; ".join(f"{name} {count}" for name, count in stopped.items() if count):
+        notes.append(f"The time limit stopped trials before their last epoch: {counts}.")
     if differ(lambda entry: entry.result.budget.trials):
         note = f"The number of trials differs: {listed(_trials)}."
         if any(entry.result.budget.trials == entry.arm.points for entry in entries):
