@@ -1,9 +1,9 @@
 """Estimate the time that a running study still needs."""
 
-import heapq
 import statistics
 from collections.abc import Iterable
 
+from infotune.search.planning.makespan import seconds_in_order, seconds_shared
 from infotune.study.analysis_runs import AnalysisRun
 from infotune.study.folder import Study
 from infotune.study.runs import Run, best_on_validation
@@ -34,12 +34,9 @@ def seconds_after_search(study: Study, slots: int, margin: float) -> float:
         done = 0 if searching else sum(run.ended for run in study.runs_of(arm, "seed"))
         queue += [pace * max(lengths or [arm.most_epochs])] * (len(plan.seeds) - done)
         stop_early |= min(map(int, arm.values("patience"))) < arm.most_epochs
-    workers = [0.0] * slots
-    for seconds in sorted(queue, reverse=True):
-        heapq.heapreplace(workers, workers[0] + seconds)
-    seeds = max(workers)
+    seeds = seconds_in_order(sorted(queue, reverse=True), slots)
     if not stop_early:  # seeds of a known length are paused so that they finish together
-        seeds = min(seeds, max([sum(queue) / slots, *queue]) + slowest / 2)
+        seeds = min(seeds, seconds_shared(queue, slots) + slowest / 2)
     # A slow epoch stands for a large model, which is slow to export too.
     ending = _SECONDS_TO_END + (_SECONDS_TO_END_AN_ARM + min(slowest / 4, 30)) * len(
         plan.reported_arms

@@ -1,6 +1,5 @@
 """Estimate a study's time and memory from a few real steps on this machine."""
 
-import heapq
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from infotune.cluster.resources import DRIVER_BYTES
 from infotune.config import Point
 from infotune.errors import UsageError
 from infotune.messages import user_log
+from infotune.search.planning.makespan import seconds_in_order, seconds_shared
 from infotune.search.planning.memory import run_memory, weight_bytes
 from infotune.search.planning.prepare import Prepared
 from infotune.study.plan import Arm, Plan
@@ -97,17 +97,8 @@ def study_seconds(plan: Plan, paces: Sequence[float], share_past_a_rung: float) 
         trials += [pace * most] * spared + [pace * epochs] * (arm.trials - spared)
         seeds += [pace * most] * len(plan.seeds_of(arm))
     slots = plan.resources.concurrency
-    # Seeds take turns at the workers, while a trial keeps its worker to its end.
-    seeds_seconds = max([sum(seeds) / slots, *seeds])
-    return _SECONDS_WITHOUT_TRAINING + _seconds_in_order(trials, slots) + seeds_seconds
-
-
-def _seconds_in_order(runs: Sequence[float], slots: int) -> float:
-    """Return when the last run ends, if each starts on the first worker that is free."""
-    free_at = [0.0] * slots
-    for seconds in runs:
-        heapq.heapreplace(free_at, free_at[0] + seconds)
-    return max(free_at)
+    training = seconds_in_order(trials, slots) + seconds_shared(seeds, slots)
+    return _SECONDS_WITHOUT_TRAINING + training
 
 
 def _seconds_besides_epochs(prepared: Prepared, costs: ArmCosts) -> float:
