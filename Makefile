@@ -2,13 +2,23 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest --dist=loadgroup
 
-.PHONY: setup demo test test-slow test-all lint
+.PHONY: setup setup-runtime demo test test-slow test-all lint
 
 setup: .venv/installed
 
-.venv/installed: requirements.txt pyproject.toml
+# For a cluster's nodes: the same versions, without the tools for tests.
+setup-runtime: .venv/installed-runtime
+
+.venv/pyvenv.cfg:
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "infotune needs Python 3.11 or later. Try: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
+
+.venv/installed-runtime: requirements.txt pyproject.toml | .venv/pyvenv.cfg
+	$(BIN)/python -m pip install --quiet --constraint requirements.txt setuptools
+	$(BIN)/python -m pip install --quiet --constraint requirements.txt --no-build-isolation --editable '.[cloud]'
+	touch $@
+
+.venv/installed: requirements.txt pyproject.toml | .venv/pyvenv.cfg
 	$(BIN)/python -m pip install --quiet $(PIP_FLAGS) --requirement requirements.txt
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@

@@ -1,5 +1,7 @@
 """Three ways to take the same training step. Each returns the seconds that each batch took."""
 
+import copy
+import re
 import tempfile
 import time
 from collections.abc import Callable
@@ -12,22 +14,25 @@ import transformers
 from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
+from transformers.trainer_pt_utils import LengthGroupedSampler
 
 from infotune.config import Target
-from infotune.trainables.backbone import Backbone
 from infotune.trainables.data import Examples, TrainingData, label_tensor
+from infotune.trainables.encoders.base import padded_places
 from infotune.trainables.memory import keep_freed_memory
 from infotune.trainables.objectives import objective_type
-from infotune.trainables.trainer import MAX_GRADIENT_NORM, Trainer
+from infotune.trainables.optimization import MAX_GRADIENT_NORM
+from infotune.trainables.trainer import Trainer
 
 
 @dataclass(frozen=True)
 class Case:
-    backbone: Backbone
+    model: Any
     target: Target
     examples: Examples
     objective: str  # cifm or spc, with its defaults: CIFM perturbs every step
     device: torch.device
+    batch_size: int = 128
 
     @property
     def settings(self) -> Any:
@@ -35,12 +40,19 @@ class Case:
 
     def padded(self, rows: NDArray) -> dict[str, Tensor]:
         tokens = self.examples.tokens.take(np.asarray(rows))
-        ends = tokens.starts[1:]
-        columns = {"input_ids": [row.tolist() for row in np.split(tokens.ids, ends)]}
+        places, real = padded_places(tokens, slice(None))
+        ids = np.where(real, tokens.ids[places], self.model.config.pad_token_id)
+        columns = {"input_ids": ids, "attention_mask": real}
         if tokens.segments.any():
-            columns["token_type_ids"] = [row.tolist() for row in np.split(tokens.segments, ends)]
-        padded = dict(self.backbone.tokenizer.pad(columns, return_tensors="pt"))
+            columns["token_type_ids"] = tokens.segments[places] * real
+        padded = {name: torch.tensor(values, dtype=torch.long) for name, values in columns.items()}
         return padded | {"labels": label_tensor(self.examples.labels[rows])}
+
+    @property
+    def in_bfloat16(self) -> bool:
+        """Whether infotune trains so on this device, in which case all contenders do."""
+        on_gpu = self.device.type == "cuda"
+        return on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
 
     def now(self) -> float:
         if self.device.type == "cuda":
@@ -54,7 +66,7 @@ class StockModel(nn.Module):
     def __init__(self, case: Case, views_together: bool) -> None:
         super().__init__()
         self.case, self.settings, self.views_together = case, case.settings, views_together
-        self.model = case.backbone.model
+        self.model = copy.deepcopy(case.model) if case.device.type == "cuda" else case.model
         shape = (self.model.config.hidden_size, len(case.target.names))
         self.dropout = nn.Dropout(self.settings.dropout)
         self.linear, self.log_variance = nn.Linear(*shape), nn.Linear(*shape)
@@ -70,7 +82,7 @@ class StockModel(nn.Module):
             moved: list[Any] = [
                 tensor
                 for name, tensor in self.model.named_parameters()
-                if "word_embeddings" in name or ".layer.0." in name
+                if re.search(r"(word|tok)_embeddings|layers?\.0\.", name)
             ]
             originals = [tensor.data.clone() for tensor in moved]
             for tensor in moved:
@@ -111,16 +123,48 @@ class StockModel(nn.Module):
         return loss
 
 
-def padded_step(case: Case, batches: list[NDArray]) -> list[float]:
-    """The usual way: a batch padded to its longest row, a pass for each view, and no autocast."""
-    model = StockModel(case, views_together=False)
+def mean_step(
+    contender: Callable[[Case, list[NDArray]], list[float]],
+    case: Case,
+    kind: str,
+    steps: int,
+    warm_up_on_all: bool,
+) -> float:
+    """Estimate the seconds of an epoch's mean step, from `steps` of its batches.
+
+    Their `kind` is `random`, `padded` (random too) or `grouped` by length.
+    """
+    lengths, size = case.examples.tokens.lengths, case.batch_size
+    order = np.random.default_rng(0).permutation(len(lengths))
+    if kind == "grouped":
+        generator = torch.Generator().manual_seed(0)
+        grouped = LengthGroupedSampler(size, lengths=lengths.tolist(), generator=generator)
+        order = np.array(list(grouped))
+    batches = order[: len(order) // size * size].reshape(-1, size)
+    tokens = lengths[batches].sum(axis=1) if kind == "random" else lengths[batches].max(axis=1)
+    # One long row decides a batch's padding, so a few taken at random would not stand for all.
+    quantiles = (np.arange(steps) + 0.5) / steps
+    chosen = np.argsort(tokens, kind="stable")[(quantiles * len(batches)).astype(int)][::-1]
+    warm_up = chosen if warm_up_on_all else chosen[:1]
+    seconds = contender(case, [*batches[warm_up], *batches[chosen]])[len(warm_up) :]
+    return float(sum(seconds) / tokens[chosen].sum() * tokens.mean())
+
+
+def padded_step(case: Case, batches: list[NDArray], compiled: bool = False) -> list[float]:
+    """The usual way: a batch padded to its longest row, and a pass for each view.
+
+    `compiled` takes the step of a compiled Trainer instead, for where `accelerate` is missing.
+    """
+    model = StockModel(case, views_together=compiled)
+    forward = torch.compile(model) if compiled else model
     optimizer = torch.optim.Adamax(model.parameters(), case.settings.learning_rate)
 
     def step(rows: NDArray) -> None:
         inputs = {name: tensor.to(case.device) for name, tensor in case.padded(rows).items()}
 
         def one_pass() -> Tensor:
-            loss: Tensor = model(**inputs)["loss"]
+            with torch.autocast(case.device.type, torch.bfloat16, case.in_bfloat16):
+                loss: Tensor = forward(**inputs)["loss"]
             loss.backward()
             return loss
 
@@ -161,7 +205,7 @@ def trainer_step(case: Case, batches: list[NDArray], compiled: bool = False) -> 
             max_grad_norm=MAX_GRADIENT_NORM,
             lr_scheduler_type="constant",
             use_cpu=case.device.type == "cpu",
-            bf16=case.device.type == "cuda",
+            bf16=case.in_bfloat16,
             torch_compile=compiled,
             save_strategy="no",
             logging_strategy="no",
@@ -187,7 +231,7 @@ def infotune_step(case: Case, batches: list[NDArray], cpu_bf16: bool = False) ->
     data = TrainingData(case.target, case.examples, case.examples)
     objective = objective_type(case.objective, case.target.kind)
     settings = case.settings.model_copy(update={"cpu_bf16": cpu_bf16})
-    trainer = Trainer(case.backbone.model, data, objective, settings, 0, case.device)
+    trainer = Trainer(case.model, data, objective, settings, 0, case.device)
     moments = [case.now()]
     for rows in batches:
         trainer.step(case.examples.batch(rows, case.device))

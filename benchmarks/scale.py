@@ -60,7 +60,7 @@ class Sleeper(tune.Trainable):
             best_epoch=number,
             seconds=time.time() - started,
         )
-        return {"step": EpochResult(epoch, finished=number == epochs)}
+        return {"steps": [EpochResult(epoch, finished=number == epochs)]}
 
 
 @dataclass

@@ -14,6 +14,7 @@ import time
 from bisect import bisect
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,17 +22,29 @@ import psutil
 
 from infotune.tracking.client import open_experiment
 
-TRIALS, SEEDS = 6, 2
+TRIALS, SEEDS, EPOCHS = 4, 2, 24
+# Steps and writes are slowed down, so that checkpoints are up to ten epochs apart on any machine.
+STEPS_PER_EPOCH, STEP_SECONDS, WRITE_SECONDS, CHECKPOINT_SECONDS = 2, 0.05, 0.3, 1
+# The interval, a write that is slower than the one before, and the epochs at both ends.
+MOST_REPEATED = (CHECKPOINT_SECONDS + WRITE_SECONDS) / (STEPS_PER_EPOCH * STEP_SECONDS) + 2
 # Leaves evidence of its own of what was trained. PyTorch's seed tells runs and epochs apart.
-OBJECTIVE = """
-import os, torch, infotune
+OBJECTIVE = f"""
+import os, threading, time, torch, infotune
+
+def slow_fsync(file, fsync=os.fsync):
+    if threading.current_thread().name.startswith("infotune-writer"):
+        time.sleep({WRITE_SECONDS})
+    fsync(file)
+
+os.fsync = slow_fsync
 
 class Witness(infotune.Objective):
-    grid = {"dropout": [0, 0.1, 0.2, 0.3]}
+    grid = {{"dropout": [0, 0.1, 0.2, 0.3]}}
 
     def terms(self, encoder, batch):
         with open(os.environ["SOAK_STEPS"], "a") as file:
             print(*self.settings.model_dump().values(), torch.initial_seed(), file=file)
+        time.sleep({STEP_SECONDS})
         return super().terms(encoder, batch)
 """
 
@@ -53,7 +66,8 @@ class Soak:
         self.search += [
             f"--concurrency={concurrency}",
             "--gpus-per-trial=0",
-            f"--set=batch_size={options.batch_size}",
+            f"--checkpoint-every={CHECKPOINT_SECONDS}s",
+            *("--set", "batch_size=104", f"epochs={EPOCHS}", f"patience={EPOCHS}"),
         ]
 
     def start(self, arguments: list[str]) -> subprocess.Popen[bytes]:
@@ -97,19 +111,29 @@ class Soak:
     def steps_done(self) -> int:
         return self.steps.read_bytes().count(b"\n")
 
-    def kill_and_resume(self, steps: int, seconds: float) -> str:
-        """Kills `seconds` after that many steps. Returns the stage that it met, and the cost."""
+    def kill_and_resume(self, steps: int, seconds: float, in_a_write: bool) -> str:
+        """Kill `seconds` after that many steps, or in the next write of a checkpoint after that.
+
+        Returns the stage that it met, and the cost.
+        """
         driver = self.begin()
         # With other trials pruned, a search may have fewer steps.
         while self.steps_done() < steps and not self.all_ended() and driver.poll() is None:
             time.sleep(0.02)
         time.sleep(seconds)
+        while in_a_write and not self.drafts() and driver.poll() is None:
+            time.sleep(0.01)
         too_late = driver.poll() is not None
         driver.kill()
+        # Or else they would outlive the driver for long enough to finish the write.
+        for process in self.processes() if in_a_write else []:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
         driver.wait()
         # An agent of Ray's that was still starting waits over a minute for the others.
         _, alive = psutil.wait_procs(self.processes(), timeout=180)
         self.require(not alive, f"Ray ended with its driver: {alive}")
+        cut_write = bool(self.drafts())
         before, trained = self.records(), self.steps.read_text().splitlines()
         ended = {name: run for name, run in before.items() if run["status"] != "running"}
 
@@ -125,14 +149,18 @@ class Soak:
         )
         self.require(ended.items() <= after.items(), "ended runs kept their records")
         again = set(trained) & set(self.steps.read_text().splitlines()[len(trained) :])
-        self.require(len(again) <= len(before) - len(ended), "at most one epoch a run was repeated")
+        most = MOST_REPEATED * (len(before) - len(ended))
+        self.require(len(again) <= most, f"at most the interval was repeated, not {len(again)}")
         self.require(not list(self.study.rglob("*.partial")), "no draft is left")
         self.require(not list(self.study.glob("checkpoints/*/*/*")), "no checkpoint is left")
         self.check_mlflow(after)
         stage = "start" if not before else "trials" if len(before) <= TRIALS else "seeds"
         if len(ended) == len(after):
             stage = "missed" if too_late else "end"
-        return f"{stage:<7} {len(again)} epoch(s) repeated"
+        return f"{stage:<7} {len(again)} epoch(s) repeated" + ", in a write" * cut_write
+
+    def drafts(self) -> list[Path]:
+        return list(self.study.glob("checkpoints/*/*/.*.partial"))
 
     def processes(self) -> list[psutil.Process]:
         found = psutil.process_iter(["environ"])
@@ -157,7 +185,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--moments", type=int, default=20)
     parser.add_argument("--parallel", type=int, default=1, help="studies at once")
-    parser.add_argument("--batch-size", type=int, default=16)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--model", default="google/bert_uncased_L-2_H-128_A-2")
     options = parser.parse_args()
@@ -178,7 +205,7 @@ def main() -> None:
         def try_moment(number: int, seconds: float) -> str:
             soak = Soak(Path(scratch, str(number)), options, concurrency=1 + number % 2)
             before = bisect(times, seconds) - 1
-            outcome = soak.kill_and_resume(steps[before], seconds - times[before])
+            outcome = soak.kill_and_resume(steps[before], seconds - times[before], number % 3 == 1)
             if soak.concurrency == 1:  # with more, the order of trials is open
                 soak.require(soak.scores() == undisturbed.scores(), "the scores are the same")
             return f"{seconds:5.1f} of {length:.0f} s, {soak.concurrency} at once: {outcome}"
@@ -187,8 +214,12 @@ def main() -> None:
         numbers = range(options.moments)
         moments = [length * (number + rng.random()) / options.moments for number in numbers]
         with ThreadPoolExecutor(options.parallel) as pool:
+            lines = []
             for line in pool.map(try_moment, numbers, moments):
                 print(line, flush=True)
+                lines.append(line)
+    if options.moments >= 3 and not any("in a write" in line for line in lines):
+        sys.exit("NOT TRUE: a kill met a write")
     print(f"All {options.moments} studies were resumed whole.")
 
 

@@ -1,5 +1,6 @@
 """The nodes that a cluster's autoscaler may start. Ray has no call that tells."""
 
+import math
 import os
 import re
 from dataclasses import dataclass
@@ -13,7 +14,9 @@ from infotune.errors import UsageError
 
 # For KubeRay, whose head has no launcher file.
 WORKERS_VARIABLE = "INFOTUNE_WORKERS"
-_WORKERS = re.compile(r"\s*count=(\d+) cpus=(\d+) gpus=(\d+)\s*")
+_WORKERS = re.compile(
+    r"\s*count=(\d+) cpus=(\d+) gpus=(\d+)(?: memory_gb=(\d+))?(?: gpu_gb=(\d+))?\s*"
+)
 
 
 @dataclass(frozen=True)
@@ -35,8 +38,8 @@ def stated_types(stated: str) -> NodeTypes:
     for group in stated.split(";"):
         if not (found := _WORKERS.fullmatch(group)):
             raise UsageError(f"{WORKERS_VARIABLE} is '{stated}'. Write count=4 cpus=8 gpus=1.")
-        count, cpus, gpus = map(int, found.groups())
-        machines += [Machine(cpus, gpus)] * count
+        count, cpus, gpus, memory_gb, gpu_gb = map(int, found.groups("0"))
+        machines += [Machine(cpus, gpus, 1e9 * memory_gb or math.inf, 1e9 * gpu_gb)] * count
     return NodeTypes(machines)
 
 
@@ -45,7 +48,8 @@ def launcher_types(launcher: dict[str, Any]) -> NodeTypes:
     for kind in launcher.get("available_node_types", {}).values():
         count, size = kind.get("max_workers", 0), kind.get("resources", {})
         if "CPU" in size:
-            machines += [Machine(size["CPU"], size.get("GPU", 0))] * count
+            memory = size.get("memory", math.inf), 1e9 * size.get("gpu_gb", 0)
+            machines += [Machine(size["CPU"], size.get("GPU", 0), *memory)] * count
         else:
             unknown += count
     return NodeTypes(machines[: launcher.get("max_workers")], unknown)

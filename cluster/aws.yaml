@@ -30,7 +30,8 @@ available_node_types:
   gpu:
     min_workers: 0
     max_workers: 8
-    resources: {CPU: 8, GPU: 1}
+    # The two memories say how many runs can share a GPU, before any worker is up.
+    resources: {CPU: 8, GPU: 1, memory: 22000000000, gpu_gb: 23}
     node_config:
       InstanceType: g5.2xlarge
       ImageId: *image
@@ -45,6 +46,8 @@ rsync_exclude: [.git, .venv, runs]
 rsync_filter: [.gitignore]
 
 setup_commands:
+  # On a first boot it holds apt's lock. Status 2 is a warning.
+  - cloud-init status --wait >/dev/null || [ $? = 2 ]
   - sudo apt-get -o DPkg::Lock::Timeout=600 update -qq
   - sudo apt-get -o DPkg::Lock::Timeout=600 install -qq make python3-venv
   - bash ~/infotune/cluster/install.sh

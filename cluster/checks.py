@@ -1,4 +1,4 @@
-"""Check that every node has the driver's versions and can use the storage."""
+"""Check that every node has the driver's versions, sound GPUs and access to the storage."""
 
 import uuid
 from collections.abc import Iterator, Sequence
@@ -8,6 +8,7 @@ from typing import Any
 import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
+from infotune import gpu
 from infotune.cluster.relay import on_node
 from infotune.errors import UsageError, first_line
 from infotune.study.storage import Storage, StorageError
@@ -16,15 +17,28 @@ from infotune.study.versions import differing, worker_versions
 _SECONDS_TO_ANSWER = 300
 
 
-def check_nodes(nodes: Sequence[dict[str, Any]], storage: Storage | None) -> None:
+def check_nodes(
+    nodes: Sequence[dict[str, Any]], storage: Storage | None, wants_gpu: bool
+) -> dict[str, float]:
+    """Return the memory of each node's smallest GPU, by the node's id."""
+    gpu_memory = {}
     with probe(storage) as name:
         answers = {
-            node["NodeID"]: on_node(node["NodeID"], _fault, worker_versions(), storage, name)
+            node["NodeID"]: on_node(
+                node["NodeID"],
+                _examine,
+                worker_versions(),
+                storage,
+                name,
+                int(wants_gpu and node["Resources"].get("GPU", 0)),
+                alone=True,
+            )
             for node in nodes
         }
         for node in nodes:
             try:
-                fault = ray.get(answers[node["NodeID"]], timeout=_SECONDS_TO_ANSWER)
+                answer = ray.get(answers[node["NodeID"]], timeout=_SECONDS_TO_ANSWER)
+                fault, gpu_memory[node["NodeID"]] = answer
             except GetTimeoutError:
                 fault = f"gave no answer in {_SECONDS_TO_ANSWER} s. Fix or remove it"
             except RayError as error:
@@ -35,6 +49,7 @@ def check_nodes(nodes: Sequence[dict[str, Any]], storage: Storage | None) -> Non
                 fault = f"cannot run infotune ({last[:200]}). Install requirements.txt there"
             if fault:
                 raise UsageError(f"the node {node['NodeManagerAddress']} {fault}.")
+    return gpu_memory
 
 
 @contextmanager
@@ -52,6 +67,15 @@ def probe(storage: Storage | None) -> Iterator[str]:
             storage.delete(name)
     except StorageError as error:
         raise UsageError(f"{error}. Check --storage and its credentials.") from error
+
+
+def _examine(
+    versions: dict[str, str], storage: Storage | None, name: str, gpus: int
+) -> tuple[str, float]:
+    """Return this node's fault, if any, and the memory of its smallest GPU."""
+    if (fault := _fault(versions, storage, name)) or not gpus:
+        return fault, 0
+    return next(filter(None, map(gpu.fault, range(gpus))), ""), gpu.smallest_memory()
 
 
 def _fault(versions: dict[str, str], storage: Storage | None, name: str) -> str:

@@ -9,7 +9,7 @@ import ray
 
 from infotune.cluster.local import ThisMachine
 from infotune.cluster.remote import RemoteCluster, connected
-from infotune.errors import UsageError
+from infotune.errors import UsageError, refuse_windows
 
 Cluster = ThisMachine | RemoteCluster
 
@@ -17,6 +17,7 @@ Cluster = ThisMachine | RemoteCluster
 @contextmanager
 def connect(address: str | None) -> Iterator[Cluster]:
     """Use the cluster at `address` or at RAY_ADDRESS, which a Ray job has, or else this machine."""
+    refuse_windows()
     if ray.is_initialized():
         raise UsageError(
             "this process is already connected to Ray. Call ray.shutdown(), and pass address=."

@@ -11,7 +11,7 @@ provider:
   type: gcp
   project_id: YOUR-PROJECT
   region: us-central1
-  availability_zone: us-central1-a
+  availability_zone: us-central1-a  # diskType names it too
   cache_stopped_nodes: false
 
 auth:
@@ -29,11 +29,13 @@ available_node_types:
           type: PERSISTENT
           initializeParams:
             diskSizeGb: 200
+            diskType: zones/us-central1-a/diskTypes/pd-balanced
             sourceImage: projects/ubuntu-os-accelerator-images/global/images/family/ubuntu-accelerator-2404-amd64-with-nvidia-580
   gpu:
     min_workers: 0
     max_workers: 8
-    resources: {CPU: 8, GPU: 1}
+    # The two memories say how many runs can share a GPU, before any worker is up.
+    resources: {CPU: 8, GPU: 1, memory: 22000000000, gpu_gb: 23}
     node_config:
       machineType: g2-standard-8  # with one L4
       disks: *disks
@@ -52,6 +54,8 @@ rsync_exclude: [.git, .venv, runs]
 rsync_filter: [.gitignore]
 
 setup_commands:
+  # On a first boot it holds apt's lock. Status 2 is a warning.
+  - cloud-init status --wait >/dev/null || [ $? = 2 ]
   - sudo apt-get -o DPkg::Lock::Timeout=600 update -qq
   - sudo apt-get -o DPkg::Lock::Timeout=600 install -qq make python3-venv
   - bash ~/infotune/cluster/install.sh

@@ -31,8 +31,9 @@ spec:
                 - name: INFOTUNE_STORAGE
                   value: s3://YOUR-BUCKET/infotune
                 # What the autoscaler may add. Keep it in step with the group below.
+                # To let runs share a GPU, add its memory, as in gpu_gb=23.
                 - name: INFOTUNE_WORKERS
-                  value: count=8 cpus=6 gpus=1
+                  value: count=8 cpus=6 gpus=1 memory_gb=24
               resources:
                 requests: {cpu: "3", memory: 12Gi}
                 limits: {cpu: "3", memory: 12Gi}

@@ -16,8 +16,11 @@ from filelock import FileLock, Timeout
 from ray._private import ray_constants, worker
 
 import infotune
+from infotune import gpu
 from infotune.cluster.checks import probe
 from infotune.cluster.resources import Machine
+from infotune.errors import UsageError
+from infotune.messages import user_log
 from infotune.study.storage import Storage
 
 # Ray reads its token once in a process, so every local cluster of this process shares one.
@@ -37,9 +40,15 @@ class ThisMachine:
     def nodes(self) -> list[Machine]:
         return [self._machine]
 
-    def check(self, storage: Storage | None) -> None:
+    def check(self, storage: Storage | None, wants_gpu: bool = True) -> None:
         with probe(storage):
             """Writing it is the whole check."""
+        if not wants_gpu:
+            return
+        if gpu.is_present_but_unusable():
+            user_log.warning(f"this machine's GPU is not used: PyTorch sees none. {gpu.NEEDS}.")
+        elif self._machine.gpus and (fault := gpu.fault()):  # each worker checks its own too
+            raise UsageError(f"this machine {fault}. --gpus-per-trial 0 trains on the CPU.")
 
     def for_workers(self, storage: Storage, shared: bool) -> Storage:
         return storage
@@ -121,6 +130,7 @@ def _private_settings() -> dict[str, str]:
         # At Ray's default priority, any other busy program brings a trial to a standstill.
         "RAY_worker_niceness": "0",
         "HF_HUB_OFFLINE": "1",  # workers get the model from the driver
+        **gpu.ENVIRONMENT,
     }
     # Workers must import the same infotune, which a checkout run as a script has not installed.
     root = str(Path(infotune.__file__).parent.parent)

@@ -14,6 +14,7 @@ from typing import Any
 
 import ray
 
+from infotune import gpu
 from infotune.cluster.autoscaling import NodeTypes, node_types
 from infotune.cluster.checks import check_nodes
 from infotune.cluster.package import copy_package
@@ -33,11 +34,11 @@ class RemoteCluster:
 
     def __init__(self, scratch: Path, types: NodeTypes) -> None:
         self._scratch, self._types = scratch, types
+        self._gpu_memory: dict[str, float] = {}
 
     def nodes(self) -> list[Machine]:
         """List the nodes that are present, and those that the autoscaler may still add."""
-        present = [node["Resources"] for node in _alive()]
-        machines = [Machine(r.get("CPU", 0), r.get("GPU", 0), r.get("memory", 0)) for r in present]
+        machines = [self._machine_of(node) for node in _alive()]
         started = Counter((machine.cpus, machine.gpus) for machine in machines)
         for machine in self._types.machines:
             if started[machine.cpus, machine.gpus]:
@@ -46,8 +47,8 @@ class RemoteCluster:
                 machines.append(machine)
         return machines
 
-    def check(self, storage: Storage | None) -> None:
-        check_nodes(_alive(), storage)
+    def check(self, storage: Storage | None, wants_gpu: bool = True) -> None:
+        self._gpu_memory = check_nodes(_alive(), storage, wants_gpu)
 
     def for_workers(self, storage: Storage, shared: bool) -> Storage | Relay:
         return storage if shared else Relay(storage, ray.get_runtime_context().get_node_id())
@@ -69,6 +70,10 @@ class RemoteCluster:
                 told = True
             time.sleep(1)
 
+    def _machine_of(self, node: dict[str, Any]) -> Machine:
+        cpus, gpus, memory = (node["Resources"].get(name, 0) for name in ("CPU", "GPU", "memory"))
+        return Machine(cpus, gpus, memory, self._gpu_memory.get(node["NodeID"], 0))
+
 
 @contextmanager
 def connected(address: str) -> Iterator[RemoteCluster]:
@@ -76,8 +81,8 @@ def connected(address: str) -> Iterator[RemoteCluster]:
     with tempfile.TemporaryDirectory(prefix="infotune") as scratch:
         try:
             try:
-                code = _code_to_ship(Path(scratch))
-                ray.init(address=address, runtime_env=code, logging_level=logging.ERROR)
+                runtime_env = _runtime_env(Path(scratch))
+                ray.init(address=address, runtime_env=runtime_env, logging_level=logging.ERROR)
             except Exception as error:  # Ray raises many unrelated types
                 problem = f"cannot join the cluster at {address}: {first_line(error)[:300]}"
                 raise UsageError(f"{problem}.\n{_CURE}") from error
@@ -94,12 +99,14 @@ def _alive() -> list[dict[str, Any]]:
     return [node for node in ray.nodes() if node["Alive"]]
 
 
-def _code_to_ship(scratch: Path) -> dict[str, Any]:
+def _runtime_env(scratch: Path) -> dict[str, Any]:
     job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
-    # Ray refuses to merge two lists of modules. The nodes' check shows if that one is enough.
-    if job.get("runtime_env", {}).get("py_modules"):
-        return {}
-    return {"py_modules": [str(copy_package(scratch))]}
+    given = job.get("runtime_env", {})
+    # Ray refuses to merge what the job has already set. The nodes' check shows if that is enough.
+    variables = {n: v for n, v in gpu.ENVIRONMENT.items() if n not in given.get("env_vars", {})}
+    if given.get("py_modules"):
+        return {"env_vars": variables}
+    return {"env_vars": variables, "py_modules": [str(copy_package(scratch))]}
 
 
 def _check_answers(address: str) -> None:

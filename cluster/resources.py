@@ -9,11 +9,13 @@ from typing import Self
 import joblib
 import psutil
 
+from infotune import gpu
 from infotune.errors import UsageError
 from infotune.study.plan import Resources
 
 _CONTAINER_MEMORY = Path("/sys/fs/cgroup/memory.max")
 DRIVER_BYTES = 1.3e9  # with Ray's own processes and MLflow
+_RAYS_SMALLEST_SHARE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Machine:
     cpus: float
     gpus: float
     memory: float = math.inf  # bytes
+    gpu_memory: float = 0  # bytes of its smallest GPU, or 0 if unknown
 
     @classmethod
     def detect(cls) -> Self:
@@ -31,15 +34,33 @@ class Machine:
             memory = min(memory, int(_CONTAINER_MEMORY.read_text()))
         # Unlike os.cpu_count, joblib's count respects a container's quota and the affinity mask.
         gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-        return cls(joblib.cpu_count(), gpus, memory)
+        return cls(joblib.cpu_count(), gpus, memory, gpu.smallest_memory())
 
     def slots(self, cpus: float, gpus: float, bytes_per_trial: float = 0) -> int:
         fitting = _whole(self.cpus / cpus)
         if gpus:  # a trial cannot be split between two GPUs
-            return min(fitting, _whole(self.gpus) * _whole(1 / gpus))
+            fitting = min(fitting, _whole(self.gpus) * _whole(1 / gpus))
         if bytes_per_trial and self.memory < math.inf:
             return min(fitting, max(1, _whole((self.memory - DRIVER_BYTES) / bytes_per_trial)))
         return fitting
+
+
+def gpu_share(
+    nodes: Sequence[Machine], cpus: float, host_bytes: float, gpu_bytes: float, runs: int
+) -> float:
+    """Choose a run's share of a GPU, so that as many fit as its memory and the host's allow.
+
+    It is no smaller than `runs` at once need, since Ray fills one GPU before it uses the next.
+    """
+    with_gpus = [node for node in nodes if node.gpus >= 1 and node.cpus >= cpus]
+    if not with_gpus:
+        return 1.0
+    on_one = math.ceil(runs / sum(_whole(node.gpus) for node in with_gpus))
+    for node in with_gpus:
+        on_host = node.slots(cpus, 0, host_bytes) // _whole(node.gpus)
+        # The driver may hold a context there too.
+        on_one = min(on_one, on_host, _whole((node.gpu_memory - gpu.CONTEXT_BYTES) / gpu_bytes))
+    return round(_whole(1 / max(1, on_one) / _RAYS_SMALLEST_SHARE) * _RAYS_SMALLEST_SHARE, 4)
 
 
 def allocate_resources(
@@ -71,7 +92,7 @@ def allocate_resources(
         concurrency_asked=concurrency,
         cpus_per_trial=cpus,
         gpus_per_trial=gpus,
-        device="GPU" if gpus else "CPU",
+        device="shared GPU" if 0 < gpus <= 0.5 else "GPU" if gpus else "CPU",
     )
 
 

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import platform
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -21,6 +22,12 @@ def unknown(what: str, name: str, known: Iterable[str], owner: str = "") -> Usag
     where = f" for {owner}" if owner else ""
     guess = f" Did you mean '{close[0]}'?" if close else ""
     return UsageError(f"unknown {what} '{name}'{where}.{guess} Choose from: {', '.join(choices)}.")
+
+
+def refuse_windows() -> None:
+    """Call it before starting processes, which infotune manages through POSIX signals."""
+    if platform.system() == "Windows":
+        raise UsageError("this command needs Linux or macOS. On Windows, run it inside WSL.")
 
 
 def first_line(error: BaseException) -> str:

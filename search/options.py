@@ -46,6 +46,11 @@ def duration(text: str) -> float:
     return seconds
 
 
+def interval(text: str) -> float:
+    """Read a time as `duration` does, where `0s` stands for "as often as can be"."""
+    return 0.0 if text in ("0", "0s") else duration(text)
+
+
 def assignment(text: str) -> tuple[str, list[str]]:
     name, _, values = text.partition("=")
     if not name.strip() or not values.strip():
@@ -93,6 +98,7 @@ READERS: dict[str, Callable[[str], Any]] = {
     "search_seed": number(int, 0, 2**31 - 1),
     "seeds": number(int, 1, 1000),
     "time_limit": duration,
+    "checkpoint_every": interval,
     "concurrency": number(int, 1),
     "cpus_per_trial": number(float, 0.01),
     "gpus_per_trial": number(float, 0),

@@ -18,6 +18,7 @@ class RunOptions:
     concurrency: int | None = None
     cpus_per_trial: float | None = None
     gpus_per_trial: float | None = None
+    checkpoint_every: float | None = None  # seconds
     address: str | None = None
     storage: str | None = None
     out: Path | None = None

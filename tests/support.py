@@ -89,10 +89,12 @@ def save_tiny_model(folder, family, width=32, words=600, layers=3):
         common = Counter(re.findall(r"\w+|\S", text.lower())).most_common(words)
         tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *(word for word, _ in common)]
         tokenizer = transformers.BertTokenizer(vocab={t: i for i, t in enumerate(tokens)})
-    if family in ("distilbert", "gpt2"):
+    if family in ("distilbert", "gpt2", "modernbert"):
         tokenizer.model_input_names = ["input_ids", "attention_mask"]
     sizes = {"hidden_size": width, "num_hidden_layers": layers, "num_attention_heads": 4}
     sizes["hidden_dim" if family == "distilbert" else "intermediate_size"] = 2 * width
+    if family == "modernbert":  # with a window that the tests' longer rows exceed
+        sizes |= {"local_attention": 16, "global_attn_every_n_layers": 2}
     config = transformers.AutoConfig.for_model(
         family,
         vocab_size=len(tokens),
@@ -294,7 +296,7 @@ def compiled(folder, file):
 
 def history_of(study):
     """Each run's record, without its times and its machines."""
-    unwanted = {"nodes": True, "epochs": {"__all__": {"seconds"}}}
+    unwanted = {"nodes": True, "epochs": {"__all__": {"seconds", "other_seconds"}}}
     return {key: run.model_dump(exclude=unwanted) for key, run in study.runs.items()}
 
 

@@ -24,7 +24,7 @@ def test_a_restored_run_ends_bit_for_bit_as_an_undisturbed_one(
 
     undisturbed = new()
     undisturbed.run_epoch()
-    content = Checkpoint("mine", undisturbed.epochs, undisturbed.state(), {}).to_bytes()
+    content = b"".join(Checkpoint("mine", undisturbed.epochs, undisturbed.state(), {}).parts())
     undisturbed.run_epoch(), undisturbed.run_epoch()
 
     resumed, checkpoint = new(), Checkpoint.from_bytes(content)
@@ -37,7 +37,7 @@ def test_a_restored_run_ends_bit_for_bit_as_an_undisturbed_one(
 
 
 @pytest.mark.parametrize("recipe", ["paper", "released"])
-@pytest.mark.parametrize("family", ["bert", "distilbert"])
+@pytest.mark.parametrize("family", ["bert", "modernbert", "ernie"])
 def test_activation_checkpointing_holds_less_and_changes_nothing(tiny, family, recipe):
     held, weights = [], []
     for saving in (False, True):

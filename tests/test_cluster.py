@@ -27,7 +27,7 @@ class Slow(infotune.Objective):
 """
 SEARCH = (
     "python search/run.py --data rows.jsonl --split-column split --objective slow.py:Slow "
-    "--model ./model --preset cpu --seeds 1 --out study "
+    "--model ./model --preset cpu --seeds 1 --out study --checkpoint-every 0s "
     f"--set learning_rate=0.01 batch_size=32 warmup=1 patience={EPOCHS} epochs={EPOCHS}"
 )
 LIST_MLFLOW = f"""python -c '
@@ -93,10 +93,12 @@ def test_a_submitted_search_outlives_a_worker_and_then_its_head(tmp_path, one_la
         study = head.home / "study"
 
         def on(host):
+            """List the runs that have a checkpoint from there; an epoch's lands in the next."""
             assert job.poll() is None, (laptop.folder / "job").read_text()
-            return [name for name, run in records(study).items() if host.address in run["nodes"]]
+            runs = records(study).values()
+            return [r for r in runs if host.address in r["nodes"] and 2 <= len(r["epochs"]) <= 5]
 
-        wait_until(lambda: on(doomed) and on(other), seconds=480)
+        wait_until(lambda: on(doomed), seconds=480)
         doomed.pull_the_plug()
         assert job.wait(600) == 0, (laptop.folder / "job").read_text()
 
@@ -106,7 +108,7 @@ def test_a_submitted_search_outlives_a_worker_and_then_its_head(tmp_path, one_la
         )
         assert [doomed.address, other.address] in [run["nodes"] for run in runs.values()]
         assert "lost its node, and goes on after epoch" in (laptop.folder / "job").read_text()
-        assert "has no checkpoint after" not in (laptop.folder / "job").read_text()
+        assert "repeats its epochs from 1 on" not in (laptop.folder / "job").read_text()
 
         # The head dies too, in an extension. The next has the code, and neither data nor model.
         laptop.start(f"{submit} python -m infotune resume study --seeds 2", "job")

@@ -88,7 +88,9 @@ def test_each_arm_is_named_before_it_is_timed(tiny, monkeypatch, messages):
 def test_the_activations_that_planning_assumes_are_near_the_measured_ones(tiny):
     trainer = trainer_for(tiny(), "cifm", batch_size=128)
     measured = timing.time_epoch(trainer).activation_bytes
-    assumed = likely_activation_bytes(tiny().model, 128 * trainer.data.train.tokens.lengths.mean())
+    assumed = likely_activation_bytes(
+        tiny().model, 128 * trainer.data.train.tokens.lengths.mean(), 0
+    )
     assert measured < assumed < 2.5 * measured
 
 

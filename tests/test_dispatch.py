@@ -102,7 +102,7 @@ def test_four_runs_share_one_of_rays_gpus(searching, tmp_path):
             while len(list(arrivals.iterdir())) < 4:
                 assert time.monotonic() < deadline, "the other three never came"
                 time.sleep(0.1)
-            return {"step": step}
+            return {"steps": [step]}
 
     # Ray only counts GPUs, so this needs none.
     with local_ray(Machine(cpus=4, gpus=1), shared_bytes=0) as scratch:
@@ -114,13 +114,15 @@ def test_four_runs_share_one_of_rays_gpus(searching, tmp_path):
     assert len({file.read_text() for file in arrivals.iterdir()} - {""}) == 1
 
 
-def play_seeds(study, slots, seeds, epochs):
+def play_seeds(study, slots, seeds, epochs, pause_seconds=0):
     """Every worker ends an epoch a round. Returns the rounds, and how often a run was started."""
     arm = study.plan.arms[0]
     arm = arm.model_copy(update={"trials": 0, "grid": {}, "fixed": {"epochs": epochs}})
     study.update_plan(arms=[arm], seeds=list(range(seeds)))
     jobs = SimpleNamespace(job=lambda arm, run, save_memory: run)
-    dispatcher = StudyDispatcher(study, jobs, SimpleNamespace(changed=lambda run: None))
+    dispatcher = StudyDispatcher(
+        study, jobs, SimpleNamespace(changed=lambda run: None), pause_seconds
+    )
     dispatcher.slots, running, starts, rounds = slots, {}, 0, 0
 
     def fill():
@@ -134,7 +136,12 @@ def play_seeds(study, slots, seeds, epochs):
         rounds += 1
         for trial_id, run in list(running.items()):
             epoch = last_epoch().epoch.model_copy(update={"number": len(run.epochs) + 1})
-            if not dispatcher.report(trial_id, EpochResult(epoch, finished=epoch.number == epochs)):
+            goes_on = dispatcher.report(
+                trial_id, EpochResult(epoch, finished=epoch.number == epochs)
+            )
+            if goes_on and dispatcher.should_pause(trial_id):
+                goes_on = dispatcher.report(trial_id, EpochResult(paused=True))
+            if not goes_on:
                 del running[trial_id]
                 fill()
     assert [len(run.epochs) for run in study.runs.values()] == [epochs] * seeds
@@ -149,3 +156,61 @@ def test_five_seeds_share_the_workers_evenly(searching, slots, epochs, most_roun
     rounds, starts = play_seeds(searching[0], slots, 5, epochs)
     assert rounds <= most_rounds
     assert starts <= most_starts
+
+
+def test_no_seed_is_paused_where_saving_it_would_cost_more_than_it_gains(searching):
+    assert play_seeds(searching[0], 2, 5, 6, pause_seconds=20) == (18, 5)
+
+
+def nth_epoch(number, score=1, seconds=1):
+    changes = {"number": number, "best_epoch": number, "score": score, "seconds": seconds}
+    return EpochResult(last_epoch().epoch.model_copy(update=changes))
+
+
+def only_trial(study, dispatcher, rungs=()):
+    """Start the first trial, with one slot."""
+    dispatcher.slots = 1
+    for search in dispatcher._arm_searches:
+        search.arm = search.arm.model_copy(update={"rungs": list(rungs)})
+    dispatcher.start("first")
+    return study.runs["demo/pc/trial-1"]
+
+
+def test_a_run_that_dies_at_the_same_epoch_each_time_fails(searching):
+    study, dispatcher, _ = searching
+    run = only_trial(study, dispatcher)
+    for _ in range(3):
+        dispatcher.report("first", nth_epoch(1), nth_epoch(2))
+        dispatcher.lost("first", with_its_node=False)
+        while not run.ended and dispatcher.start("first")[0] != run.key:
+            dispatcher.report("first", last_epoch())
+    assert "died 3 times" in run.reason
+
+
+def test_repeated_epochs_shorten_no_record_meet_no_rung_again_and_count_as_time(searching):
+    study, dispatcher, _ = searching
+    run = only_trial(study, dispatcher, rungs=[1, 3])
+    dispatcher.report("first", nth_epoch(1), nth_epoch(2), nth_epoch(3))
+    dispatcher.lost("first", with_its_node=True)
+    dispatcher.slots = 4
+    for search in dispatcher._arm_searches:  # meanwhile, better trials have passed the rungs
+        search.trials += [
+            run.model_copy(update={"epochs": [nth_epoch(1, 99).epoch], "status": "completed"})
+        ] * 2
+    while dispatcher.start("again")[0] != run.key:
+        dispatcher.report("again", last_epoch())
+    for number in (1, 2, 3, 4):
+        assert dispatcher.report("again", nth_epoch(number))
+        assert len(run.epochs) == max(3, number)
+    assert (run.seconds, [epoch.seconds for epoch in run.epochs]) == (7, [1] * 4)
+
+
+@pytest.mark.parametrize(("seconds", "waits"), [(1, True), (59, True), (300, False)])
+def test_a_stop_waits_only_for_runs_that_do_not_save_each_epoch(searching, seconds, waits):
+    study, dispatcher, _ = searching
+    only_trial(study, dispatcher)
+    dispatcher.report("first", nth_epoch(1, seconds=seconds))
+    assert bool(dispatcher.pause_all()) == waits
+    assert dispatcher.should_pause("first")
+    assert not dispatcher.report("first", EpochResult(paused=True))
+    assert (dispatcher.pause_all(), dispatcher.start("next")) == (0, None)

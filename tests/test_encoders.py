@@ -4,12 +4,14 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import split_of, without_dropout
+from support import CPU, split_of, without_dropout
 
 from infotune.config import Settings
+from infotune.trainables.backbone import copy_with_dropout
 from infotune.trainables.data import tokenize
-from infotune.trainables.encoders import PackedEncoder, StockEncoder, encoder_for
+from infotune.trainables.encoders import PackedEncoder, StockEncoder, encoder_for, linears
 from infotune.trainables.encoders.dropout import dropout
+from infotune.trainables.encoders.packed import FAMILIES
 
 TEXTS = ["", "No.", "Where is my parcel? " * 40, "a <pad> or [PAD] in it", "ünï 🙂", "It broke."]
 PAIRS = ["Why?", "I was charged twice for the order.", "help " * 90, "no", "x", "Yes it did."]
@@ -48,13 +50,13 @@ def assert_matches_transformers(backbone, encoder_type, texts, pairs=None, pooli
 
 @pytest.mark.parametrize("pairs", [None, PAIRS], ids=["single", "pairs"])
 @pytest.mark.parametrize("encoder_type", [PackedEncoder, FewKernels, StockEncoder])
-@pytest.mark.parametrize("family", ["bert", "roberta", "xlm-roberta", "camembert"])
+@pytest.mark.parametrize("family", FAMILIES)
 def test_outputs_and_gradients_match(tiny, family, encoder_type, pairs):
     assert_matches_transformers(tiny(family), encoder_type, TEXTS, pairs)
 
 
 @pytest.mark.parametrize("encoder_type", [PackedEncoder, FewKernels, StockEncoder])
-@pytest.mark.parametrize("family", ["bert", "roberta"])
+@pytest.mark.parametrize("family", ["bert", "roberta", "distilbert", "electra", "modernbert"])
 def test_mean_pooling_matches(tiny, family, encoder_type):
     assert_matches_transformers(tiny(family), encoder_type, TEXTS, PAIRS, pooling="mean")
 
@@ -64,6 +66,7 @@ def test_mean_pooling_matches(tiny, family, encoder_type):
     [
         "google/bert_uncased_L-2_H-128_A-2",
         pytest.param("FacebookAI/roberta-base", marks=pytest.mark.slow),
+        pytest.param("answerdotai/ModernBERT-base", marks=pytest.mark.slow),
     ],
 )
 def test_pretrained_models_match_on_pairs(pretrained, name):
@@ -71,15 +74,16 @@ def test_pretrained_models_match_on_pairs(pretrained, name):
 
 
 @given(lengths=st.lists(st.integers(0, 40), min_size=1, max_size=12))
-def test_any_mix_of_lengths_matches(tiny, lengths):
+@pytest.mark.parametrize("family", ["bert", "modernbert"])
+def test_any_mix_of_lengths_matches(tiny, family, lengths):
     words = ["my", "parcel", "is", "not", "the", "order", "?"]
     texts = [" ".join(words[(n + k) % 7] for k in range(n)) for n in lengths]
-    assert_matches_transformers(tiny(), PackedEncoder, texts)
+    assert_matches_transformers(tiny(family), PackedEncoder, texts)
 
 
 @pytest.mark.parametrize("family", ["distilbert", "electra", "albert"])
-def test_other_encoders_fall_back_to_the_stock_model(tiny, family):
-    encoder = encoder_for(tiny(family).model)
+def test_other_encoders_and_older_studies_use_the_stock_model(tiny, family):
+    encoder = encoder_for(tiny(family).model, packs_all_families=family == "albert")
     assert type(encoder) is StockEncoder
     assert_matches_transformers(tiny(family), StockEncoder, TEXTS, PAIRS)
     first = {id(tensor) for tensor in encoder.first_layer().parameters()}
@@ -88,8 +92,8 @@ def test_other_encoders_fall_back_to_the_stock_model(tiny, family):
     assert all(".0." in name for name in names)
 
 
-@pytest.mark.parametrize("family", ["bert", "roberta"])
-def test_bert_and_roberta_take_the_padding_free_path(tiny, family):
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_listed_families_take_the_padding_free_path(tiny, family):
     assert type(encoder_for(tiny(family).model)) is PackedEncoder
 
 
@@ -126,18 +130,61 @@ def test_each_dropout_adds_as_much_noise_as_in_the_stock_model(tiny, encoder_typ
     assert ours == pytest.approx(stock, rel=0.05)
 
 
+@pytest.mark.parametrize(
+    ("family", "setting"),
+    [
+        *(("distilbert", name) for name in ("dropout", "attention_dropout")),
+        *(("electra", f"{name}_dropout_prob") for name in ("hidden", "attention_probs")),
+        *(("modernbert", f"{name}_dropout") for name in ("embedding", "attention", "mlp")),
+    ],
+)
+def test_each_familys_dropout_adds_the_stock_models_noise(tiny, family, setting):
+    config = copy_with_dropout(tiny(family).model, 0, CPU).config
+    config.update({setting: 0.2})
+    model = type(tiny(family).model)(config).train()
+    model.load_state_dict(tiny(family).model.state_dict())
+    tokens = tokenize(tiny(family).tokenizer, split_of(["Where is my parcel?"]), 128)
+    torch.manual_seed(0)
+    with torch.no_grad():
+        *ours, stock = (
+            kind(model)(tokens, views=2000).std(dim=0).mean().item()
+            for kind in (PackedEncoder, FewKernels, StockEncoder)
+        )
+    assert stock > 0.01
+    assert ours == pytest.approx([stock] * 2, rel=0.05)
+
+
+@pytest.mark.parametrize("pooling", ["first", "mean"])
+@pytest.mark.parametrize("family", ["bert", "distilbert", "modernbert"])
+def test_weights_cast_all_at_once_give_autocasts_outputs_and_gradients(
+    tiny, monkeypatch, family, pooling
+):
+    tokens = tokenize(tiny(family).tokenizer, split_of(TEXTS), 128)
+
+    def results():
+        encoder = FewKernels(copy.deepcopy(tiny(family).model)).configure(Settings(pooling=pooling))
+        encoder.uses_bfloat16 = lambda: True
+        z = encoder(tokens)
+        z[:, ::2].sum().backward()
+        return z, {name: tensor.grad for name, tensor in encoder.named_parameters()}
+
+    at_once = results()
+    monkeypatch.setattr(linears, "_is_plain", lambda module: False)
+    torch.testing.assert_close(at_once, results(), atol=0, rtol=0)
+
+
 @pytest.mark.parametrize("rate", [0.1, 0.5, 0.9])
 def test_dropout_drops_its_share_and_keeps_the_mean(rate):
     values = torch.ones(1001, 999, requires_grad=True)
     torch.manual_seed(0)
-    dropped = dropout(values, rate, training=True)
+    dropped = dropout(values, rate)
     assert (dropped == 0).float().mean().item() == pytest.approx(rate, abs=0.002)
     assert dropped.max().item() == pytest.approx(1 / (1 - rate), rel=1e-3)
     dropped.sum().backward()
     assert torch.equal(values.grad, dropped)
-    assert not torch.equal(dropout(values, rate, training=True), dropped)
+    assert not torch.equal(dropout(values, rate), dropped)
     torch.manual_seed(0)
-    assert torch.equal(dropout(values, rate, training=True), dropped)
+    assert torch.equal(dropout(values, rate), dropped)
 
 
 @pytest.mark.parametrize("encoder_type", [FewKernels, StockEncoder])

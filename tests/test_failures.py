@@ -18,7 +18,8 @@ from support import (
     wait_until,
 )
 
-from infotune.study.folder import Study
+from infotune.study.folder import Study, checkpoint_name
+from infotune.trainables.checkpoint import Checkpoint
 
 
 @pytest.fixture
@@ -72,7 +73,7 @@ def test_when_all_trials_fail_the_run_fails_and_says_why(search, cli, tmp_path):
 @pytest.mark.slow
 def test_a_killed_worker_costs_an_epoch_and_changes_no_score(search, one_layer, tmp_path):
     settings = ["epochs=20", "patience=20", "warmup=1"]
-    driver = start([*search, *settings], tmp_path)
+    driver = start([*search, *settings, "--checkpoint-every=0s"], tmp_path)
     record = tmp_path / "study/records/demo/ce/seed-0.json"
     wait_until(lambda: record.exists() and len(read_json(record)["epochs"]) > 3)
     started = psutil.Process(driver.pid).children(recursive=True)
@@ -82,7 +83,8 @@ def test_a_killed_worker_costs_an_epoch_and_changes_no_score(search, one_layer, 
     done = finish(driver)
     assert done.returncode == 0
     assert "demo/ce/seed-0 lost its worker, and goes on after epoch" in done.stderr
-    assert done.stderr.count("seed-0 running, epoch ") == 19 + 1  # it tells where it stands
+    # It tells where it stands, and the kill may have cut off the checkpoint of the last epoch.
+    assert done.stderr.count("seed-0 running, epoch ") in (19 + 1, 19 + 2)
     trainer = trainer_for(one_layer, "ce", **read_json(record)["settings"])
     expected = [trainer.run_epoch().losses for _ in range(20)]
     assert [epoch["losses"] for epoch in read_json(record)["epochs"]] == expected
@@ -136,6 +138,9 @@ def test_an_interruption_exits_130_and_starts_no_reruns(search, tmp_path, number
     assert "Traceback" not in done.stderr
     assert done.stderr.endswith(f"To resume: infotune resume {tmp_path}/study\n")
     assert survivors(tmp_path) == []
+    [record] = Study.open(tmp_path / "study").runs.values()
+    saved = Checkpoint.from_bytes((tmp_path / "study" / checkpoint_name(record)).read_bytes())
+    assert [epoch.losses for epoch in saved.epochs] == [epoch.losses for epoch in record.epochs]
     assert {trial["status"] for trial in trials_in(tmp_path)} == {"interrupted"}
     assert read_json(tmp_path / "study/study.json")["status"] == "interrupted"
     _, parent, children = mlflow_runs(tmp_path)

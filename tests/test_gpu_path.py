@@ -1,13 +1,19 @@
 """The form of training that a GPU runs. All but the last tests run it without one."""
 
+import copy
+import re
+import sys
 import threading
 
 import numpy as np
 import pytest
 import torch
-from support import trainer_for, without_dropout
+from support import ROOT, run, trainer_for, without_dropout
+from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from infotune.trainables import vocabulary
+from infotune.trainables.adamax import JoinedAdamax
 from infotune.trainables.encoders import Encoder, PackedEncoder
 from infotune.trainables.objectives import OBJECTIVES
 
@@ -78,6 +84,93 @@ def test_an_epoch_gives_the_losses_of_the_cpu_form(tiny, as_on_a_gpu, objective)
     expected = losses()
     as_on_a_gpu()
     assert losses() == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize("decay", [0, 0.1])
+@pytest.mark.parametrize("skipped", [None, 0, 3], ids=["always", "not at first", "not later"])
+def test_the_joined_optimiser_equals_pytorchs(decay, skipped):
+    """`skipped` is a step in which one tensor has no gradient."""
+    torch.manual_seed(0)
+    ours = [torch.nn.Parameter(torch.randn(shape)) for shape in ((3, 4), (5,), (2, 2))]
+    theirs = copy.deepcopy(ours)
+    joined, stock = (
+        JoinedAdamax(ours, 0.1, decay),
+        torch.optim.Adamax(theirs, 0.1, weight_decay=decay),
+    )
+    for step in range(8):
+        for mine, other in zip(ours, theirs, strict=True):
+            other.grad = torch.randn_like(mine) * (3 if step % 2 else 0.01)  # clipped, and not
+            mine.grad = other.grad.clone()
+        if step == skipped:
+            ours[1].grad = theirs[1].grad = None
+        if step == 5:
+            saved, joined = copy.deepcopy(joined.state_dict()), JoinedAdamax(ours, 0.1, decay)
+            joined.load_state_dict(saved)
+        joined.step_clipped(1)
+        torch.nn.utils.clip_grad_norm_(theirs, 1)
+        stock.step()
+    torch.testing.assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("first_on_gpu", [False, True])
+def test_a_checkpoint_moves_between_a_cpu_and_a_gpu(tiny, monkeypatch, first_on_gpu):
+    monkeypatch.setattr(vocabulary, "_ELEMENTS_PER_PIECE", 50)
+
+    def trainer(on_gpu):
+        monkeypatch.setattr(Encoder, "prefers_few_kernels", lambda self: on_gpu)
+        settings = {"learning_rate": 1e-3, "weight_decay": 0.1, "backbone_dropout": 0}
+        return trainer_for(tiny("roberta"), "ce", **settings)
+
+    first = trainer(first_on_gpu)
+    first.run_epoch()
+    state, epochs = first.state(), list(first.epochs)
+    first.run_epoch()
+    second = trainer(not first_on_gpu)
+    second.restore(state, epochs)
+    second.run_epoch()
+    name = "encoder.embeddings.word_embeddings.weight"
+    torch.testing.assert_close(second.weights()[name], first.weights()[name], atol=1e-4, rtol=0)
+
+
+def test_cudnns_attention_is_off_in_a_step_and_only_there(tiny, monkeypatch):
+    trainer, seen = trainer_for(tiny(), "ce"), []
+    layer = trainer.encoder.first_layer().output.LayerNorm
+    layer.register_forward_hook(lambda *_: seen.append(torch.backends.cuda.cudnn_sdp_enabled()))
+    trainer.encoder.save_memory()
+    trainer.run_epoch()
+    assert (set(seen), torch.backends.cuda.cudnn_sdp_enabled()) == ({False}, True)
+
+
+def test_the_gpu_benchmark_runs_in_its_short_form_with_few_packages(tmp_path):
+    blocked = ["ray", "mlflow", "optuna", "datasets", "pooch", "accelerate", "rich", "matplotlib"]
+    script = ROOT / "benchmarks/gpu.py"
+    program = f"import runpy, sys; sys.modules.update(dict.fromkeys({blocked})); "
+    program += f"sys.path[0] = '{script.parent}'; runpy.run_path('{script}', run_name='__main__')"
+    out = run(
+        ["-c", program, "--device=cpu"],
+        tmp_path,
+        command=[sys.executable],
+        HF_HUB_OFFLINE="1",
+        OMP_NUM_THREADS="1",
+    ).stdout
+    assert all(re.search(f"roberta +{name} ", out) for name in OBJECTIVES)
+    assert len(re.findall(r"^(infotune|padded|grouped loop) +\d.*%$", out, re.MULTILINE)) == 6
+    shares = [float(share) for share in re.findall(r"spent ([\d.]+)% of its time training", out)]
+    assert [0 < share < 100 for share in shares] == [True] * 2
+
+
+def test_the_gpu_benchmarks_check_notices_a_wrong_kernel(monkeypatch, capsys):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    import agreement
+
+    attend = functional.scaled_dot_product_attention
+    monkeypatch.setattr(
+        functional, "scaled_dot_product_attention", lambda q, k, v, mask, rate: attend(q, k, v)
+    )
+    monkeypatch.setattr(agreement, "OBJECTIVES", {"ce": OBJECTIVES["ce"]})
+    monkeypatch.setattr(agreement, "_OTHER_FAMILIES", ())
+    assert not agreement.check_against_cpu(torch.device("cpu"))
+    assert "WRONG" in capsys.readouterr().out
 
 
 def test_training_in_bfloat16_learns(tiny, as_on_a_gpu, monkeypatch):

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from importlib.metadata import version
 from importlib.resources import files
 
@@ -45,7 +46,7 @@ def test_ray_accepts_the_launcher_and_adds_nothing_open_or_unpinned(name):
 
 @pytest.mark.parametrize("name", ["aws.yaml", "gcp.yaml"])
 def test_a_cloud_cluster_can_grow_from_a_head_without_gpus(name):
-    assert launcher_types(prepare_config(load(name))).machines == [Machine(8, 1)] * 8
+    assert launcher_types(prepare_config(load(name))).machines == [Machine(8, 1, 22e9, 23e9)] * 8
     head, worker = map(json.dumps, node_configs(name))
     assert ("spot" in head.lower(), "spot" in worker.lower()) == (False, True)
 
@@ -98,7 +99,30 @@ def test_the_rayjob_fits_kubernetes_and_rays_autoscaler():
     resource = {"metadata": {"name": "infotune", "namespace": "default"}, "spec": cluster}
     derived = launcher_types(_derive_autoscaling_config_from_ray_cr(resource))
     [head] = cluster["headGroupSpec"]["template"]["spec"]["containers"]
-    assert stated_types({v["name"]: v["value"] for v in head["env"]}["INFOTUNE_WORKERS"]) == derived
+    stated = stated_types({v["name"]: v["value"] for v in head["env"]}["INFOTUNE_WORKERS"])
+    assert stated.machines == [replace(each, memory=24e9) for each in derived.machines]
+    assert derived.machines[0].memory == 24 * 2**30
+
+
+@pytest.mark.parametrize("name", ["aws.yaml", "gcp.yaml"])
+def test_a_cloud_node_waits_for_its_first_boot_and_installs_no_test_tools(name):
+    assert load(name)["setup_commands"][0].startswith("cloud-init status --wait")
+    [target] = re.findall(r'make -C "\$root" (\S+)', (FOLDER / "install.sh").read_text())
+    planned = subprocess.check_output(
+        ["make", "--dry-run", "--always-make", target], cwd=ROOT, text=True
+    )
+    installs = [line for line in planned.splitlines() if "pip install" in line]
+    assert installs
+    assert all("--constraint requirements.txt" in line for line in installs)
+    assert not re.search("--requirement|dev", " ".join(installs))
+
+
+def test_gcps_disk_type_is_in_the_clusters_zone():
+    zone = load("gcp.yaml")["provider"]["availability_zone"]
+    kinds = {
+        config["disks"][0]["initializeParams"]["diskType"] for config in node_configs("gcp.yaml")
+    }
+    assert kinds == {f"zones/{zone}/diskTypes/pd-balanced"}
 
 
 @pytest.mark.skipif(not shutil.which("shellcheck"), reason="needs shellcheck on PATH")

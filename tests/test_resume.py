@@ -52,9 +52,7 @@ def records(folder):
 def test_kills_at_random_moments_lose_nothing(one_layer, tmp_path):
     soak = [sys.executable, ROOT / "benchmarks/soak.py"]
     done = finish(
-        start(
-            ["--moments=3", "--batch-size=52", "--model", one_layer.name], tmp_path, command=soak
-        ),
+        start(["--moments=3", "--model", one_layer.name], tmp_path, command=soak),
         900,
     )
     assert (done.returncode, done.stdout.splitlines()[-1:]) == (
@@ -246,7 +244,7 @@ def test_a_worker_waits_for_a_storage_that_is_away(search, cli, monkeypatch, tmp
         write(storage, name, content)
 
     monkeypatch.setattr(Storage, "write", write_when_back)
-    _, err = cli(*search, "--task=demo", status=1, clock=clock)
+    _, err = cli(*search, "--task=demo", "--checkpoint-every=0s", status=1, clock=clock)
     assert (clock.now(), "the bucket is away" in err) == (60, True)
     cli("resume", "study", clock=clock)
     assert [run["status"] for run in records(tmp_path / "study").values()] == ["completed"] * 4

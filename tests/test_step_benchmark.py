@@ -1,7 +1,6 @@
 """The step benchmark compares like with like."""
 
 import copy
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +9,8 @@ from support import CPU, ROOT, demo_data, trainer_for, without_dropout
 from torch.utils.flop_counter import FlopCounterMode
 
 from infotune.trainables.data import Batch, Tokens
+
+BATCH = 128
 
 
 @pytest.fixture(autouse=True)
@@ -24,8 +25,7 @@ def test_the_contenders_compute_our_gradients(tiny, objective, kind, views_toget
     from contenders import Case, StockModel
 
     ours, data, rows = trainer_for(tiny(), objective, kind), demo_data(tiny(), kind), np.arange(16)
-    backbone = replace(tiny(), model=copy.deepcopy(tiny().model))
-    case = Case(backbone, data.target, data.train, objective, CPU)
+    case = Case(copy.deepcopy(tiny().model), data.target, data.train, objective, CPU)
     stock, head = without_dropout(StockModel(case, views_together)), ours.objective.head
     stock.linear = copy.deepcopy(head.linear if objective == "cifm" else head.mean)
     stock.log_variance = copy.deepcopy(getattr(head, "log_variance", None))
@@ -49,12 +49,12 @@ def test_the_contenders_compute_our_gradients(tiny, objective, kind, views_toget
 
 @pytest.mark.parametrize("objective", ["cifm", "spc"])
 def test_useful_arithmetic_is_what_pytorch_counts_where_nothing_is_padded(tiny, objective):
-    from step import BATCH, useful_flops
+    from arithmetic import useful_flops
 
     lengths = np.full(BATCH, 40)
     tokens = Tokens(np.full(40 * BATCH, 7), np.zeros(40 * BATCH, int), lengths)
     trainer = trainer_for(tiny(), objective)
     with FlopCounterMode(display=False) as counter:
         trainer.step(Batch(tokens, torch.zeros(BATCH, dtype=torch.long)))
-    useful = useful_flops(tiny().model.config, lengths, objective)
+    useful = useful_flops(tiny().model.config, lengths, objective, BATCH)
     assert 0.99 * counter.get_total_flops() < useful <= counter.get_total_flops()

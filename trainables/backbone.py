@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ import numpy as np
 import torch
 import transformers
 from transformers import AutoModel, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
+from transformers.initialization import no_init_weights
 
 from infotune.errors import UsageError, first_line
 from infotune.tasks.dataset import Split
@@ -21,6 +23,7 @@ from infotune.trainables.data import tokenize
 from infotune.trainables.encoders import StockEncoder
 
 _CURE = "Give --model a text encoder's name on the Hugging Face Hub, or a folder that holds one."
+_OF_A_HEAD = re.compile("classif|summary|qa_|pooler")
 
 
 @dataclass(frozen=True)
@@ -101,18 +104,33 @@ def load_backbone(name: str) -> Backbone:
     return backbone
 
 
-def copy_with_dropout(model: PreTrainedModel, rate: float | str) -> PreTrainedModel:
-    """Copy a model, with every dropout at `rate` unless that is `"pretrained"`."""
+def copy_with_dropout(
+    model: PreTrainedModel, rate: float | str, device: torch.device
+) -> PreTrainedModel:
+    """Copy a model to `device`, with every dropout at `rate` unless that is `"pretrained"`."""
     if rate == "pretrained":
-        return copy.deepcopy(model)
+        moved = {  # straight there, with no copy on the host
+            id(tensor): torch.nn.Parameter(tensor.data.to(device, copy=True), tensor.requires_grad)
+            for tensor in model.parameters()
+        }
+        return copy.deepcopy(model, moved)
     config = copy.deepcopy(model.config)
-    names = [name for name in config.to_dict() if name.endswith(("dropout", "dropout_prob"))]
-    config.update(dict.fromkeys(names, rate))
+    config.update(dict.fromkeys(_dropout_rates(model), rate))
     # Built anew, since a model whose rate is 0 may have no dropout layers to change.
-    with _seeded():
+    with _seeded(), no_init_weights():
         rebuilt = type(model)(config)
     rebuilt.load_state_dict(model.state_dict())
     return rebuilt
+
+
+def has_dropout(model: PreTrainedModel) -> bool:
+    """Return whether two training passes over a text would differ."""
+    return any(rate for name, rate in _dropout_rates(model).items() if not _OF_A_HEAD.search(name))
+
+
+def _dropout_rates(model: PreTrainedModel) -> dict[str, Any]:
+    settings = model.config.to_dict().items()
+    return {name: rate for name, rate in settings if re.search("dropout(_prob)?$", name)}
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from ray import tune
 
 from infotune.config import Code, Point
 from infotune.errors import UsageError
+from infotune.study.files import write_bytes
 from infotune.tasks.dataset import Dataset
 from infotune.tasks.metrics import WORST_SCORE, outputs_for
 from infotune.trainables.backbone import Backbone
@@ -80,8 +81,8 @@ class FineTuning(tune.Trainable):
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:
         trainer = self._started()
-        content = Checkpoint("", trainer.epochs, trainer.state(), {}).to_bytes()
-        Path(checkpoint_dir, CHECKPOINT_FILE).write_bytes(content)
+        parts = Checkpoint("", trainer.epochs, trainer.state(), {}).parts()
+        write_bytes(Path(checkpoint_dir, CHECKPOINT_FILE), *parts)
 
     def load_checkpoint(self, checkpoint: Any) -> None:
         saved = Checkpoint.from_bytes(Path(checkpoint, CHECKPOINT_FILE).read_bytes())

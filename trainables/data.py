@@ -86,7 +86,9 @@ def label_tensor(labels: NDArray) -> Tensor:
 def to_device(values: NDArray | Tensor, device: torch.device) -> Tensor:
     """Copy values to the device, through pinned memory so that the host need not wait for a GPU."""
     tensor = torch.as_tensor(values)
-    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+    if device.type != "cuda":  # elsewhere a copy that is not waited for may read freed memory
+        return tensor.to(device)
+    return tensor.pin_memory().to(device, non_blocking=True)
 
 
 def places_in_row(lengths: NDArray) -> NDArray:

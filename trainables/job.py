@@ -1,6 +1,6 @@
 """The messages between the driver and a worker. Needs neither PyTorch nor Ray."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
@@ -16,7 +16,9 @@ class Files(Protocol):
 
     def read(self, name: str) -> bytes | None: ...
 
-    def write(self, name: str, content: bytes) -> None: ...
+    def write(self, name: str, content: Sequence[NDArray]) -> None: ...
+
+    def delete(self, name: str) -> None: ...
 
 
 class Shared(Protocol):
@@ -59,6 +61,10 @@ class Job:
     recorded_epochs: int
     save_memory: bool  # by activation checkpointing, from the start
     versions: dict[str, str]  # the driver's
+    checkpoint_seconds: float  # between two checkpoints
+    rungs: tuple[int, ...] = ()  # the epochs after which the driver may prune the run
+    gpu_share: float = 1
+    packs_all_families: bool = True  # as in the plan
     small_steps: bool = False  # of a small model, in bfloat16; the same for a whole study
     alter: Callable[[Any, int], Any] | None = None  # an analysis's change to the data, by seed
     inspection: InspectionSpec | None = None
@@ -76,6 +82,8 @@ class EpochResult:
     finished: bool = False
     test_outputs: NDArray | None = None  # of the best epoch, when a seed has finished
     readings: list[Measurement] | None = None  # of an inspection, which has no epochs
+    paused: bool = False  # its checkpoint has landed, and the worker is free
+    pause_seconds: float = 0
     node: str = ""
     warnings: tuple[str, ...] = ()
     failure: str = ""  # why this run cannot go on

@@ -10,10 +10,14 @@ from transformers import PreTrainedModel
 
 from infotune.config import Kind, Settings, Target, Value, redefined_settings
 from infotune.errors import UsageError
+from infotune.messages import user_log
+from infotune.trainables.backbone import has_dropout
 from infotune.trainables.data import Batch, Tokens
 from infotune.trainables.encoders import encoder_for
 from infotune.trainables.objectives import objective_type, resolve_objective
+from infotune.trainables.objectives.adversarial import gradients_set_aside
 from infotune.trainables.objectives.base import Objective, Terms
+from infotune.trainables.objectives.cifm import Ifm
 
 # The other shared settings belong to the loop, which is the caller's.
 _OF_THE_STEP = ("dropout", "recipe", "cpu_bf16", "pooling", "precision")
@@ -66,6 +70,11 @@ class Learner(nn.Module):
         parsed = objective.settings_type.parse(settings, name)
         self._encoder.configure(parsed)
         self._objective = objective(parsed, self._encoder.width, target)
+        if issubclass(objective, Ifm) and not has_dropout(encoder):
+            user_log.warning(
+                "this model has no dropout, so the two views of InfoNCE are equal. Load it with "
+                "dropout rates, such as attention_dropout=0.1."
+            )
         self.to(model.device).train()  # `from_pretrained` turns dropout off, and InfoNCE needs it
 
     def forward(self, inputs: Mapping[str, Any]) -> Tensor:
@@ -92,14 +101,8 @@ class Learner(nn.Module):
         if target.kind == "regression":  # or (rows,) would be broadcast against (rows, 1)
             labels = labels.float().reshape(len(tokens), len(target.names))
         # CIFM moves along this batch's gradient alone, so set aside what has accumulated.
-        earlier = [(tensor, tensor.grad) for tensor in self.parameters() if tensor.grad is not None]
-        for tensor, _ in earlier:
-            tensor.grad = None
-        try:
+        with gradients_set_aside(self.parameters()):
             return self._objective.backward(self._encoder, Batch(tokens, labels))
-        finally:
-            for tensor, gradient in earlier:
-                tensor.grad = gradient if tensor.grad is None else gradient.add_(tensor.grad)
 
 
 def _tokens(inputs: Mapping[str, Any]) -> Tokens:

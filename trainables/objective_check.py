@@ -1,22 +1,27 @@
 """Try a user's objective on a few rows, so that its mistakes show before any trial starts."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 from transformers import PreTrainedModel
 
 from infotune.config import Code, Point
-from infotune.errors import UsageError
+from infotune.errors import UsageError, first_line
+from infotune.messages import user_log
 from infotune.trainables.data import TrainingData
 from infotune.trainables.objectives.custom import fault_in, load_class
 from infotune.trainables.trainer import Trainer
 
 _ROWS = 8
+_MAY_MIX_DEVICES = ("copy_", "index", "index_put", "index_put_", "_index_put_impl_")
 
 
 def validate_objective(
-    code: Code, values: Point, model: PreTrainedModel, data: TrainingData
+    code: Code, values: Point, model: PreTrainedModel, data: TrainingData, for_gpu: bool
 ) -> None:
     objective = load_class(code)
     device = torch.device("cpu")
@@ -30,10 +35,50 @@ def validate_objective(
         shape = trainer.outputs(batch.tokens).shape
         if shape != (wanted := (len(batch.tokens), len(data.target.names))):
             raise ValueError(f"the head gives the shape {shape}, and not {wanted}")
+        if for_gpu:
+            _check_devices(Trainer(model, data, objective, settings, 0, torch.device("meta")))
     except UsageError:
         raise
     except Exception as error:
         raise fault_in(code.file, error) from error
+
+
+def _check_devices(trainer: Trainer) -> None:
+    """Take a step on PyTorch's `meta` device, which stands in for the trials' GPU."""
+    rows = np.arange(min(_ROWS, len(trainer.data.train.tokens)))
+    try:
+        with _OneDevice():
+            trainer.objective.backward(
+                trainer.encoder, trainer.data.train.batch(rows, trainer.device)
+            )
+    except _StrayTensorError:
+        raise
+    except (RuntimeError, TypeError) as error:  # a GPU has values to read, and `meta` has none
+        user_log.info(
+            f"{type(trainer.objective).__name__} could not be checked for tensors that stay on the "
+            f"CPU ({first_line(error)})."
+        )
+
+
+class _StrayTensorError(Exception):
+    pass
+
+
+class _OneDevice(TorchDispatchMode):
+    """Refuses what a GPU would. `meta` itself lets some operations mix devices."""
+
+    def __torch_dispatch__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
+        name = function.overloadpacket.__name__
+        mixed = any(t.is_meta for t in tensors) and any(t.is_cpu and t.ndim for t in tensors)
+        if mixed and name not in _MAY_MIX_DEVICES:
+            raise _StrayTensorError(
+                f"`{name}` gets a tensor that is on the CPU, which fails on the trials' GPU. Make "
+                "it with device=encoder.device, or register it as a buffer"
+            )
+        return function(*args, **kwargs or {})
 
 
 def _check_terms(terms: object, weighted: Iterable[str]) -> None:

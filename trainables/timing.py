@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from infotune.trainables.checkpoint import Checkpoint
+from infotune.study.plan import CHECKPOINT_SECONDS
 from infotune.trainables.data import Batch
 from infotune.trainables.inference import outputs_of
 from infotune.trainables.trainer import Trainer
@@ -24,7 +24,7 @@ _TIMED_STEPS = 5
 
 @dataclass(frozen=True)
 class EpochCost:
-    seconds: float  # to train, to score, and to pack a checkpoint
+    seconds: float  # to train, to score, and for its share of a checkpoint
     activation_bytes: float  # that the largest batch keeps for its backward pass
     seconds_per_scored_token: float = 0
 
@@ -66,7 +66,7 @@ def time_epoch(trainer: Trainer) -> EpochCost:
     kept_per_token = max(0, kept - kept_by_few) / max(1, tokens - len(few.tokens.ids))
     activation_bytes = kept + kept_per_token * (_largest_batch(lengths, size) - tokens)
 
-    total += _seconds(lambda: Checkpoint("", [], trainer.state(), {}).to_bytes(), device)
+    total += _seconds(trainer.state, device) * min(1, total / CHECKPOINT_SECONDS)
     # On training rows, whose words the narrowed embeddings have.
     encoder, head = trainer.encoder.eval(), trainer.objective.head.eval()
     scoring = _seconds(lambda: outputs_of(encoder, head, many.tokens, rows), device)

@@ -10,7 +10,7 @@ from infotune.trainables.worker import Worker
 
 
 class JobTrainable(tune.Trainable):
-    """Its config holds one `Job`, and each of its results holds what the worker returned."""
+    """Its config holds one `Job`, and each of its results lists what the worker returned."""
 
     def setup(self, config: dict[str, Any]) -> None:
         keep_freed_memory(config["job"].small_steps)
@@ -22,4 +22,11 @@ class JobTrainable(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
-        return {"step": self._worker.step()}
+        return {"steps": self._worker.steps()}
+
+    def pause(self) -> None:
+        """The driver calls this between two steps."""
+        self._worker.pause()
+
+    def cleanup(self) -> None:
+        self._worker.close()

@@ -13,6 +13,7 @@ from transformers import PreTrainedModel
 
 from infotune.clock import SYSTEM_CLOCK, Clock
 from infotune.config import Settings, shared_settings
+from infotune.gpu import without_cudnn_attention
 from infotune.study.runs import Epoch
 from infotune.tasks.metrics import measure, overall, predictions_from
 from infotune.tasks.prior import choose_strength, class_shares, offsets_for
@@ -24,10 +25,15 @@ from infotune.trainables.head_start import start_head
 from infotune.trainables.inference import outputs_of
 from infotune.trainables.objectives.base import Objective, Terms
 from infotune.trainables.objectives.losses import task_loss
-from infotune.trainables.optimization import learning_rate_at, make_optimizer
+from infotune.trainables.optimization import (
+    learning_rate_at,
+    make_optimizer,
+    optimizer_state,
+    restore_optimizer,
+    update,
+)
 from infotune.trainables.vocabulary import TrainingVocabulary
 
-MAX_GRADIENT_NORM = 1.0
 OFFSETS = "offsets"  # the prior correction's name among a run's weights
 # Reading a loss makes the host wait for a GPU, so it is not done on every step.
 _STEPS_BETWEEN_CHECKS = 25
@@ -49,15 +55,17 @@ class Trainer:
         seed: int,
         device: torch.device,
         clock: Clock = SYSTEM_CLOCK,
+        packs_all_families: bool = True,
     ) -> None:
         self._clock = clock
         self.data, self.settings, self.seed, self.device = data, settings, seed, device
         self.epochs: list[Epoch] = []
         self.steps = 0
+        self._best: dict[str, Tensor] = {}  # on the device
         torch.manual_seed(self._seed_for(epoch=0))
         self._pretrained, self._shared = pretrained, shared_settings(settings)
-        model = copy_with_dropout(pretrained, self._shared.backbone_dropout)
-        self.encoder = encoder_for(model).configure(settings)
+        model = copy_with_dropout(pretrained, self._shared.backbone_dropout, device)
+        self.encoder = encoder_for(model, packs_all_families).configure(settings)
         self.objective = objective(settings, self.encoder.width, data.target)
         self._shares: NDArray | None = None  # of the classes, if there is a prior correction
         self._offsets: NDArray | None = None  # that it adds to the logits
@@ -96,10 +104,11 @@ class Trainer:
         self.steps += 1
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate_at(self.steps, self._planned_steps, self._shared)
-        self._all.zero_grad()
-        terms = self.objective.backward(self.encoder, batch)
-        nn.utils.clip_grad_norm_(self._trained, MAX_GRADIENT_NORM)
-        self.optimizer.step()
+        for tensor in self._trained:
+            tensor.grad = None
+        with without_cudnn_attention():  # also where the backward pass computes layers again
+            terms = self.objective.backward(self.encoder, batch)
+        update(self.optimizer, self._trained)
         return terms
 
     def batches(self, seed: int) -> Iterator[Batch]:
@@ -122,11 +131,12 @@ class Trainer:
 
     def run_epoch(self) -> Epoch:
         """Train on every row once, then score the validation split."""
+        began = started = self._clock.now()
         if not self.steps and self._shared.head_start == "linear":
             self._all.eval()
             start_head(self.objective, self.encoder, self.data.train, self._pretrained)
             self._all.train()
-        started = self._clock.now()
+            started = self._clock.now()
         number = len(self.epochs) + 1
         losses = self._train(self._seed_for(number))
         target, validation = self.data.target, self.data.validation
@@ -147,6 +157,7 @@ class Trainer:
             score=overall(metrics),
             best_epoch=self._best_epoch(_merit(overall(metrics), score), loss),
             seconds=self._clock.now() - started,
+            other_seconds=started - began,
             prior_strength=strength,
             uncorrected_score=None if strength is None else score,
         )
@@ -164,45 +175,53 @@ class Trainer:
     def _uncorrected_outputs(self, tokens: Tokens) -> NDArray:
         self._all.eval()
         head = self.objective.head
-        with self._vocabulary.whole():
+        with self._vocabulary.reading_all_words():
             outputs = outputs_of(self.encoder, head, tokens, self.settings.batch_size)
         self._all.train()
         if not np.isfinite(outputs).all():
             raise DivergedError(f"the model's outputs are not finite after step {self.steps}")
         return outputs
 
-    def weights(self) -> dict[str, Tensor]:
-        """Copy the weights that prediction needs: `encoder.*`, `head.*` and any `offsets`."""
-        with self._vocabulary.whole():
-            state = self._predictor.state_dict()
-        if self._offsets is not None:
-            state[OFFSETS] = torch.from_numpy(self._offsets)
-        return _copied(state)
+    def weights(self, copy: bool = True) -> dict[str, Tensor]:
+        """Return the weights that prediction needs: `encoder.*`, `head.*` and any `offsets`.
+
+        They are on the CPU. Without `copy`, further training may change them.
+        """
+        return _on_cpu(self._vocabulary.whole_state(self._predictor) | self._offsets_state(), copy)
 
     def load(self, weights: dict[str, Tensor]) -> None:
-        with self._vocabulary.whole():
-            self._predictor.load_state_dict({n: t for n, t in weights.items() if n != OFFSETS})
-        self._offsets = weights[OFFSETS].numpy() if OFFSETS in weights else None
+        """Load what `weights` or `best_state` returned."""
+        self._vocabulary.load(self._predictor, {n: t for n, t in weights.items() if n != OFFSETS})
+        self._offsets = weights[OFFSETS].numpy().copy() if OFFSETS in weights else None
+
+    def keep_as_best(self) -> None:
+        """Set the present weights aside, on the device and in the same memory each time."""
+        state = self._vocabulary.compact_state(self._predictor) | self._offsets_state()
+        self._best = self._best or {name: torch.empty_like(t) for name, t in state.items()}
+        for name, tensor in state.items():
+            self._best[name].copy_(tensor)
+
+    def return_to_best(self) -> None:
+        self.load(self._best)
+
+    def best_state(self) -> dict[str, Tensor]:
+        return _on_cpu(self._best)
 
     def state(self) -> dict[str, Tensor]:
         """Copy all that `restore` needs. Each epoch is seeded anew, so it has no random state."""
-        with self._vocabulary.whole():
-            state = {f"model.{name}": tensor for name, tensor in self._all.state_dict().items()}
-        for index, moments in self.optimizer.state_dict()["state"].items():
-            state |= {f"optimizer.{index}.{name}": tensor for name, tensor in moments.items()}
-        return _copied(state | {"steps": torch.tensor(self.steps)})
+        state = {f"model.{n}": t for n, t in self._vocabulary.compact_state(self._all).items()}
+        state |= {f"optimizer.{n}": t for n, t in optimizer_state(self.optimizer).items()}
+        return _on_cpu(state | {"steps": torch.tensor(self.steps)})
 
     def restore(self, state: dict[str, Tensor], epochs: list[Epoch]) -> None:
-        with self._vocabulary.whole():
-            self._all.load_state_dict(under("model.", state))
-        moments: dict[int, dict[str, Tensor]] = defaultdict(dict)
-        for key, tensor in under("optimizer.", state).items():
-            index, name = key.split(".")
-            moments[int(index)][name] = tensor.clone()
-        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": dict(moments)})
+        self._vocabulary.load(self._all, under("model.", state))
+        restore_optimizer(self.optimizer, under("optimizer.", state), len(self._trained))
         self.steps, self.epochs = int(state["steps"]), list(epochs)
         if self._shares is not None and epochs:
             self._offsets = offsets_for(self._shares, epochs[-1].prior_strength or 0)
+
+    def _offsets_state(self) -> dict[str, Tensor]:
+        return {} if self._offsets is None else {OFFSETS: torch.from_numpy(self._offsets)}
 
     def _seed_for(self, epoch: int) -> int:
         # Each epoch has its own, so nothing that ran earlier in this process can matter.
@@ -244,5 +263,5 @@ def _merit(score: float, uncorrected: float | None) -> float:
     return score if uncorrected is None else (score + uncorrected) / 2
 
 
-def _copied(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
+def _on_cpu(tensors: dict[str, Tensor], copy: bool = True) -> dict[str, Tensor]:
+    return {name: tensor.to("cpu", copy=copy).contiguous() for name, tensor in tensors.items()}

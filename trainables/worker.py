@@ -1,37 +1,37 @@
-"""Train the run that a job describes, one epoch and one checkpoint at a time. Needs no Ray."""
+"""Train the run that a job describes, and save it from time to time. Needs no Ray."""
 
 import gc
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import TypeVar
 
 import safetensors.torch
 import torch
-from torch import Tensor
+from numpy.typing import NDArray
 from transformers import PreTrainedModel
 
+from infotune import gpu
 from infotune.clock import SYSTEM_CLOCK, Clock
 from infotune.config import Settings
-from infotune.errors import is_disk_full
+from infotune.study.runs import Epoch
 from infotune.study.storage import StorageError
 from infotune.study.versions import differing, worker_versions
-from infotune.trainables.checkpoint import Checkpoint
+from infotune.trainables.checkpoint import Checkpoint, safetensors_parts
 from infotune.trainables.data import TrainingData
-from infotune.trainables.job import EpochResult, InspectionSpec, Job, Shared
+from infotune.trainables.job import EpochResult, InspectionSpec, Job, Shared, TestSpec
 from infotune.trainables.objectives.base import Objective
 from infotune.trainables.objectives.custom import type_of
 from infotune.trainables.trained import Trained
 from infotune.trainables.trainer import DivergedError, Trainer
+from infotune.trainables.writer import BackgroundWriter, with_retries
 
 OUT_OF_MEMORY = (
     "out of memory, even with activation checkpointing. Give a trial more memory (a larger "
     "--gpus-per-trial, a lower --concurrency), or --set a lower max_tokens. A lower batch_size "
     "helps too, but changes the objective"
 )
-# A storage may be away for a moment.
-_SECONDS_BEFORE_RETRIES = (1, 4, 15, 40)
-
-Result = TypeVar("Result")
+_SECONDS_BETWEEN_REPORTS = 5
+_SECONDS_FOR_A_GPU_TO_EMPTY = 20  # of a worker that has just ended
 
 
 class _NodeError(Exception):
@@ -45,26 +45,57 @@ class Worker:
         self._node, self._clock = node, clock
         self._checked = False
         self._pretrained: tuple[Shared, PreTrainedModel] | None = None
+        self._writer = BackgroundWriter(clock)
+        self._still_saving: Job | None = None
 
     def start(self, job: Job) -> None:
-        """Forget the last run, and take on `job`."""
-        self._job = job
+        """Forget the last run, which has ended or been paused, and take on `job`."""
+        if ended := self._still_saving:  # its checkpoint may land after the driver has deleted it
+            self._writer.delete(ended.files, ended.checkpoint)
+        self._job, self._still_saving = job, None
         self._trainer: Trainer | None = None
-        self._best_weights: dict[str, Tensor] = {}
         self._reported = job.recorded_epochs
         self._save_memory = job.save_memory
         self._warnings: list[str] = []
+        self._pausing = False
+        self._counted_until = self._saved_at = self._clock.now()
+        self._saved_epochs, self._other_seconds = 0, 0.0
+
+    def pause(self) -> None:
+        """Make the next step save the run, in place of training it."""
+        self._pausing = True
+
+    def close(self) -> None:
+        """Wait for any checkpoint that is being written."""
+        self._writer.close()
+
+    def steps(self) -> list[EpochResult]:
+        """Take steps for a few seconds, but none beyond a rung, where the driver must decide."""
+        until = self._clock.now() + min(_SECONDS_BETWEEN_REPORTS, self._job.checkpoint_seconds)
+        results = [self.step()]
+        while (epoch := results[-1].epoch) and not results[-1].finished:
+            if epoch.number in self._job.rungs or self._clock.now() + epoch.seconds >= until:
+                break
+            results.append(self.step())
+        return results
 
     def step(self) -> EpochResult:
-        """Train one epoch, or take an analysis's measurements."""
+        """Train one epoch, take an analysis's measurements, or pause."""
         # Faults are returned, not raised: Ray would throw away a worker that is still sound.
         try:
-            inspection = self._job.inspection
-            step = self._inspect(inspection) if inspection else self._within_memory()
+            if self._pausing:
+                step = self._pause()
+            elif inspection := self._job.inspection:
+                step = self._inspect(inspection)
+            else:
+                step = self._within_memory()
         except DivergedError as error:
             step = EpochResult(failure=f"diverged: {error}", failure_cause="diverged")
         except (StorageError, _NodeError) as error:
             step = EpochResult(fatal_error=f"on the node {self._node}: {error}")
+        finally:
+            writing = self._saved_epochs and self._writer.busy
+            self._still_saving = self._job if writing else None
         warnings, self._warnings = tuple(self._warnings), []
         return replace(step, node=self._node, warnings=warnings)
 
@@ -77,8 +108,7 @@ class Worker:
             try:
                 return self._next_epoch()
             except (RuntimeError, MemoryError) as error:
-                full = isinstance(error, torch.OutOfMemoryError | MemoryError)
-                if not full and "can't allocate memory" not in str(error):
+                if not gpu.is_out_of_memory(error):
                     raise
             # Outside the handler, whose traceback holds the step's tensors.
             self._trainer = None
@@ -88,6 +118,7 @@ class Worker:
                 return EpochResult(failure=OUT_OF_MEMORY)
             self._save_memory = True
             self._warnings.append("ran out of memory, and goes on with activation checkpointing")
+            self._other_seconds = self._clock.now() - self._counted_until
 
     def _next_epoch(self) -> EpochResult:
         job = self._job
@@ -96,28 +127,73 @@ class Worker:
         if self._reported < len(trainer.epochs):
             self._reported += 1
             return EpochResult(trainer.epochs[self._reported - 1])
-        epoch, outputs = trainer.run_epoch(), None
-        if job.test_spec and trainer.improved:
-            self._best_weights = trainer.weights()
-        if not trainer.finished:
-            best = {} if trainer.improved else self._best_weights
-            checkpoint = Checkpoint(job.identity, trainer.epochs, trainer.state(), best).to_bytes()
-            self._with_retries(lambda: job.files.write(job.checkpoint, checkpoint))
-        elif test_spec := job.test_spec:
-            trainer.load(self._best_weights)
-            outputs = trainer.outputs(test_spec.test_tokens.get())
-            if name := test_spec.weights:
-                weights = safetensors.torch.save(self._best_weights)
-                self._with_retries(lambda: job.files.write(name, weights))
+        trainer.run_epoch()
+        outputs = None
+        if job.test_spec and trainer.finished:
+            outputs = self._test(trainer, job.test_spec)
+        elif job.test_spec and trainer.improved:
+            trainer.keep_as_best()
+        epoch = trainer.epochs[-1] = self._with_all_its_time(trainer.epochs[-1])
+        self._writer.check()
+        if not trainer.finished and self._checkpoint_is_due():
+            self._save(trainer)
         self._reported = epoch.number
         return EpochResult(epoch, trainer.finished, outputs)
+
+    def _with_all_its_time(self, epoch: Epoch) -> Epoch:
+        """Add all the time since the epoch before, such as for a checkpoint and the driver."""
+        other, self._other_seconds = self._other_seconds + epoch.other_seconds, 0.0
+        seconds = self._take_uncounted_seconds() - other
+        return epoch.model_copy(update={"seconds": seconds, "other_seconds": other})
+
+    def _take_uncounted_seconds(self) -> float:
+        since, self._counted_until = self._counted_until, self._clock.now()
+        return self._counted_until - since
+
+    @contextmanager
+    def _outside_the_pace(self) -> Iterator[None]:
+        """Count this time apart, since the runs to come will not spend it again."""
+        started = self._clock.now()
+        yield
+        self._other_seconds += self._clock.now() - started
+
+    def _checkpoint_is_due(self) -> bool:
+        if not (interval := self._job.checkpoint_seconds):
+            return True
+        # Begun early by the time of a write, so that it has landed when the interval is over.
+        age = self._clock.now() - self._saved_at + self._writer.seconds_of_a_write
+        return age >= interval and not self._writer.busy
+
+    def _save(self, trainer: Trainer) -> None:
+        job = self._job
+        self._writer.wait()
+        self._saved_at, self._saved_epochs = self._clock.now(), len(trainer.epochs)
+        best = trainer.best_state() if job.test_spec and not trainer.improved else {}
+        checkpoint = Checkpoint(job.identity, trainer.epochs, trainer.state(), best)
+        self._writer.write(job.files, job.checkpoint, checkpoint.parts())
+
+    def _pause(self) -> EpochResult:
+        if self._trainer and len(self._trainer.epochs) > self._saved_epochs:
+            self._save(self._trainer)
+        self._writer.wait()
+        return EpochResult(paused=True, pause_seconds=self._take_uncounted_seconds())
+
+    def _test(self, trainer: Trainer, test_spec: TestSpec) -> NDArray:
+        """Score the test split with the best weights, and meanwhile write them."""
+        if not trainer.improved:
+            trainer.return_to_best()
+        if test_spec.weights:
+            parts = safetensors_parts(trainer.weights(copy=False))
+            self._writer.write(self._job.files, test_spec.weights, parts)
+        outputs = trainer.outputs(test_spec.test_tokens.get())
+        self._writer.wait()
+        return outputs
 
     def _inspect(self, inspection: InspectionSpec) -> EpochResult:
         job = self._job
         model, data, objective_type, settings = self._inputs()
-        content = self._with_retries(lambda: job.files.read(inspection.weights))
         try:
-            weights = safetensors.torch.load(content or b"")
+            weights = safetensors.torch.load(self._read(inspection.weights) or b"")
         except safetensors.SafetensorError:
             return EpochResult(failure=f"{inspection.weights} is damaged. Restore it from a copy")
         objective = objective_type(settings, model.config.hidden_size, data.target)
@@ -128,12 +204,13 @@ class Worker:
 
     def _inputs(self) -> tuple[PreTrainedModel, TrainingData, type[Objective], Settings]:
         job = self._job
-        if not self._checked:
-            self._check_node()
+        with self._outside_the_pace():
+            if not self._checked:
+                self._check_node()
+            # Kept from run to run, and with it what the head start has computed from it.
+            if self._pretrained is None or self._pretrained[0] != job.model:
+                self._pretrained = job.model, job.model.get()
         torch.set_num_threads(job.threads)
-        # Kept from run to run, and with it what the head start has computed from it.
-        if self._pretrained is None or self._pretrained[0] != job.model:
-            self._pretrained = job.model, job.model.get()
         model, data = self._pretrained[1], job.data.get()
         objective = type_of(job.objective, job.code, data.target.kind)
         settings = objective.settings_type.model_validate(job.settings)
@@ -142,47 +219,53 @@ class Worker:
     def _start(self) -> Trainer:
         job = self._job
         model, data, objective, settings = self._inputs()
-        device = torch.device(job.device)
-        trainer = Trainer(model, data, objective, settings, job.seed, device, self._clock)
+        device, packs = torch.device(job.device), job.packs_all_families
+        trainer = Trainer(model, data, objective, settings, job.seed, device, self._clock, packs)
         if self._save_memory:
             trainer.encoder.save_memory()
-        if checkpoint := self._checkpoint():
-            trainer.restore(checkpoint.state, checkpoint.epochs)
-            if job.test_spec:
-                self._best_weights = checkpoint.best_weights or trainer.weights()
-        if len(trainer.epochs) < self._reported:
-            saved = len(trainer.epochs)
-            self._warnings.append(f"has no checkpoint after epoch {saved}, and repeats the rest")
+        with self._outside_the_pace():
+            if checkpoint := self._checkpoint():
+                if job.test_spec and checkpoint.best_weights:
+                    trainer.load(checkpoint.best_weights)
+                    trainer.keep_as_best()
+                trainer.restore(checkpoint.state, checkpoint.epochs)
+                if job.test_spec and not checkpoint.best_weights:
+                    trainer.keep_as_best()
+        self._saved_epochs = len(trainer.epochs)
+        if self._saved_epochs < self._reported:
+            self._warnings.append(
+                f"repeats its epochs from {self._saved_epochs + 1} on, which no checkpoint holds"
+            )
         return trainer
 
     def _checkpoint(self) -> Checkpoint | None:
-        job = self._job
-        if (content := self._with_retries(lambda: job.files.read(job.checkpoint))) is None:
+        if self._saved_epochs:  # by this worker, before it ran out of memory
+            self._writer.wait()
+        if (content := self._read(self._job.checkpoint)) is None:
             return None
         try:
             checkpoint = Checkpoint.from_bytes(content)
         except (safetensors.SafetensorError, ValueError, KeyError):
             self._warnings.append("has a damaged checkpoint, and starts again")
             return None
-        return checkpoint if checkpoint.identity == job.identity else None
+        return checkpoint if checkpoint.identity == self._job.identity else None
 
     def _check_node(self) -> None:
         """Check this node before its first run, since it may have joined the cluster late."""
         job = self._job
         if difference := differing(job.versions, worker_versions()):
             raise _NodeError(f"it has {difference}. Install requirements.txt there")
-        if job.device == "cuda" and not torch.cuda.is_available():
-            raise _NodeError("PyTorch sees no GPU. Check its build and the GPU's driver")
-        if self._with_retries(lambda: job.files.read("study.json")) is None:
+        if job.device == "cuda":
+            if gpu.fault() == gpu.FULL:
+                self._clock.sleep(_SECONDS_FOR_A_GPU_TO_EMPTY)
+            if fault := gpu.fault():
+                raise _NodeError(f"it {fault}")
+            gpu.cap_memory(job.gpu_share)
+            if name := gpu.name_if_without_bfloat16():
+                self._warnings.append(f"trains in float32, which is slower: {name} has no bfloat16")
+        if self._read("study.json") is None:
             raise _NodeError("the study is not in its storage. Mount the same path there")
         self._checked = True
 
-    def _with_retries(self, attempt: Callable[[], Result]) -> Result:
-        for seconds in _SECONDS_BEFORE_RETRIES:
-            try:
-                return attempt()
-            except StorageError as error:
-                if is_disk_full(error):
-                    raise
-                self._clock.sleep(seconds)
-        return attempt()
+    def _read(self, name: str) -> bytes | None:
+        return with_retries(lambda: self._job.files.read(name), self._clock)

@@ -43,6 +43,7 @@ def tune(
     time_limit: str | None = None,
     address: str | None = None,
     storage: PathOrName | None = None,
+    checkpoint_every: str | None = None,
     concurrency: int | None = None,
     cpus_per_trial: float | None = None,
     gpus_per_trial: float | None = None,
@@ -84,9 +85,10 @@ def tune(
         time_limit: A limit for the whole call, such as `"90m"`.
         address: A Ray cluster's head, `"auto"` or `"local"`.
         storage: A shared path or a bucket, for checkpoints and a copy of the study.
+        checkpoint_every: How often a run saves itself. The default is `"60s"`.
         concurrency: How many runs train at once. By default, as many as fit.
         cpus_per_trial: The cores of each run. The default is 1.
-        gpus_per_trial: From 0 to 1. The default is 1 if there is a GPU.
+        gpus_per_trial: From 0 to 1. By default, as many runs share a GPU as its memory allows.
         out: The study's folder, which must be new or empty.
         tracking_uri: The MLflow store.
         keep: `"all"` keeps every seed's weights, and `"best"` only the exported seed's.

@@ -8,6 +8,7 @@ import shlex
 import sys
 from collections.abc import Sequence
 
+from infotune import gpu
 from infotune.cli.parser import build_parser
 from infotune.clock import SYSTEM_CLOCK, Clock
 from infotune.errors import StudyFailedError, UsageError, is_disk_full
@@ -19,6 +20,7 @@ def run() -> int:
     # Collecting garbage among PyTorch's modules costs seconds, as they load and again at the exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    os.environ.update(gpu.ENVIRONMENT | os.environ)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a result must not be lost to an ASCII locale
         sys.stdout.reconfigure(errors="backslashreplace")
     return main()

@@ -297,6 +297,12 @@ def _add_cluster_flags(parser: argparse.ArgumentParser, remark: str | None = Non
         "(default: INFOTUNE_STORAGE, else none)",
     )
     add(
+        "--checkpoint-every",
+        type=_type_of("checkpoint_every"),
+        metavar="TIME",
+        help="how often a run saves itself; 0s for after every epoch (default: 60s)",
+    )
+    add(
         "--concurrency",
         type=_type_of("concurrency"),
         metavar="N",
@@ -307,7 +313,7 @@ def _add_cluster_flags(parser: argparse.ArgumentParser, remark: str | None = Non
         "--gpus-per-trial",
         type=_type_of("gpus_per_trial"),
         metavar="X",
-        help="0 to 1 (default: 1 if there is a GPU)",
+        help="0 to 1 (default: as many runs share a GPU as its memory allows)",
     )
 
 

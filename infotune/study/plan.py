@@ -7,6 +7,7 @@ from typing import Any, Literal
 from infotune.config import Code, Frozen, Grid, Point, Range, Settings, Target, Value
 
 FORMAT = 3
+CHECKPOINT_SECONDS = 60.0
 # The papers search the first, and have both recipes behind them. A GPU trains in bf16 anyway.
 _OUTSIDE_PROTOCOL = ("weight_decay", "recipe", "cpu_bf16", "precision")
 
@@ -95,6 +96,8 @@ class Resources(Frozen):
     cpus_per_trial: float
     gpus_per_trial: float
     device: str  # in words
+    share_follows_memory: bool = False  # `gpus_per_trial` was not asked for
+    checkpoint_seconds: float = CHECKPOINT_SECONDS
 
 
 class Plan(Frozen):
@@ -110,6 +113,9 @@ class Plan(Frozen):
     baselines: list[str] = ["tfidf"]
     steps: int | None = None  # that a run takes at least, under `practical`
     reasons: list[str] = []  # for what `practical` chose, in sentences
+    # An older study trains DistilBERT, ELECTRA and ModernBERT through the stock model, whose
+    # dropout masks differ.
+    packs_all_families: bool = False
 
     @property
     def reported_arms(self) -> list[Arm]:

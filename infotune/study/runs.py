@@ -25,7 +25,9 @@ class Epoch(Frozen):
     metrics: dict[str, float]  # on validation
     score: float  # the mean of `metrics`
     best_epoch: int  # the epoch that would be kept if training ended here
-    seconds: float
+    seconds: float  # since the epoch before, but for `other_seconds`
+    # What says nothing of the pace: loading, the head start, a pause, or an earlier try.
+    other_seconds: float = 0
     # With the prior correction: its τ, and the score without it.
     prior_strength: float | None = None
     uncorrected_score: float | None = None
@@ -92,16 +94,21 @@ class Run(BaseModel):
 
     @property
     def seconds(self) -> float:
-        return sum(epoch.seconds for epoch in self.epochs)
+        return sum(epoch.seconds + epoch.other_seconds for epoch in self.epochs)
 
     @property
     def epochs_left(self) -> int:
         """The epochs that remain, unless the run stops early."""
         return int(self.settings["epochs"]) - len(self.epochs)
 
-    def take_epoch(self, epoch: Epoch) -> None:
-        """Add an epoch. One that is repeated after a lost checkpoint replaces its record."""
-        self.epochs[epoch.number - 1 :] = [epoch]
+    def take_epoch(self, epoch: Epoch, is_last: bool = False) -> None:
+        """Add an epoch. One that is repeated from an older checkpoint replaces its record."""
+        place = slice(epoch.number - 1, None if is_last else epoch.number)
+        earlier = sum(each.seconds + each.other_seconds for each in self.epochs[place])
+        self.epochs[place] = [_longer_by(epoch, earlier)]
+
+    def add_seconds(self, seconds: float) -> None:
+        self.epochs[-1:] = [_longer_by(epoch, seconds) for epoch in self.epochs[-1:]]
 
     def start(self) -> None:
         self.status = "running"
@@ -138,6 +145,10 @@ class Baseline(Frozen):
     @property
     def name(self) -> str:
         return self.method.partition("-")[0]
+
+
+def _longer_by(epoch: Epoch, seconds: float) -> Epoch:
+    return epoch.model_copy(update={"other_seconds": epoch.other_seconds + seconds})
 
 
 def score_after(epochs: Sequence[Epoch], count: int) -> float:

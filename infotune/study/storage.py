@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
@@ -10,12 +10,16 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote, unquote, urlsplit
 
+from numpy.typing import NDArray
+
 from infotune.errors import UsageError, first_line
 from infotune.study.files import atomically, write_bytes
 
 STORAGE_VARIABLE = "INFOTUNE_STORAGE"
 _SCHEMES = ("s3", "gs", "gcs")
 _BLOCK_BYTES = 16 * 2**20
+_MOST_BYTES_UNSENT = 256 * 2**20
+_SECONDS_OF_GCS_RETRIES = 10  # in place of 15 minutes; the callers retry too
 
 
 class StorageError(Exception):
@@ -63,22 +67,29 @@ class Storage:
         parts = urlsplit(self.uri)
         return Storage(parts._replace(path=f"{parts.path}/{quote(name, safe='/+')}").geturl())
 
-    def write(self, name: str, content: bytes) -> None:
+    def write(self, name: str, content: bytes | Sequence[NDArray]) -> None:
+        """Write a file, given whole or as arrays of bytes."""
+        parts = [content] if isinstance(content, bytes) else content
         with self._at(name, "write") as (system, place):
             if self.path:
-                write_bytes(Path(place), content)
-            else:
-                with system.open_output_stream(place, compression=None) as stream:
-                    stream.write(content)
+                write_bytes(Path(place), *parts)
+                return
+            with system.open_output_stream(place, compression=None) as stream:
+                unsent = 0
+                for part in parts:
+                    if unsent > _MOST_BYTES_UNSENT:  # Arrow copies whatever waits to be sent
+                        stream.flush()
+                        unsent = 0
+                    unsent += stream.write(part)
 
     def read(self, name: str) -> bytes | None:
         """Return a file's content, or None if it does not exist."""
         with (
             self._at(name, "read") as (system, place),
             suppress(FileNotFoundError, NotADirectoryError),
-            system.open_input_stream(place, compression=None) as stream,
+            system.open_input_file(place) as file,  # a stream would ask for 256 KiB at a time
         ):
-            return bytes(stream.read())
+            return bytes(file.read())
         return None
 
     def upload(self, file: Path, name: str) -> None:
@@ -87,7 +98,7 @@ class Storage:
     def download(self, name: str, file: Path) -> None:
         with (
             self._at(name, "download") as (system, place),
-            system.open_input_stream(place, compression=None) as source,
+            system.open_input_file(place) as source,
             atomically(file) as draft,
             draft.open("wb") as sink,
         ):
@@ -120,5 +131,9 @@ class Storage:
 def _system_of(uri: str) -> tuple[Any, str]:
     from pyarrow import fs
 
+    parts = urlsplit(uri)
+    if parts.scheme in ("gs", "gcs") and "retry_limit_seconds" not in parts.query:
+        options = [parts.query, f"retry_limit_seconds={_SECONDS_OF_GCS_RETRIES}"]
+        uri = parts._replace(query="&".join(filter(None, options))).geturl()
     system, top = fs.FileSystem.from_uri(uri) if "://" in uri else (fs.LocalFileSystem(), uri)
     return system, top.rstrip("/")

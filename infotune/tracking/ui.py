@@ -13,7 +13,7 @@ from pathlib import Path
 
 import requests
 
-from infotune.errors import StudyFailedError, UsageError, first_line
+from infotune.errors import StudyFailedError, UsageError, first_line, refuse_windows
 from infotune.study.folder import Study
 from infotune.tracking.client import database_file, open_experiment, resolve_uri, without_password
 
@@ -23,6 +23,7 @@ _START_SECONDS = 120
 
 def serve_ui(study: Path | None, tracking_uri: str | None, port: int | None) -> None:
     """Print the link to the runs and, unless a server already shows them, serve until stopped."""
+    refuse_windows()
     parent = None
     if study:
         tracking = Study.open(study).manifest.tracking

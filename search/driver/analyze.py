@@ -21,7 +21,7 @@ from infotune.search.planning.analysis import (
     plan_analysis_runs,
     with_tokens_for,
 )
-from infotune.search.planning.reload import prepare_again
+from infotune.search.planning.reload import prepare_again, wants_gpu
 from infotune.search.request import AnalysisRequest
 from infotune.study.analysis_runs import AnalysisRun
 from infotune.study.folder import Study, weights_name
@@ -39,7 +39,7 @@ def analyze_study(request: AnalysisRequest) -> tuple[Study, Report, list[Analysi
             )
         tracking_uri = tracking_uri_of(study, request.tracking_uri)
         cluster = stack.enter_context(connect(request.address))
-        cluster.check(lock.storage)
+        cluster.check(lock.storage, wants_gpu(study, request))
         targets = load_targets(study, request)
         prepared = prepare_again(study, study.plan, request, cluster.nodes())
         stored = set(lock.storage.names("weights") if lock.storage else [])

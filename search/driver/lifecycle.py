@@ -116,11 +116,12 @@ def run_on_workers(
         monitor = Monitor(study, dispatcher, cluster.nodes, trial_bytes, deadline, resources, clock)
 
         def tick(on_workers: int) -> None:
-            callbacks.interruption.check()
+            callbacks.interruption.check_once_saved(dispatcher.pause_all, clock)
             lock.check()
             monitor.tick(on_workers)
 
         executor.run(dispatcher, resources, tick)
+    callbacks.interruption.check()
 
 
 @contextmanager

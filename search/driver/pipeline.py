@@ -76,11 +76,13 @@ def _fit_baselines(study: Study, context: RunContext, callbacks: Callbacks) -> N
                 baseline = fit_frozen_baseline(dataset, backbone, tokens, device, bfloat16)
             study.save_baseline(baseline)
             callbacks.interruption.check()
+    torch.cuda.empty_cache()  # the workers need the GPU's memory
 
 
 def _train(study: Study, context: RunContext, lock: StudyLock, callbacks: Callbacks) -> None:
     def dispatcher(files: Files, executor: Executor) -> StudyDispatcher:
-        return StudyDispatcher(study, Jobs(context.prepared, study, files, executor), callbacks)
+        jobs = Jobs(context.prepared, study, files, executor)
+        return StudyDispatcher(study, jobs, callbacks, context.prepared.pause_seconds())
 
     if not all(arm_search.exhausted for arm_search in arm_searches_of(study)):
         run_on_workers(study, context, lock, callbacks, dispatcher)

@@ -11,7 +11,7 @@ from infotune.search.driver.lifecycle import RunContext
 from infotune.search.driver.open_study import note_driver, reopen, tracking_uri_of
 from infotune.search.driver.pipeline import execute
 from infotune.search.planning.budget import extended_plan
-from infotune.search.planning.reload import prepare_again
+from infotune.search.planning.reload import prepare_again, wants_gpu
 from infotune.search.request import ResumeRequest
 from infotune.study.folder import Study, weights_name
 from infotune.study.runs import best_on_validation
@@ -26,7 +26,7 @@ def resume_study(request: ResumeRequest) -> tuple[Study, Report]:
         plan, context = extended_plan(study, request), None
         if plan != study.plan or study.manifest.status != "completed":
             cluster = stack.enter_context(connect(request.address))
-            cluster.check(storage)
+            cluster.check(storage, wants_gpu(study, request))
             prepared = prepare_again(study, plan, request, cluster.nodes())
             context, plan = RunContext(prepared, cluster, request), prepared.plan
             _reopen_runs(study, storage)

@@ -27,7 +27,7 @@ def run_study(request: Request) -> tuple[Study, Report] | None:
     tracking_uri = resolve_uri(request.tracking_uri, persistent_path)
     shared = Storage.chosen(request.storage)
     with connect(request.address) as cluster:
-        cluster.check(shared)
+        cluster.check(shared, wants_gpu=request.gpus_per_trial != 0)
         prepared, cost, messages = plan_study(request, cluster.nodes(), cluster.is_local)
         study_id = uuid.uuid4().hex
         folder = persistent_path(request.out or _new_folder(prepared.plan, study_id))

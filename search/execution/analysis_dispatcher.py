@@ -30,7 +30,7 @@ class AnalysisDispatcher(Dispatcher[AnalysisRun]):
         files: Files,
         executor: Executor,
     ) -> None:
-        super().__init__(study, callback, prepared.plan.resources.concurrency)
+        super().__init__(study, callback, prepared.plan.resources)
         self._jobs = Jobs(prepared, study, files, executor)
         self._planned = {each.run.key: each for each in planned}
         analysis_runs = sorted((p.run for p in planned), key=lambda p: -seconds_left_of(study, [p]))

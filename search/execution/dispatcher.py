@@ -8,6 +8,7 @@ from infotune.errors import StudyFailedError
 from infotune.messages import user_log
 from infotune.search.algorithms.decision import Decision
 from infotune.study.folder import Study
+from infotune.study.plan import Resources
 from infotune.study.runs import ENDED_FOR_TIME, Run
 from infotune.trainables.job import EpochResult
 
@@ -18,6 +19,8 @@ _DIED = (
     f"its worker died {_MOST_DEATHS} times in a row, perhaps for lack of memory, even with "
     "activation checkpointing. Try a lower --concurrency, or --set a lower max_tokens"
 )
+_SHORT_EPOCH_SECONDS = 5
+_SECONDS_TO_SAVE = 100  # the most that a clean stop waits for a storage
 
 SomeRun = TypeVar("SomeRun", bound=Run)
 
@@ -44,8 +47,12 @@ class Dispatcher(ABC, Generic[SomeRun]):
     A trial id names one stay of a run on a worker, so a requeued run gets a new one.
     """
 
-    def __init__(self, study: Study, callback: Callback, slots: int) -> None:
-        self._study, self._callback, self.slots = study, callback, slots
+    def __init__(self, study: Study, callback: Callback, resources: Resources) -> None:
+        self._study, self._callback, self.slots = study, callback, resources.concurrency
+        self._checkpoint_seconds = resources.checkpoint_seconds
+        self._stopping = False
+        self._pausing: set[str] = set()  # trial ids, as are the next
+        self._heard_from: set[str] = set()
         self._running: dict[str, SomeRun] = {}
         self._deaths: Counter[str] = Counter()
         self._short_of_memory: set[str] = set()
@@ -59,34 +66,43 @@ class Dispatcher(ABC, Generic[SomeRun]):
 
         A point is chosen only when a slot is free, so that the sampler knows as much as it can.
         """
-        if len(self._running) >= self.slots or (run := self._next()) is None:
+        if self._stopping or len(self._running) >= self.slots or (run := self._next()) is None:
             return None
         run.start()
         self._running[trial_id] = run
         self._changed(trial_id)
         return self._job(run, run.key in self._short_of_memory)
 
-    def report(self, trial_id: str, result: EpochResult) -> bool:
-        """Record a worker's result, and return whether the run continues on that worker."""
+    def report(self, trial_id: str, *results: EpochResult) -> bool:
+        """Record a worker's results, and return whether the run continues on that worker."""
         run = self._running[trial_id]
-        if result.fatal_error:
-            raise StudyFailedError(f"{result.fatal_error}.")
-        for warning in result.warnings:
-            user_log.warning(f"{run.key} {warning}.")
-        if result.node and result.node not in run.nodes:
-            run.nodes.append(result.node)
-        if result.failure:
-            run.fail(result.failure, result.failure_cause)
-        else:
-            if result.epoch:
-                run.take_epoch(result.epoch)
-            carry_out(self._decide(run, result), run)
-        self._observe(run, result)
-        self._deaths.pop(run.key, None)
+        self._heard_from.add(trial_id)
+        for result in results:
+            if not run.ended:  # the time limit may end it at any epoch
+                self._take(run, result)
         self._changed(trial_id)
-        if not run.ended and self._should_preempt(run):
-            self._requeue(self._running.pop(trial_id))
-        return trial_id in self._running
+        if run.ended:
+            return False
+        if results[-1].paused:
+            self._requeue(self._release(trial_id))
+            return False
+        if not self._pausing and self._should_preempt(run):
+            self._pausing.add(trial_id)
+        return True
+
+    def should_pause(self, trial_id: str) -> bool:
+        """Return whether the worker should save its run next, and so become free."""
+        return self._stopping or trial_id in self._pausing
+
+    def pause_all(self) -> float:
+        """Start nothing more, and return how long it is worth waiting for runs to save.
+
+        A run whose epochs are longer than the interval has saved each one, and is not waited for.
+        """
+        self._stopping = True
+        longest = max(self._checkpoint_seconds, _SHORT_EPOCH_SECONDS)
+        paces = [e.seconds for each in self._heard_from for e in self._running[each].epochs[-1:]]
+        return max((2 * pace + _SECONDS_TO_SAVE for pace in paces if pace < longest), default=0)
 
     def crashed(self, trial_id: str, reason: str) -> None:
         if trial_id in self._running:  # a worker may also fail just after its run has ended
@@ -96,13 +112,16 @@ class Dispatcher(ABC, Generic[SomeRun]):
         """Requeue the run of a worker that is gone. It will continue from its checkpoint."""
         if (run := self._running.get(trial_id)) is None:
             return
+        if self._stopping:  # whatever stops the study may have ended the worker too
+            self._requeue(self._release(trial_id))
+            return
         self._deaths[run.key] += not with_its_node
         if self._deaths[run.key] >= _MOST_DEATHS:
             self.crashed(trial_id, _DIED)
             return
         if self._deaths[run.key] >= _DEATHS_BEFORE_SAVING_MEMORY:
             self._short_of_memory.add(run.key)
-        self._requeue(self._running.pop(trial_id))
+        self._requeue(self._release(trial_id))
         what = "node" if with_its_node else "worker"
         way = f"goes on after epoch {len(run.epochs)}" if run.epochs else "starts again"
         user_log.warning(f"{run.key} lost its {what}, and {way}.")
@@ -132,9 +151,36 @@ class Dispatcher(ABC, Generic[SomeRun]):
     def _should_preempt(self, run: SomeRun) -> bool:
         return False
 
+    def _take(self, run: SomeRun, result: EpochResult) -> None:
+        if result.fatal_error:
+            raise StudyFailedError(f"{result.fatal_error}.")
+        for warning in result.warnings:
+            user_log.warning(f"{run.key} {warning}.")
+        if result.node and result.node not in run.nodes:
+            run.nodes.append(result.node)
+        if result.paused:
+            run.add_seconds(result.pause_seconds)
+            return
+        repeated = result.epoch is not None and result.epoch.number <= len(run.epochs)
+        if result.epoch:
+            run.take_epoch(result.epoch, is_last=result.finished)
+        if repeated and not result.finished:  # it was decided on when it first came
+            return
+        if result.failure:
+            run.fail(result.failure, result.failure_cause)
+        else:
+            carry_out(self._decide(run, result), run)
+        self._observe(run, result)
+        self._deaths.pop(run.key, None)
+
+    def _release(self, trial_id: str) -> SomeRun:
+        self._pausing.discard(trial_id)
+        self._heard_from.discard(trial_id)
+        return self._running.pop(trial_id)
+
     def _changed(self, trial_id: str) -> None:
         run = self._running[trial_id]
         if run.ended:
-            del self._running[trial_id]
+            self._release(trial_id)
         self._study.save(run)
         self._callback.changed(run)

@@ -37,17 +37,30 @@ class InProcessExecutor:
     def run(self, dispatcher: Dispatcher[Any], resources: Resources, tick: Tick) -> None:
         trial_ids = map(str, itertools.count())
         workers: dict[str, Worker] = {}
-        while not dispatcher.finished:
-            tick(len(workers))
-            while job := dispatcher.start(trial_id := next(trial_ids)):
-                workers[trial_id] = Worker("127.0.0.1", self._clock)
-                # A copy, as a remote worker would get, so that what Ray cannot send fails here too.
-                workers[trial_id].start(pickle.loads(pickle.dumps(job)))
-            if workers:
-                trial_id = next(iter(workers))
-                worker = workers.pop(trial_id)
-                if _step(dispatcher, trial_id, worker):
-                    workers[trial_id] = worker
+        try:
+            while not dispatcher.finished:
+                tick(len(workers))
+                while job := dispatcher.start(trial_id := next(trial_ids)):
+                    workers[trial_id] = Worker("127.0.0.1", self._clock)
+                    # A copy, as Ray would send, so that what it cannot send fails here too.
+                    workers[trial_id].start(pickle.loads(pickle.dumps(job)))
+                if workers:
+                    trial_id = next(iter(workers))
+                    workers[trial_id] = worker = workers.pop(trial_id)
+                    if not _take_turn(dispatcher, trial_id, worker):
+                        workers.pop(trial_id).close()
+        finally:
+            for worker in workers.values():
+                worker.close()
+
+
+def _take_turn(dispatcher: Dispatcher[Any], trial_id: str, worker: Worker) -> bool:
+    if not dispatcher.should_pause(trial_id) and not _step(dispatcher, trial_id, worker):
+        return False
+    if not dispatcher.should_pause(trial_id):
+        return True
+    worker.pause()
+    return _step(dispatcher, trial_id, worker)
 
 
 def _step(dispatcher: Dispatcher[Any], trial_id: str, worker: Worker) -> bool:

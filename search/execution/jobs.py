@@ -48,6 +48,10 @@ class Jobs:
             recorded_epochs=len(run.epochs),
             save_memory=save_memory,
             versions=worker_versions(),
+            checkpoint_seconds=resources.checkpoint_seconds,
+            rungs=tuple(arm.rungs) if run.stage == "trial" else (),
+            gpu_share=resources.gpus_per_trial,
+            packs_all_families=self._study.plan.packs_all_families,
             small_steps=self._small_steps,
         )
 

@@ -164,7 +164,11 @@ class _Scheduler(FIFOScheduler):
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         with self._link.noting_faults() as dispatcher:
-            goes_on = dispatcher.report(trial.trial_id, result["step"])
+            goes_on = dispatcher.report(trial.trial_id, *result["steps"])
+        if goes_on and dispatcher.should_pause(trial.trial_id):
+            # An actor takes its calls in order, so this one comes before Tune's next step.
+            actor: Any = trial.temporary_state.ray_actor
+            actor.pause.remote()
         return TrialScheduler.CONTINUE if goes_on else TrialScheduler.STOP
 
 

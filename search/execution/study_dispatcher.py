@@ -20,8 +20,13 @@ class JobSource(Protocol):
 
 
 class StudyDispatcher(Dispatcher[Run]):
-    def __init__(self, study: Study, jobs: JobSource, callback: Callback) -> None:
-        super().__init__(study, callback, study.plan.resources.concurrency)
+    """`pause_seconds` is about what it costs to save a run, and to restore it."""
+
+    def __init__(
+        self, study: Study, jobs: JobSource, callback: Callback, pause_seconds: float = 0
+    ) -> None:
+        super().__init__(study, callback, study.plan.resources)
+        self._pause_seconds = pause_seconds
         self._jobs, self._arm_searches = jobs, arm_searches_of(study)
         self._by_arm = {(c.arm.task, c.arm.objective): c for c in self._arm_searches}
 
@@ -96,7 +101,8 @@ class StudyDispatcher(Dispatcher[Run]):
         if len(self._running) < self.slots or not (urgent := self._most_urgent()):
             return False
         # Resuming a paused run takes time, so a gain of one epoch is not worth it.
-        return max(urgent.epochs_waiting()) > run.epochs_left + 1
+        gain = max(urgent.epochs_waiting()) - run.epochs_left
+        return gain > 1 and gain * run.epochs[-1].seconds > self._pause_seconds
 
     def _arm_search_of(self, run: Run) -> ArmSearch:
         return self._by_arm[run.task, run.objective]

@@ -62,11 +62,13 @@ def time_arms(prepared: Prepared, highest_only: bool = False) -> ArmCosts:
             costs.append([_time(prepared, arm, point, device) for point in points])
     finally:
         torch.set_num_threads(threads)
+        torch.cuda.empty_cache()
     return costs
 
 
 def cost_of(prepared: Prepared, costs: ArmCosts) -> Cost:
     plan = prepared.plan
+    costs = [[cost.slower_by(runs_per_gpu(plan)) for cost in ends] for ends in costs]
     paces = [[cost.seconds for cost in ends] for ends in costs]
     model = prepared.backbone.model
     activation_bytes = max(cost.activation_bytes for ends in costs for cost in ends)
@@ -122,6 +124,12 @@ def _seconds_besides_epochs(prepared: Prepared, costs: ArmCosts) -> float:
         total += tokens * min(cost.seconds_per_scored_token for _, cost in own)
     # The last epoch of the search and of the seeds each leave a worker idle for half of it.
     return float(total + (slots > 1) * max(cost.seconds for ends in costs for cost in ends))
+
+
+def runs_per_gpu(plan: Plan) -> int:
+    """Count the runs that take turns on one GPU. Estimates assume that sharing gains nothing."""
+    share = plan.resources.gpus_per_trial
+    return min(int(1 / share + 1e-9), plan.resources.concurrency) if share else 1
 
 
 def _workers(plan: Plan) -> int:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from infotune.cluster.resources import Machine
 from infotune.messages import collected_messages, user_log
-from infotune.search.planning.cost import ArmCosts, Cost, can_time, cost_of, time_arms
+from infotune.search.planning.cost import ArmCosts, Cost, can_time, cost_of, runs_per_gpu, time_arms
 from infotune.search.planning.language import MOST_UNKNOWN, unknown_share
 from infotune.search.planning.prepare import (
     Prepared,
@@ -41,7 +41,8 @@ class Choice:
 
     def recorded_in(self, plan: Plan) -> Plan:
         """Add the reasons and the measured paces to the plan that was made from this choice."""
-        paces = [ends[0].seconds for ends in self.costs] if self.costs else [None] * len(plan.arms)
+        timed = [runs_per_gpu(plan) * ends[0].seconds for ends in self.costs or []]
+        paces = timed if self.costs else [None] * len(plan.arms)
         arms = [
             arm.model_copy(update={"epoch_seconds": pace})
             for arm, pace in zip(plan.arms, paces, strict=True)

@@ -1,16 +1,21 @@
 """Check a request and load all that it needs, so that a mistake shows before Ray starts."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 
-from infotune.cluster.resources import Machine, allocate_resources
+from infotune.cluster.resources import Machine, allocate_resources, gpu_share
 from infotune.errors import UsageError
 from infotune.messages import collected_messages, user_log
 from infotune.search.planning.budget import with_margin
-from infotune.search.planning.memory import likely_activation_bytes, run_memory, weight_bytes
+from infotune.search.planning.memory import (
+    RunMemory,
+    likely_activation_bytes,
+    run_memory,
+    weight_bytes,
+)
 from infotune.search.planning.recipe import Recipe
 from infotune.search.planning.search_space import plan_arms
 from infotune.search.request import Request, RunOptions
@@ -22,11 +27,15 @@ from infotune.tasks.checks import warnings_about
 from infotune.tasks.dataset import Dataset
 from infotune.tasks.metrics import outputs_for
 from infotune.tasks.selection import load_tasks
-from infotune.trainables.backbone import Backbone, load_backbone
+from infotune.trainables.backbone import Backbone, has_dropout, load_backbone
 from infotune.trainables.data import Examples, Tokens, TrainingData, count_cut, tokenize
 from infotune.trainables.objective_check import validate_objective
+from infotune.trainables.objectives.cifm import Ifm
+from infotune.trainables.objectives.custom import find_objective, type_of
 
 _BFLOAT16_INSTRUCTIONS = ("avx512_bf16", "amx_bf16", "bf16")  # the last is ARM's
+_STORAGE_BYTES_PER_SECOND = 200e6
+_DROPOUT_FOR_VIEWS = 0.1
 
 
 @dataclass(frozen=True)
@@ -66,6 +75,10 @@ class Prepared:
         weights = weight_bytes(self.backbone.model)
         return weights * at_the_end, weights * most
 
+    def pause_seconds(self) -> float:
+        """Estimate the time to write a seed's checkpoint and to read it again."""
+        return 2 * 4 * weight_bytes(self.backbone.model) / _STORAGE_BYTES_PER_SECOND
+
     def shared_bytes(self) -> int:
         """Estimate the size of the models and tokens that are sent to the workers."""
         every = [*self.tokens.values(), *self.inspected.values()]
@@ -104,7 +117,7 @@ def load_inputs(request: Request, nodes: Sequence[Machine]) -> tuple[Preset, dic
     return preset, datasets
 
 
-def trials_have_gpu(request: Request, nodes: Sequence[Machine]) -> bool:
+def trials_have_gpu(request: RunOptions, nodes: Sequence[Machine]) -> bool:
     return any(node.gpus for node in nodes) and request.gpus_per_trial != 0
 
 
@@ -127,7 +140,7 @@ def prepare_with(
     backbone: Backbone,
     nodes: Sequence[Machine],
 ) -> Prepared:
-    arms = arms_for(request, preset, datasets)
+    arms = arms_for(_with_dropout_for_views(request, backbone), preset, datasets)
 
     def plan_with(resources: Resources) -> Plan:
         return Plan(
@@ -142,9 +155,10 @@ def prepare_with(
             resources=resources,
             baselines=preset.baselines if request.baselines is None else request.baselines,
             steps=preset.steps,
+            packs_all_families=True,
         )
 
-    prepared = assemble(backbone, datasets, arms, request, nodes, plan_with)
+    prepared = assemble(backbone, datasets, arms, request, nodes, plan_with, request.seeds)
     _advise(request, prepared.plan, backbone)
     _warn_of_emulated_bfloat16(prepared.plan)
     for arm in arms:
@@ -153,7 +167,8 @@ def prepare_with(
                 {name: arm.values(name)[0] for name in arm.grid} | (arm.first or {}) | arm.fixed
             )
             data = prepared.training_data(arm.task, int(values["max_tokens"]))
-            validate_objective(arm.code, values, prepared.backbones[arm.task].model, data)
+            model, for_gpu = prepared.backbones[arm.task].model, trials_have_gpu(request, nodes)
+            validate_objective(arm.code, values, model, data, for_gpu)
     return prepared
 
 
@@ -164,6 +179,7 @@ def assemble(
     options: RunOptions,
     nodes: Sequence[Machine],
     plan_with: Callable[[Resources], Plan],
+    seeds: int,
 ) -> Prepared:
     backbones = {name: backbone.with_markers(dataset.markers) for name, dataset in datasets.items()}
     needed = {(arm.task, int(limit)) for arm in arms for limit in arm.values("max_tokens")}
@@ -171,15 +187,26 @@ def assemble(
         (task, limit): tokenize_splits(backbones[task], datasets[task], limit)
         for task, limit in sorted(needed)
     }
-    bytes_per_trial = _bytes_per_trial(backbone, tokens, arms)
+    on_gpu = trials_have_gpu(options, nodes)
+    memory = _likely_memory(backbone, tokens, arms, on_gpu)
+    share = options.gpus_per_trial
+    if share_follows_memory := on_gpu and share is None:
+        most = sum(max(arm.trials, seeds) for arm in arms)
+        runs = min(options.concurrency or most, most)
+        cpus = options.cpus_per_trial or 1
+        share = gpu_share(nodes, cpus, memory.host_bytes, memory.gpu_bytes, runs)
     resources = allocate_resources(
         nodes,
         concurrency=options.concurrency,
         cpus_per_trial=options.cpus_per_trial,
-        gpus_per_trial=options.gpus_per_trial,
-        bytes_per_trial=bytes_per_trial,
+        gpus_per_trial=share,
+        bytes_per_trial=memory.host_bytes,
     )
-    return Prepared(plan_with(resources), backbone, backbones, datasets, tokens, bytes_per_trial)
+    changes: dict[str, object] = {"share_follows_memory": share_follows_memory}
+    if options.checkpoint_every is not None:
+        changes["checkpoint_seconds"] = options.checkpoint_every
+    plan = plan_with(resources.model_copy(update=changes))
+    return Prepared(plan, backbone, backbones, datasets, tokens, memory.host_bytes)
 
 
 def _record(dataset: Dataset) -> TaskRecord:
@@ -204,14 +231,34 @@ def tokenize_splits(backbone: Backbone, dataset: Dataset, limit: int) -> dict[st
     return tokens
 
 
-def _bytes_per_trial(
-    backbone: Backbone, tokens: dict[tuple[str, int], dict[str, Tokens]], arms: list[Arm]
-) -> float:
-    """Estimate the memory of a run on a CPU, which decides how many fit at once."""
+def _likely_memory(
+    backbone: Backbone,
+    tokens: dict[tuple[str, int], dict[str, Tokens]],
+    arms: list[Arm],
+    on_gpu: bool,
+) -> RunMemory:
+    """Estimate the memory of a run, which decides how many fit at once."""
     rows = max(int(size) for arm in arms for size in arm.values("batch_size"))
-    length = max(float(np.mean(splits["train"].lengths)) for splits in tokens.values())
-    activation_bytes = likely_activation_bytes(backbone.model, rows * length)
-    return run_memory(backbone.model, activation_bytes, on_gpu=False).host_bytes
+    lengths = [splits["train"].lengths for splits in tokens.values()]
+    mean, longest = (max(float(measure(each)) for each in lengths) for measure in (np.mean, np.max))
+    activation_bytes = likely_activation_bytes(backbone.model, rows * mean, on_gpu * rows * longest)
+    return run_memory(backbone.model, activation_bytes, on_gpu)
+
+
+def _with_dropout_for_views(request: Request, backbone: Backbone) -> Request:
+    """Give a backbone that has no dropout some, if an objective compares two dropout views."""
+    if "backbone_dropout" in request.overrides or has_dropout(backbone.model):
+        return request
+    objectives = (find_objective(name) for name in request.objectives)
+    if not any(issubclass(type_of(*each, "classification"), Ifm) for each in objectives):
+        return request
+    user_log.info(
+        f"{backbone.name} has no dropout, so the two views of InfoNCE would be equal. To keep the "
+        f"comparison fair, every objective gets backbone_dropout={_DROPOUT_FOR_VIEWS}."
+    )
+    return replace(
+        request, overrides=request.overrides | {"backbone_dropout": [_DROPOUT_FOR_VIEWS]}
+    )
 
 
 def _advise(request: Request, plan: Plan, backbone: Backbone) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from infotune.cluster.resources import Machine
 from infotune.errors import UsageError
 from infotune.messages import collected_messages, user_log
-from infotune.search.planning.prepare import Prepared, assemble
+from infotune.search.planning.prepare import Prepared, assemble, trials_have_gpu
 from infotune.search.request import ResumeRequest
 from infotune.spaces.presets import load_preset
 from infotune.study.folder import Study
@@ -28,12 +28,18 @@ def prepare_again(
     datasets = {name: _dataset(study, name) for name in plan.tasks}
     # The share stays unless it is given, since the number of threads changes a score.
     earlier = plan.resources
-    gpus = earlier.gpus_per_trial if request.gpus_per_trial is None else request.gpus_per_trial
+    gpus: float | None = (
+        earlier.gpus_per_trial if request.gpus_per_trial is None else request.gpus_per_trial
+    )
+    if earlier.share_follows_memory and trials_have_gpu(request, nodes):
+        gpus = request.gpus_per_trial  # these GPUs may be others
+    every = request.checkpoint_every
     options = replace(
         request,
         concurrency=request.concurrency or earlier.concurrency_asked,
         cpus_per_trial=request.cpus_per_trial or earlier.cpus_per_trial,
         gpus_per_trial=gpus,
+        checkpoint_every=earlier.checkpoint_seconds if every is None else every,
     )
     backbone = _backbone(study)
     with collected_messages():  # they were shown when the study began
@@ -44,7 +50,13 @@ def prepare_again(
             options,
             nodes,
             lambda resources: plan.model_copy(update={"resources": resources}),
+            len(plan.seeds),
         )
+
+
+def wants_gpu(study: Study, request: ResumeRequest) -> bool:
+    asked = request.gpus_per_trial
+    return bool(study.plan.resources.gpus_per_trial if asked is None else asked)
 
 
 def _backbone(study: Study) -> Backbone:

@@ -13,12 +13,15 @@ from infotune.trainables.data import Tokens, to_device
 from infotune.trainables.encoders.base import Encoder, padded_places
 from infotune.trainables.encoders.dropout import dropout
 
+_MASK_ALIGNMENT = 16
+
 
 class PackedAttention(ABC):
-    """For one batch. Each method takes a layer's stock self-attention `block` for its weights."""
+    """For one batch. A `rate` is that of the dropout on attention's weights."""
 
     def __init__(self, encoder: Encoder, tokens: Tokens, groups: list[slice]) -> None:
         self._heads = encoder.model.config.num_attention_heads
+        self._size = encoder.width // self._heads
         self._places, self._real = zip(*(padded_places(tokens, g) for g in groups), strict=True)
         # For each group, (rows, 1, length): 0, or -inf on padding.
         self._masks = [
@@ -28,18 +31,24 @@ class PackedAttention(ABC):
         self._to_rows = _Padding(encoder, _joined(self._places), _joined(self._real))
 
     @abstractmethod
-    def of_every_token(self, block: Any, hidden: Tensor) -> Tensor:
-        """`hidden` and the result are (tokens, width)."""
+    def of_every_token(self, operands: Tensor, rate: float, window: int | None = None) -> Tensor:
+        """Attend from each token, to those within `window` places of it or else to its whole row.
 
-    def of_first_tokens(self, block: Any, first: Tensor, hidden: Tensor) -> Tensor:
+        `operands` is the queries, keys and values, (tokens, 3 * width). The result is a third.
+        """
+
+    def of_first_tokens(
+        self, projections: tuple[Any, ...], rate: float, first: Tensor, hidden: Tensor
+    ) -> Tensor:
         """`first` and the result are (rows, width).
 
         With one query a row, no token needs a key or a value: q·(Wx) is (Wᵀq)·x, and a weighted
         sum of Wx is W times the weighted sum of x. The key's bias cancels in the softmax.
         """
-        by_head = (self._heads, block.attention_head_size, -1)
-        query = block.query(first).view(len(first), self._heads, -1)
-        probes = torch.einsum("rhs,hsw->rhw", query, block.key.weight.view(by_head))
+        to_query, to_key, to_value = projections
+        by_head = (self._heads, self._size, -1)
+        query = to_query(first).view(len(first), self._heads, -1)
+        probes = torch.einsum("rhs,hsw->rhw", query, to_key.weight.view(by_head))
         sums, totals = [], []
         for probe, states, mask in zip(
             probes.split([len(mask) for mask in self._masks]),
@@ -47,11 +56,15 @@ class PackedAttention(ABC):
             self._masks,
             strict=True,
         ):
-            weights = _weights(block, probe, states, mask)  # (rows, heads, length)
+            weights = self._weights(probe, states, mask, rate)  # (rows, heads, length)
             sums.append(torch.bmm(weights, states))
             totals.append(weights.sum(dim=2, keepdim=True))  # not 1 under dropout
-        context = torch.einsum("rhw,hsw->rhs", torch.cat(sums), block.value.weight.view(by_head))
-        return (context + torch.cat(totals) * block.value.bias.view(self._heads, -1)).flatten(1)
+        context = torch.einsum("rhw,hsw->rhs", torch.cat(sums), to_value.weight.view(by_head))
+        return (context + torch.cat(totals) * to_value.bias.view(self._heads, -1)).flatten(1)
+
+    def _weights(self, query: Tensor, key: Tensor, mask: Tensor, rate: float) -> Tensor:
+        scores = torch.baddbmm(mask, query, key.transpose(1, 2), alpha=self._size**-0.5)
+        return dropout(scores.softmax(dim=-1), rate)
 
 
 class GroupedAttention(PackedAttention):
@@ -69,33 +82,40 @@ class GroupedAttention(PackedAttention):
         thrice = _joined([queries + part * self._heads for part in range(3)])
         self._to_operands = _Padding(encoder, thrice, np.tile(real, 3))
 
-    def of_every_token(self, block: Any, hidden: Tensor) -> Tensor:
-        size, masks = block.attention_head_size, self._head_masks
-        operands = self._to_operands.pad(_projected(block, hidden).view(-1, size))
-        parts = _by_group(operands, masks * 3)
+    def of_every_token(self, operands: Tensor, rate: float, window: int | None = None) -> Tensor:
+        size, masks = self._size, self._head_masks
+        parts = _by_group(self._to_operands.pad(operands.view(-1, size)), masks * 3)
         contexts = []
         for group, mask in enumerate(masks):
             query, key, value = parts[group :: len(masks)]
-            contexts.append(torch.bmm(_weights(block, query, key, mask), value).view(-1, size))
-        return self._to_heads.pack(torch.cat(contexts)).view(hidden.shape)
+            weights = self._weights(query, key, _within(window, mask), rate)
+            contexts.append(torch.bmm(weights, value).view(-1, size))
+        return self._to_heads.pack(torch.cat(contexts)).view(len(operands), -1)
 
 
 class FusedAttention(PackedAttention):
     """For a GPU: the batch is one group, padded for PyTorch's fused kernel alone."""
 
-    def of_every_token(self, block: Any, hidden: Tensor) -> Tensor:
-        (mask,) = self._masks
-        operands = self._to_rows.pad(_projected(block, hidden))
-        by_head = operands.view(len(mask), -1, 3, self._heads, block.attention_head_size)
-        query, key, value = (part.transpose(1, 2) for part in by_head.unbind(2))
-        context = functional.scaled_dot_product_attention(
-            query,
-            key,
-            value,
-            mask[:, None].to(query.dtype),
-            dropout_p=block.dropout.p if block.training else 0.0,
-        )
-        return self._to_rows.pack(context.transpose(1, 2).reshape(-1, hidden.shape[1]))
+    def __init__(self, encoder: Encoder, tokens: Tokens, groups: list[slice]) -> None:
+        super().__init__(encoder, tokens, groups)
+        self._kernel_masks: dict[tuple[int | None, torch.dtype], Tensor] = {}
+
+    def of_every_token(self, operands: Tensor, rate: float, window: int | None = None) -> Tensor:
+        mask = self._kernel_mask(window, operands.dtype)
+        by_head = (mask.shape[0], mask.shape[3], 3, self._heads, self._size)
+        query, key, value = _Unpacked.apply(operands, self._to_rows, by_head)
+        context = functional.scaled_dot_product_attention(query, key, value, mask, rate)
+        packed: Tensor = _Repacked.apply(context, self._to_rows)
+        return packed
+
+    def _kernel_mask(self, window: int | None, kind: torch.dtype) -> Tensor:
+        """Make it once for all layers, and aligned, or else the kernel would copy it in each."""
+        if (window, kind) not in self._kernel_masks:
+            mask = _within(window, self._masks[0]).to(kind)
+            length = mask.shape[2]
+            aligned = functional.pad(mask, (0, -length % _MASK_ALIGNMENT))
+            self._kernel_masks[window, kind] = aligned[:, None, :, :length]
+        return self._kernel_masks[window, kind]
 
 
 class _Padding:
@@ -104,16 +124,16 @@ class _Padding:
     def __init__(self, encoder: Encoder, places: NDArray, real: NDArray) -> None:
         slots = np.empty(np.count_nonzero(real), np.int64)
         slots[places[real]] = np.flatnonzero(real)
-        self._places, self._slots = encoder.indices(places), encoder.indices(slots)
-        self._padding = encoder.indices(np.flatnonzero(~real))
+        self.places, self.slots = encoder.indices(places), encoder.indices(slots)
+        self.padding = encoder.indices(np.flatnonzero(~real))
 
     def pad(self, packed: Tensor) -> Tensor:
         """The padding holds copies, which the caller must mask or drop."""
-        padded: Tensor = _Gathered.apply(packed, self._places, self._slots, None)
+        padded: Tensor = _Gathered.apply(packed, self.places, self.slots, None)
         return padded
 
     def pack(self, padded: Tensor) -> Tensor:
-        packed: Tensor = _Gathered.apply(padded, self._slots, self._places, self._padding)
+        packed: Tensor = _Gathered.apply(padded, self.slots, self.places, self.padding)
         return packed
 
 
@@ -135,6 +155,42 @@ class _Gathered(torch.autograd.Function):
         return gradient, None, None, None
 
 
+class _Unpacked(torch.autograd.Function):
+    """Pad packed operands as a query, a key and a value, each (rows, heads, length, head size).
+
+    It is one step for autograd, in place of six.
+    """
+
+    @staticmethod
+    def forward(
+        context: Any, operands: Tensor, padding: _Padding, by_head: tuple[int, ...]
+    ) -> tuple[Tensor, ...]:
+        context.slots = padding.slots
+        return operands.index_select(0, padding.places).view(by_head).transpose(1, 3).unbind(2)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
+        padded = torch.stack([gradient.transpose(1, 2) for gradient in gradients], dim=2)
+        rows, length = padded.shape[:2]
+        return padded.view(rows * length, -1).index_select(0, context.slots), None, None
+
+
+class _Repacked(torch.autograd.Function):
+    """Pack attention's output, (rows, heads, length, head size), as (tokens, width)."""
+
+    @staticmethod
+    def forward(context: Any, padded: Tensor, padding: _Padding) -> Tensor:
+        rows, heads, length, size = padded.shape
+        context.padding, context.shape = padding, (rows, length, heads, size)
+        return padded.transpose(1, 2).reshape(rows * length, -1).index_select(0, padding.slots)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        padding = context.padding
+        padded = gradient.index_select(0, padding.places).index_fill_(0, padding.padding, 0)
+        return padded.view(context.shape).transpose(1, 2), None
+
+
 def _joined(parts: Any) -> NDArray:
     return np.concatenate([part.ravel() for part in parts])
 
@@ -147,13 +203,11 @@ def _by_group(padded: Tensor, masks: list[Tensor]) -> list[Tensor]:
     ]
 
 
-def _projected(block: Any, hidden: Tensor) -> Tensor:
-    """Queries, keys and values side by side, from one product."""
-    linears = (block.query, block.key, block.value)
-    weight = torch.cat([linear.weight for linear in linears])
-    return functional.linear(hidden, weight, torch.cat([linear.bias for linear in linears]))
-
-
-def _weights(block: Any, query: Tensor, key: Tensor, mask: Tensor) -> Tensor:
-    scores = torch.baddbmm(mask, query, key.transpose(1, 2), alpha=block.attention_head_size**-0.5)
-    return dropout(scores.softmax(dim=-1), block.dropout.p, block.training)
+def _within(window: int | None, mask: Tensor) -> Tensor:
+    """Also hide the keys that are over `window` places from a query. `mask` is (n, 1, length)."""
+    if window is None or mask.shape[2] <= window + 1:
+        return mask
+    places = torch.arange(mask.shape[2], device=mask.device)
+    distances = (places[:, None] - places).abs()
+    # Padding sees itself, since a softmax over nothing would spread NaN through the gradients.
+    return mask.where(distances <= window, -np.inf).where(distances > 0, 0)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from infotune.config import Settings, shared_settings
+from infotune.gpu import without_cudnn_attention
 from infotune.trainables.data import Tokens, to_device
 
 # On a CPU, a row joins a group if it is at least this share of the group's longest row.
@@ -52,7 +53,7 @@ class Encoder(nn.Module, ABC):
         if self.training:
             self._views.add(views)
         layout, in_order = self._laid_out(tokens, views)
-        with self.precision():
+        with self.precision(), without_cudnn_attention():
             z = self.encode(layout)
         return z.float().index_select(0, in_order)
 
@@ -119,10 +120,13 @@ class Encoder(nn.Module, ABC):
         return sums / self.indices(tokens.lengths)[:, None]
 
     def first_layer(self) -> nn.Module:
-        stacks = [part for part in self.model.modules() if isinstance(part, nn.ModuleList)]
-        depth = self.model.config.num_hidden_layers
-        # ALBERT shares one layer between all depths, so none of its lists is that long.
-        return next((stack for stack in stacks if len(stack) == depth), stacks[0])[0]
+        depth, stacks = self.model.config.num_hidden_layers, []
+        for part in self.model.modules():
+            if isinstance(part, nn.ModuleList):
+                if len(part) == depth:
+                    return part[0]
+                stacks.append(part)
+        return stacks[0][0]  # ALBERT shares one layer between all depths
 
     def _laid_out(self, tokens: Tokens, views: int) -> tuple[Any, Tensor]:
         key = (self, self.device, views)

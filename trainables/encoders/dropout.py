@@ -4,20 +4,24 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
-from torch.nn import functional
+from torch import Tensor, nn
 
 _LEVELS = 2**16
 
 
-def dropout(values: Tensor, rate: float, training: bool, plus: Tensor | None = None) -> Tensor:
+def rate_of(module: nn.Module) -> float:
+    """Return the rate at which a stock dropout drops now. It is 0 for an `nn.Identity`."""
+    return module.p if isinstance(module, nn.Dropout) and module.training else 0.0
+
+
+def dropout(values: Tensor, rate: float, plus: Tensor | None = None) -> Tensor:
     """`functional.dropout` + `plus`, with `rate` rounded to a multiple of 2^-16 on a CPU.
 
     PyTorch spends a 64-bit draw of a slow generator on each element; 16 bits of a fast one do.
     The mask still follows from PyTorch's seed.
     """
-    if not training or rate == 0 or values.device.type != "cpu":
-        values = functional.dropout(values, rate, training)
+    if rate == 0 or not values.is_cpu:
+        values = torch.dropout(values, rate, True) if rate else values
         return values if plus is None else values + plus
     dropped = min(round(rate * _LEVELS), _LEVELS - 1)
     generator = np.random.SFC64(int(torch.randint(2**62, ())))

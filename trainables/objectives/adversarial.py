@@ -1,12 +1,12 @@
 """A second pass, with some of the encoder's tensors moved so as to raise the loss."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import ClassVar
 
 import torch
 from pydantic import Field
-from torch import nn
+from torch import Tensor, nn
 
 from infotune.config import Settings
 from infotune.trainables.data import Batch
@@ -34,7 +34,11 @@ class Perturbed(Objective):
         if torch.rand(()) >= self.settings.rate:
             return clean
         learn = self.settings.recipe == "paper"
-        with perturbed(self.moved_tensors(encoder), self.settings.radius, learn):
+        on_gpu = encoder.prefers_few_kernels()
+        with (
+            perturbed(self.moved_tensors(encoder), self.settings.radius, learn, on_gpu),
+            gradients_set_aside(encoder.parameters() if on_gpu else []),
+        ):
             again = super().backward(encoder, batch)
         return clean | {f"perturbed_{name}": term for name, term in again.items()}
 
@@ -47,20 +51,48 @@ class AdversarialTraining(Perturbed):
 
 
 @contextmanager
-def perturbed(tensors: list[nn.Parameter], radius: float, learn: bool) -> Iterator[None]:
+def perturbed(
+    tensors: list[nn.Parameter], radius: float, learn: bool, few_kernels: bool = False
+) -> Iterator[None]:
     """Move each tensor by `radius` along its own gradient, then put it back exactly.
 
     Unless `learn`, the tensors gather no gradient meanwhile.
     """
-    originals = []
+    moving = [tensor for tensor in tensors if tensor.grad is not None]
+    originals, gradients = [t.data for t in moving], [t.grad for t in tensors if t.grad is not None]
     try:
-        for tensor in tensors:
-            if tensor.grad is not None:
-                originals.append((tensor, tensor.data))
-                tensor.data = ascent_step(tensor.grad, radius).add_(tensor.data)
-                tensor.requires_grad_(learn)
+        for tensor, moved in zip(
+            moving, _moved(originals, gradients, radius, few_kernels), strict=True
+        ):
+            tensor.data = moved
+            tensor.requires_grad_(learn)
         yield
     finally:
-        for tensor, original in originals:
+        for tensor, original in zip(moving, originals, strict=True):
             tensor.data = original
             tensor.requires_grad_(True)
+
+
+def _moved(
+    tensors: list[Tensor], gradients: list[Tensor], radius: float, few_kernels: bool
+) -> list[Tensor]:
+    if not (few_kernels and tensors):
+        pairs = zip(tensors, gradients, strict=True)
+        return [ascent_step(gradient, radius).add_(tensor) for tensor, gradient in pairs]
+    scales = (radius / torch.stack(torch._foreach_norm(gradients))).nan_to_num_(0, 0, 0)
+    return list(map(torch.addcmul, tensors, gradients, scales.unbind()))
+
+
+@contextmanager
+def gradients_set_aside(tensors: Iterable[nn.Parameter]) -> Iterator[None]:
+    """Let these tensors gather new gradients, and then add all of them to the old ones at once."""
+    earlier = [(tensor, tensor.grad) for tensor in tensors if tensor.grad is not None]
+    for tensor, _ in earlier:
+        tensor.grad = None
+    try:
+        yield
+    finally:
+        if both := [(old, tensor.grad) for tensor, old in earlier if tensor.grad is not None]:
+            torch._foreach_add_([old for old, _ in both], [new for _, new in both])
+        for tensor, old in earlier:
+            tensor.grad = old

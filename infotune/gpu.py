@@ -1,0 +1,89 @@
+"""Check a machine's GPUs, and set PyTorch up for them. PyTorch is imported on first use."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from infotune.errors import first_line
+
+# A process's CUDA context and libraries take about this much of a GPU, outside any cap.
+CONTEXT_BYTES = 0.7e9
+# PyTorch would compile a Triton kernel for a batch of one row, which needs a C compiler.
+# It reads this when it is imported.
+ENVIRONMENT = {"TORCH_DISABLE_NATIVE_JIT": "1"}
+NEEDS = "The pinned PyTorch needs NVIDIA's driver 580 or later, and a Turing GPU (T4) or later"
+FULL = "has a GPU whose memory is full. End the other programs that use it"
+
+_DRIVER_FILE = Path("/dev/nvidiactl")
+# cuBLAS, cuDNN, a new context and the CPU's allocator raise a plain RuntimeError.
+_SIGNS_OF_NO_MEMORY = ("out of memory", "_ALLOC_FAILED", "can't allocate memory")
+
+
+def smallest_memory() -> float:
+    """Return the bytes of this machine's smallest GPU, or 0 if it has none."""
+    import torch
+
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    return min((torch.cuda.get_device_properties(n).total_memory for n in range(count)), default=0)
+
+
+def is_present_but_unusable() -> bool:
+    import torch
+
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    return _DRIVER_FILE.exists() and not hidden and not torch.cuda.is_available()
+
+
+def fault(index: int = 0) -> str:
+    """Run real kernels on a GPU, and say what is wrong with it, if anything."""
+    import torch
+
+    if not torch.cuda.is_available():
+        return f"has no GPU that PyTorch can use. {NEEDS}"
+    try:
+        ones = torch.ones(8, 8, device=f"cuda:{index}")
+        total = (ones @ ones).sum().item()
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            return FULL
+        return f"has a GPU that cannot run PyTorch's kernels ({first_line(error)}). {NEEDS}"
+    return "" if total == 8**3 else "has a GPU that computes wrongly. Replace it"
+
+
+def name_if_without_bfloat16() -> str:
+    import torch
+
+    supported = torch.cuda.is_bf16_supported(including_emulation=False)
+    return "" if supported else torch.cuda.get_device_name()
+
+
+def cap_memory(share: float) -> None:
+    """Keep this process within its share of the GPU, so that it cannot starve the others."""
+    import torch
+
+    if share < 1:
+        total = torch.cuda.get_device_properties(0).total_memory
+        whole_share = 1 / math.floor(1 / share + 1e-9)  # at 0.4, two runs have the GPU
+        torch.cuda.set_per_process_memory_fraction(max(0.0, whole_share - CONTEXT_BYTES / total))
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    import torch
+
+    by_type = isinstance(error, torch.OutOfMemoryError | MemoryError)
+    return by_type or any(sign in str(error) for sign in _SIGNS_OF_NO_MEMORY)
+
+
+@contextmanager
+def without_cudnn_attention() -> Iterator[None]:
+    """From the H100 on, a mask sends attention to cuDNN, which plans anew for each shape."""
+    import torch
+
+    before = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(before)
