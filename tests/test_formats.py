@@ -128,7 +128,13 @@ def test_the_third_format_of_models_keeps_its_pooling_and_its_prior_correction()
 
 
 @pytest.mark.parametrize(
-    "name", ["study-format-2-in-search", "study-format-3", "study-format-3-in-stages"]
+    "name",
+    [
+        "study-format-2-in-search",
+        "study-format-3",
+        "study-format-3-in-stages",
+        "study-format-2-distilbert",
+    ],
 )
 @pytest.mark.usefixtures("no_page")
 def test_a_search_that_was_cut_off_ends_as_its_own_release_would_have(name, cli, store, tmp_path):

@@ -29,11 +29,13 @@ from support import (
 )
 
 import infotune
+from infotune.search.options import interval
 from infotune.study.folder import Study
 from infotune.study.lease import Lease, locked
 from infotune.study.storage import Storage, StorageError
 from infotune.tasks.builtin import load_task
 from infotune.tracking.client import open_experiment
+from infotune.trainables.checkpoint import Checkpoint
 from infotune.trainables.trainer import Trainer
 
 
@@ -346,3 +348,21 @@ def test_several_studies_can_open_an_empty_store_at_once(tmp_path):
     assert [finish(opener).returncode for opener in openers] == [0] * 3
     client, experiment = open_experiment(uri)
     assert len(client.search_runs([experiment])) == 3
+
+
+@pytest.mark.parametrize(("every", "saves"), [("1h", [3]), ("2m", [2, 3]), ("0s", [1, 2, 3])])
+@pytest.mark.usefixtures("no_page")
+def test_a_clean_stop_saves_each_run_and_resume_keeps_the_interval(
+    search, cli, clock, monkeypatch, tmp_path, every, saves
+):
+    saved, parts = [], Checkpoint.parts
+    monkeypatch.setattr(
+        Checkpoint, "parts", lambda each: saved.append(len(each.epochs)) or parts(each)
+    )
+    search += ["--task=demo", "--trials=1", "--set", "batch_size=208", "epochs=5"]
+    with signal_after_epochs(3, signal.SIGTERM):
+        cli(*search, f"--checkpoint-every={every}", status=130, clock=clock)
+    assert saved == saves
+    assert "repeats" not in cli("resume", "study", clock=clock)[1]
+    assert clock.now() == 60 * (5 + 5)
+    assert Study.open(tmp_path / "study").plan.resources.checkpoint_seconds == interval(every)
