@@ -225,7 +225,7 @@ def test_ray_gives_the_same_figures_across_an_interruption(one_layer, cli, store
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Callbacks, "changed", stop_in_the_second_run)
-        cli(*LOW_DATA, "--concurrency=1", ray=True, status=130)
+        cli(*LOW_DATA, "--concurrency=1", "--checkpoint-every=0s", ray=True, status=130)
     statuses = {run.status for run in Study.open(folder).analysis_runs.values()}
     assert statuses == {"completed", "interrupted", "waiting"}
     cli(*LOW_DATA)

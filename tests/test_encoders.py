@@ -66,11 +66,36 @@ def test_mean_pooling_matches(tiny, family, encoder_type):
     [
         "google/bert_uncased_L-2_H-128_A-2",
         pytest.param("FacebookAI/roberta-base", marks=pytest.mark.slow),
-        pytest.param("answerdotai/ModernBERT-base", marks=pytest.mark.slow),
     ],
 )
 def test_pretrained_models_match_on_pairs(pretrained, name):
     assert_matches_transformers(pretrained(name), PackedEncoder, TEXTS, PAIRS)
+
+
+@pytest.mark.slow
+def test_modernbert_base_is_as_near_to_float64_as_the_stock_model_is(pretrained):
+    """Its activations are so large that two orders of float32 sums differ visibly."""
+    backbone, texts = (
+        pretrained("answerdotai/ModernBERT-base"),
+        ["Where is my parcel? " * 16, "No."],
+    )
+    padded = backbone.tokenizer(texts, padding=True, return_tensors="pt")
+    tokens = tokenize(backbone.tokenizer, split_of(texts), 128)
+    assert tokens.lengths[0] > backbone.model.config.sliding_window + 1
+
+    def results(kind, encode):
+        model = copy.deepcopy(backbone.model).to(kind)
+        z = encode(model)
+        z[:, ::2].sum().backward()
+        return [z.detach(), torch.cat([tensor.grad.flatten() for tensor in model.parameters()])]
+
+    exact, stock = (
+        results(kind, lambda model: model(**padded).last_hidden_state[:, 0])
+        for kind in (torch.float64, torch.float32)
+    )
+    ours = results(torch.float32, lambda model: PackedEncoder(model)(tokens))
+    for truth, theirs, mine in zip(exact, stock, ours, strict=True):
+        assert (mine - truth).norm() < min(3 * (theirs - truth).norm(), 1e-4 * truth.norm())
 
 
 @given(lengths=st.lists(st.integers(0, 40), min_size=1, max_size=12))
