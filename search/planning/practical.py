@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from infotune.cluster.resources import Machine
 from infotune.messages import collected_messages, user_log
+from infotune.search.planning.allocation import trials_have_gpu
 from infotune.search.planning.cost import ArmCosts, Cost, can_time, cost_of, runs_per_gpu, time_arms
 from infotune.search.planning.language import MOST_UNKNOWN, unknown_share
 from infotune.search.planning.prepare import (
@@ -13,7 +14,6 @@ from infotune.search.planning.prepare import (
     arms_for,
     cpu_has_bfloat16,
     prepare_with,
-    trials_have_gpu,
 )
 from infotune.search.planning.recipe import Recipe
 from infotune.search.request import Request

@@ -3,17 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-import numpy as np
 import torch
 
-from infotune.cluster.resources import Machine, allocate_resources, gpu_share
+from infotune.cluster.resources import Machine
 from infotune.errors import UsageError
 from infotune.messages import collected_messages, user_log
+from infotune.search.planning.allocation import allocate, trials_have_gpu
 from infotune.search.planning.budget import with_margin
 from infotune.search.planning.memory import (
-    RunMemory,
-    likely_activation_bytes,
-    run_memory,
     weight_bytes,
 )
 from infotune.search.planning.recipe import Recipe
@@ -117,10 +114,6 @@ def load_inputs(request: Request, nodes: Sequence[Machine]) -> tuple[Preset, dic
     return preset, datasets
 
 
-def trials_have_gpu(request: RunOptions, nodes: Sequence[Machine]) -> bool:
-    return any(node.gpus for node in nodes) and request.gpus_per_trial != 0
-
-
 def cpu_has_bfloat16() -> bool:
     return any(map(torch.cpu.get_capabilities().get, _BFLOAT16_INSTRUCTIONS))
 
@@ -187,26 +180,8 @@ def assemble(
         (task, limit): tokenize_splits(backbones[task], datasets[task], limit)
         for task, limit in sorted(needed)
     }
-    on_gpu = trials_have_gpu(options, nodes)
-    memory = _likely_memory(backbone, tokens, arms, on_gpu)
-    share = options.gpus_per_trial
-    if share_follows_memory := on_gpu and share is None:
-        most = sum(max(arm.trials, seeds) for arm in arms)
-        runs = min(options.concurrency or most, most)
-        cpus = options.cpus_per_trial or 1
-        share = gpu_share(nodes, cpus, memory.host_bytes, memory.gpu_bytes, runs)
-    resources = allocate_resources(
-        nodes,
-        concurrency=options.concurrency,
-        cpus_per_trial=options.cpus_per_trial,
-        gpus_per_trial=share,
-        bytes_per_trial=memory.host_bytes,
-    )
-    changes: dict[str, object] = {"share_follows_memory": share_follows_memory}
-    if options.checkpoint_every is not None:
-        changes["checkpoint_seconds"] = options.checkpoint_every
-    plan = plan_with(resources.model_copy(update=changes))
-    return Prepared(plan, backbone, backbones, datasets, tokens, memory.host_bytes)
+    resources, host_bytes = allocate(options, nodes, backbone, tokens, arms, seeds)
+    return Prepared(plan_with(resources), backbone, backbones, datasets, tokens, host_bytes)
 
 
 def _record(dataset: Dataset) -> TaskRecord:
@@ -229,20 +204,6 @@ def tokenize_splits(backbone: Backbone, dataset: Dataset, limit: int) -> dict[st
         cure = "A study's --set max_tokens moves the limit."
         user_log.warning(f"{dataset.name}: rows cut at {limit} tokens: {counts}. {cure}")
     return tokens
-
-
-def _likely_memory(
-    backbone: Backbone,
-    tokens: dict[tuple[str, int], dict[str, Tokens]],
-    arms: list[Arm],
-    on_gpu: bool,
-) -> RunMemory:
-    """Estimate the memory of a run, which decides how many fit at once."""
-    rows = max(int(size) for arm in arms for size in arm.values("batch_size"))
-    lengths = [splits["train"].lengths for splits in tokens.values()]
-    mean, longest = (max(float(measure(each)) for each in lengths) for measure in (np.mean, np.max))
-    activation_bytes = likely_activation_bytes(backbone.model, rows * mean, on_gpu * rows * longest)
-    return run_memory(backbone.model, activation_bytes, on_gpu)
 
 
 def _with_dropout_for_views(request: Request, backbone: Backbone) -> Request:

@@ -10,7 +10,8 @@ import numpy as np
 from infotune.cluster.resources import Machine
 from infotune.errors import UsageError
 from infotune.messages import collected_messages, user_log
-from infotune.search.planning.prepare import Prepared, assemble, trials_have_gpu
+from infotune.search.planning.allocation import trials_have_gpu
+from infotune.search.planning.prepare import Prepared, assemble
 from infotune.search.request import ResumeRequest
 from infotune.spaces.presets import load_preset
 from infotune.study.folder import Study
