@@ -3,7 +3,7 @@
     python benchmarks/pace.py [--epochs 140] [--rows 8] [--storages folder s3]
 
 One seed trains through real Ray and MLflow. A plain loop takes the same steps and scores the same
-rows, before it and after it.
+rows, before it and after it. `s3` needs MinIO.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from s3_server import CREDENTIALS, serving
+from minio_server import CREDENTIALS, serving
 
 from infotune.cluster.resources import Machine
 from infotune.search.planning.prepare import prepare
@@ -78,7 +78,9 @@ def run_study(folder: Path, name: str, options: argparse.Namespace) -> tuple[flo
     command += ["--tracking-uri=mlflow.db", "--address=local", "--set", f"epochs={epochs}"]
     command += [f"patience={epochs}", "recipe=released", "learning_rate=1e-5"]
     with ExitStack() as stack:
-        s3 = stack.enter_context(serving(_S3_BYTES_PER_SECOND)) if name == "s3" else None
+        s3 = None
+        if name == "s3":
+            s3 = stack.enter_context(serving(folder / "minio", _S3_BYTES_PER_SECOND))
         command.append(f"--storage={s3.uri if s3 else 'none'}")
         variables = os.environ | CREDENTIALS | {"PACE_STEPS": str(steps)}
         done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)

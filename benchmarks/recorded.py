@@ -10,14 +10,11 @@ import optuna
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler, TrialScheduler
 from ray.tune.search.optuna import OptunaSearch
-from record import EPOCHS, GRIDS, read_curves
+from record import GRIDS, read_curves
 
 from infotune.config import Point
 from infotune.search.algorithms.arm_search import TRIAL_SEED_OFFSET, ArmSearch
 from infotune.search.execution.dispatcher import carry_out
-from infotune.search.planning.search_space import plan_arms
-from infotune.search.request import Request
-from infotune.spaces.presets import load_preset
 from infotune.study.plan import Arm
 from infotune.study.runs import Epoch, Run
 
@@ -51,12 +48,9 @@ class Curve:
 
 
 class RecordedGrid:
-    def __init__(self, objective: str, epochs: int = EPOCHS) -> None:
+    def __init__(self, name: str, epochs: int | None = None) -> None:
         """With fewer `epochs`, the curves are cut short."""
-        preset, task = load_preset("cpu", has_gpu=False), GRIDS[objective].task
-        request = Request([task], [objective], overrides={"epochs": [epochs]})
-        kinds: Any = {task: "classification"}
-        (self.arm,) = plan_arms(request, preset, preset.model, kinds)
+        self.arm = GRIDS[name].arm(epochs)
         self._curves = {
             (row["seed"] - TRIAL_SEED_OFFSET, self._key(row["point"])): Curve(
                 self.arm.searched(row["point"]),
@@ -64,7 +58,7 @@ class RecordedGrid:
                 row["test"][:epochs],
                 int(self.arm.fixed["patience"]),
             )
-            for row in read_curves(objective)
+            for row in read_curves(name)
         }
         firsts = [curve for (repeat, _), curve in self._curves.items() if repeat == 0]
         self.ranking = sorted(firsts, key=lambda curve: -curve.score)

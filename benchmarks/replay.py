@@ -87,11 +87,11 @@ def row(name: str, grid: RecordedGrid, outcomes: list[Outcome]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--grids", nargs="+", choices=GRIDS, default=list(GRIDS))
+    parser.add_argument("--grids", nargs="+", choices=GRIDS, default=["cifm", "spc"])
     parser.add_argument("--workers", nargs="+", type=int, default=[1, 8])
     parser.add_argument("--seeds", type=int, default=100, help="of the sampler")
     parser.add_argument("--trials", type=int, help="default: the cpu preset's")
-    parser.add_argument("--epochs", type=int, default=EPOCHS, help="cut the curves short")
+    parser.add_argument("--epochs", type=int, help="cut the curves short")
     parser.add_argument("--alternatives", action="store_true", help="in place of the peers")
     options = parser.parse_args()
 

@@ -1,12 +1,15 @@
 """Sharing a GPU, unfit GPUs and buckets. The GPUs are stand-ins, and the S3 server is real."""
 
 import platform
+import threading
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import requests
 import torch
-from support import ROOT
+from moto.server import create_backend_app
+from werkzeug.serving import make_server
 
 from infotune import gpu
 from infotune.cluster.local import ThisMachine
@@ -151,23 +154,39 @@ def test_windows_is_refused_before_anything_is_written(cli, monkeypatch, tmp_pat
     assert not list(tmp_path.iterdir())
 
 
-def test_a_large_file_goes_to_a_bucket_in_parts_and_comes_back_in_one_request(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    monkeypatch.setattr(storage, "_MOST_BYTES_UNSENT", 6e6)
-    from s3_server import CREDENTIALS, serving
+@pytest.fixture
+def s3(monkeypatch):
+    """A bucket on loopback, and the methods of the requests that it has served."""
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.setenv(name, "test")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    moto, methods = create_backend_app("s3"), []
 
-    for name, value in CREDENTIALS.items():
-        monkeypatch.setenv(name, value)
+    def counted(request, respond):
+        methods.append(request["REQUEST_METHOD"])
+        return moto(request, respond)
+
+    server = make_server("127.0.0.1", 0, counted, threaded=True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    address = f"127.0.0.1:{server.port}"
+    requests.put(f"http://{address}/bucket", timeout=60).raise_for_status()
+    uri = f"s3://bucket/x?endpoint_override={address}&scheme=http&region=us-east-1"
+    yield Storage.parse(uri), methods
+    server.shutdown()
+
+
+def test_a_large_file_goes_to_a_bucket_in_parts_and_comes_back_in_one_request(monkeypatch, s3):
+    bucket, methods = s3
+    monkeypatch.setattr(storage, "_MOST_BYTES_UNSENT", 6e6)
     parts = list(np.random.default_rng(0).integers(256, size=(6, 4_000_000), dtype=np.uint8))
-    with serving(bytes_per_second=1e9) as s3:
-        bucket = Storage.parse(s3.uri)
-        bucket.write("large", parts)
-        bucket.write("empty", b"")
-        assert s3.bytes_received >= 24e6
-        s3.methods.clear()
-        assert bucket.read("large") == b"".join(parts)
-        assert s3.methods.count("GET") == 1
-        assert (bucket.read("empty"), bucket.read("missing")) == (b"", None)
+    methods.clear()
+    bucket.write("large", parts)
+    assert methods.count("PUT") > 1
+    bucket.write("empty", b"")
+    methods.clear()
+    assert bucket.read("large") == b"".join(parts)
+    assert methods.count("GET") == 1
+    assert (bucket.read("empty"), bucket.read("missing")) == (b"", None)
 
 
 def test_gcs_gives_up_after_seconds_unless_told_otherwise():
