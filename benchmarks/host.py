@@ -8,7 +8,6 @@ A CPU takes the code paths of a GPU, in bfloat16, with 12 layers of width 16.
 import argparse
 import json
 import os
-import statistics
 import subprocess
 import sys
 import time
@@ -57,7 +56,7 @@ def use_single_kernels(model: Any) -> None:
 
 
 def measure(model: Any, name: str) -> tuple[float, int]:
-    """Return a step's milliseconds and its operations."""
+    """Return a step's milliseconds and operations. The fastest counts, since load only slows."""
     cpu, objective = torch.device("cpu"), OBJECTIVES[name]
     data = random_data(_ROWS, _ROWS, _WORDS, _TOKENS)
     with form_of_a_gpu(cpu):
@@ -68,7 +67,7 @@ def measure(model: Any, name: str) -> tuple[float, int]:
             moments.append(time.perf_counter())
         with _Counter() as counter:
             trainer.step(batch)
-    return 1000 * float(np.median(np.diff(moments))), counter.count
+    return 1000 * float(np.diff(moments).min()), counter.count
 
 
 def figures() -> dict[str, float]:
@@ -97,7 +96,7 @@ def main() -> None:
 
     rounds = [(timed(Path(__file__).parent.parent), timed(other)) for _ in range(_ROUNDS)]
     for name in rounds[0][0]:
-        ours, theirs = (statistics.median(pair[side][name] for pair in rounds) for side in (0, 1))
+        ours, theirs = (min(pair[side][name] for pair in rounds) for side in (0, 1))
         print(f"{name:<30} {ours:7.1f} against {theirs:7.1f}: {ours / theirs:.0%}")
 
 

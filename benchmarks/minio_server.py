@@ -37,6 +37,7 @@ class Relay(socketserver.ThreadingTCPServer):
         self.uri = f"s3://bucket/x?endpoint_override={address}&scheme=http&region=us-east-1"
 
     def finish_request(self, request: socket.socket, client_address: object) -> None:  # type: ignore[override]
+        _use_spare_time()
         with socket.create_connection(("127.0.0.1", self._port)) as server:
             threading.Thread(target=self._pass, args=(server, request, False), daemon=True).start()
             self._pass(request, server, True)
@@ -56,6 +57,11 @@ class Relay(socketserver.ThreadingTCPServer):
         time.sleep(max(0, until - time.monotonic()))
 
 
+def _use_spare_time() -> None:
+    """Give way to training, since a real bucket takes none of a worker's CPU."""
+    os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+
+
 @contextmanager
 def serving(folder: Path, bytes_per_second: float) -> Iterator[Relay]:
     if not shutil.which("minio"):
@@ -65,7 +71,7 @@ def serving(folder: Path, bytes_per_second: float) -> Iterator[Relay]:
         port = free.getsockname()[1]
     command = ["minio", "server", "--quiet", f"--address=127.0.0.1:{port}", str(folder)]
     with (
-        subprocess.Popen(command, env=os.environ | _MINIO) as minio,
+        subprocess.Popen(command, env=os.environ | _MINIO, preexec_fn=_use_spare_time) as minio,
         Relay(port, bytes_per_second) as relay,
     ):
         threading.Thread(target=relay.serve_forever, daemon=True).start()

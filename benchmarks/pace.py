@@ -90,7 +90,8 @@ def run_study(folder: Path, name: str, options: argparse.Namespace) -> tuple[flo
     # The first step also creates the optimiser's state, as in the plain loop.
     moments = np.loadtxt(steps)[-epochs + 1 :]
     best = sum(epoch.best_epoch == epoch.number for epoch in run.epochs)
-    remark = f"{best} new bests; longest epoch {np.diff(moments).max():.1f} s"
+    median, longest = np.quantile(np.diff(moments), [0.5, 1])
+    remark = f"{best} new bests; median epoch {median:.3f} s, longest {longest:.1f} s"
     remark += f"; {s3.bytes_received / 1e9:.1f} GB sent" if s3 else ""
     return float(np.diff(moments).mean()), run.seconds, remark
 

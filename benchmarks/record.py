@@ -47,7 +47,8 @@ class GridSpec:
 
     def arm(self, epochs: int | None = None) -> Arm:
         """Plan the search of this grid, as the product would."""
-        overrides = {"epochs": [EPOCHS]} | self.overrides | ({"epochs": [epochs]} if epochs else {})
+        overrides = dict(self.overrides)
+        overrides["epochs"] = [epochs] if epochs else overrides.get("epochs", [EPOCHS])
         request = Request([self.task], [self.objective], overrides=overrides)
         preset = load_preset(self.preset, has_gpu=False)
         if self.preset == PRACTICAL:

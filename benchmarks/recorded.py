@@ -48,11 +48,11 @@ class Curve:
 
 
 class RecordedGrid:
-    def __init__(self, name: str, epochs: int | None = None) -> None:
-        """With fewer `epochs`, the curves are cut short."""
+    def __init__(self, name: str, epochs: int | None = None, first_seed: int = 0) -> None:
+        """With fewer `epochs`, the curves are cut short. A `first_seed` of 1 swaps the seeds."""
         self.arm = GRIDS[name].arm(epochs)
         self._curves = {
-            (row["seed"] - TRIAL_SEED_OFFSET, self._key(row["point"])): Curve(
+            ((row["seed"] - TRIAL_SEED_OFFSET) ^ first_seed, self._key(row["point"])): Curve(
                 self.arm.searched(row["point"]),
                 row["validation"][:epochs],
                 row["test"][:epochs],
@@ -85,8 +85,16 @@ class Trial:
         return max(self.curve.validation[: self.epochs], default=-np.inf)
 
     @property
+    def test_score(self) -> float:
+        return self.curve.test[self.curve.epochs[self.epochs - 1].best_epoch - 1]
+
+    @property
     def complete(self) -> bool:
         return self.epochs == len(self.curve.epochs)
+
+
+class Curves(Protocol):
+    def curve(self, point: Point) -> Curve: ...
 
 
 class Tuner(Protocol):
@@ -108,7 +116,7 @@ class Search:
         return max(self.trials, key=lambda trial: trial.score).curve
 
 
-def replay(grid: RecordedGrid, tuner: Tuner, workers: int, trials: int) -> Search:
+def replay(grid: Curves, tuner: Tuner, workers: int, trials: int) -> Search:
     """The workers end an epoch in turn, and a free one starts the next trial at once."""
     search = Search()
 

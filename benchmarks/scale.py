@@ -44,6 +44,9 @@ class Sleeper(tune.Trainable):
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         return True
 
+    def pause(self, best_epoch: int | None) -> None:
+        """A stand-in has nothing to save, and trains on."""
+
     def step(self) -> dict[str, Any]:
         if "torch" in sys.modules:
             raise RuntimeError("a stand-in has imported torch")
@@ -78,12 +81,13 @@ class Naps:
 def new_study(folder: Path, slots: int, trials: int) -> Study:
     request = Request(["demo"], ["cifm"], space="wide", trials=trials)
     preset, target = load_preset("cpu", has_gpu=False), catalog()["demo"].target
+    [arm] = plan_arms(request, preset, "none", {"demo": target.kind})
     plan = Plan(
         preset=preset.name,
         model="none",
         model_fingerprint="",
         tasks={"demo": TaskRecord(target=target, rows={}, fingerprint="", credit="")},
-        arms=plan_arms(request, preset, "none", {"demo": target.kind}),
+        arms=[arm.model_copy(update={"finalists": 0})],  # a stand-in has no weights
         search_seed=0,
         seeds=list(range(5)),
         keep="all",

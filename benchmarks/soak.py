@@ -99,10 +99,11 @@ class Soak:
         return len(list(self.study.glob("predictions/*/*/*.csv"))) == SEEDS
 
     def scores(self) -> dict[str, Any]:
+        finalists = self.study.glob("finalists/*/*/*.json")
         return {
             name: (run["settings"], [e["losses"] for e in run["epochs"]], run["test_score"])
             for name, run in self.records().items()
-        }
+        } | {file.name: json.loads(file.read_text())["test_score"] for file in finalists}
 
     def require(self, holds: object, what: str) -> None:
         if not holds:
@@ -150,14 +151,24 @@ class Soak:
         self.require(ended.items() <= after.items(), "ended runs kept their records")
         again = set(trained) & set(self.steps.read_text().splitlines()[len(trained) :])
         most = MOST_REPEATED * (len(before) - len(ended))
+        # A trial that was killed while it saved its best weights is trained again as a finalist.
+        retrained = (self.folder / "output").read_text().count("is trained again")
+        self.require(retrained <= self.concurrency, "only weights that were being saved were lost")
+        most += retrained * EPOCHS
         self.require(len(again) <= most, f"at most the interval was repeated, not {len(again)}")
         self.require(not list(self.study.rglob("*.partial")), "no draft is left")
         self.require(not list(self.study.glob("checkpoints/*/*/*")), "no checkpoint is left")
+        scored = list(self.study.glob("finalists/*/*/*.json"))
+        self.require(len(scored) == TRIALS, "every trial was scored as a finalist")
         self.check_mlflow(after)
         stage = "start" if not before else "trials" if len(before) <= TRIALS else "seeds"
         if len(ended) == len(after):
             stage = "missed" if too_late else "end"
-        return f"{stage:<7} {len(again)} epoch(s) repeated" + ", in a write" * cut_write
+        return (
+            f"{stage:<7} {len(again)} epoch(s) repeated"
+            + ", in a write" * cut_write
+            + ", a finalist's among them" * bool(retrained)
+        )
 
     def drafts(self) -> list[Path]:
         return list(self.study.glob("checkpoints/*/*/.*.partial"))

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from infotune.errors import UsageError
 
@@ -19,7 +20,7 @@ CHOICES = {
     "keep": ("all", "best"),
 }
 
-BASELINES = ("tfidf", "frozen")
+BASELINES = ("tfidf", "frozen", "fasttext", "bilstm", "llm")
 DEFAULT_OBJECTIVES = ("ce", "cifm", "spc")
 
 
@@ -34,6 +35,19 @@ def baselines(text: str) -> list[str]:
             f"'{stray[0]}' is not a baseline. Give {', '.join(BASELINES)}, or none alone"
         )
     return chosen
+
+
+def endpoint_url(text: str) -> str:
+    """Read a server's address. The error does not repeat it, since it may hold a key."""
+    parts = urlsplit(text)
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError("it is not an address such as http://localhost:8000/v1")
+    if "@" in parts.netloc or parts.query or parts.fragment:
+        raise ValueError(
+            "it has a login or a query, which the study would record. "
+            "Put the key in INFOTUNE_LLM_KEY"
+        )
+    return text.rstrip("/").removesuffix("/chat/completions")
 
 
 def duration(text: str) -> float:
@@ -97,6 +111,8 @@ READERS: dict[str, Callable[[str], Any]] = {
     "steps": number(int, 1),
     "search_seed": number(int, 0, 2**31 - 1),
     "seeds": number(int, 1, 1000),
+    "searches": number(int, 1, 1000),
+    "llm_url": endpoint_url,
     "time_limit": duration,
     "checkpoint_every": interval,
     "concurrency": number(int, 1),

@@ -6,7 +6,22 @@ from typing import Literal
 
 from infotune.clock import SYSTEM_CLOCK, Clock
 from infotune.config import Value
+from infotune.errors import UsageError
 from infotune.tasks.spec import DataSpec
+
+USUAL_SEEDS = 5
+
+
+def seeds_for(searches: int, asked: int | None) -> int:
+    """Return the number of seeds, which several searches fix."""
+    if searches == 1:
+        return asked or USUAL_SEEDS
+    if asked not in (None, searches):
+        raise UsageError(
+            f"each of the {searches} searches gives one seed, so there cannot be {asked}. "
+            "Leave out --seeds, and set their number with --searches."
+        )
+    return searches
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +55,7 @@ class RunOptions:
 class ResumeRequest(RunOptions):
     study: str
     seeds: int | None = None
+    searches: int | None = None
 
 
 @dataclass(frozen=True)
@@ -56,8 +72,11 @@ class Request(RunOptions):
     overrides: dict[str, list[Value]] = field(default_factory=dict)
     steps: int | None = None
     baselines: list[str] | None = None  # None for the preset's
+    llm_url: str | None = None
+    llm_model: str | None = None
     published: bool = False
-    seeds: int = 5
+    seeds: int = USUAL_SEEDS
+    searches: int = 1
     search_seed: int = 0
     keep: Literal["all", "best"] = "all"
     dry_run: bool = False

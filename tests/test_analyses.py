@@ -134,8 +134,9 @@ def test_both_transfer_heads_solve_a_separable_task_and_not_its_shuffled_labels(
 def test_uniformity_over_several_blocks_and_the_clusters_of_equal_outputs():
     z = np.random.default_rng(0).normal(1, size=(1100, 5))
     expected = np.log(np.exp(-4 * pdist(z, "cosine")).mean())
-    assert representation.uniformity(z) == pytest.approx(expected)
-    flat = representation.clustering(np.ones((9, 3)), np.arange(9) % 3)
+    assert representation.of_rows(representation.uniformity(z), len(z)) == pytest.approx(expected)
+    figures = representation.clustering(np.ones((9, 3)), np.arange(9) % 3)
+    flat = {name: representation.of_rows(figure, 9) for name, figure in figures.items()}
     assert flat == {"silhouette": 0, "adjusted-rand": 0}
 
 

@@ -10,7 +10,7 @@ from infotune.tasks import baseline as tfidf
 from infotune.tasks.baseline import fit_baseline, too_many_classes
 from infotune.tasks.builtin import load_task
 from infotune.tasks.dataset import SPLITS, Dataset, Split
-from infotune.trainables import frozen_baseline
+from infotune.trainables import frozen_baseline, word_baselines
 from infotune.trainables.data import tokenize
 
 
@@ -105,3 +105,34 @@ def test_too_many_classes_are_named(classes, left_out):
     names = tuple(map(str, range(classes)))
     note = too_many_classes(Target(kind="classification", names=names, metrics=("accuracy",)))
     assert ("1,001 classes" in note) == bool(note) == left_out
+
+
+@pytest.mark.parametrize("name", ["fasttext", "bilstm"])
+def test_word_models_read_the_order_of_words_and_never_the_test_labels(name, monkeypatch):
+    def make(random):
+        label = random.integers(2)
+        return f"w{random.integers(9)} {('dog bites man', 'man bites dog')[label]}", None, label
+
+    monkeypatch.setattr(word_baselines, "_MOST_EPOCHS", 6)
+    dataset = dataset_of(
+        Target(kind="classification", names=("a", "b"), metrics=("accuracy",)), make
+    )
+    test = dataset.splits["test"]
+    flipped = replace(
+        dataset, splits={**dataset.splits, "test": replace(test, labels=1 - test.labels)}
+    )
+    first, second = (word_baselines.fit_word_baseline(name, each) for each in (dataset, flipped))
+    assert (first.name, first.test_score, second.test_score) == (name, 100, 0)
+    assert (first.settings, first.validation_score) == (second.settings, second.validation_score)
+
+
+@pytest.mark.parametrize("name", ["fasttext", "bilstm"])
+def test_word_models_learn_numbers_from_the_second_text_of_a_pair(name, monkeypatch):
+    def make(random):
+        number = random.integers(4)
+        return "好"[: random.integers(2)] + " ", "abcd"[number] * 3, [1000.0 * number]
+
+    monkeypatch.setattr(word_baselines, "_MOST_EPOCHS", 6)
+    scale = {"center": (1500,), "spread": (1100,)}
+    target = Target(kind="regression", names=("y",), metrics=("pearson",), **scale)
+    assert word_baselines.fit_word_baseline(name, dataset_of(target, make)).test_score > 90

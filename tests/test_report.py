@@ -33,13 +33,20 @@ def report_of(*studies):
     return summarise(studies, comparison_groups(studies))
 
 
-def test_the_comparisons_follow_from_the_seeds(searched):
+def test_the_comparisons_follow_from_the_seeds_the_rows_and_the_finalists(searched):
     report = read_json(searched[0] / "study/report/report.json")
     ce, cifm = (result["test"]["values"] for result in report["results"])
-    [found], expected = report["comparisons"], stats.ttest_ind(cifm, ce, equal_var=False)
+    [found], welch = report["comparisons"], stats.ttest_ind(cifm, ce, equal_var=False)
     assert (report["format"], found["objective"], found["against"]) == (1, "cifm", "ce")
-    assert found["p_value"] == pytest.approx(expected.pvalue)
-    assert found["interval"] == pytest.approx(list(expected.confidence_interval()))
+    assert found["p_welch"] == pytest.approx(welch.pvalue)
+    finalists = [[f["test"] for f in r["search"]["finalists"]] for r in report["results"]]
+    assert list(map(len, finalists)) == [3, 4]
+    variance = found["variance"]
+    assert variance["seeds"] == pytest.approx((stats.tvar(ce) + stats.tvar(cifm)) / 5)
+    assert variance["search"] == pytest.approx(sum(map(stats.tvar, finalists)) / 2)
+    spread = stats.t(found["freedom"], found["difference"], np.sqrt(sum(variance.values())))
+    assert found["interval"] == pytest.approx(list(spread.interval(0.95)))
+    assert "Is cifm a better objective than ce? " in searched[1].stdout
     assert f"{found['difference']:+.2f} points" in searched[1].stdout
     assert "The number of trials differs: ce 3 (its whole grid); cifm 8" in searched[1].stdout
     rows = read_csv(searched[0] / "study/report/report.csv")
@@ -150,12 +157,17 @@ def test_the_classes_are_scikit_learns(searched):
     [
         (
             {"spc": HIGH, "ce": LOW, "vib": NEAR},
-            "SPC beats cross-entropy; there is no clear difference between cross-entropy and VIB",
+            "with these settings, SPC beats cross-entropy; "
+            "there is no clear difference between cross-entropy and VIB",
         ),
-        ({"spc": HIGH, "cifm": LOW, "pc": LOW}, "CIFM and PC are worse than SPC"),
+        (
+            {"spc": HIGH, "cifm": LOW, "pc": LOW},
+            "with these settings, CIFM and PC are worse than SPC",
+        ),
         (
             {"ce": LOW, "cifm": NEAR, "spc": NEAR},
-            "there is no clear difference between cross-entropy and CIFM or SPC",
+            "with these settings, there is no clear difference between cross-entropy "
+            "and CIFM or SPC",
         ),
         ({"spc": HIGH}, "SPC scores 51.33 ± 1.53"),
         ({"ce": [], "spc": HIGH, "pc": LOW}, "SPC scores 51.33 ± 1.53; PC scores 41.00 ± 1.00"),
@@ -172,7 +184,7 @@ def test_a_score_below_the_tfidf_baseline_is_said_in_words(tmp_path):
     study = study_with(tmp_path, {"meld": {"ce": LOW, "spc": HIGH}})
     scores = {"validation_score": 45, "test_metrics": {}, "test_score": 45, "seconds": 1}
     study.save_baseline(Baseline(task="meld", method="tfidf-svm", settings={}, **scores))
-    assert answers.findings(report_of(study), comparison_groups([study])[0])[1] == (
+    assert answers.findings(report_of(study), comparison_groups([study])[0])[-1] == (
         "ce does not beat the baseline, a linear model on TF-IDF (tfidf-svm), which scores 45.00."
     )
 

@@ -6,7 +6,16 @@ from scipy import stats
 
 from infotune.reports.content.answers import p_text
 from infotune.reports.data.results import Scores
-from infotune.reports.data.significance import differences, holm, seeds_needed
+from infotune.reports.data.significance import (
+    FinalistScores,
+    Sample,
+    Term,
+    differences,
+    holm,
+    rows_variance,
+    search_term,
+    seeds_needed,
+)
 
 SAMPLES = st.lists(
     st.integers(0, 10_000).map(lambda n: n / 100), min_size=2, max_size=9, unique=True
@@ -14,16 +23,71 @@ SAMPLES = st.lists(
 
 
 def compare(*pairs):
-    return differences([(Scores.of(ours), Scores.of(baseline)) for ours, baseline in pairs])
+    return differences([(Sample(ours), Sample(baseline)) for ours, baseline in pairs])
+
+
+def five(mean, std):
+    return (mean + std * stats.zscore(range(5), ddof=1)).tolist()
+
+
+def finalists(*scores):
+    return [FinalistScores(trial=n, validation=v, test=t) for n, (v, t) in enumerate(scores)]
+
+
+def test_the_worked_case():
+    def sample(scores, rows, variance):
+        luck = np.sqrt(rows) * stats.zscore(range(1000), ddof=1)
+        tests = np.sqrt(variance) * stats.zscore(range(4), ddof=1)
+        term = search_term(finalists(*((0, test) for test in tests)), False, None)
+        return Sample(scores, np.array(scores)[:, None] + luck, term, searched=True)
+
+    [found] = differences([(sample(five(-1.72, 1.01), 0.16, 0.5), sample(five(0, 1.11), 0, 1))])
+    assert found.variance.model_dump() == pytest.approx(
+        {"seeds": 1.3604 - 0.16 - 0.75, "rows": 0.16, "search": 0.75}, abs=1e-4
+    )
+    assert found.freedom == pytest.approx(14.26, abs=0.005)
+    assert found.interval == pytest.approx((-1.72 - 2.497, -1.72 + 2.497), abs=0.001)
+    assert found.p_value == pytest.approx(0.162, abs=0.0005)
+    assert found.p_welch == pytest.approx(
+        stats.ttest_ind_from_stats(-1.72, 1.01, 5, 0, 1.11, 5, False).pvalue
+    )
+    assert (found.verdict, found.verdict_for_settings) == ("inconclusive", "worse")
+    assert found.interval[0] < found.interval_for_settings[0] < found.interval_for_settings[1] < 0
+    assert (found.covers, found.seeds_needed) == (["seeds", "rows", "search"], None)
+
+
+@pytest.mark.parametrize("shared", [0, 0.5])
+def test_the_rows_count_only_for_what_a_methods_seeds_share(shared):
+    random = np.random.default_rng(0)
+    common = random.normal(0, 3, 20_000)  # to both methods, so it is in no difference
+    first, second = (
+        common + random.normal(0, shared**0.5, 20_000) + random.normal(0, 1, (seeds, 20_000))
+        for seeds in (5, 3)
+    )
+    assert rows_variance(first, second) == pytest.approx(2 * shared, abs=0.04)
+
+
+def test_a_clear_loser_counts_as_the_winner_only_where_the_whole_grid_was_tried():
+    some = finalists((70, 60), (69, 62), (66.9, 40))
+    assert search_term(some, True, 1) == (pytest.approx(np.var([60, 62, 60], ddof=1) / 2), 2)
+    every = (pytest.approx(np.var([60, 62, 40], ddof=1) / 2), 2)
+    assert search_term(some, False, 1) == search_term(some, True, 1.1) == every
+
+
+def test_where_one_searchs_luck_is_unknown_the_verdict_is_on_the_settings():
+    known, old = Sample(five(3, 1), None, Term(9, 3), True), Sample(five(0, 1), None, None, True)
+    [found] = differences([(known, old)])
+    assert (found.covers, found.verdict, found.p_value) == (["seeds"], "better", found.p_welch)
 
 
 @given(SAMPLES, SAMPLES)
-def test_the_figures_are_scipys(ours, baseline):
+def test_with_no_search_or_rows_the_test_is_scipys_welch(ours, baseline):
     [found] = compare((ours, baseline))
     expected = stats.ttest_ind(ours, baseline, equal_var=False)
     assert found.difference == pytest.approx(np.mean(ours) - np.mean(baseline), abs=1e-9)
-    assert found.p_value == found.p_adjusted == pytest.approx(expected.pvalue)
+    assert found.p_value == found.p_adjusted == found.p_welch == pytest.approx(expected.pvalue)
     assert found.interval == pytest.approx(tuple(expected.confidence_interval(0.95)))
+    assert (found.freedom, found.covers) == (pytest.approx(expected.df), ["seeds"])
     assert Scores.of(ours).std == pytest.approx(stats.tstd(ours))
     assert (found.verdict == "inconclusive") == (found.interval[0] <= 0 <= found.interval[1])
 
@@ -68,8 +132,7 @@ def test_equal_methods_get_a_verdict_at_most_one_time_in_twenty(seeds, spreads):
 
 @pytest.mark.parametrize(("gap", "other_spread"), [(1, 1), (0.5, 1), (1, 2)])
 def test_the_advised_seeds_find_the_difference_four_times_in_five(gap, other_spread):
-    ours = Scores(values=[0] * 5, mean=gap, std=other_spread)
-    seeds = seeds_needed(ours, Scores(values=[0] * 5, mean=0, std=1), level=0.05)
+    seeds = seeds_needed(Sample(five(gap, other_spread)), Sample(five(0, 1)), [], level=0.05)
     random = np.random.default_rng(0)
     samples = random.normal(gap, other_spread, (seeds, 4000)), random.normal(0, 1, (seeds, 4000))
     assert 0.78 < np.mean(stats.ttest_ind(*samples, equal_var=False).pvalue < 0.05) < 0.84

@@ -20,7 +20,7 @@ class Checkpoint:
     identity: str
     epochs: list[Epoch]
     state: dict[str, Tensor]  # the trainer's
-    best_weights: dict[str, Tensor]  # of a seed, unless its latest epoch is its best
+    best_weights: dict[str, Tensor]  # if they are needed, and are not the latest
 
     def parts(self) -> list[NDArray]:
         about = {"identity": self.identity, "epochs": [e.model_dump() for e in self.epochs]}

@@ -29,10 +29,18 @@ class Shared(Protocol):
 
 @dataclass(frozen=True)
 class TestSpec:
-    """The test tokens, which only a seed's job has. The test labels stay with the driver."""
+    """The test tokens, which a trial's job lacks. The test labels stay with the driver."""
 
     test_tokens: Shared
     weights: str | None  # their name in the storage, if they are to be kept
+
+
+@dataclass(frozen=True)
+class FinalistSpec:
+    """Asks a worker for the test outputs of a trial's best epoch, instead of training."""
+
+    weights: str  # their name in the storage
+    epoch: int  # to train up to, if they are missing
 
 
 @dataclass(frozen=True)
@@ -68,6 +76,12 @@ class Job:
     small_steps: bool = False  # of a small model, in bfloat16; the same for a whole study
     alter: Callable[[Any, int], Any] | None = None  # an analysis's change to the data, by seed
     inspection: InspectionSpec | None = None
+    best_weights: str | None = None  # where a trial leaves them, if it ends among the best
+    finalist: FinalistSpec | None = None
+
+    @property
+    def keeps_best(self) -> bool:
+        return bool(self.test_spec or self.best_weights)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         # Tune copies its configurations, and a copied ObjectRef forgets who owns the object.
@@ -80,9 +94,9 @@ class EpochResult:
 
     epoch: Epoch | None = None
     finished: bool = False
-    test_outputs: NDArray | None = None  # of the best epoch, when a seed has finished
+    test_outputs: NDArray | None = None  # of the best epoch, from a seed or a finalist
     readings: list[Measurement] | None = None  # of an inspection, which has no epochs
-    paused: bool = False  # its checkpoint has landed, and the worker is free
+    paused: bool = False  # what it had to save has landed, and the worker is free
     pause_seconds: float = 0
     node: str = ""
     warnings: tuple[str, ...] = ()

@@ -24,9 +24,9 @@ class JobTrainable(tune.Trainable):
     def step(self) -> dict[str, Any]:
         return {"steps": self._worker.steps()}
 
-    def pause(self) -> None:
+    def pause(self, best_epoch: int | None) -> None:
         """The driver calls this between two steps."""
-        self._worker.pause()
+        self._worker.pause(best_epoch)
 
     def cleanup(self) -> None:
         self._worker.close()

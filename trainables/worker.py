@@ -18,7 +18,7 @@ from infotune.study.storage import StorageError
 from infotune.study.versions import differing, worker_versions
 from infotune.trainables.checkpoint import Checkpoint, safetensors_parts
 from infotune.trainables.data import TrainingData
-from infotune.trainables.job import EpochResult, InspectionSpec, Job, Shared, TestSpec
+from infotune.trainables.job import EpochResult, FinalistSpec, InspectionSpec, Job, Shared, TestSpec
 from infotune.trainables.objectives.base import Objective
 from infotune.trainables.objectives.custom import type_of
 from infotune.trainables.trained import Trained
@@ -58,12 +58,16 @@ class Worker:
         self._save_memory = job.save_memory
         self._warnings: list[str] = []
         self._pausing = False
+        self._best_epoch_to_save: int | None = None
         self._counted_until = self._saved_at = self._clock.now()
         self._saved_epochs, self._other_seconds = 0, 0.0
 
-    def pause(self) -> None:
-        """Make the next step save the run, in place of training it."""
-        self._pausing = True
+    def pause(self, best_epoch: int | None = None) -> None:
+        """Make the next step save the run, in place of training it.
+
+        With `best_epoch`, the trial has ended, and only that epoch's weights are saved.
+        """
+        self._pausing, self._best_epoch_to_save = True, best_epoch
 
     def close(self) -> None:
         """Wait for any checkpoint that is being written."""
@@ -80,13 +84,15 @@ class Worker:
         return results
 
     def step(self) -> EpochResult:
-        """Train one epoch, take an analysis's measurements, or pause."""
+        """Train one epoch, score a finalist, take an analysis's measurements, or pause."""
         # Faults are returned, not raised: Ray would throw away a worker that is still sound.
         try:
             if self._pausing:
                 step = self._pause()
             elif inspection := self._job.inspection:
                 step = self._inspect(inspection)
+            elif (finalist := self._job.finalist) and (test_spec := self._job.test_spec):
+                step = self._score_finalist(finalist, test_spec)
             else:
                 step = self._within_memory()
         except DivergedError as error:
@@ -131,7 +137,7 @@ class Worker:
         outputs = None
         if job.test_spec and trainer.finished:
             outputs = self._test(trainer, job.test_spec)
-        elif job.test_spec and trainer.improved:
+        elif job.keeps_best and trainer.improved:
             trainer.keep_as_best()
         epoch = trainer.epochs[-1] = self._with_all_its_time(trainer.epochs[-1])
         self._writer.check()
@@ -168,13 +174,20 @@ class Worker:
         job = self._job
         self._writer.wait()
         self._saved_at, self._saved_epochs = self._clock.now(), len(trainer.epochs)
-        best = trainer.best_state() if job.test_spec and not trainer.improved else {}
+        best = trainer.best_state() if job.keeps_best and not trainer.improved else {}
         checkpoint = Checkpoint(job.identity, trainer.epochs, trainer.state(), best)
         self._writer.write(job.files, job.checkpoint, checkpoint.parts())
 
     def _pause(self) -> EpochResult:
-        if self._trainer and len(self._trainer.epochs) > self._saved_epochs:
-            self._save(self._trainer)
+        job, trainer = self._job, self._trainer
+        if trainer and job.best_weights and self._best_epoch_to_save:
+            # A worker that is ahead of the record may hold a later epoch's.
+            if trainer.epochs[-1].best_epoch == self._best_epoch_to_save:
+                parts = safetensors_parts(trainer.best_state())
+                self._writer.write(job.files, job.best_weights, parts)
+            self._writer.delete(job.files, job.checkpoint)  # in case one was still being written
+        elif trainer and len(trainer.epochs) > self._saved_epochs:
+            self._save(trainer)
         self._writer.wait()
         return EpochResult(paused=True, pause_seconds=self._take_uncounted_seconds())
 
@@ -188,6 +201,16 @@ class Worker:
         outputs = trainer.outputs(test_spec.test_tokens.get())
         self._writer.wait()
         return outputs
+
+    def _score_finalist(self, finalist: FinalistSpec, test_spec: TestSpec) -> EpochResult:
+        trainer = self._new_trainer()
+        try:
+            trainer.load(safetensors.torch.load(self._read(finalist.weights) or b""))
+        except safetensors.SafetensorError:
+            self._warnings.append("is trained again, since its weights are missing or damaged")
+            for _ in range(finalist.epoch):
+                trainer.run_epoch()
+        return EpochResult(finished=True, test_outputs=trainer.outputs(test_spec.test_tokens.get()))
 
     def _inspect(self, inspection: InspectionSpec) -> EpochResult:
         job = self._job
@@ -216,20 +239,24 @@ class Worker:
         settings = objective.settings_type.model_validate(job.settings)
         return model, job.alter(data, job.seed) if job.alter else data, objective, settings
 
-    def _start(self) -> Trainer:
+    def _new_trainer(self) -> Trainer:
         job = self._job
         model, data, objective, settings = self._inputs()
         device, packs = torch.device(job.device), job.packs_all_families
         trainer = Trainer(model, data, objective, settings, job.seed, device, self._clock, packs)
         if self._save_memory:
             trainer.encoder.save_memory()
+        return trainer
+
+    def _start(self) -> Trainer:
+        job, trainer = self._job, self._new_trainer()
         with self._outside_the_pace():
             if checkpoint := self._checkpoint():
-                if job.test_spec and checkpoint.best_weights:
+                if job.keeps_best and checkpoint.best_weights:
                     trainer.load(checkpoint.best_weights)
                     trainer.keep_as_best()
                 trainer.restore(checkpoint.state, checkpoint.epochs)
-                if job.test_spec and not checkpoint.best_weights:
+                if job.keeps_best and not checkpoint.best_weights:
                     trainer.keep_as_best()
         self._saved_epochs = len(trainer.epochs)
         if self._saved_epochs < self._reported:

@@ -43,9 +43,7 @@ def variants(case: Case) -> Iterator[Inspection | Unfit]:
 
 
 def score(name: str, trained: Trained, rows: Rows) -> list[Measurement]:
-    test = rows.splits["test"]
-    value = rows.score(test.labels, trained.outputs(test.tokens))
-    return [Measurement(series="test", level=name, value=value)]
+    return rows.measurements({("test", name): trained.outputs(rows.splits["test"].tokens)})
 
 
 def _mismatch(source: Dataset, other: Dataset) -> str:

@@ -45,13 +45,10 @@ def scores(norms: Sequence[float], trained: Trained, rows: Rows) -> list[Measure
             for norm in norms:
                 noisy = outputs_with(trained, batch.tokens, norm * direction) if norm else clean
                 outputs[series, norm].append(noisy.cpu())
-    labels = test.labels[np.concatenate(parts)]
-    return [
-        Measurement(
-            series=series, level=norm, value=rows.score(labels, finite(torch.cat(o).numpy()))
-        )
-        for (series, norm), o in outputs.items()
-    ]
+    order = np.argsort(np.concatenate(parts))
+    return rows.measurements(
+        {place: finite(torch.cat(found).numpy())[order] for place, found in outputs.items()}
+    )
 
 
 def clean_pass(trained: Trained, batch: Batch, kind: Kind) -> tuple[Tensor, Tensor]:

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from infotune.analyses.variants import Case, Inspection, Rows, Unfit
+from infotune.config import Value
 from infotune.study.analysis_runs import Measurement
 from infotune.tasks.metrics import outputs_for
 from infotune.trainables.data import Examples, label_tensor, to_device
@@ -47,7 +48,8 @@ def variants(case: Case) -> Iterator[Inspection | Unfit]:
 
 def scores(name: str, trained: Trained, rows: Rows) -> list[Measurement]:
     encoder = StockEncoder(trained.model).configure(trained.settings)
-    outputs, readings = len(rows.target.names), []
+    outputs = len(rows.target.names)
+    found: dict[tuple[str, Value], NDArray] = {}
     linear = _Linear if encoder.pooling == "first" else _MeanLinear
     with ExitStack() as stack:
         splits = {
@@ -58,9 +60,8 @@ def scores(name: str, trained: Trained, rows: Rows) -> list[Measurement]:
             torch.manual_seed(trained.seed)
             head = head_type(splits["train"], encoder.width, outputs).to(encoder.device)
             _fit(head, splits["train"], splits["validation"], rows, trained.seed)
-            value = _score(head, splits["test"], rows)
-            readings.append(Measurement(series=series, level=name, value=value))
-    return readings
+            found[series, name] = _outputs(head, splits["test"])[splits["test"].places]
+    return rows.measurements(found)
 
 
 class _States:
@@ -76,6 +77,7 @@ class _States:
         file.flush()
         order = np.concatenate(parts)
         self.labels, self._tokens = examples.labels[order], examples.tokens.take(order)
+        self.places = np.argsort(order)  # of the split's rows among these
         self._states = np.memmap(file, np.float16, "r").reshape(-1, encoder.width)
         self._device = encoder.device
 
@@ -156,7 +158,7 @@ def _fit(head: _Head, train: _States, validation: _States, rows: Rows, seed: int
             optimizer.zero_grad()
             task_loss(outputs, wanted, rows.target.kind).backward()
             optimizer.step()
-        if (score := _score(head, validation, rows)) > best_score:
+        if (score := rows.score(validation.labels, _outputs(head, validation))) > best_score:
             best_score, best_epoch, best = score, epoch, copy.deepcopy(head.state_dict())
         elif epoch - best_epoch >= _PATIENCE:
             break
@@ -164,11 +166,11 @@ def _fit(head: _Head, train: _States, validation: _States, rows: Rows, seed: int
 
 
 @torch.no_grad()
-def _score(head: _Head, split: _States, rows: Rows) -> float:
+def _outputs(head: _Head, split: _States) -> NDArray:
     head.eval()
     parts = _batches(np.arange(len(split.labels)))
     outputs = torch.cat([head(*split.padded(part, head.most_tokens)) for part in parts])
-    return rows.score(split.labels, finite(outputs.cpu().numpy()))
+    return finite(outputs.cpu().numpy())
 
 
 def _batches(order: NDArray) -> list[NDArray]:

@@ -11,11 +11,19 @@ from typing import Any
 from infotune.config import Value, show
 from infotune.errors import UsageError, unknown
 from infotune.search.options import CHOICES, DEFAULT_OBJECTIVES, READERS, assignment, by_name
-from infotune.search.request import Request
+from infotune.search.request import Request, seeds_for
 from infotune.tasks.spec import column_options, tasks_or_data
 
 _SWITCHES = ("skip_unlabelled", "published")
-_ONLY_WITH_SEARCH = ("space", "trials", "sampler", "pruner", "search_seed", "time_limit")
+_ONLY_WITH_SEARCH = (
+    "space",
+    "trials",
+    "sampler",
+    "pruner",
+    "search_seed",
+    "searches",
+    "time_limit",
+)
 
 
 def request_from_keywords(
@@ -25,6 +33,7 @@ def request_from_keywords(
     given = {n: value for n, value in keywords.items() if value is not None and value is not False}
     _check_combination(given, search)
     values = {name: _read(name, value) for name, value in given.items()}
+    values["seeds"] = seeds_for(values.get("searches", 1), values.get("seeds"))
     assignments = [f"{name}={_text(name, value)}" for name, value in settings.items()]
     try:
         overrides = by_name("settings", map(assignment, assignments))

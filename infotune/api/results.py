@@ -115,6 +115,8 @@ class StudyResults:
     def _runs(self, stage: Stage, more: list[str]) -> pd.DataFrame:
         facts = ["task", "objective", "number", "status", "best_epoch", "validation_score", *more]
         facts += ["seconds", "reason"]
+        if stage == "trial" and self._study.plan.arms[0].searches > 1:
+            facts.append("search")
         runs = [run for arm in self._study.plan.arms for run in self._study.runs_of(arm, stage)]
         # The setting `epochs` is the most that a run may take.
         rows = [

@@ -30,6 +30,8 @@ def tune(
     model: PathOrName | None = None,
     preset: str | None = None,
     baselines: str | Sequence[str] | None = None,
+    llm_url: str | None = None,
+    llm_model: str | None = None,
     settings: Mapping[str, Value | Sequence[Value]] | None = None,
     search: bool = True,
     published: bool = False,
@@ -40,6 +42,7 @@ def tune(
     pruner: str | None = None,
     search_seed: int | None = None,
     seeds: int | None = None,
+    searches: int | None = None,
     time_limit: str | None = None,
     address: str | None = None,
     storage: PathOrName | None = None,
@@ -71,7 +74,10 @@ def tune(
         metric: One or several metrics. Their mean ranks the trials.
         model: A text encoder's name on the Hugging Face Hub, or its folder.
         preset: `"auto"`, `"practical"`, `"paper"`, `"cpu"` or `"smoke"`.
-        baselines: `"tfidf"`, `"frozen"`, both, or `"none"`. The default is the preset's.
+        baselines: Any of `"tfidf"`, `"frozen"`, `"fasttext"`, `"bilstm"` and `"llm"`, or
+            `"none"`. The default is the preset's.
+        llm_url: The OpenAI-compatible server to which `"llm"` sends the test texts.
+        llm_model: The model to ask there.
         settings: As `--set`. One value fixes a setting, and a list replaces its grid.
         search: False trains the given settings with no search, as `infotune train` does.
         published: With `search=False`, whether to start from the papers' best settings.
@@ -82,6 +88,7 @@ def tune(
         pruner: `"asha"` stops weak trials early, and `"none"` does not.
         search_seed: The seed of the sampler and of the trials.
         seeds: How many times the best settings are trained and tested. The default is 5.
+        searches: How many independent searches to run. With several, each gives one seed.
         time_limit: A limit for the whole call, such as `"90m"`.
         address: A Ray cluster's head, `"auto"` or `"local"`.
         storage: A shared path or a bucket, for checkpoints and a copy of the study.

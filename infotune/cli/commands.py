@@ -7,7 +7,7 @@ from typing import Any
 
 from infotune.cli.selection import chosen_targets, chosen_tasks
 from infotune.search.options import by_name
-from infotune.search.request import AnalysisRequest, Request, ResumeRequest, RunOptions
+from infotune.search.request import AnalysisRequest, Request, ResumeRequest, RunOptions, seeds_for
 from infotune.study.folder import check_unused
 
 
@@ -47,8 +47,10 @@ def _fields_in(options: Namespace, request: type[RunOptions]) -> dict[str, Any]:
 def request_from(options: Namespace, command: str) -> Request:
     if options.out:
         check_unused(options.out)
+    given = _fields_in(options, Request)
+    given["seeds"] = seeds_for(given.get("searches", 1), options.seeds)
     return Request(
-        **_fields_in(options, Request),
+        **given,
         command=command,
         tasks=chosen_tasks(options),
         objectives=options.objective,

@@ -148,8 +148,17 @@ def _add_study_flags(parser: argparse.ArgumentParser, searches: bool) -> None:
         "--baselines",
         type=_type_of("baselines"),
         metavar="NAME[,NAME]",
-        help="tfidf, frozen or none (default: tfidf, and under practical both)",
+        help="tfidf, frozen, fasttext, bilstm, llm, or none (default: tfidf, and under practical "
+        "frozen too); llm sends the test texts to --llm-url",
     )
+    add(
+        "--llm-url",
+        type=_type_of("llm_url"),
+        metavar="URL",
+        help="for llm: an OpenAI-compatible server, such as http://localhost:8000/v1; "
+        "any key goes in INFOTUNE_LLM_KEY",
+    )
+    add("--llm-model", metavar="NAME", help="for llm: the model to ask there")
     add(
         "--set",
         action="extend",
@@ -202,11 +211,17 @@ def _add_study_flags(parser: argparse.ArgumentParser, searches: bool) -> None:
     add(
         "--seeds",
         type=_type_of("seeds"),
-        default=5,
         metavar="N",
         help="re-runs for the test report (default: 5)",
     )
     if searches:
+        add(
+            "--searches",
+            type=_type_of("searches"),
+            default=1,
+            metavar="N",
+            help="independent searches, whose winners then run on one seed each (default: 1)",
+        )
         _add_time_limit(add)
     _add_cluster_flags(parser)
 
@@ -227,6 +242,7 @@ def _add_resume_flags(parser: argparse.ArgumentParser) -> None:
     add("study", metavar="STUDY", help="its folder, or its place in a storage")
     add("--trials", type=_type_of("trials"), metavar="N", help="the new total for each objective")
     add("--seeds", type=_type_of("seeds"), metavar="N", help="the new total")
+    add("--searches", type=_type_of("searches"), metavar="N", help="the new total, each for a seed")
     _add_time_limit(add)
     _add_reopening_flags(parser)
 

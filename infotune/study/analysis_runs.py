@@ -10,6 +10,7 @@ class Measurement(Frozen):
     series: str  # what is measured, such as a kind of noise, a head or a setting
     level: Value | None = None  # where, such as a norm, a target's name or the setting's value
     value: float
+    resampled: tuple[float, ...] = ()  # the value on each resample of the test rows
 
 
 class AnalysisRun(Run):

@@ -15,7 +15,7 @@ from infotune.errors import UsageError
 from infotune.study.analysis_runs import AnalysisRun
 from infotune.study.files import atomically, csv_lines, inert, write_csv, write_json, write_text
 from infotune.study.plan import FORMAT, Arm, Manifest, Plan
-from infotune.study.runs import Baseline, Run, Stage
+from infotune.study.runs import Baseline, Finalist, Run, Stage, ranked_on_validation
 
 _TRIAL_COLUMNS = (
     "task",
@@ -53,6 +53,7 @@ class Study:
         self.manifest = manifest
         self.runs = {run.key: run for run in runs}
         self.analysis_runs: dict[str, AnalysisRun] = {}
+        self.finalists: dict[str, Finalist] = {}  # by their trial's key
         self.baselines: dict[tuple[str, str], Baseline] = {}  # by task and name
         self.saves = 0  # of runs, by this process
         self._updating = threading.Lock()
@@ -90,6 +91,8 @@ class Study:
             _read(AnalysisRun, file) for file in sorted(path.glob("analyses/*/*/*/*/*.json"))
         )
         study.analysis_runs = {run.key: run for run in analysis_runs}
+        finalists = (_read(Finalist, file) for file in sorted(path.glob("finalists/*/*/*.json")))
+        study.finalists = {finalist.trial_key: finalist for finalist in finalists}
         return study
 
     @staticmethod
@@ -127,6 +130,9 @@ class Study:
     def rows_file(self, task: str) -> Path:
         return self.path / "data" / f"{task}.jsonl"
 
+    def answers_file(self, task: str) -> Path:
+        return self.path / "floors" / "llm" / f"{task}.answers.jsonl"
+
     def model_folder(self, arm: Arm) -> Path:
         return self.path / "models" / arm.key
 
@@ -140,6 +146,20 @@ class Study:
         wanted = (arm.task, arm.objective, stage)
         runs = [run for run in self.runs.values() if (run.task, run.objective, run.stage) == wanted]
         return sorted(runs, key=lambda run: run.number)
+
+    def best_trials(self, arm: Arm) -> list[Run]:
+        """List the trials that are the finalists, or would be if the search ended now."""
+        if not arm.scored_finalists:
+            return []
+        return ranked_on_validation(self.runs_of(arm, "trial"))[: arm.scored_finalists]
+
+    def test_score_of(self, trial: Run) -> float | None:
+        """Return a trial's test score, if it has been scored as a finalist."""
+        found = self.finalists.get(trial.key)
+        return found.test_score if found and found.settings == trial.settings else None
+
+    def unscored_best_trials(self, arm: Arm) -> list[Run]:
+        return [trial for trial in self.best_trials(arm) if self.test_score_of(trial) is None]
 
     def all_runs(self) -> list[Run]:
         return [*self.runs.values(), *self.analysis_runs.values()]
@@ -171,6 +191,10 @@ class Study:
     def forget(self, run: AnalysisRun) -> None:
         """Delete the record of an analysis's run that never began."""
         self._record_file(self.analysis_runs.pop(run.key)).unlink()
+
+    def save_finalist(self, finalist: Finalist) -> None:
+        self.finalists[finalist.trial_key] = finalist
+        write_json(self.path / f"{finalist.key}.json", finalist.model_dump(mode="json"))
 
     def save_baseline(self, baseline: Baseline) -> None:
         self.baselines[baseline.task, baseline.name] = baseline
@@ -243,6 +267,11 @@ def weights_name(run: Run) -> str:
 
 def checkpoint_name(run: Run) -> str:
     return f"checkpoints/{run.key}.safetensors"
+
+
+def best_weights_name(trial: Run) -> str:
+    """Name the weights that a trial leaves in case it is a finalist. They are temporary too."""
+    return f"checkpoints/{trial.key}-best-{trial.fingerprint}.safetensors"
 
 
 def _trial_line(run: Run) -> str:

@@ -8,6 +8,7 @@ from infotune.config import Code, Frozen, Grid, Point, Range, Settings, Target, 
 
 FORMAT = 3
 CHECKPOINT_SECONDS = 60.0
+FINALISTS = 4
 # The papers search the first, and have both recipes behind them. A GPU trains in bf16 anyway.
 _OUTSIDE_PROTOCOL = ("weight_decay", "recipe", "cpu_bf16", "precision")
 
@@ -22,7 +23,9 @@ class Arm(Frozen):
     grid: Grid
     first: Point | None  # the grid's point to try first
     first_is_published: bool = True  # or else it is the defaults
-    trials: int  # 0 for no search
+    trials: int  # in each search; 0 for no search
+    searches: int = 1  # independent ones. With several, the winner of search r runs on seed r.
+    finalists: int = 0  # how many of the best trials are scored on the test split
     trials_asked: int | None = None  # if a time limit has lowered `trials`
     sampler: str = "tpe"
     rungs: list[int]  # the epochs at which a trial may be pruned; none without a pruner
@@ -51,6 +54,19 @@ class Arm(Frozen):
             else:
                 return None
         return math.prod(sizes)
+
+    @property
+    def all_trials(self) -> int:
+        return self.trials * self.searches
+
+    @property
+    def trials_keep_best(self) -> bool:
+        """Whether a trial may become a finalist. Independent searches need none."""
+        return bool(self.finalists) and self.searches == 1 and not self.search_only
+
+    @property
+    def scored_finalists(self) -> int:
+        return min(self.finalists, self.trials) if self.trials_keep_best and self.trials > 1 else 0
 
     @property
     def most_epochs(self) -> int:
@@ -100,6 +116,13 @@ class Resources(Frozen):
     checkpoint_seconds: float = CHECKPOINT_SECONDS
 
 
+class Endpoint(Frozen):
+    """The OpenAI-compatible server of the baseline `llm`. Its key is never recorded."""
+
+    url: str
+    model: str
+
+
 class Plan(Frozen):
     preset: str
     model: str
@@ -111,6 +134,7 @@ class Plan(Frozen):
     keep: Literal["all", "best"]
     resources: Resources
     baselines: list[str] = ["tfidf"]
+    llm: Endpoint | None = None
     steps: int | None = None  # that a run takes at least, under `practical`
     reasons: list[str] = []  # for what `practical` chose, in sentences
     # An older study trains DistilBERT, ELECTRA and ModernBERT through the stock model, whose
@@ -152,6 +176,7 @@ class Resume(Frozen):
     versions: dict[str, str]
     trials: int | None  # if it changed the budget
     seeds: int | None
+    searches: int | None = None
 
 
 class Manifest(Frozen):

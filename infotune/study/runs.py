@@ -16,6 +16,7 @@ Status = Literal["waiting", "running", "completed", "pruned", "failed", "interru
 FailureCause = Literal["diverged", "error"]
 
 ENDED_FOR_TIME = "the time limit ended the search"  # a pruned trial's reason
+_IDENTITY = ("task", "objective", "stage", "number")
 
 
 class Epoch(Frozen):
@@ -42,6 +43,7 @@ class Run(BaseModel):
     number: int  # the trial's number, from 1; or the seed
     seed: int
     settings: Point
+    search: int = 0  # which of the arm's independent searches it belongs to
     lent: Point = {}  # `ce`'s best shared settings when this trial began, in a staged search
     status: Status = "running"
     reason: str = ""  # why it failed, or was pruned at no rung
@@ -130,14 +132,33 @@ class Run(BaseModel):
         self.status = "interrupted"
 
 
+class Finalist(Run):
+    """One of a search's best trials, scored on the test split after the winner was fixed.
+
+    The scores measure the search's luck, and choose nothing.
+    """
+
+    @classmethod
+    def of(cls, trial: Run) -> Self:
+        return cls(**trial.model_dump(include={*_IDENTITY, "seed", "settings"}))
+
+    @property
+    def trial_key(self) -> str:
+        return super().key
+
+    @property
+    def key(self) -> str:
+        return f"finalists/{self.trial_key}"
+
+
 class Baseline(Frozen):
-    """The scores of a linear model on a task's TF-IDF, or on the frozen encoder's outputs."""
+    """The scores of a model that is not fine-tuned, such as a linear one on TF-IDF."""
 
     task: str
-    method: str  # its name in --baselines, a hyphen, and the kind of linear model
+    method: str  # its name in --baselines, and for a linear model a hyphen and its kind
     model: str | None = None  # the frozen encoder
     settings: Point
-    validation_score: float
+    validation_score: float | None  # None if it has nothing to choose
     test_metrics: dict[str, float]
     test_score: float
     seconds: float
@@ -156,7 +177,11 @@ def score_after(epochs: Sequence[Epoch], count: int) -> float:
     return epochs[epochs[min(count, len(epochs)) - 1].best_epoch - 1].score
 
 
-def best_on_validation(runs: Iterable[Run]) -> Run | None:
-    """Return the best completed or pruned run. In a tie, the lowest number wins."""
+def ranked_on_validation(runs: Iterable[Run]) -> list[Run]:
+    """List the completed and pruned runs from the best. In a tie, the lowest number wins."""
     ended = [run for run in runs if run.status in ("completed", "pruned")]
-    return max(ended, key=lambda run: (run.validation_score, -run.number), default=None)
+    return sorted(ended, key=lambda run: (run.validation_score, -run.number), reverse=True)
+
+
+def best_on_validation(runs: Iterable[Run]) -> Run | None:
+    return next(iter(ranked_on_validation(runs)), None)

@@ -19,7 +19,7 @@ from infotune.tasks.metrics import measure, overall
 
 # Scripts without spaces give a token for each character, as do punctuation and emoji.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
-_TOKEN = rf"[^\W{_UNSPACED}]+|\S"
+WORD_PATTERN = rf"[^\W{_UNSPACED}]+|\S"
 _MOST_FEATURES = 200_000
 # The SVM's time grows with rows × classes, and its memory with features × classes.
 _MOST_ROWS = 100_000
@@ -29,7 +29,7 @@ MOST_CLASSES = 1000
 
 
 def too_many_classes(target: Target) -> str:
-    """Say why no linear model is fitted for this target. Returns no text if one is."""
+    """Say why no baseline is fitted for this target. Returns no text if one is."""
     if target.kind == "regression" or len(target.names) <= MOST_CLASSES:
         return ""
     return (
@@ -46,7 +46,7 @@ def fit_baseline(dataset: Dataset) -> Baseline:
     train = dataset.sample(min(_MOST_ROWS, room)).splits["train"]
     dataset = replace(dataset, splits={**dataset.splits, "train": train})
     words = TfidfVectorizer(
-        token_pattern=_TOKEN,
+        token_pattern=WORD_PATTERN,
         ngram_range=(1, 2),
         sublinear_tf=True,
         max_features=min(_MOST_FEATURES, room),

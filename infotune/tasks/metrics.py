@@ -14,7 +14,7 @@ from infotune.errors import unknown
 WORST_SCORE = -100.0
 
 _CLASS_METRICS = ("macro_f1", "weighted_f1", "accuracy", "macro_recall")
-_ONE_CLASS = "f1:"  # followed by the class's name
+ONE_CLASS = "f1:"  # followed by the class's name
 _CORRELATIONS = {"pearson": stats.pearsonr, "spearman": stats.spearmanr}
 
 
@@ -24,7 +24,7 @@ def choose_metrics(asked: Sequence[str], kind: Kind, names: Sequence[str]) -> tu
         return ("macro_f1",) if kind == "classification" else ("spearman", "pearson")
     known = list(_CORRELATIONS)
     if kind == "classification":
-        known = [*_CLASS_METRICS, *(_ONE_CLASS + name for name in names)]
+        known = [*_CLASS_METRICS, *(ONE_CLASS + name for name in names)]
     spelled = {re.sub("[ -]", "_", metric.lower()): metric for metric in known}
     chosen = []
     for metric in asked:
@@ -78,8 +78,8 @@ def _class_metric(metric: str, names: Sequence[str], labels: NDArray, guesses: N
     _, recall, f1, support = precision_recall_fscore_support(
         labels, guesses, labels=range(len(names)), zero_division=0
     )
-    if metric.startswith(_ONE_CLASS):
-        return float(f1[names.index(metric.removeprefix(_ONE_CLASS))])
+    if metric.startswith(ONE_CLASS):
+        return float(f1[names.index(metric.removeprefix(ONE_CLASS))])
     averages = {
         "macro_f1": f1.mean(),
         "weighted_f1": np.average(f1, weights=support),

@@ -19,7 +19,8 @@ class ArmSearch:
     """Runs an arm's trials, and then the winner's seeds.
 
     `earlier` holds the runs of a study that is being resumed. The unfinished ones go first. In a
-    staged search, `lender` is the search that tunes the shared settings.
+    staged search, `lender` is the search that tunes the shared settings. `siblings` is the list of
+    the arm's independent searches, to which the caller then adds this one.
     """
 
     def __init__(
@@ -29,7 +30,11 @@ class ArmSearch:
         seeds: list[int],
         earlier: Sequence[Run] = (),
         lender: "ArmSearch | None" = None,
+        siblings: "list[ArmSearch] | None" = None,
     ) -> None:
+        self.number = len(siblings or [])
+        self._siblings = [self] if siblings is None else siblings
+        search_seed += self.number
         self._lender, self._search_seed = lender, search_seed
         self.arm = arm
         self.trials = [run for run in earlier if run.stage == "trial"]
@@ -69,7 +74,8 @@ class ArmSearch:
             self._sampler.mark_tried(point)
         assert point is not None, "a plan never has more trials than points"
         # A record that was copied from the storage may have a gap.
-        number = max((trial.number for trial in self.trials), default=0) + 1
+        numbers = (trial.number for search in self._siblings for trial in search.trials)
+        number = max(numbers, default=0) + 1
         self.trials.append(self._run("trial", number, self._trial_seed, point | self.arm.fixed))
         self.trials[-1].lent = lent
         self._open_trials += 1
@@ -130,7 +136,8 @@ class ArmSearch:
         Each running trial ends after its next epoch. A trial still starts if there has been none.
         """
         self._out_of_time = True
-        if (trials := max(1, len(self.trials))) < self.arm.trials:
+        begun = max(len(search.trials) for search in self._siblings)
+        if (trials := max(1, begun)) < self.arm.trials:
             changes = {"trials": trials, "trials_asked": self.arm.trials}
             self.arm = self.arm.model_copy(update=changes)
 
@@ -203,5 +210,6 @@ class ArmSearch:
             stage=stage,
             number=number,
             seed=seed,
+            search=self.number,
             settings=settings,
         )

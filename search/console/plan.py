@@ -9,7 +9,7 @@ from infotune.search.execution.eta import seconds_left_of
 from infotune.search.planning.cost import Cost
 from infotune.study.analysis_runs import AnalysisRun
 from infotune.study.folder import Study
-from infotune.study.plan import Arm, Manifest, Resources
+from infotune.study.plan import Arm, Manifest, Plan, Resources
 
 
 def plan_text(
@@ -25,13 +25,14 @@ def plan_text(
         for arm in plan.arms:
             if arm.task == name:
                 rows += _arm_rows(arm, task.rows["train"])
-    most = sum((arm.trials + len(plan.seeds_of(arm))) * arm.most_epochs for arm in plan.arms)
+    most = sum((arm.all_trials + len(plan.seeds_of(arm))) * arm.most_epochs for arm in plan.arms)
     rows += [
         ("Test", f"on seeds {', '.join(map(str, plan.seeds))}"),
         (
             "Against",
             f"the baselines {', '.join(plan.baselines)}" if plan.baselines else "no baseline",
         ),
+        *([("Sends", _sent(plan))] if plan.llm else []),
         ("Compute", f"at most {most:,} epochs; {_at_once(plan.resources)}"),
         *(_cost_rows(cost) if cost else []),
         ("Disk", "about {} at the end; at most {} at the peak".format(*map(_size, disk_bytes))),
@@ -40,6 +41,12 @@ def plan_text(
         ("MLflow", manifest.tracking_uri or ""),
     ]
     return _lines(rows)
+
+
+def _sent(plan: Plan) -> str:
+    assert plan.llm, "only the baseline llm sends texts out"
+    texts = sum(task.rows["test"] for task in plan.tasks.values())
+    return f"{texts:,} test texts and the labels' names to {plan.llm.model} at {plan.llm.url}"
 
 
 def analysis_text(
@@ -98,6 +105,8 @@ def _arm_rows(arm: Arm, train_rows: int) -> list[tuple[str, str]]:
         return [("Train", f"{arm.objective}: {describe(arm.fixed)}"), length]
     among = "" if arm.points is None else f" of {arm.points}"
     budget = f"{arm.objective}: {arm.trials}{among} points by the {arm.sampler} sampler"
+    if arm.searches > 1:
+        budget += f" in each of {arm.searches} searches"
     if arm.first:
         budget += (
             ", the published settings first" if arm.first_is_published else ", the defaults first"

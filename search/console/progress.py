@@ -105,7 +105,7 @@ class Progress:
 
     def _planned(self) -> int:
         plan = self._study.plan
-        return sum(arm.trials + len(plan.seeds_of(arm)) for arm in plan.arms)
+        return sum(arm.all_trials + len(plan.seeds_of(arm)) for arm in plan.arms)
 
     def _seconds_left(self) -> float | None:
         return seconds_left(self._study)

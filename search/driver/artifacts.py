@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from infotune.clock import Clock
-from infotune.study.folder import Study, checkpoint_name, weights_name
+from infotune.study.folder import Study, best_weights_name, checkpoint_name, weights_name
 from infotune.study.lease import Lease, locked
 from infotune.study.mirror import Mirror
 from infotune.study.runs import Run
@@ -62,10 +62,10 @@ class ArtifactStore:
             shutil.rmtree(top / "checkpoints", ignore_errors=True)  # empty folders, if any
 
     def drop_checkpoint(self, run: Run) -> None:
-        if self._mirror:
-            self._mirror.discard(checkpoint_name(run))
-        else:
-            self.storage.delete(checkpoint_name(run))
+        self._discard(checkpoint_name(run))
+
+    def drop_best_weights(self, trial: Run) -> None:
+        self._discard(best_weights_name(trial))
 
     def drop_weights(self, run: Run) -> None:
         self.storage.delete(weights_name(run))
@@ -76,6 +76,12 @@ class ArtifactStore:
         for name in self.storage.names("weights"):
             if name.endswith(".safetensors") and not (self._study.path / name).exists():
                 self.storage.download(name, self._study.path / name)
+
+    def _discard(self, name: str) -> None:
+        if self._mirror:
+            self._mirror.discard(name)
+        else:
+            self.storage.delete(name)
 
     def _hand_over(self) -> None:
         """Move to the storage what workers wrote into the folder before the study had one."""
@@ -88,5 +94,7 @@ class ArtifactStore:
 
     def _drop_needless_checkpoints(self) -> None:
         needed = {checkpoint_name(run) for run in self._study.all_runs() if not run.ended}
+        for arm in self._study.plan.arms:
+            needed.update(map(best_weights_name, self._study.unscored_best_trials(arm)))
         for name in set(self.storage.names("checkpoints")) - needed:
             self.storage.delete(name)

@@ -59,6 +59,9 @@ class Callbacks:
     def superseded(self, run: Run) -> None:
         self.artifacts.drop_weights(run)
 
+    def weights_not_needed(self, trial: Run) -> None:
+        self.artifacts.drop_best_weights(trial)
+
 
 @contextmanager
 def with_callbacks(

@@ -39,6 +39,7 @@ def note_driver(
     storage: Storage | None,
     trials: int | None = None,
     seeds: int | None = None,
+    searches: int | None = None,
     **changes: Any,
 ) -> None:
     """Record this command in the manifest, which lets other copies see that they are behind."""
@@ -48,6 +49,7 @@ def note_driver(
         versions=recorded_versions(),
         trials=trials,
         seeds=seeds,
+        searches=searches,
     )
     study.update(
         format=FORMAT,

@@ -3,24 +3,21 @@
 import shlex
 from functools import partial
 
-import torch
-
 from infotune.reports.data.summary import Report
 from infotune.reports.formats.model_card import model_card
 from infotune.reports.writing import write_study_report
 from infotune.search.console.progress import Progress
 from infotune.search.driver.artifacts import ArtifactStore, StudyLock
+from infotune.search.driver.baselines import fit_baselines
 from infotune.search.driver.lifecycle import Callbacks, RunContext, run_on_workers, with_callbacks
 from infotune.search.execution.executor import Executor
 from infotune.search.execution.jobs import Jobs
-from infotune.search.execution.study_dispatcher import StudyDispatcher, arm_searches_of
-from infotune.search.planning.prepare import Prepared, cpu_has_bfloat16
+from infotune.search.execution.study_dispatcher import StudyDispatcher, has_runs_left
+from infotune.search.planning.prepare import Prepared
 from infotune.study.files import atomically
 from infotune.study.folder import Study
 from infotune.study.runs import best_on_validation
-from infotune.tasks.baseline import fit_baseline, too_many_classes
 from infotune.trainables.export import export_model
-from infotune.trainables.frozen_baseline import fit_frozen_baseline
 from infotune.trainables.job import Files
 
 
@@ -34,7 +31,7 @@ def execute(study: Study, lock: StudyLock, tracking_uri: str, context: RunContex
             _keep_inputs(study, context)
         callbacks.artifacts.start()
         if context:
-            _fit_baselines(study, context, callbacks)
+            fit_baselines(study, context, callbacks)
             _train(study, context, lock, callbacks)
             callbacks.progress.doing("exporting the models and writing the report")
         callbacks.artifacts.collect_weights()
@@ -59,32 +56,12 @@ def _keep_inputs(study: Study, context: RunContext) -> None:
             backbone.tokenizer.save_pretrained(draft)
 
 
-def _fit_baselines(study: Study, context: RunContext, callbacks: Callbacks) -> None:
-    prepared = context.prepared
-    on_gpu = prepared.plan.resources.gpus_per_trial and torch.cuda.is_available()
-    bfloat16 = prepared.plan.trains_in_bfloat16 and cpu_has_bfloat16()
-    for task, dataset in prepared.datasets.items():
-        for name in [] if too_many_classes(dataset.target) else study.plan.baselines:
-            if (task, name) in study.baselines:
-                continue
-            callbacks.progress.doing(f"fitting the baseline {name} for {task}")
-            if name == "tfidf":
-                baseline = fit_baseline(dataset)
-            else:
-                backbone, tokens = prepared.backbones[task], prepared.longest_tokens(task)
-                device = torch.device("cuda" if on_gpu else "cpu")
-                baseline = fit_frozen_baseline(dataset, backbone, tokens, device, bfloat16)
-            study.save_baseline(baseline)
-            callbacks.interruption.check()
-    torch.cuda.empty_cache()  # the workers need the GPU's memory
-
-
 def _train(study: Study, context: RunContext, lock: StudyLock, callbacks: Callbacks) -> None:
     def dispatcher(files: Files, executor: Executor) -> StudyDispatcher:
         jobs = Jobs(context.prepared, study, files, executor)
         return StudyDispatcher(study, jobs, callbacks, context.prepared.pause_seconds())
 
-    if not all(arm_search.exhausted for arm_search in arm_searches_of(study)):
+    if has_runs_left(study):
         run_on_workers(study, context, lock, callbacks, dispatcher)
 
 

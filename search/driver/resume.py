@@ -41,6 +41,7 @@ def resume_study(request: ResumeRequest) -> tuple[Study, Report]:
             storage,
             request.trials,
             request.seeds,
+            request.searches,
             status="running" if context else "completed",
             plan=plan,
         )

@@ -19,6 +19,7 @@ from infotune.study.folder import Study
 from infotune.study.plan import Manifest, Plan, now
 from infotune.study.storage import Storage
 from infotune.study.versions import recorded_versions
+from infotune.tasks.chat import ChatClient
 from infotune.tracking.client import RUNS_FOLDER, resolve_uri, without_password
 
 
@@ -46,6 +47,8 @@ def run_study(request: Request) -> tuple[Study, Report] | None:
             tracking_uri=without_password(tracking_uri),
             storage=storage.uri if storage else None,
         )
+        if prepared.plan.llm and not request.dry_run:
+            ChatClient(prepared.plan.llm, request.clock).check()
         study = None if request.dry_run else Study.create(folder, manifest)
         lines = [as_line(each) for each in sorted(messages, key=lambda each: each.levelno)]
         if request.dry_run and not cost:

@@ -71,12 +71,16 @@ class AnalysisDispatcher(Dispatcher[AnalysisRun]):
         variant = self._planned[run.key].variant
         if result.readings is not None:
             run.readings = result.readings
+        resampled: tuple[float, ...] = ()
         if result.test_outputs is not None:
-            self._jobs.score_test(run, result.test_outputs, keep_predictions=False)
+            self._jobs.score_test(run, result.test_outputs)
+            resampled = self._jobs.resample_test(run, result.test_outputs)
         if result.finished and isinstance(variant, Retraining):
             score = run.test_score if variant.tested else run.validation_score
             assert score is not None, "a finished run has its epochs, and its test outputs"
-            measurement = Measurement(series=variant.series, level=variant.level, value=score)
+            measurement = Measurement(
+                series=variant.series, level=variant.level, value=score, resampled=resampled
+            )
             run.readings = [measurement]
 
     def _requeue(self, run: AnalysisRun) -> None:

@@ -30,6 +30,8 @@ class Callback(Protocol):
 
     def superseded(self, run: Run) -> None: ...
 
+    def weights_not_needed(self, trial: Run) -> None: ...
+
 
 def carry_out(decision: Decision, run: Run) -> None:
     """Change the run's status. A dispatcher then releases the worker of a run that has ended."""
@@ -52,6 +54,7 @@ class Dispatcher(ABC, Generic[SomeRun]):
         self._checkpoint_seconds = resources.checkpoint_seconds
         self._stopping = False
         self._pausing: set[str] = set()  # trial ids, as are the next
+        self._saving: set[str] = set()  # the best weights of a trial that has ended
         self._heard_from: set[str] = set()
         self._running: dict[str, SomeRun] = {}
         self._deaths: Counter[str] = Counter()
@@ -76,13 +79,19 @@ class Dispatcher(ABC, Generic[SomeRun]):
     def report(self, trial_id: str, *results: EpochResult) -> bool:
         """Record a worker's results, and return whether the run continues on that worker."""
         run = self._running[trial_id]
+        if trial_id in self._saving:
+            self._saved(trial_id, results[-1])
+            return False
         self._heard_from.add(trial_id)
         for result in results:
-            if not run.ended:  # the time limit may end it at any epoch
-                self._take(run, result)
+            self._take(run, result, is_latest=result is results[-1])
+            if run.ended:
+                break
+        if run.ended and self._wants_weights(run):
+            self._saving.add(trial_id)
         self._changed(trial_id)
         if run.ended:
-            return False
+            return trial_id in self._saving
         if results[-1].paused:
             self._requeue(self._release(trial_id))
             return False
@@ -92,7 +101,11 @@ class Dispatcher(ABC, Generic[SomeRun]):
 
     def should_pause(self, trial_id: str) -> bool:
         """Return whether the worker should save its run next, and so become free."""
-        return self._stopping or trial_id in self._pausing
+        return self._stopping or trial_id in self._pausing | self._saving
+
+    def best_epoch_to_save(self, trial_id: str) -> int | None:
+        """Return the epoch whose weights a pause should save, or None for a checkpoint."""
+        return self._running[trial_id].best_epoch if trial_id in self._saving else None
 
     def pause_all(self) -> float:
         """Start nothing more, and return how long it is worth waiting for runs to save.
@@ -102,6 +115,7 @@ class Dispatcher(ABC, Generic[SomeRun]):
         self._stopping = True
         longest = max(self._checkpoint_seconds, _SHORT_EPOCH_SECONDS)
         paces = [e.seconds for each in self._heard_from for e in self._running[each].epochs[-1:]]
+        paces += [0] * len(self._saving)
         return max((2 * pace + _SECONDS_TO_SAVE for pace in paces if pace < longest), default=0)
 
     def crashed(self, trial_id: str, reason: str) -> None:
@@ -111,6 +125,9 @@ class Dispatcher(ABC, Generic[SomeRun]):
     def lost(self, trial_id: str, with_its_node: bool) -> None:
         """Requeue the run of a worker that is gone. It will continue from its checkpoint."""
         if (run := self._running.get(trial_id)) is None:
+            return
+        if trial_id in self._saving:  # if it is a finalist, it will be trained again
+            self._saved(trial_id, EpochResult())
             return
         if self._stopping:  # whatever stops the study may have ended the worker too
             self._requeue(self._release(trial_id))
@@ -151,9 +168,20 @@ class Dispatcher(ABC, Generic[SomeRun]):
     def _should_preempt(self, run: SomeRun) -> bool:
         return False
 
-    def _take(self, run: SomeRun, result: EpochResult) -> None:
-        if result.fatal_error:
-            raise StudyFailedError(f"{result.fatal_error}.")
+    def _wants_weights(self, run: SomeRun) -> bool:
+        """Return whether the worker should save the best weights of this run, which has ended."""
+        return False
+
+    def _record(self, run: SomeRun) -> None:
+        self._study.save(run)
+        self._callback.changed(run)
+
+    def _saved(self, trial_id: str, result: EpochResult) -> None:
+        _raise_if_fatal(result)
+        self._release(trial_id)
+
+    def _take(self, run: SomeRun, result: EpochResult, is_latest: bool) -> None:
+        _raise_if_fatal(result)
         for warning in result.warnings:
             user_log.warning(f"{run.key} {warning}.")
         if result.node and result.node not in run.nodes:
@@ -168,19 +196,25 @@ class Dispatcher(ABC, Generic[SomeRun]):
             return
         if result.failure:
             run.fail(result.failure, result.failure_cause)
-        else:
-            carry_out(self._decide(run, result), run)
+        # An epoch that the worker has already trained costs no more time.
+        elif (decision := self._decide(run, result)) is not Decision.STOP_FOR_TIME or is_latest:
+            carry_out(decision, run)
         self._observe(run, result)
         self._deaths.pop(run.key, None)
 
     def _release(self, trial_id: str) -> SomeRun:
         self._pausing.discard(trial_id)
+        self._saving.discard(trial_id)
         self._heard_from.discard(trial_id)
         return self._running.pop(trial_id)
 
     def _changed(self, trial_id: str) -> None:
         run = self._running[trial_id]
-        if run.ended:
+        if run.ended and trial_id not in self._saving:
             self._release(trial_id)
-        self._study.save(run)
-        self._callback.changed(run)
+        self._record(run)
+
+
+def _raise_if_fatal(result: EpochResult) -> None:
+    if result.fatal_error:
+        raise StudyFailedError(f"{result.fatal_error}.")

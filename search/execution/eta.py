@@ -11,26 +11,30 @@ from infotune.study.runs import Run, best_on_validation
 # For workers to start and stop, and for each arm to be exported, reported and logged.
 _SECONDS_TO_END = 10
 _SECONDS_TO_END_AN_ARM = 3
+_SCORING_BESIDE_TRAINING = 1 / 3  # of a row
 
 
 def seconds_after_search(study: Study, slots: int, margin: float) -> float:
-    """Estimate the time for one more epoch, the seeds and the report.
+    """Estimate the time for one more epoch, the finalists, the seeds and the report.
 
     The time of the training is multiplied by `margin`.
     """
     plan = study.plan
     slowest = max((_pace([run]) or 0.0 for run in study.runs.values()), default=0.0)
-    queue, stop_early = [], False
+    queue, scoring, stop_early = [], 0.0, False
     for arm in plan.reported_arms:
         trials = study.runs_of(arm, "trial")
         contenders = [*filter(None, [best_on_validation(trials)]), *_running(trials)]
         pace = max((_pace([run]) or 0.0 for run in contenders), default=0.0)
         pace = pace or arm.epoch_seconds or slowest
-        if not trials and arm.borrowed:  # it still needs one
-            queue.append(pace * arm.most_epochs)
+        if arm.borrowed:  # each search still needs a trial
+            queue += [pace * arm.most_epochs] * (arm.searches - len({t.search for t in trials}))
+        rows = plan.tasks[arm.task].rows
+        test_share = rows["test"] / sum(rows.values())
+        scoring += arm.scored_finalists * pace * test_share * _SCORING_BESIDE_TRAINING
         lengths = [len(run.epochs) for run in trials if run.status == "completed"]
         # Seeds that have run count too, unless the search has ended: another point may win.
-        searching = len(trials) < arm.trials or _running(trials)
+        searching = len(trials) < arm.all_trials or _running(trials)
         done = 0 if searching else sum(run.ended for run in study.runs_of(arm, "seed"))
         queue += [pace * max(lengths or [arm.most_epochs])] * (len(plan.seeds) - done)
         stop_early |= min(map(int, arm.values("patience"))) < arm.most_epochs
@@ -41,7 +45,7 @@ def seconds_after_search(study: Study, slots: int, margin: float) -> float:
     ending = _SECONDS_TO_END + (_SECONDS_TO_END_AN_ARM + min(slowest / 4, 30)) * len(
         plan.reported_arms
     )
-    return margin * (slowest + seeds) + ending
+    return margin * (slowest + seeds + scoring / slots) + ending
 
 
 def seconds_left(study: Study) -> float | None:
@@ -54,10 +58,10 @@ def seconds_left(study: Study) -> float | None:
         trials, reruns = study.runs_of(arm, "trial"), study.runs_of(arm, "seed")
         most, pace = arm.most_epochs, _pace(trials) or arm.epoch_seconds or overall
         winner = best_on_validation(trials)
-        if trials and not winner and len(trials) == arm.trials and not _running(trials):
+        if trials and not winner and len(trials) == arm.all_trials and not _running(trials):
             continue
         ended = [len(run.epochs) for run in trials if run.status in ("completed", "pruned")]
-        epochs = (arm.trials - len(trials)) * statistics.fmean(ended or [most])
+        epochs = (arm.all_trials - len(trials)) * statistics.fmean(ended or [most])
         epochs += sum(most - len(run.epochs) for run in _running(trials))
         total += epochs * pace / plan.resources.concurrency
 

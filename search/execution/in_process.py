@@ -59,7 +59,7 @@ def _take_turn(dispatcher: Dispatcher[Any], trial_id: str, worker: Worker) -> bo
         return False
     if not dispatcher.should_pause(trial_id):
         return True
-    worker.pause()
+    worker.pause(dispatcher.best_epoch_to_save(trial_id))
     return _step(dispatcher, trial_id, worker)
 
 

@@ -4,12 +4,13 @@ from numpy.typing import NDArray
 
 from infotune.search.execution.executor import Executor
 from infotune.search.planning.prepare import Prepared
-from infotune.study.folder import Study, checkpoint_name, weights_name
+from infotune.study.folder import Study, best_weights_name, checkpoint_name, weights_name
 from infotune.study.plan import Arm
-from infotune.study.runs import Run
+from infotune.study.runs import Finalist, Run
 from infotune.study.versions import worker_versions
 from infotune.tasks.metrics import measure, overall, predictions_from
-from infotune.trainables.job import Files, Job, TestSpec
+from infotune.tasks.resampling import as_stored, resampled_scores
+from infotune.trainables.job import Files, FinalistSpec, Job, TestSpec
 
 _SMALL_STEP = 7e8  # rows × parameters; MiniLM's batches of 64 are just below it
 
@@ -30,6 +31,13 @@ class Jobs:
     def job(self, arm: Arm, run: Run, save_memory: bool) -> Job:
         resources = self._resources
         key = (run.task, int(run.settings["max_tokens"]))
+        test_spec, finalist = None, None
+        if isinstance(run, Finalist):
+            trial = self._study.runs[run.trial_key]
+            test_spec = TestSpec(self._test_tokens[key], None)
+            finalist = FinalistSpec(best_weights_name(trial), trial.best_epoch or 0)
+        elif run.stage == "seed":
+            test_spec = TestSpec(self._test_tokens[key], weights_name(run))
         return Job(
             model=self._models[run.task],
             data=self._data[key],
@@ -39,9 +47,9 @@ class Jobs:
             seed=run.seed,
             threads=max(1, int(resources.cpus_per_trial)),
             device="cuda" if resources.gpus_per_trial else "cpu",
-            test_spec=TestSpec(self._test_tokens[key], weights_name(run))
-            if run.stage == "seed"
-            else None,
+            test_spec=test_spec,
+            finalist=finalist,
+            best_weights=best_weights_name(run) if arm.trials_keep_best and not test_spec else None,
             files=self._files,
             checkpoint=checkpoint_name(run),
             identity=f"{self._study.manifest.id} {run.fingerprint}",
@@ -55,11 +63,17 @@ class Jobs:
             small_steps=self._small_steps,
         )
 
-    def score_test(self, run: Run, outputs: NDArray, keep_predictions: bool = True) -> None:
+    def score_test(self, run: Run, outputs: NDArray) -> None:
         dataset = self._datasets[run.task]
         test = dataset.splits["test"]
         predictions = predictions_from(outputs, dataset.target)
-        if keep_predictions:
+        if type(run) is Run:  # a seed, and not a finalist or a run of an analysis
             self._study.save_predictions(run, test.rows, test.labels, predictions)
         run.test_metrics = measure(dataset.target, test.labels, predictions)
         run.test_score = overall(run.test_metrics)
+
+    def resample_test(self, run: Run, outputs: NDArray) -> tuple[float, ...]:
+        dataset = self._datasets[run.task]
+        predictions = predictions_from(outputs, dataset.target)
+        labels = dataset.splits["test"].labels
+        return as_stored(resampled_scores(dataset.target, labels, [predictions])[0])

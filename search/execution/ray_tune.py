@@ -168,7 +168,7 @@ class _Scheduler(FIFOScheduler):
         if goes_on and dispatcher.should_pause(trial.trial_id):
             # An actor takes its calls in order, so this one comes before Tune's next step.
             actor: Any = trial.temporary_state.ray_actor
-            actor.pause.remote()
+            actor.pause.remote(dispatcher.best_epoch_to_save(trial.trial_id))
         return TrialScheduler.CONTINUE if goes_on else TrialScheduler.STOP
 
 

@@ -1,15 +1,17 @@
-"""Decide which of a study's trials and seeds gets the next free worker."""
+"""Decide which of a study's trials, finalists and seeds gets the next free worker."""
 
 from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
+from infotune.messages import user_log
 from infotune.search.algorithms.arm_search import ArmSearch
 from infotune.search.algorithms.decision import Decision
 from infotune.search.execution.dispatcher import Callback, Dispatcher
+from infotune.search.execution.finalists import Finalists
 from infotune.study.folder import Study
 from infotune.study.plan import Arm
-from infotune.study.runs import Run
+from infotune.study.runs import Finalist, Run
 from infotune.trainables.job import EpochResult
 
 
@@ -28,7 +30,8 @@ class StudyDispatcher(Dispatcher[Run]):
         super().__init__(study, callback, study.plan.resources)
         self._pause_seconds = pause_seconds
         self._jobs, self._arm_searches = jobs, arm_searches_of(study)
-        self._by_arm = {(c.arm.task, c.arm.objective): c for c in self._arm_searches}
+        self._by_arm = {(c.arm.task, c.arm.objective, c.number): c for c in self._arm_searches}
+        self._finalists = Finalists(study, lambda trial: callback.weights_not_needed(trial))
 
     @property
     def searching(self) -> bool:
@@ -36,12 +39,15 @@ class StudyDispatcher(Dispatcher[Run]):
 
     @property
     def finished(self) -> bool:
-        return not self._running and all(arm_search.exhausted for arm_search in self._arm_searches)
+        return not self._running and all(
+            each.exhausted and not self._finalists.waiting(each.arm) for each in self._arm_searches
+        )
 
     def end_search(self) -> None:
         for arm_search in self._arm_searches:
             arm_search.end_search()
-        self._study.update_plan(arms=[arm_search.arm for arm_search in self._arm_searches])
+        arms = {arm_search.arm.key: arm_search.arm for arm_search in self._arm_searches}
+        self._study.update_plan(arms=list(arms.values()))
 
     def _job(self, run: Run, save_memory: bool) -> Any:
         return self._jobs.job(self._arm_search_of(run).arm, run, save_memory)
@@ -49,13 +55,34 @@ class StudyDispatcher(Dispatcher[Run]):
     def _decide(self, run: Run, result: EpochResult) -> Decision:
         return self._arm_search_of(run).decide(run, result.finished)
 
+    def _wants_weights(self, run: Run) -> bool:
+        is_trial = run.stage == "trial" and not isinstance(run, Finalist)
+        return is_trial and self._finalists.wants_weights(self._arm_search_of(run).arm, run)
+
+    def _saved(self, trial_id: str, result: EpochResult) -> None:
+        trial = self._running[trial_id]
+        super()._saved(trial_id, result)
+        self._finalists.saved(self._arm_search_of(trial).arm, trial)
+
+    def _record(self, run: Run) -> None:
+        if not isinstance(run, Finalist):
+            super()._record(run)
+        elif run.status == "failed":
+            user_log.warning(f"{run.key} failed: {run.reason}")
+        else:
+            self._finalists.record(run)
+
     def _observe(self, run: Run, result: EpochResult) -> None:
         if result.test_outputs is not None:
             self._jobs.score_test(run, result.test_outputs)
-        self._arm_search_of(run).observe(run)
+        if not isinstance(run, Finalist):
+            self._arm_search_of(run).observe(run)
 
     def _requeue(self, run: Run) -> None:
-        self._arm_search_of(run).requeue(run)
+        if isinstance(run, Finalist):
+            self._finalists.requeue(run)
+        else:
+            self._arm_search_of(run).requeue(run)
 
     def _next(self) -> Run | None:
         # Arms take turns, so that a time limit cuts all alike. Seeds fill what trials leave free.
@@ -64,6 +91,10 @@ class StudyDispatcher(Dispatcher[Run]):
             self._arm_searches, key=lambda each: (bool(each.arm.borrowed), len(each.trials))
         ):
             if run := arm_search.next_trial():
+                return run
+        saving = [self._running[trial_id].key for trial_id in self._saving]
+        for arm_search in self._arm_searches:
+            if not arm_search.searching and (run := self._finalists.next(arm_search.arm, saving)):
                 return run
         if (urgent := self._most_urgent()) and (run := urgent.longest_seed()):
             return run
@@ -84,7 +115,8 @@ class StudyDispatcher(Dispatcher[Run]):
         if self.searching:
             return None
         waiting = {arm_search: arm_search.epochs_waiting() for arm_search in self._arm_searches}
-        left = sum(run.epochs_left for run in self._running.values())
+        seeds = (run for run in self._running.values() if run.stage == "seed")
+        left = sum(run.epochs_left for run in seeds)
         left += sum(map(sum, waiting.values()))
         arm_search = max(waiting, key=lambda arm_search: max(waiting[arm_search], default=0))
         return (
@@ -105,14 +137,28 @@ class StudyDispatcher(Dispatcher[Run]):
         return gain > 1 and gain * run.epochs[-1].seconds > self._pause_seconds
 
     def _arm_search_of(self, run: Run) -> ArmSearch:
-        return self._by_arm[run.task, run.objective]
+        return self._by_arm[run.task, run.objective, self._search_of(run)]
+
+    def _search_of(self, run: Run) -> int:
+        several = (run.task, run.objective, 1) in self._by_arm
+        return run.seed if several and run.stage == "seed" else run.search
 
 
 def arm_searches_of(study: Study) -> list[ArmSearch]:
     plan = study.plan
-    searches: dict[str, ArmSearch] = {}
+    searches: dict[str, list[ArmSearch]] = {}
     for arm in sorted(plan.arms, key=lambda arm: bool(arm.borrowed)):
-        earlier = study.runs_of(arm, "trial") + study.runs_of(arm, "seed")
-        lender = searches[lending.key] if (lending := plan.lender_of(arm)) else None
-        searches[arm.key] = ArmSearch(arm, plan.search_seed, plan.seeds_of(arm), earlier, lender)
-    return [searches[arm.key] for arm in plan.arms]
+        own = searches[arm.key] = []
+        trials, reruns = study.runs_of(arm, "trial"), study.runs_of(arm, "seed")
+        for number in range(arm.searches):
+            seeds = [s for s in plan.seeds_of(arm) if arm.searches == 1 or s == number]
+            earlier = [run for run in trials if run.search == number]
+            earlier += [run for run in reruns if run.seed in seeds]
+            lender = searches[lending.key][number] if (lending := plan.lender_of(arm)) else None
+            own.append(ArmSearch(arm, plan.search_seed, seeds, earlier, lender, own))
+    return [search for arm in plan.arms for search in searches[arm.key]]
+
+
+def has_runs_left(study: Study) -> bool:
+    unscored = any(map(study.unscored_best_trials, study.plan.arms))
+    return unscored or not all(arm_search.exhausted for arm_search in arm_searches_of(study))

@@ -29,7 +29,7 @@ def allocate(
     memory = _likely_memory(backbone, tokens, arms, on_gpu)
     share = options.gpus_per_trial
     if share_follows_memory := on_gpu and share is None:
-        most = sum(max(arm.trials, seeds) for arm in arms)
+        most = sum(max(arm.all_trials, seeds) for arm in arms)
         runs = min(options.concurrency or most, most)
         cpus = options.cpus_per_trial or 1
         share = gpu_share(nodes, cpus, memory.host_bytes, memory.gpu_bytes, runs)

@@ -84,15 +84,19 @@ def plan_analysis_runs(
     if stray := [name for name in request.vary if name not in known]:
         raise unknown("setting", stray[0], known, owner="this study")
     if request.seeds and request.seeds > len(study.plan.seeds):
+        flag = "--searches" if study.plan.arms[0].searches > 1 else "--seeds"
         raise UsageError(
             f"the study has {len(study.plan.seeds)} seed(s). "
-            f"`infotune resume --seeds {request.seeds}` adds more."
+            f"`infotune resume {flag} {request.seeds}` adds more."
         )
     planned, reasons, kept = [], [], {run.key for run in with_weights}
     for arm in _arms_asked(study, request):
         seeds = [run for run in study.runs_of(arm, "seed") if run.status == "completed"]
         if not seeds:
             reasons.append(f"{arm.key} has no completed seed. See the study's report.")
+            continue
+        if request.analysis == "sensitivity" and arm.searches > 1:
+            reasons.append(f"{arm.key} had several searches, so no one choice of settings to vary.")
             continue
         weighed = [run for run in seeds if run.key in kept]
         dataset, settings = prepared.datasets[arm.task], seeds[0].settings

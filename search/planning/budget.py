@@ -1,11 +1,13 @@
 """How much each arm may train: its trials, its rungs, and later extensions."""
 
+from collections import Counter
+
 from infotune.errors import UsageError
 from infotune.search.algorithms.asha import margin_for, rungs_for
-from infotune.search.request import Request, ResumeRequest
+from infotune.search.request import Request, ResumeRequest, seeds_for
 from infotune.spaces.presets import Preset
 from infotune.study.folder import Study
-from infotune.study.plan import Arm, Plan
+from infotune.study.plan import FINALISTS, Arm, Plan
 
 
 def with_budget(arm: Arm, request: Request, preset: Preset) -> Arm:
@@ -26,6 +28,8 @@ def with_budget(arm: Arm, request: Request, preset: Preset) -> Arm:
         update={
             "sampler": request.sampler,
             "trials": trials,
+            "searches": request.searches,
+            "finalists": FINALISTS,
             "rungs": rungs,
             "counts_gain": preset.grace is not None,
         }
@@ -37,19 +41,30 @@ def with_margin(arm: Arm, preset: Preset, validation_rows: int) -> Arm:
 
 
 def extended_plan(study: Study, request: ResumeRequest) -> Plan:
-    """Return the study's plan with the totals that `resume --trials` and `--seeds` ask for."""
+    """Return the study's plan with the totals that the flags of `resume` ask for."""
     plan = study.plan
     if request.seeds and request.seeds < len(plan.seeds):
         raise UsageError(f"the study has {len(plan.seeds)} seeds. --seeds can only raise that.")
-    arms = plan.arms
+    arms, seed_count = plan.arms, request.seeds
+    if (request.trials or request.searches) and not any(arm.trials for arm in arms):
+        raise UsageError("`infotune train` began this study, so it has no search to extend.")
+    if (searches := request.searches or arms[0].searches) > 1 or arms[0].searches > 1:
+        if searches < len(plan.seeds):
+            raise UsageError(
+                f"the study has {len(plan.seeds)} seeds, and each needs a search of its own. "
+                "Give --searches at least that."
+            )
+        seed_count = seeds_for(searches, request.seeds)
+        arms = [arm.model_copy(update={"searches": searches}) for arm in arms]
     if trials := request.trials:
-        if not any(arm.trials for arm in arms):
-            raise UsageError("`infotune train` began this study, so it has no search to extend.")
-        if trials < (started := max(len(study.runs_of(arm, "trial")) for arm in arms)):
+        begun = Counter(
+            (r.task, r.objective, r.search) for r in study.runs.values() if r.stage == "trial"
+        )
+        if trials < (started := max(begun.values(), default=0)):
             raise UsageError(f"the study has begun {started} trials. Give --trials at least that.")
         arms = [
             arm.model_copy(update={"trials": arm.trials_within(trials), "trials_asked": None})
             for arm in arms
         ]
-    seeds = list(range(request.seeds)) if request.seeds else plan.seeds
+    seeds = list(range(seed_count)) if seed_count else plan.seeds
     return plan.model_copy(update={"arms": arms, "seeds": seeds})

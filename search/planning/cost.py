@@ -96,7 +96,7 @@ def study_seconds(plan: Plan, paces: Sequence[float], share_past_a_rung: float) 
         )
         # The first trials have no peers to fall behind.
         spared = min(arm.trials, max(2, plan.resources.concurrency // len(plan.arms)))
-        trials += [pace * most] * spared + [pace * epochs] * (arm.trials - spared)
+        trials += ([pace * most] * spared + [pace * epochs] * (arm.trials - spared)) * arm.searches
         seeds += [pace * most] * len(plan.seeds_of(arm))
     slots = plan.resources.concurrency
     training = seconds_in_order(trials, slots) + seconds_shared(seeds, slots)
@@ -119,7 +119,8 @@ def _seconds_besides_epochs(prepared: Prepared, costs: ArmCosts) -> float:
         if "frozen" in plan.baselines:
             used = train[rows_used(splits["train"])].sum() + validation.sum() + test.sum()
             frozen += used / (1 if plan.resources.gpus_per_trial else torch.get_num_threads())
-        tokens = sum(len(plan.seeds_of(arm)) for arm, _ in own) * test.sum() / slots
+        tested = sum(len(plan.seeds_of(arm)) + arm.scored_finalists for arm, _ in own)
+        tokens = tested * test.sum() / slots
         tokens += frozen * (_TIME_IN_BFLOAT16 if plan.trains_in_bfloat16 else 1)
         total += tokens * min(cost.seconds_per_scored_token for _, cost in own)
     # The last epoch of the search and of the seeds each leave a worker idle for half of it.
@@ -133,7 +134,7 @@ def runs_per_gpu(plan: Plan) -> int:
 
 
 def _workers(plan: Plan) -> int:
-    runs = sum(max(arm.trials, len(plan.seeds)) for arm in plan.arms)
+    runs = sum(max(arm.all_trials, len(plan.seeds)) for arm in plan.arms)
     return min(plan.resources.concurrency, runs)
 
 

@@ -16,7 +16,7 @@ from infotune.search.planning.prepare import (
     prepare_with,
 )
 from infotune.search.planning.recipe import Recipe
-from infotune.search.request import Request
+from infotune.search.request import USUAL_SEEDS, Request
 from infotune.spaces.ladder import LadderEntry, entry_for, load_ladder
 from infotune.spaces.presets import Preset
 from infotune.study.plan import Plan
@@ -25,7 +25,6 @@ from infotune.trainables.backbone import Backbone, load_backbone
 
 SECONDS_PER_TASK = 1200
 LEAST_TRIALS = 2
-_USUAL_SEEDS = 5
 _SHARE_PLANNED = 0.9  # of the time; the rest allows for error in the estimate
 _BFLOAT16_FROM_PARAMETERS = 3e6  # a smaller model loses more in the casts than it gains
 _ROWS_FOR_LANGUAGE = 500
@@ -86,9 +85,10 @@ class PracticalPlanner:
         on_this_machine: bool,
     ) -> None:
         self._asked, self._preset, self._datasets, self._nodes = request, preset, datasets, nodes
-        # Asking for more trials, or with no time limit for more seeds, must not weaken the model.
-        seeds = request.seeds if request.time_limit else _USUAL_SEEDS
-        self._request = replace(request, trials=None, seeds=seeds)
+        # More trials, or with no time limit more seeds or searches, must not weaken the model.
+        self._request = replace(request, trials=None)
+        if not request.time_limit:
+            self._request = replace(self._request, seeds=USUAL_SEEDS, searches=1)
         self._limit = request.time_limit or SECONDS_PER_TASK * len(datasets)
         on_cpu = not trials_have_gpu(request, nodes)
         self._bfloat16 = on_cpu and on_this_machine and cpu_has_bfloat16()

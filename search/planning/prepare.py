@@ -18,7 +18,7 @@ from infotune.search.planning.search_space import plan_arms
 from infotune.search.request import Request, RunOptions
 from infotune.spaces.ladder import entry_for
 from infotune.spaces.presets import PRACTICAL, Preset, load_preset
-from infotune.study.plan import Arm, Plan, Resources, TaskRecord
+from infotune.study.plan import Arm, Endpoint, Plan, Resources, TaskRecord
 from infotune.tasks.builtin import catalog
 from infotune.tasks.checks import warnings_about
 from infotune.tasks.dataset import Dataset
@@ -62,12 +62,15 @@ class Prepared:
         """Estimate the disk space that weights take at the end, and at the peak."""
         plan, slots = self.plan, self.plan.resources.concurrency
         arms, seeds = len(plan.reported_arms), len(plan.seeds)
-        runs = sum(max(arm.trials, seeds) for arm in plan.arms)
-        # A checkpoint has the weights, Adamax's two moments and a seed's best weights, and for a
+        runs = sum(max(arm.all_trials, seeds) for arm in plan.arms)
+        # A checkpoint has the weights, Adamax's two moments and the best weights, and for a
         # moment it lies beside the one that it replaces. A paused seed keeps its own.
         most = 2 * 4 * min(slots, runs) + 3 * min(slots - 1, max(0, arms * seeds - slots))
         # Each seed's weights, the exported model and its draft, and a copy of the backbone.
         most += arms * (seeds + 1) + 2
+        # The best trials' weights so far, until they are scored. One is dropped as another lands.
+        if finalists := sum(arm.scored_finalists for arm in plan.arms):
+            most += finalists + 1
         at_the_end = arms * (1 + (seeds if plan.keep == "all" else 1))
         weights = weight_bytes(self.backbone.model)
         return weights * at_the_end, weights * most
@@ -97,6 +100,7 @@ def prepare(request: Request, nodes: Sequence[Machine]) -> Prepared:
 
 def load_inputs(request: Request, nodes: Sequence[Machine]) -> tuple[Preset, dict[str, Dataset]]:
     """Load the preset and the tasks, and check the settings before any model is downloaded."""
+    _endpoint(request)
     datasets = load_tasks(request.tasks, request.metric)
     benchmarks_only = all(name in catalog() and name != "demo" for name in datasets)
     preset = load_preset(request.preset, trials_have_gpu(request, nodes), benchmarks_only)
@@ -147,6 +151,7 @@ def prepare_with(
             keep=request.keep,
             resources=resources,
             baselines=preset.baselines if request.baselines is None else request.baselines,
+            llm=_endpoint(request),
             steps=preset.steps,
             packs_all_families=True,
         )
@@ -182,6 +187,19 @@ def assemble(
     }
     resources, host_bytes = allocate(options, nodes, backbone, tokens, arms, seeds)
     return Prepared(plan_with(resources), backbone, backbones, datasets, tokens, host_bytes)
+
+
+def _endpoint(request: Request) -> Endpoint | None:
+    if "llm" not in (request.baselines or []):
+        if request.llm_url or request.llm_model:
+            raise UsageError("--llm-url and --llm-model are for a baseline. Add --baselines llm.")
+        return None
+    if not (request.llm_url and request.llm_model):
+        raise UsageError(
+            "the baseline llm needs --llm-url, the server to which it sends the test texts, "
+            "and --llm-model."
+        )
+    return Endpoint(url=request.llm_url, model=request.llm_model)
 
 
 def _record(dataset: Dataset) -> TaskRecord:

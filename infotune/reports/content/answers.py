@@ -1,27 +1,30 @@
 """The report's findings, in sentences."""
 
+from infotune.reports.content.verdicts import comparisons_in, listed, verdict_lines
 from infotune.reports.data.commands import longer_runs_command, stronger_command
 from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
-from infotune.reports.data.significance import MOST_SEEDS
-from infotune.reports.data.summary import Comparison, Report
+from infotune.reports.data.summary import Report
 from infotune.spaces.presets import PRACTICAL
 from infotune.study.runs import Baseline
 
 METHOD = (
     "Scores are in percent, as the mean ± sample standard deviation over seeds. The validation "
     "split chose the settings, each seed's best epoch and the exported seed. Each objective is "
-    "compared with a reference objective by Welch's t-test. It is called better or worse if "
-    "p < 0.05 after Holm's correction over all comparisons in this report. The intervals are not "
-    "corrected. The test allows for the randomness of training, but not for luck in the search or "
-    "in which rows make up the test split."
+    "compared with a reference objective by a t-test, whose variance has three parts: the seeds, "
+    "the choice of test rows (from 1,000 resamples), and the search (from the test scores of its "
+    "four best trials, which choose nothing). The test of the settings leaves out the last. A "
+    "verdict needs p < 0.05 after Holm's correction over all comparisons in this report. The "
+    "intervals are not corrected. No test can allow for settings that the search never reached."
 )
 
-_BASELINES = {"tfidf": "a linear model on TF-IDF", "frozen": "a linear model on the frozen encoder"}
-
-
-def comparisons_in(report: Report, group: ComparisonGroup) -> dict[str, Comparison]:
-    place = (group.task, group.model)
-    return {c.objective: c for c in report.comparisons if (c.task, c.model) == place}
+_OF_SETTINGS = "with these settings, "
+_BASELINES = {
+    "tfidf": "a linear model on TF-IDF",
+    "frozen": "a linear model on the frozen encoder",
+    "fasttext": "a bag of word and subword embeddings",
+    "bilstm": "a bidirectional LSTM",
+    "llm": "a language model with no examples",
+}
 
 
 def headline(report: Report, group: ComparisonGroup) -> str:
@@ -34,11 +37,17 @@ def headline(report: Report, group: ComparisonGroup) -> str:
         )
     if short := [_title(entry, group) for entry in _still_improving(group)]:
         weaknesses.append(
-            f"the best epoch of {_listed(short)} was the last, so longer runs may score higher"
+            f"the best epoch of {listed(short)} was the last, so longer runs may score higher"
         )
     if not weaknesses:
         return f"On {group.title}, {comparison}."
-    return f"On {group.title}, {', and '.join(weaknesses)}. As trained here, {comparison}."
+    return f"On {group.title}, {', and '.join(weaknesses)}. {_after_weaknesses(comparison)}."
+
+
+def _after_weaknesses(comparison: str) -> str:
+    if comparison.startswith(_OF_SETTINGS):
+        return comparison[0].upper() + comparison[1:]
+    return f"As trained here, {comparison}"
 
 
 def next_command(group: ComparisonGroup) -> str:
@@ -83,33 +92,34 @@ def _comparison(report: Report, group: ComparisonGroup) -> str:
     )
     clauses = []
     if better:
-        clauses.append(f"{_listed(better)} {'beat' if better[1:] else 'beats'} {reference}")
+        clauses.append(f"{listed(better)} {'beat' if better[1:] else 'beats'} {reference}")
     if worse:
-        clauses.append(f"{_listed(worse)} {'are' if worse[1:] else 'is'} worse than {reference}")
+        clauses.append(f"{listed(worse)} {'are' if worse[1:] else 'is'} worse than {reference}")
     if unclear:
         # With "or", since they are compared with the reference and not with each other.
-        others = _listed(unclear, "or")
+        others = listed(unclear, "or")
         clauses.append(f"there is no clear difference between {reference} and {others}")
-    return "; ".join(clauses)
+    of_objectives = all("search" in c.covers for c in comparisons)
+    return ("" if of_objectives else _OF_SETTINGS) + "; ".join(clauses)
 
 
 def findings(report: Report, group: ComparisonGroup) -> list[str]:
-    lines = [_finding(group, c) for c in comparisons_in(report, group).values()]
+    lines = [
+        line for c in comparisons_in(report, group).values() for line in verdict_lines(group, c)
+    ]
     partial = [
-        f"{entry.result.budget.trials}{f' of {points:,}' if points else ''} for {entry.name}"
+        f"{entry.result.budget.trials // entry.arm.searches}"
+        f"{f' of {entry.arm.points:,}' if entry.arm.points else ''} for {entry.name}"
         for entry in group.entries
-        if entry.result.search and entry.result.budget.trials != (points := entry.arm.points)
+        if entry.result.search and not entry.tried_whole_grid
     ]
     if lines and partial:
-        lines.append(
-            "The searches tried only some of the possible settings "
-            f"({_listed(partial)}), so more --trials may change the order."
-        )
+        lines.append(f"Each search tried only some of the possible settings: {listed(partial)}.")
     for baseline in group.baselines.values():
         below = [e.name for e in group.entries if e.result.test.mean <= baseline.test_score]
         if below:
             lines.append(
-                f"{_listed(below)} {'do' if below[1:] else 'does'} not beat the baseline, "
+                f"{listed(below)} {'do' if below[1:] else 'does'} not beat the baseline, "
                 f"{_BASELINES[baseline.name]} ({baseline.method}), which scores "
                 f"{baseline.test_score:.2f}."
             )
@@ -137,32 +147,9 @@ def p_text(p: float | None) -> str:
     return "<0.001" if p < 0.001 else f"{min(p, 0.049) if p < 0.05 else p:.3f}"
 
 
-def _finding(group: ComparisonGroup, found: Comparison) -> str:
-    line = f"{found.objective} minus {found.against} is {found.difference:+.2f} points"
-    if found.interval is None:
-        both = [e.result for e in group.entries if e.name in (found.objective, found.against)]
-        if any(result.test.std is None for result in both):
-            return f"{line}. One seed shows no spread, so that cannot be tested. Use --seeds 5."
-        return f"{line}. Every seed gave the same score, so that cannot be tested."
-    low, high = found.interval
-    line += f" (95% interval {low:+.2f} to {high:+.2f})"
-    if found.verdict != "inconclusive":
-        return f"{line}, so {found.objective} is {found.verdict}."
-    line += ", which could be chance."
-    if found.seeds_needed is None:
-        return f"{line} Not even {MOST_SEEDS:,} seeds each would detect a difference of this size."
-    return (
-        f"{line} Detecting a difference of this size takes about {found.seeds_needed} seeds each."
-    )
-
-
 def _title(entry: ObjectiveResult, group: ComparisonGroup) -> str:
     """Name an objective as prose does. A user's own keeps its name."""
     if entry.name == "ce":
         classes = group.record.target.kind == "classification"
         return "cross-entropy" if classes else "mean squared error"
     return entry.name if entry.arm.code else entry.name.upper()
-
-
-def _listed(items: list[str], word: str = "and") -> str:
-    return f" {word} ".join(filter(None, [", ".join(items[:-1]), items[-1]]))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from infotune.config import show
 from infotune.reports.content.tables import Table, aligned, spread
+from infotune.reports.content.verdicts import allowance
 from infotune.reports.data.analyses import Cell, Findings, Place, order_of
 from infotune.reports.data.groups import ComparisonGroup
 from infotune.reports.data.significance import differences
@@ -103,14 +104,15 @@ def analysis_text(report: Report, groups: Sequence[ComparisonGroup], analysis: s
 
 
 def _ablations(group: ComparisonGroup) -> Iterator[Section]:
-    scores = {entry.name: entry.result.test for entry in group.entries}
+    entries = {entry.name: entry for entry in group.entries}
+    scores = {name: entry.result.test for name, entry in entries.items()}
     for steps in _ABLATIONS:
         if not steps.keys() <= scores.keys():
             continue
         names = list(steps)
         rows = [[names[0], "", str(scores[names[0]]), "", ""]]
         for above, name in pairwise(names):
-            [found] = differences([(scores[name], scores[above])])
+            [found] = differences([(entries[name].sample, entries[above].sample)])
             interval = "{:+.2f} to {:+.2f}".format(*found.interval) if found.interval else ""
             rows.append(
                 [name, steps[name], str(scores[name]), f"{found.difference:+.2f}", interval]
@@ -156,10 +158,10 @@ def _analysis(findings: Findings, group: ComparisonGroup) -> Section:
     if cells:
         planned = max(len(entry.seeds) for entry in group.entries)
         caption += f" Over {seeds}{f' of {planned}' * (seeds < planned)} seed{'s' * (planned > 1)}."
-    if any(c.p_value is not None for c in compared):
+    if tested := [c for c in compared if c.p_value is not None]:
         caption += (
-            f" ↑ and ↓: above or below {compared[0].against} at p < 0.05, by Welch's t-test with "
-            "Holm's correction over this analysis."
+            f" ↑ and ↓: above or below {compared[0].against} at p < 0.05, with Holm's correction "
+            f"over this analysis. {allowance(tested)}"
         )
     notes, missing = (
         [note.text for note in some if (note.task, note.model) == here]

@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from infotune.config import describe
 from infotune.reports.content.answers import (
     caveats,
-    comparisons_in,
     findings,
     headline,
     next_command,
     p_text,
     provenance,
 )
+from infotune.reports.content.verdicts import advice, comparisons_in
 from infotune.reports.data.fairness import duration
 from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
 from infotune.reports.data.summary import Report, Source
@@ -44,7 +45,8 @@ def results_table(report: Report, group: ComparisonGroup) -> Table:
             ]
         rows.append([entry.name, str(result.test), str(result.validation), seeds, *compared])
     for baseline in group.baselines.values():
-        scores = [f"{baseline.test_score:.2f}", f"{baseline.validation_score:.2f}"]
+        both = (baseline.test_score, baseline.validation_score)
+        scores = ["" if score is None else f"{score:.2f}" for score in both]
         rows.append([baseline.method, *scores, "", "", "", "", "baseline"])
     header = ["objective", "test", "validation", "seeds"]
     header += ["difference", "95% interval", "p (Holm)", "verdict"] if comparisons else []
@@ -86,13 +88,18 @@ def seeds_table(entry: ObjectiveResult) -> Table:
         scores = [run.validation_score, *run.test_metrics.values()]
         epoch = f"{run.best_epoch} of {len(run.epochs)}"
         rows.append([name, epoch, *(f"{score:.2f}" for score in scores)])
-    return Table(["seed", "best epoch", "validation", *(f"test {m}" for m in result.metrics)], rows)
+    header = ["seed", "best epoch", "validation", *(f"test {m}" for m in result.metrics)]
+    if entry.arm.searches > 1:
+        header.append("its search's choice")
+        for row, run in zip(rows, entry.seeds, strict=True):
+            row.append(describe(entry.arm.searched(run.settings)))
+    return Table(header, rows)
 
 
 def published_table(report: Report, group: ComparisonGroup) -> Table:
     ours = {entry.name: str(entry.result.test) for entry in group.entries}
-    if tfidf := group.baselines.get("tfidf"):
-        ours["svm"] = f"{tfidf.test_score:.2f}"
+    for name, baseline in group.baselines.items():
+        ours["svm" if name == "tfidf" else name] = f"{baseline.test_score:.2f}"
     rows = [
         [
             score.method,
@@ -131,7 +138,10 @@ def terminal_text(report: Report, groups: Sequence[ComparisonGroup]) -> str:
         lines = [headline(report, group)]
         if command := next_command(group):
             lines.append(f"Try next: {command}")
-        parts.append("\n".join([*lines, *findings(report, group), *caveats(report, group)]))
+        lines += findings(report, group)
+        for text, commands in advice(report, group, full_paths=True):
+            lines += [text, *(f"  {command}" for command in commands)]
+        parts.append("\n".join([*lines, *caveats(report, group)]))
     if report.averages:
         parts.append(aligned(*averages_table(report)))
     return "\n\n".join(filter(None, [*parts, "\n".join(provenance(report))]))

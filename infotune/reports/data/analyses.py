@@ -3,13 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from infotune.config import Frozen, Value
 from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
 from infotune.reports.data.results import Note, Scores, reasons_of
-from infotune.reports.data.significance import Difference, differences
+from infotune.reports.data.significance import NO_LUCK, Difference, Sample, differences
 from infotune.study.analysis_runs import AnalysisRun, Measurement
 from infotune.study.names import ANALYSES
-from infotune.study.runs import Run
+from infotune.tasks.resampling import as_stored
 
 ANALYSIS_FORMAT = 1
 AVERAGE = "average of all"  # over transfer's targets, whose names have no spaces
@@ -52,12 +54,12 @@ def findings_of(groups: Sequence[ComparisonGroup]) -> list[Findings]:
     found = []
     for name in ANALYSES:
         begun = [c for c in groups if any(_analysis_runs(entry, name) for entry in c.entries)]
-        cells = [cell for group in begun for cell in _cells(group, name)]
+        cells = [found for group in begun for found in _cells(group, name)]
         if begun:
             found.append(
                 Findings(
                     analysis=name,
-                    results=cells,
+                    results=[cell for cell, _ in cells],
                     comparisons=[] if name == "sensitivity" else _comparisons(begun, cells),
                     notes=[_note(c, text) for c in begun for text in _notes(c, name)],
                     missing=[_note(c, t) for c in begun for e in c.entries for t in _gaps(e, name)],
@@ -78,27 +80,27 @@ def _current(entry: ObjectiveResult, analysis: str) -> list[AnalysisRun]:
     return [run for run in _analysis_runs(entry, analysis) if run.basis in bases]
 
 
-def _cells(group: ComparisonGroup, analysis: str) -> Iterator[Cell]:
+def _cells(group: ComparisonGroup, analysis: str) -> Iterator[tuple[Cell, Sample]]:
     every = [run for entry in group.entries for run in _current(entry, analysis)]
     inputs = defaultdict(set)
     for run in every:
         inputs[run.variant].add(run.inputs)
     for entry in group.entries:
-        places: dict[Place, dict[int, float]] = defaultdict(dict)
+        places: dict[Place, dict[int, Measurement]] = defaultdict(dict)
         for run in _current(entry, analysis):
-            seed = entry.study.runs[run.seed_key]
-            for measurement in [*run.readings, *_unchanged_score(run, seed)]:
+            for measurement in [*run.readings, *_unchanged_score(run, entry)]:
                 level = measurement.level
                 # Joined studies may have given one name to different targets.
                 if level == run.variant and len(inputs[run.variant]) > 1:
                     level = f"{level}@{run.inputs[:6]}"
-                places[measurement.series, level][run.seed] = measurement.value
+                places[measurement.series, level][run.seed] = measurement
         if analysis == "transfer" and len(inputs) > 1:
             places |= _averages(places, len(inputs))
         for (series, level), values in sorted(places.items(), key=lambda item: order_of(item[0])):
             seeds = sorted(values)
-            yield Cell(
-                **Scores.of(map(values.get, seeds)).model_dump(),
+            sample = _sample(entry, analysis, [values[seed] for seed in seeds])
+            cell = Cell(
+                **Scores.of(sample.scores).model_dump(),
                 task=group.task,
                 model=group.model,
                 objective=entry.name,
@@ -106,6 +108,21 @@ def _cells(group: ComparisonGroup, analysis: str) -> Iterator[Cell]:
                 level=level,
                 seeds=seeds,
             )
+            yield cell, sample
+
+
+def _sample(entry: ObjectiveResult, analysis: str, by_seed: Sequence[Measurement]) -> Sample:
+    """The search's luck on the study's own test split stands in for that on any other score."""
+    known = all(each.resampled for each in by_seed)
+    search = entry.sample.search
+    if analysis == "representation" and search != NO_LUCK:  # which has other units
+        search = None
+    return Sample(
+        [each.value for each in by_seed],
+        np.array([each.resampled for each in by_seed]) if known else None,
+        search,
+        entry.sample.searched,
+    )
 
 
 def order_of(place: Place) -> tuple[str, bool, float, str]:
@@ -113,46 +130,63 @@ def order_of(place: Place) -> tuple[str, bool, float, str]:
     return series, level == AVERAGE, level if isinstance(level, int | float) else 0, str(level)
 
 
-def _unchanged_score(run: AnalysisRun, seed: Run) -> Iterator[Measurement]:
+def _unchanged_score(run: AnalysisRun, entry: ObjectiveResult) -> Iterator[Measurement]:
     """Yield the seed's own score, at the level that changes nothing."""
+    seed = entry.study.runs[run.seed_key]
     for measurement in run.readings:
         if run.analysis in _UNCHANGED and seed.test_score is not None:
             level = _UNCHANGED[run.analysis]
-            yield Measurement(series=measurement.series, level=level, value=seed.test_score)
+            assert entry.sample.resampled is not None, "every seed has its predictions"
+            resampled = as_stored(entry.sample.resampled[entry.result.seeds.index(seed.seed)])
+            yield Measurement(
+                series=measurement.series, level=level, value=seed.test_score, resampled=resampled
+            )
         elif run.analysis == "sensitivity" and seed.validation_score is not None:
             chosen = seed.settings[measurement.series]
             yield Measurement(series=measurement.series, level=chosen, value=seed.validation_score)
 
 
-def _averages(places: dict[Place, dict[int, float]], targets: int) -> dict[Place, dict[int, float]]:
+def _averages(
+    places: dict[Place, dict[int, Measurement]], targets: int
+) -> dict[Place, dict[int, Measurement]]:
     """Average over the targets, for each seed that has all of them."""
-    scores: dict[tuple[str, int], list[float]] = defaultdict(list)
+    measured: dict[tuple[str, int], list[Measurement]] = defaultdict(list)
     for (series, _), values in places.items():
-        for seed, value in values.items():
-            scores[series, seed].append(value)
-    averages: dict[Place, dict[int, float]] = defaultdict(dict)
-    for (series, seed), found in scores.items():
+        for seed, measurement in values.items():
+            measured[series, seed].append(measurement)
+    averages: dict[Place, dict[int, Measurement]] = defaultdict(dict)
+    for (series, seed), found in measured.items():
         if len(found) == targets:
-            averages[series, AVERAGE][seed] = Scores.of(found).mean
+            resamples = [each.resampled for each in found]
+            averages[series, AVERAGE][seed] = Measurement(
+                series=series,
+                value=Scores.of(each.value for each in found).mean,
+                resampled=as_stored(np.mean(resamples, axis=0)) if all(resamples) else (),
+            )
     return averages
 
 
-def _comparisons(groups: Sequence[ComparisonGroup], cells: Sequence[Cell]) -> list[CellComparison]:
+def _comparisons(
+    groups: Sequence[ComparisonGroup], cells: Sequence[tuple[Cell, Sample]]
+) -> list[CellComparison]:
     references = {(c.task, c.model): c.reference.name for c in groups if c.reference}
-    by_place = {(c.task, c.model, c.series, c.level, c.objective): c for c in cells}
-    pairs = []
-    for (task, model, series, level, _), cell in by_place.items():
-        other = by_place.get((task, model, series, level, references.get((task, model), "")))
-        if other and other is not cell:
-            pairs.append((cell, other))
-    compared = []
-    for (cell, other), found in zip(pairs, differences(pairs), strict=True):
+    by_place = {(c.task, c.model, c.series, c.level, c.objective): sample for c, sample in cells}
+    compared, pairs = [], []
+    for cell, sample in cells:
+        against = references.get((cell.task, cell.model), "")
+        other = by_place.get((cell.task, cell.model, cell.series, cell.level, against))
+        if other and against != cell.objective:
+            compared.append((cell, against))
+            pairs.append((sample, other))
+    comparisons = []
+    for (cell, against), found in zip(compared, differences(pairs), strict=True):
         facts = found.model_dump()
-        if cell.series in _LOWER_IS_BETTER and found.verdict != "inconclusive":
-            facts["verdict"] = "better" if found.difference < 0 else "worse"
+        for name in ("verdict", "verdict_for_settings"):
+            if cell.series in _LOWER_IS_BETTER and facts[name] != "inconclusive":
+                facts[name] = "better" if found.difference < 0 else "worse"
         place = cell.model_dump(include={"task", "model", "objective", "series", "level"})
-        compared.append(CellComparison(**facts, **place, against=other.objective))
-    return compared
+        comparisons.append(CellComparison(**facts, **place, against=against))
+    return comparisons
 
 
 def _notes(group: ComparisonGroup, analysis: str) -> list[str]:

@@ -4,6 +4,7 @@ import math
 import shlex
 from collections.abc import Mapping
 from itertools import pairwise
+from pathlib import PurePath
 
 from infotune.config import show
 from infotune.spaces.presets import PRACTICAL
@@ -29,6 +30,8 @@ def repeat_command(manifest: Manifest) -> str:
     for resume in manifest.resumes:
         budget = {"--trials": resume.trials, "--seeds": resume.seeds}
         flags |= {flag: count for flag, count in budget.items() if count}
+    if (searches := plan.arms[0].searches) > 1:
+        flags |= {"--searches": searches, "--seeds": None}
     return edited(manifest.command, flags, settings)
 
 
@@ -49,6 +52,13 @@ def stronger_command(manifest: Manifest, seconds: float) -> str:
         flags["--time-limit"] = f"{max(len(plan.tasks), math.ceil(3 * seconds / 3600))}h"
     # These were chosen for another backbone.
     return edited(manifest.command, flags, dict.fromkeys(["learning_rate", "epochs"]))
+
+
+def folder_as_given(manifest: Manifest, name: str) -> str:
+    """Give the path of a study, now called `name`, as seen from where its command ran."""
+    words = [part for word in shlex.split(manifest.command) for part in word.split("=", 1)]
+    given = next((after for word, after in pairwise(words) if word == "--out"), f"runs/{name}")
+    return given if PurePath(given).name == name else name
 
 
 def edited(command: str, flags: Changes, settings: Changes | None = None) -> str:

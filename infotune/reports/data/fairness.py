@@ -34,7 +34,7 @@ def budget_notes(group: ComparisonGroup) -> list[str]:
         notes.append(f"The time limit stopped trials before their last epoch: {counts}.")
     if differ(lambda entry: entry.result.budget.trials):
         note = f"The number of trials differs: {listed(_trials)}."
-        if any(entry.result.budget.trials == entry.arm.points for entry in entries):
+        if any(entry.tried_whole_grid for entry in entries):
             note += " A larger space, such as --space wide, gives each the same number."
         notes.append(note)
     if differ(lambda entry: entry.result.seeds):
@@ -77,13 +77,19 @@ def lending_notes(group: ComparisonGroup) -> list[str]:
 
 
 def baseline_notes(group: ComparisonGroup) -> list[str]:
-    """Say where a baseline was left out or given fewer rows, to bound its cost."""
+    """Say where a baseline was left out or given fewer rows, and how many answers were unusable."""
     notes = [
         f"To bound its cost, {baseline.method} learned from {baseline.settings['rows']:,} of the "
         f"{group.record.rows['train']:,} training rows."
         for baseline in group.baselines.values()
         if "rows" in baseline.settings
     ]
+    if llm := group.baselines.get("llm"):
+        fate = "named no one class, and count as wrong"
+        if group.record.target.kind == "regression":
+            fate = "held no number, and count as the training rows' mean"
+        counts = f"{llm.settings['unusable']:,} of the {llm.settings['answers']:,}"
+        notes.append(f"{counts} answers of {llm.model} {fate}.")
     asked = any(entry.study.plan.baselines for entry in group.entries)
     reason = too_many_classes(group.record.target)
     return [*notes, reason] if asked and reason and not group.baselines else notes
@@ -97,7 +103,7 @@ def duration(seconds: float) -> str:
 
 def _trials(entry: ObjectiveResult) -> str:
     trials = entry.result.budget.trials
-    return f"{trials} (its whole grid)" if trials == entry.arm.points else str(trials)
+    return f"{trials} (its whole grid)" if entry.tried_whole_grid else str(trials)
 
 
 def _choices(setting: str, entry: ObjectiveResult) -> list[Value] | Range:

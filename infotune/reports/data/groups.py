@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from infotune.errors import UsageError
-from infotune.reports.data.results import Result, result_of
+from infotune.reports.data.results import Result, result_of, seeds_ran_the_winners
+from infotune.reports.data.significance import NO_LUCK, Sample, Term, search_term
 from infotune.study.folder import Study
 from infotune.study.plan import Arm, TaskRecord
 from infotune.study.runs import Baseline, Run
+from infotune.tasks.resampling import resampled_scores
 
 _REFERENCE = "ce"
 
@@ -29,6 +32,29 @@ class ObjectiveResult:
     @property
     def seeds(self) -> list[Run]:
         return [run for run in self.study.runs_of(self.arm, "seed") if run.status == "completed"]
+
+    @property
+    def tried_whole_grid(self) -> bool:
+        return self.result.budget.trials / self.arm.searches == self.arm.points
+
+    @cached_property
+    def sample(self) -> Sample:
+        stored = [self.study.predictions(run) for run in self.seeds]
+        target = self.study.plan.tasks[self.arm.task].target
+        resampled = resampled_scores(target, stored[0][1], [guesses for *_, guesses in stored])
+        return Sample(
+            self.result.test.values, resampled, self._search_term(), bool(self.arm.trials)
+        )
+
+    def _search_term(self) -> Term | None:
+        arm, search = self.arm, self.result.search
+        if not arm.trials or arm.points == 1:
+            return NO_LUCK
+        if arm.searches > 1:  # the seeds' own variance holds it
+            return NO_LUCK if seeds_ran_the_winners(self.study, arm) else None
+        if search is None or len(search.finalists) < 2:
+            return None
+        return search_term(search.finalists, self.tried_whole_grid, self.result.validation.std)
 
 
 @dataclass

@@ -6,9 +6,11 @@ from collections.abc import Iterable, Sequence
 from typing import Self
 
 from infotune.config import Frozen, Point
+from infotune.reports.data.significance import FinalistScores
 from infotune.study.folder import Study
 from infotune.study.plan import Arm
 from infotune.study.runs import Run, best_on_validation
+from infotune.tasks.baseline import too_many_classes
 
 
 class Scores(Frozen):
@@ -39,6 +41,8 @@ class Search(Frozen):
     seconds: float
     best_trial: int
     validation_score: float
+    searches: int  # independent ones
+    finalists: list[FinalistScores]  # from the winner; none until all are scored
 
 
 class Budget(Frozen):
@@ -96,7 +100,7 @@ def result_of(study: Study, arm: Arm) -> Result | None:
             for name in exported.test_metrics
         },
         validation=Scores.of(run.validation_score for run in completed),
-        search=_search(arm, trials, exported),
+        search=_search(study, arm, trials, exported),
         budget=Budget(
             trials=len(trials),
             epochs=sum(len(run.epochs) for run in trials + reruns),
@@ -109,11 +113,11 @@ def result_of(study: Study, arm: Arm) -> Result | None:
 def failures_of(study: Study, arm: Arm) -> list[str]:
     """Describe each trial or seed that was asked for and has no result."""
     trials, reruns = study.runs_of(arm, "trial"), study.runs_of(arm, "seed")
-    if trials and len(trials) >= arm.trials and all(run.status == "failed" for run in trials):
+    if trials and len(trials) >= arm.all_trials and all(run.status == "failed" for run in trials):
         return [f"{arm.key}: every trial failed. {reasons_of(trials)}"]
     failures, planned = [], len(study.plan.seeds_of(arm))
-    if (open_trials := arm.trials - sum(run.ended for run in trials)) > 0:
-        failures.append(f"{arm.key}: {open_trials} of {arm.trials} trials have not finished.")
+    if (open_trials := arm.all_trials - sum(run.ended for run in trials)) > 0:
+        failures.append(f"{arm.key}: {open_trials} of {arm.all_trials} trials have not finished.")
     if failed := [run for run in reruns if run.status == "failed"]:
         failures.append(
             f"{arm.key}: {len(failed)} of {planned} seeds failed, and count in no score. "
@@ -130,7 +134,7 @@ def reasons_of(runs: Sequence[Run]) -> str:
     return "; ".join(f"{name}: {reason}" for reason, name in reversed(first.items())) + "."
 
 
-def _search(arm: Arm, trials: list[Run], exported: Run) -> Search | None:
+def _search(study: Study, arm: Arm, trials: list[Run], exported: Run) -> Search | None:
     # While a search is being extended, its leader may not be what the seeds ran.
     winner = best_on_validation(run for run in trials if run.settings == exported.settings)
     if winner is None or winner.validation_score is None:
@@ -142,4 +146,39 @@ def _search(arm: Arm, trials: list[Run], exported: Run) -> Search | None:
         seconds=round(sum(trial.seconds for trial in trials), 2),
         best_trial=winner.number,
         validation_score=winner.validation_score,
+        searches=arm.searches,
+        finalists=_finalists(study, arm) if seeds_ran_the_winners(study, arm) else [],
     )
+
+
+def seeds_ran_the_winners(study: Study, arm: Arm) -> bool:
+    """Return whether the searches have ended, and every seed has its own search's best settings."""
+    trials = study.runs_of(arm, "trial")
+    if sum(trial.ended for trial in trials) < arm.all_trials:
+        return False
+    for seed in study.runs_of(arm, "seed"):
+        own = (trial for trial in trials if arm.searches == 1 or trial.search == seed.seed)
+        if (winner := best_on_validation(own)) is None or winner.settings != seed.settings:
+            return False
+    return True
+
+
+def _finalists(study: Study, arm: Arm) -> list[FinalistScores]:
+    if study.unscored_best_trials(arm):
+        return []
+    return [
+        FinalistScores.model_validate(
+            {"trial": t.number, "validation": t.validation_score, "test": study.test_score_of(t)}
+        )
+        for t in study.best_trials(arm)
+    ]
+
+
+def baseline_failures(study: Study) -> list[str]:
+    """Name each task that lacks the one baseline that depends on another machine."""
+    plan = study.plan
+    return [
+        f"{task}: the baseline llm has not finished. `infotune resume` asks for the other answers."
+        for task, record in plan.tasks.items()
+        if plan.llm and (task, "llm") not in study.baselines and not too_many_classes(record.target)
+    ]

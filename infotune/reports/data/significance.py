@@ -1,54 +1,155 @@
-"""Whether a difference between two objectives' seeds is more than chance."""
+"""Whether a difference between two objectives is more than the luck of seeds, rows and search."""
 
 import math
+import statistics
 from bisect import bisect_left
 from collections.abc import Sequence
-from typing import Literal
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, get_args
 
+import numpy as np
+from numpy.typing import NDArray
 from scipy import stats
 
 from infotune.config import Frozen
-from infotune.reports.data.results import Scores
 
 LEVEL = 0.05
 POWER = 0.8
 MOST_SEEDS = 1000
-# Scores are in percent. A smaller spread than this is rounding.
-_NO_SPREAD = 1e-9
+_NO_VARIANCE = 1e-18  # a smaller one is rounding
+_DEVIATIONS_OF_A_CLEAR_LOSS = 3
+
+Verdict = Literal["better", "worse", "inconclusive"]
+Source = Literal["seeds", "rows", "search"]
+
+
+class Term(NamedTuple):
+    """A part of a difference's variance, with its degrees of freedom."""
+
+    variance: float
+    freedom: float = math.inf
+
+
+NO_LUCK = Term(0)
+
+
+class FinalistScores(Frozen):
+    trial: int
+    validation: float
+    test: float
+
+
+@dataclass(frozen=True)
+class Sample:
+    """What is known of one objective's test score."""
+
+    scores: Sequence[float]  # by seed
+    resampled: NDArray | None = None  # the same on resamples of the rows, (seeds, resamples)
+    search: Term | None = NO_LUCK  # None if there was a search, and its luck is not known
+    searched: bool = False
+
+    def seeds_term(self, seeds: int | None = None) -> Term:
+        seeds = seeds or len(self.scores)
+        return Term(statistics.variance(self.scores) / seeds, seeds - 1)
+
+
+class Variance(Frozen):
+    seeds: float
+    rows: float
+    search: float
 
 
 class Difference(Frozen):
-    """A difference of two means. Without any spread over seeds, the test's fields are None."""
+    """A difference of two means. Where it cannot be tested, the tests' fields are None."""
 
     difference: float
-    interval: tuple[float, float] | None  # 95%, for this comparison alone
-    p_value: float | None
-    p_adjusted: float | None
-    verdict: Literal["better", "worse", "inconclusive"]
+    interval: tuple[float, float] | None = None  # 95%, for this comparison alone
+    p_value: float | None = None
+    p_adjusted: float | None = None
+    verdict: Verdict = "inconclusive"
     # If inconclusive: the seeds of each that would settle it. None if MOST_SEEDS would not.
-    seeds_needed: int | None
+    seeds_needed: int | None = None
+    variance: Variance | None = None
+    freedom: float | None = None  # None also where it is infinite
+    # The luck that was measured. Without the search's, the verdict is about the settings alone.
+    covers: list[Source] = []
+    interval_for_settings: tuple[float, float] | None = None  # without the search's part
+    verdict_for_settings: Verdict = "inconclusive"
+    p_welch: float | None = None  # the papers' test, on the seeds alone
 
 
-def differences(pairs: Sequence[tuple[Scores, Scores]]) -> list[Difference]:
-    """Test each pair by Welch's t-test, with Holm's correction over all the pairs."""
-    tests = {place: _welch(*pair) for place, pair in enumerate(pairs) if _testable(*pair)}
-    adjusted = dict(zip(tests, holm([p for p, _ in tests.values()]), strict=True))
+class _Terms(NamedTuple):
+    seeds: list[Term]
+    rows: list[Term]  # empty if unknown, as is the next
+    search: list[Term]
+
+
+class _Test(NamedTuple):
+    p_value: float
+    interval: tuple[float, float]
+    freedom: float
+
+
+def search_term(
+    finalists: Sequence[FinalistScores], whole_grid: bool, validation_std: float | None
+) -> Term:
+    """Estimate how much another search's winner would differ. `finalists` begin with the winner.
+
+    Where every point was tried, one that clearly lost would lose again, and counts as the winner.
+    """
+    winner = finalists[0]
+    limit = math.inf
+    if whole_grid and validation_std is not None:
+        limit = _DEVIATIONS_OF_A_CLEAR_LOSS * validation_std
+    scores = [
+        winner.test if winner.validation - each.validation > limit else each.test
+        for each in finalists
+    ]
+    return Term(statistics.variance(scores) / 2, len(scores) - 1)
+
+
+def rows_variance(first: NDArray, second: NDArray) -> float:
+    """Estimate the variance from the choice of rows, less what the seeds' own variance holds."""
+    shared = np.var(first.mean(axis=0) - second.mean(axis=0), ddof=1)
+    for scores in (first, second):
+        seeds = len(scores)
+        shared -= np.var(scores - scores.mean(axis=0), axis=1, ddof=1).sum() / (seeds * (seeds - 1))
+    return max(0.0, float(shared))
+
+
+def differences(pairs: Sequence[tuple[Sample, Sample]]) -> list[Difference]:
+    """Test each pair by a t-test, with Holm's correction over all the pairs."""
+    gaps = [statistics.fmean(a.scores) - statistics.fmean(b.scores) for a, b in pairs]
+    terms = [_terms(*pair) for pair in pairs]
+    tests = [_t_test(g, t.seeds + t.rows + t.search) for g, t in zip(gaps, terms, strict=True)]
+    of_settings = [_t_test(g, t.seeds + t.rows) for g, t in zip(gaps, terms, strict=True)]
+    adjusted, adjusted_for_settings = _adjusted(tests), _adjusted(of_settings)
     found = []
-    for place, (scores, reference) in enumerate(pairs):
-        gap = scores.mean - reference.mean
-        p_value, interval = tests.get(place, (None, None))
-        settled = adjusted.get(place, 1.0) < LEVEL
-        open_question = place in tests and not settled
-        # The strictest of Holm's levels, since the other comparisons may stay open.
-        needed = seeds_needed(scores, reference, LEVEL / len(tests)) if open_question else None
+    for place, (gap, parts, test) in enumerate(zip(gaps, terms, tests, strict=True)):
+        if test is None:
+            found.append(Difference(difference=gap))
+            continue
+        verdict, needed = _verdict(gap, adjusted[place]), None
+        if verdict == "inconclusive":
+            # The strictest of Holm's levels, since the other comparisons may stay open.
+            fixed, level = parts.rows + parts.search, LEVEL / len(adjusted)
+            needed = seeds_needed(*pairs[place], fixed, level)
+        settings, welch = of_settings[place], _t_test(gap, parts.seeds)
+        variances = {name: _sum(each).variance for name, each in parts._asdict().items()}
         found.append(
             Difference(
                 difference=gap,
-                interval=interval,
-                p_value=p_value,
-                p_adjusted=adjusted.get(place),
-                verdict=("better" if gap > 0 else "worse") if settled else "inconclusive",
+                interval=test.interval,
+                p_value=test.p_value,
+                p_adjusted=adjusted[place],
+                verdict=verdict,
                 seeds_needed=needed,
+                variance=Variance(**variances),
+                freedom=test.freedom if math.isfinite(test.freedom) else None,
+                covers=[name for name in get_args(Source) if getattr(parts, name)],
+                interval_for_settings=settings.interval if settings else None,
+                verdict_for_settings=_verdict(gap, adjusted_for_settings.get(place, 1)),
+                p_welch=welch.p_value if welch else None,
             )
         )
     return found
@@ -62,32 +163,56 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted
 
 
-def seeds_needed(scores: Scores, reference: Scores, level: float) -> int | None:
-    """Find how many seeds a test at `level` needs to detect the difference with chance POWER."""
-    first, second = (scores.std or 0) ** 2, (reference.std or 0) ** 2
+def seeds_needed(first: Sample, second: Sample, fixed: list[Term], level: float) -> int | None:
+    """Find how many seeds a test at `level` needs to detect the difference with chance POWER.
+
+    `fixed` holds the terms that no seed reduces.
+    """
+    gap = abs(statistics.fmean(first.scores) - statistics.fmean(second.scores))
 
     def suffices(seeds: int) -> bool:
-        freedom = (seeds - 1) * (first + second) ** 2 / (first**2 + second**2)
-        shift = abs(scores.mean - reference.mean) / math.sqrt((first + second) / seeds)
-        # SciPy gives NaN far out in the tail, where the power is 1.
-        return not stats.nct.sf(stats.t.isf(level / 2, freedom), freedom, shift) < POWER
+        variance, freedom = _sum([first.seeds_term(seeds), second.seeds_term(seeds), *fixed])
+        freedom = min(freedom, 1e6)
+        power = stats.nct.sf(stats.t.isf(level / 2, freedom), freedom, gap / math.sqrt(variance))
+        return not power < POWER  # SciPy gives NaN far out in the tail, where the power is 1
 
-    counts = range(min(len(scores.values), len(reference.values)) + 1, MOST_SEEDS + 1)
+    counts = range(min(len(first.scores), len(second.scores)) + 1, MOST_SEEDS + 1)
     place = bisect_left(counts, True, key=suffices)
     return counts[place] if place < len(counts) else None
 
 
-def _testable(scores: Scores, reference: Scores) -> bool:
-    if scores.std is None or reference.std is None:
-        return False
-    return max(scores.std, reference.std) > _NO_SPREAD
+def _terms(first: Sample, second: Sample) -> _Terms:
+    if min(len(first.scores), len(second.scores)) < 2:
+        return _Terms([], [], [])
+    rows, search = [], []
+    if first.resampled is not None and second.resampled is not None:
+        rows = [Term(rows_variance(first.resampled, second.resampled))]
+    if first.search and second.search and (first.searched or second.searched):
+        search = [first.search, second.search]
+    return _Terms([first.seeds_term(), second.seeds_term()], rows, search)
 
 
-def _welch(scores: Scores, reference: Scores) -> tuple[float, tuple[float, float]]:
-    first, second = ((s.std or 0) ** 2 / len(s.values) for s in (scores, reference))
-    freedom = (first + second) ** 2 / (
-        first**2 / (len(scores.values) - 1) + second**2 / (len(reference.values) - 1)
-    )
-    gap, error = scores.mean - reference.mean, math.sqrt(first + second)
+def _sum(terms: Sequence[Term]) -> Term:
+    """Add independent terms, with Satterthwaite's degrees of freedom."""
+    variance = sum(term.variance for term in terms)
+    spread = sum(term.variance**2 / term.freedom for term in terms)
+    return Term(variance, variance**2 / spread if spread else math.inf)
+
+
+def _t_test(gap: float, terms: Sequence[Term]) -> _Test | None:
+    variance, freedom = _sum(terms)
+    if variance <= _NO_VARIANCE:
+        return None
+    error = math.sqrt(variance)
     reach = float(stats.t.isf(LEVEL / 2, freedom)) * error
-    return float(2 * stats.t.sf(abs(gap) / error, freedom)), (gap - reach, gap + reach)
+    p_value = float(2 * stats.t.sf(abs(gap) / error, freedom))
+    return _Test(p_value, (gap - reach, gap + reach), freedom)
+
+
+def _adjusted(tests: Sequence[_Test | None]) -> dict[int, float]:
+    p_values = {place: test.p_value for place, test in enumerate(tests) if test}
+    return dict(zip(p_values, holm(list(p_values.values())), strict=True))
+
+
+def _verdict(gap: float, p_adjusted: float) -> Verdict:
+    return ("better" if gap > 0 else "worse") if p_adjusted < LEVEL else "inconclusive"

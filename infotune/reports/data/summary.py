@@ -10,7 +10,7 @@ from infotune.reports.data.commands import repeat_command
 from infotune.reports.data.fairness import baseline_notes, budget_notes, lending_notes
 from infotune.reports.data.groups import ComparisonGroup
 from infotune.reports.data.published import PublishedScore, published_beside
-from infotune.reports.data.results import Note, Result, Scores, failures_of
+from infotune.reports.data.results import Note, Result, Scores, baseline_failures, failures_of
 from infotune.reports.data.significance import Difference, differences
 from infotune.study.folder import Study
 from infotune.study.plan import Resume, TaskRecord
@@ -90,7 +90,8 @@ def summarise(studies: Sequence[Study], groups: Sequence[ComparisonGroup]) -> Re
         ],
         failures=[
             f for study in studies for arm in study.plan.arms for f in failures_of(study, arm)
-        ],
+        ]
+        + [f for study in studies for f in baseline_failures(study)],
         studies=[_source(study) for study in studies],
         analyses=findings_of(groups),
     )
@@ -98,18 +99,18 @@ def summarise(studies: Sequence[Study], groups: Sequence[ComparisonGroup]) -> Re
 
 def _comparisons(groups: Sequence[ComparisonGroup]) -> list[Comparison]:
     pairs = [
-        (entry.result, group.reference.result)
+        (entry, group.reference)
         for group in groups
         for entry in group.entries
         if group.reference and entry is not group.reference
     ]
-    tested = differences([(ours.test, reference.test) for ours, reference in pairs])
+    tested = differences([(ours.sample, reference.sample) for ours, reference in pairs])
     return [
         Comparison(
-            task=ours.task,
-            model=ours.model,
-            objective=ours.objective,
-            against=reference.objective,
+            task=ours.result.task,
+            model=ours.result.model,
+            objective=ours.name,
+            against=reference.name,
             **found.model_dump(),
         )
         for (ours, reference), found in zip(pairs, tested, strict=True)

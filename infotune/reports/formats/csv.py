@@ -11,6 +11,7 @@ COLUMNS = (
     *("against", "difference", "interval_low", "interval_high"),
     *("p_value", "p_adjusted", "verdict", "seeds_needed"),
     *("trials", "epochs", "seconds", "settings"),
+    *("verdict_for_settings", "settings_interval_low", "settings_interval_high", "p_welch"),
 )
 
 
@@ -26,6 +27,8 @@ def flat_rows(report: Report) -> list[list[Any]]:
         if found := comparisons.get((result.task, result.model, result.objective)):
             low, high = found.interval or (None, None)
             row |= found.model_dump() | {"interval_low": low, "interval_high": high}
+            low, high = found.interval_for_settings or (None, None)
+            row |= {"settings_interval_low": low, "settings_interval_high": high}
         rows.append(row)
     metrics = {result.task: result.metric for result in report.results}
     for baseline in report.floors:

@@ -6,7 +6,7 @@ from pathlib import Path
 import jinja2
 
 from infotune.config import describe
-from infotune.reports.content import answers, classes, tables
+from infotune.reports.content import answers, classes, tables, verdicts
 from infotune.reports.content.sections import sections_of
 from infotune.reports.data.groups import ComparisonGroup
 from infotune.reports.data.summary import Report
@@ -23,7 +23,9 @@ def render_page(report: Report, groups: Sequence[ComparisonGroup]) -> str:
         lstrip_blocks=True,
     )
     parts = {"answers": answers, "classes": classes, "plots": plots, "tables": tables}
-    environment.globals.update(describe=describe, sections_of=sections_of, plots_of=plots_of)
+    environment.globals.update(
+        advice=verdicts.advice, describe=describe, sections_of=sections_of, plots_of=plots_of
+    )
     environment.filters["next_command"] = answers.next_command
     template = environment.get_template("report.html")
     return template.render(report=report, groups=groups, **parts)

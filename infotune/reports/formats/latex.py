@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from infotune.reports.content import answers, tables
+from infotune.reports.content import tables, verdicts
 from infotune.reports.content.sections import Section, sections_of
 from infotune.reports.data.groups import ComparisonGroup
 from infotune.reports.data.summary import Report
@@ -33,13 +33,15 @@ def render_latex(report: Report, groups: Sequence[ComparisonGroup]) -> str:
         scores = f"Test {results[0].metric} on {own[0].task}" if len(own) == 1 else "Test scores"
         presets = ", ".join(dict.fromkeys(result.preset for result in results))
         caption = latex(f"{scores} (%) with {model} under the {presets} preset: {over}.")
-        if against := sorted({c.against for c in report.comparisons if c.model == model}):
-            test = f"against {latex(', '.join(against))} by Welch's $t$-test with Holm's correction"
+        tested = [c for c in report.comparisons if c.model == model and c.p_value is not None]
+        if against := sorted({c.against for c in tested}):
+            test = f"against {latex(', '.join(against))}, with Holm's correction"
             caption += (
                 f" Each $p$ is {test}."
                 if len(own) == 1
                 else rf" $\uparrow$ and $\downarrow$: $p < 0.05$ {test}."
             )
+            caption += f" {latex(verdicts.allowance(tested))}"
         body = _one_task(report, own[0]) if len(own) == 1 else _several_tasks(report, own)
         parts.append(_float(caption, body))
     for group in groups:
@@ -76,7 +78,7 @@ def _several_tasks(report: Report, groups: Sequence[ComparisonGroup]) -> str:
     """As in the papers: a row for each method and a column for each task."""
     columns: list[tuple[str, dict[str, str]]] = []
     for group in groups:
-        found = answers.comparisons_in(report, group)
+        found = verdicts.comparisons_in(report, group)
         cells = {
             entry.name: _cell(str(entry.result.test))
             + (_MARKS[found[entry.name].verdict] if entry.name in found else "")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from infotune.config import describe
-from infotune.reports.content import answers, tables
+from infotune.reports.content import answers, tables, verdicts
 from infotune.reports.content.sections import sections_of
 from infotune.reports.data.groups import ComparisonGroup
 from infotune.reports.data.summary import Report
@@ -37,6 +37,11 @@ def _group_section(report: Report, group: ComparisonGroup) -> list[str]:
         f"## {markdown(group.title)}, by {markdown(group.entries[0].result.metric)}",
         markdown_table(*tables.results_table(report, group)),
         _list(answers.findings(report, group)),
+        *(
+            part
+            for text, commands in verdicts.advice(report, group)
+            for part in (markdown(text), *map(markdown_code, commands))
+        ),
         "### Budget",
         markdown_table(*tables.budget_table(group)),
         _list(answers.caveats(report, group)),

@@ -14,6 +14,7 @@ from infotune.reports.plots.canvas import GREY, WIDTH, as_svg, colour_of, panels
 from infotune.study.runs import Run, best_on_validation
 
 _MARKERS = {"pruned": "x", "failed": "v", "interrupted": "s", "running": ">"}
+_BASELINE_LINES: list[Any] = ["--", ":", "-.", (0, (8, 2)), (0, (1, 3))]
 MOST_DOTS = 600
 MOST_TARGETS = 6
 
@@ -28,12 +29,12 @@ def seeds_plot(group: ComparisonGroup) -> Figure:
         heights = row + np.linspace(-0.16, 0.16, len(test.values) + 2)[1:-1]
         axes.scatter(test.values, heights, s=42, color=colour, alpha=0.75, linewidths=0)
         axes.plot([test.mean] * 2, [row - 0.33, row + 0.33], color=colour, linewidth=2)
-    for baseline, style in zip(group.baselines.values(), cycle(["--", ":"])):
+    for baseline, style in zip(group.baselines.values(), cycle(_BASELINE_LINES)):
         axes.axvline(
             baseline.test_score, color=GREY, linestyle=style, label=f"{baseline.method} baseline"
         )
     if group.baselines:
-        figure.legend(loc="outside upper right", ncols=2)
+        figure.legend(loc="outside upper right", ncols=3)
     axes.set_yticks(range(len(entries)), [entry.name for entry in entries])
     axes.set(ylim=(len(entries) - 0.5, -0.5), xlabel="test score")
     axes.grid(axis="y", visible=False)

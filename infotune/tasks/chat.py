@@ -1,0 +1,77 @@
+"""A client for the chat completions of an OpenAI-compatible server."""
+
+import os
+
+import requests
+
+from infotune.clock import Clock
+from infotune.errors import UsageError
+from infotune.study.plan import Endpoint
+
+KEY_VARIABLE = "INFOTUNE_LLM_KEY"
+_SECONDS_BEFORE_RETRIES = (1, 2, 5, 15, 30, 60)
+_LONGEST_WAIT = 120
+_TIMEOUT_SECONDS = 120
+_MOST_ANSWER_TOKENS = 32
+
+
+class ChatError(Exception):
+    """The server gave no answer. The text never holds the key."""
+
+
+class _PassingError(ChatError):
+    def __init__(self, text: str, seconds_to_wait: float = 0) -> None:
+        super().__init__(text)
+        self.seconds_to_wait = seconds_to_wait
+
+
+class ChatClient:
+    def __init__(self, endpoint: Endpoint, clock: Clock) -> None:
+        self.endpoint, self._clock = endpoint, clock
+        self._key = os.environ.get(KEY_VARIABLE, "").strip()
+
+    def check(self) -> None:
+        """Ask one question that holds none of the user's data."""
+        try:
+            self.ask("Say yes.", retries=2)
+        except ChatError as error:
+            raise UsageError(f"{error}. Check --llm-url, --llm-model and {KEY_VARIABLE}.") from None
+
+    def ask(self, prompt: str, retries: int = len(_SECONDS_BEFORE_RETRIES)) -> str:
+        for seconds in _SECONDS_BEFORE_RETRIES[:retries]:
+            try:
+                return self._request(prompt)
+            except _PassingError as error:
+                self._clock.sleep(min(max(seconds, error.seconds_to_wait), _LONGEST_WAIT))
+        return self._request(prompt)
+
+    def _request(self, prompt: str) -> str:
+        url, body = self.endpoint.url, {"model": self.endpoint.model, "temperature": 0}
+        body |= {
+            "messages": [{"role": "user", "content": prompt}],
+            "max_tokens": _MOST_ANSWER_TOKENS,
+        }
+        try:
+            response = requests.post(
+                f"{url}/chat/completions",
+                json=body,
+                headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
+                timeout=_TIMEOUT_SECONDS,
+                allow_redirects=False,  # the texts go only where the user said
+            )
+        except (requests.RequestException, UnicodeError) as error:  # whose text may quote the key
+            raise _PassingError(f"{url} cannot be reached ({type(error).__name__})") from None
+        status, quoted = response.status_code, " ".join(self._masked(response.text).split())[:200]
+        problem = f"{url} answered with HTTP {status}: {quoted}"
+        if status in (408, 429) or status >= 500:
+            wait = response.headers.get("Retry-After", "")
+            raise _PassingError(problem, int(wait) if wait.isdecimal() else 0)
+        if status != 200:
+            raise ChatError(problem)
+        try:
+            return self._masked(response.json()["choices"][0]["message"]["content"] or "")
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise ChatError(f"{url} answered with no chat completion: {quoted}") from None
+
+    def _masked(self, text: str) -> str:
+        return text.replace(self._key, "[key]") if self._key else text

@@ -1,0 +1,45 @@
+"""Score the baselines that a study asks for and does not have yet."""
+
+import torch
+
+from infotune.messages import user_log
+from infotune.search.driver.lifecycle import Callbacks, RunContext
+from infotune.search.planning.prepare import cpu_has_bfloat16
+from infotune.study.folder import Study
+from infotune.study.runs import Baseline
+from infotune.tasks.baseline import fit_baseline, too_many_classes
+from infotune.tasks.chat import ChatClient, ChatError
+from infotune.tasks.zero_shot import score_zero_shot
+from infotune.trainables.frozen_baseline import fit_frozen_baseline
+from infotune.trainables.word_baselines import fit_word_baseline
+
+
+def fit_baselines(study: Study, context: RunContext, callbacks: Callbacks) -> None:
+    for task, dataset in context.prepared.datasets.items():
+        for name in [] if too_many_classes(dataset.target) else study.plan.baselines:
+            if (task, name) in study.baselines:
+                continue
+            callbacks.progress.doing(f"fitting the baseline {name} for {task}")
+            try:
+                study.save_baseline(_fit(name, task, study, context, callbacks))
+            except ChatError as error:  # the report will name it as missing
+                user_log.warning(f"{error}. The study goes on, and `infotune resume` asks again.")
+            callbacks.interruption.check()
+    torch.cuda.empty_cache()  # the workers need the GPU's memory
+
+
+def _fit(name: str, task: str, study: Study, context: RunContext, callbacks: Callbacks) -> Baseline:
+    prepared, check = context.prepared, callbacks.interruption.check
+    dataset, plan = prepared.datasets[task], prepared.plan
+    on_gpu = plan.resources.gpus_per_trial and torch.cuda.is_available()
+    device = torch.device("cuda" if on_gpu else "cpu")
+    if name == "tfidf":
+        return fit_baseline(dataset)
+    if name == "frozen":
+        bfloat16 = plan.trains_in_bfloat16 and cpu_has_bfloat16()
+        backbone, tokens = prepared.backbones[task], prepared.longest_tokens(task)
+        return fit_frozen_baseline(dataset, backbone, tokens, device, bfloat16)
+    if name == "llm" and plan.llm:
+        client = ChatClient(plan.llm, context.options.clock)
+        return score_zero_shot(dataset, client, study.answers_file(task), check)
+    return fit_word_baseline(name, dataset, check)
