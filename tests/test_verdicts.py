@@ -24,7 +24,7 @@ pytestmark = pytest.mark.usefixtures("store", "no_page")
 @pytest.fixture
 def search(cli, one_layer, tmp_path):
     def run(out, *flags, objective="ce-cp", data="--task=demo", status=0):
-        settings = ["epochs=5", "batch_size=208", "learning_rate=0.003,0.02,0.1"]
+        settings = ["epochs=5", "batch_size=208", "learning_rate=0.05,0.1,0.2"]
         arguments = [*data.split(), f"--objective={objective}", f"--model={one_layer.name}"]
         arguments += ["--preset=cpu", "--baselines=none", "--concurrency=1", f"--out={out}"]
         output = cli("search", *arguments, *flags, "--set", *settings, status=status)

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import stats
+from scipy import special
 
 from infotune.config import Frozen
 
@@ -173,7 +173,8 @@ def seeds_needed(first: Sample, second: Sample, fixed: list[Term], level: float)
     def suffices(seeds: int) -> bool:
         variance, freedom = _sum([first.seeds_term(seeds), second.seeds_term(seeds), *fixed])
         freedom = min(freedom, 1e6)
-        power = stats.nct.sf(stats.t.isf(level / 2, freedom), freedom, gap / math.sqrt(variance))
+        critical = special.stdtrit(freedom, 1 - level / 2)
+        power = 1 - special.nctdtr(freedom, gap / math.sqrt(variance), critical)
         return not power < POWER  # SciPy gives NaN far out in the tail, where the power is 1
 
     counts = range(min(len(first.scores), len(second.scores)) + 1, MOST_SEEDS + 1)
@@ -204,8 +205,8 @@ def _t_test(gap: float, terms: Sequence[Term]) -> _Test | None:
     if variance <= _NO_VARIANCE:
         return None
     error = math.sqrt(variance)
-    reach = float(stats.t.isf(LEVEL / 2, freedom)) * error
-    p_value = float(2 * stats.t.sf(abs(gap) / error, freedom))
+    reach = float(special.stdtrit(freedom, 1 - LEVEL / 2)) * error
+    p_value = float(2 * special.stdtr(freedom, -abs(gap) / error))
     return _Test(p_value, (gap - reach, gap + reach), freedom)
 
 
