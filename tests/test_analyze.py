@@ -28,6 +28,7 @@ from transformers import AutoModel, AutoTokenizer
 
 from infotune.cli import main
 from infotune.reports import writing
+from infotune.reports.data.groups import comparison_groups
 from infotune.search.driver.lifecycle import Callbacks
 from infotune.study.folder import Study
 from infotune.study.names import ANALYSES
@@ -133,6 +134,24 @@ def test_fast_gradient_noise_hurts_more_than_random_noise(study, objective):
     for norm in (0.5, 2):
         aimed, blind = (values[objective, series, norm] for series in ("fast-gradient", "gaussian"))
         assert np.all(np.less(aimed, blind))
+
+
+def test_every_analysis_resamples_the_same_rows_as_the_study(study):
+    compared = {
+        name: read_json(study.path / f"analyses/{name}.json")["comparisons"] for name in ANALYSES
+    }
+    assert all("rows" in each["covers"] for some in compared.values() for each in some)
+    [group] = comparison_groups([study])
+    unchanged = {("robustness", 0), ("low-data", 99.9), ("label-noise", 0.1)}
+    for entry in group.entries:
+        same = [
+            measurement.resampled
+            for run in study.analysis_runs.values()
+            for measurement in run.readings
+            if (run.objective, run.seed) == (entry.name, 0)
+            and (run.analysis, measurement.level) in unchanged
+        ]
+        assert np.array(same) == pytest.approx(np.tile(entry.sample.resampled[0], (4, 1)), abs=0.01)
 
 
 def test_ood_is_the_mean_f1_of_the_shared_labels(study):

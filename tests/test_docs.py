@@ -40,7 +40,7 @@ def test_a_command_takes_the_runs_that_the_manual_says(cell, runs, tmp_path, mon
     monkeypatch.chdir(tmp_path)
     options, count = parsed(cell), 0
     if options.subcommand in ("search", "train"):
-        count = sum(arm.trials + options.seeds for arm in arms_of(options))
+        count = sum(arm.trials + request_from(options, "").seeds for arm in arms_of(options))
     elif options.subcommand == "analyze":
         [study] = [parsed(other) for other, _ in ROWS if f"--out {options.study}`" in other]
         for arm in arms_of(study):
@@ -48,7 +48,9 @@ def test_a_command_takes_the_runs_that_the_manual_says(cell, runs, tmp_path, mon
                 chosen = arm.fixed | {name: values[0] for name, values in arm.grid.items()}
                 case = Case(load_task("demo"), arm, chosen, vary=dict(options.vary))
                 variants = ANALYSES[options.analysis].variants(case)
-                count += study.seeds * sum(isinstance(each, Retraining) for each in variants)
+                count += request_from(study, "").seeds * sum(
+                    isinstance(each, Retraining) for each in variants
+                )
     assert f"{count:,}" == runs
 
 
@@ -60,5 +62,7 @@ def test_the_command_for_the_whole_table_keeps_to_the_papers_protocol():
     [command] = re.findall("^infotune train .* --out table$", PAGE, re.MULTILINE)
     options = parsed(f"`{command}`")
     arms = arms_of(options)
-    assert f"which is {sum(arm.trials + options.seeds for arm in arms)} runs" in PAGE
+    assert (
+        f"which is {sum(arm.trials + request_from(options, '').seeds for arm in arms)} runs" in PAGE
+    )
     assert not any(arm.departures for arm in arms)

@@ -27,6 +27,7 @@ def test_the_report_can_be_rebuilt_from_the_record(folder):
     rebuilt = read_json(folder / "report/report.json")
     assert len(stored["results"]) == 2
     for old, new in zip(stored["results"], rebuilt["results"], strict=True):
+        assert old.pop("search").items() <= new["search"].items()
         assert old.items() <= new.items()
 
 
@@ -72,6 +73,10 @@ def test_the_second_format_gives_its_report_and_its_predictions(second):
     for part in ("comparisons", "floors"):
         assert len(rebuilt[part]) == 2
         for old, new in zip(stored[part], rebuilt[part], strict=True):
+            if part == "comparisons":  # its test allowed for the seeds alone
+                assert new["covers"] == ["seeds", "rows"]
+                old["p_welch"] = old.pop("p_value")
+                del old["interval"], old["p_adjusted"], old["seeds_needed"]
             assert all(new[name] == pytest.approx(value) for name, value in old.items())
     study = infotune.load_study(second)
     for result in stored["results"]:
@@ -109,6 +114,8 @@ def test_the_first_format_of_analyses_gives_its_figures_again(tmp_path):
         stored = read_json(folder / f"analyses/{findings.analysis}.json")
         for old, new in zip(stored["results"], findings.results, strict=True):
             assert old.items() <= new.model_dump().items()
+        for old, new in zip(stored["comparisons"], findings.comparisons, strict=True):
+            assert new.p_welch == pytest.approx(old["p_value"])
 
 
 @pytest.mark.parametrize(
@@ -133,6 +140,7 @@ def test_the_third_format_of_models_keeps_its_pooling_and_its_prior_correction()
         "study-format-2-in-search",
         "study-format-3",
         "study-format-3-in-stages",
+        "study-format-3-with-finalists",
         "study-format-2-distilbert",
     ],
 )
@@ -148,6 +156,8 @@ def test_a_search_that_was_cut_off_ends_as_its_own_release_would_have(name, cli,
 
     after = Study.open(folder).runs
     assert "checkpoint" not in err
+    assert "trained again" not in err
+    assert len(Study.open(folder).finalists) == 4 * ("finalists" in name)
     assert all(after[key].epochs[: len(run.epochs)] == run.epochs for key, run in before.items())
     assert after.keys() == expected.keys()
     for key, (settings, status, losses, test_score) in expected.items():

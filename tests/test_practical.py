@@ -331,7 +331,7 @@ def test_editing_a_command_leaves_its_other_flags_and_settings():
 @pytest.mark.parametrize(
     ("frozen", "epochs", "begins", "advice"),
     [
-        (60, 20, "On meld, CIFM beats cross-entropy.", ""),
+        (60, 20, "On meld, with these settings, CIFM beats cross-entropy.", ""),
         (75, 20, "On meld, no objective beats a linear model on the frozen", "--preset practical"),
         (
             60,

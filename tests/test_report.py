@@ -39,8 +39,11 @@ def test_the_comparisons_follow_from_the_seeds_the_rows_and_the_finalists(search
     [found], welch = report["comparisons"], stats.ttest_ind(cifm, ce, equal_var=False)
     assert (report["format"], found["objective"], found["against"]) == (1, "cifm", "ce")
     assert found["p_welch"] == pytest.approx(welch.pvalue)
-    finalists = [[f["test"] for f in r["search"]["finalists"]] for r in report["results"]]
-    assert list(map(len, finalists)) == [3, 4]
+    whole, part = (result["search"]["finalists"] for result in report["results"])
+    assert (len(whole), len(part)) == (3, 4)
+    least = whole[0]["validation"] - 3 * report["results"][0]["validation"]["std"]
+    close = [each if each["validation"] >= least else whole[0] for each in whole]
+    finalists = [[each["test"] for each in some] for some in (close, part)]
     variance = found["variance"]
     assert variance["seeds"] == pytest.approx((stats.tvar(ce) + stats.tvar(cifm)) / 5)
     assert variance["search"] == pytest.approx(sum(map(stats.tvar, finalists)) / 2)
