@@ -1,12 +1,13 @@
 """Compare the staged search of `practical` with others, on the recorded grids of `ce` and `spc`.
 
-    python benchmarks/stages.py [--trials 4 8 15]
+    python benchmarks/stages.py [--trials 4 10]
 
 A search sees one seed's curves, and its choice is judged on the other's. Each rival gets the
 fewest trials that take, on average, as many epochs as the staged search of both objectives.
 """
 
 import argparse
+import math
 import statistics
 from collections.abc import Callable
 from functools import cache, partial
@@ -71,15 +72,17 @@ def outcomes(method: Method, trials: int, seeds: int) -> NDArray:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", nargs="+", type=int, default=[4, 8, 15])
-    parser.add_argument("--seeds", type=int, default=100, help="of the sampler")
+    parser.add_argument("--trials", nargs="+", type=int, default=[4, 10])
+    parser.add_argument("--seeds", type=int, default=60, help="of the sampler")
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     options = parser.parse_args()
+    whole = sum(grid.arm.most_epochs for grid in grids_on(0))
     for budget in options.trials:
         epochs = outcomes(METHODS["staged, TPE"], budget, options.seeds)[:, 0].mean()
         print(f"\n{'':20}trials epochs  validation of ce and spc; their mean; test of both")
         for name in options.methods:
-            trials = budget
+            # Without a pruner, a trial of each objective takes all of its epochs.
+            trials = math.ceil(0.98 * epochs / whole) if name == "random" else budget
             # Within 2%, or a rival that equals ours would get a trial more by chance.
             while (found := outcomes(METHODS[name], trials, options.seeds))[
                 :, 0

@@ -1,0 +1,28 @@
+"""Score the baselines that learn from words, beside the papers' rows for them.
+
+python benchmarks/baselines.py [TASK ...]
+"""
+
+import sys
+
+from infotune.spaces.scores import published_rows
+from infotune.tasks.baseline import fit_baseline
+from infotune.tasks.builtin import load_task
+from infotune.trainables.word_baselines import fit_word_baseline
+
+
+def main() -> None:
+    for task in sys.argv[1:] or ["emotion", "irony"]:
+        dataset = load_task(task)
+        for name in ("svm", "fasttext", "bilstm"):
+            ours = fit_baseline(dataset) if name == "svm" else fit_word_baseline(name, dataset)
+            published = [row.scores.get(task) for row in published_rows() if row.method == name]
+            print(
+                f"{task:<10}{name:<9}test {ours.test_score:.2f}, published {published[0]}; "
+                f"validation {ours.validation_score:.2f}, {ours.seconds:.0f} s, {ours.settings}",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
