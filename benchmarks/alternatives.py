@@ -15,7 +15,7 @@ from infotune.search.algorithms.arm_search import ArmSearch
 from infotune.search.algorithms.sampler import Sampler, TpeSampler
 from infotune.spaces.published import published_settings
 from infotune.study.plan import Arm
-from infotune.study.runs import Run, score_after
+from infotune.study.runs import Run, merit_after
 from infotune.tasks.builtin import catalog
 
 
@@ -48,8 +48,8 @@ class NoGain(ArmSearch):
         peers = [run for run in self.trials if run is not trial and len(run.epochs) >= rung]
         if rung not in self.arm.rungs or len(peers) < 2:
             return False
-        median = statistics.median(score_after(peer.epochs, rung) for peer in peers)
-        return score_after(trial.epochs, rung) < median
+        median = statistics.median(merit_after(peer.epochs, rung) for peer in peers)
+        return merit_after(trial.epochs, rung) < median
 
 
 class OtherTasksFirst(ArmSearch):

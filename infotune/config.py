@@ -1,6 +1,7 @@
 """Configuration that every layer shares: a task's target, a run's settings, and YAML files."""
 
 import inspect
+import math
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -13,6 +14,7 @@ from infotune.errors import UsageError, first_line, unknown
 Kind = Literal["classification", "regression"]
 Value = bool | int | float | str
 Point = dict[str, Value]
+ERROR_METRICS = ("rmse", "mae")
 
 
 class Frozen(BaseModel):
@@ -65,6 +67,18 @@ class Target(Frozen):
     center: tuple[float, ...] = ()
     spread: tuple[float, ...] = ()
 
+    @property
+    def lower_is_better(self) -> bool:
+        """Whether the score is an error, in the labels' own units."""
+        return any(metric in ERROR_METRICS for metric in self.metrics)
+
+    def merit(self, score: float) -> float:
+        """Put a score on a scale of percent on which higher is better, for choosing by it."""
+        if not self.lower_is_better:
+            return score
+        scale = sum(self.spread) / len(self.spread) if self.spread else 1.0
+        return 100 * scale / (scale + score)
+
 
 class Settings(Frozen):
     """How one model is trained. The defaults are the papers' protocol.
@@ -89,6 +103,8 @@ class Settings(Frozen):
         head_start: The head starts at `"random"`, or from a `"linear"` model on the frozen encoder.
         class_weight: `"balanced"` gives each class the same weight in the task loss.
         prior_correction: Whether to favour rare classes as far as that helps on validation.
+        tuned_threshold: With two classes, whether validation chooses the threshold between them.
+            It then takes the place of the prior correction.
         backbone_dropout: The encoder's dropout rate, or `"pretrained"` to keep its own.
         precision: The encoder trains in `"float32"` or `"bfloat16"`. `"auto"` goes by the device.
 
@@ -113,6 +129,7 @@ class Settings(Frozen):
     head_start: Literal["random", "linear"] = "random"
     class_weight: Literal["none", "balanced"] = "none"
     prior_correction: bool = False
+    tuned_threshold: bool = False
     backbone_dropout: Annotated[float, Field(ge=0, lt=1)] | Literal["pretrained"] = "pretrained"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
 
@@ -140,7 +157,7 @@ class Settings(Frozen):
 # A user's objective may be older than these settings, and use their names for its own.
 REDEFINABLE = {
     *("optimizer", "schedule", "pooling", "head_start"),
-    *("class_weight", "prior_correction", "backbone_dropout", "precision"),
+    *("class_weight", "prior_correction", "tuned_threshold", "backbone_dropout", "precision"),
 }
 
 
@@ -165,6 +182,15 @@ def show(value: Value) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def decimals_for(score: float) -> int:
+    """Choose a score's decimals: two, or for a small error enough for three digits."""
+    return min(10, max(2, 2 - math.floor(math.log10(abs(score))))) if score else 2
+
+
+def show_score(score: float | None) -> str:
+    return "" if score is None else f"{score:.{decimals_for(score)}f}"
 
 
 def in_order(values: Iterable[Value]) -> list[Value]:

@@ -140,7 +140,10 @@ def test_every_analysis_resamples_the_same_rows_as_the_study(study):
     compared = {
         name: read_json(study.path / f"analyses/{name}.json")["comparisons"] for name in ANALYSES
     }
-    assert all("rows" in each["covers"] for some in compared.values() for each in some)
+    # A comparison in which nothing varies has no test.
+    tested = [each for some in compared.values() for each in some if each["p_value"] is not None]
+    assert tested
+    assert all("rows" in each["covers"] for each in tested)
     [group] = comparison_groups([study])
     unchanged = {("robustness", 0), ("low-data", 99.9), ("label-noise", 0.1)}
     for entry in group.entries:

@@ -52,6 +52,7 @@ def test_the_paper_preset_is_the_papers_protocol():
         "head_start": "random",
         "class_weight": "none",
         "prior_correction": False,
+        "tuned_threshold": False,
         "backbone_dropout": "pretrained",
         "precision": "auto",
     }

@@ -33,7 +33,7 @@ def test_the_manual_has_every_run_beside_the_published_score():
         ours, epochs = round(run["test"], 2), f"{run['best_epoch']} of {len(run['validation'])}"
         cells = [f"{ours:.2f}", f"{mean:.2f} ± {deviation:.2f}", f"{ours - mean:+.2f}", epochs]
         expected.append((run["objective"], " | ".join(cells)))
-    table = re.findall(r"^\| `(\w+)` \|[^|]*\| (\d.*) \|$", PAGE, re.MULTILINE)
+    table = re.findall(r"^\| `(\w+)` \|[^|]*\| (\d.*) \|$", PAGE.split("\n## ")[1], re.MULTILINE)
     assert sorted(table) == sorted(expected)
 
 

@@ -14,6 +14,8 @@ from infotune.tasks.metrics import measure, overall
 from infotune.tasks.resampling import draws, resampled, resampled_scores
 
 CLASSES = ["accuracy", "macro_f1", "weighted_f1", "macro_recall", "f1:b"]
+CLASSES += ["mcc", "precision:a", "recall:c"]
+NUMBERS = [("pearson",), ("spearman", "pearson"), ("rmse",), ("mae", "rmse")]
 
 
 def drawn_rows(rows, count=6):
@@ -21,12 +23,12 @@ def drawn_rows(rows, count=6):
 
 
 @given(
-    st.sampled_from([*zip(CLASSES), tuple(CLASSES), ("pearson",), ("spearman", "pearson")]),
+    st.sampled_from([*zip(CLASSES), tuple(CLASSES), *NUMBERS]),
     st.integers(2, 40),
     st.integers(0, 999),
 )
 def test_each_resample_has_the_metric_of_its_rows(metrics, rows, seed):
-    random, numbers = np.random.default_rng(seed), "pearson" in metrics
+    random, numbers = np.random.default_rng(seed), metrics in NUMBERS
     kind = "regression" if numbers else "classification"
     target = Target(kind=kind, names=("a", "b", "c"), metrics=metrics)
     labels, *runs = random.integers(3, size=(3, rows, 3) if numbers else (3, rows))
@@ -39,6 +41,15 @@ def test_each_resample_has_the_metric_of_its_rows(metrics, rows, seed):
     found = resampled_scores(target, labels, runs)
     assert found.shape == (2, 1000)
     assert found[:, :6] == pytest.approx(np.array(expected), abs=1e-8)
+
+
+@given(st.sampled_from(["roc_auc", "average_precision", "roc_auc:b"]), st.integers(0, 999))
+def test_each_resample_has_the_ranking_metric_of_its_rows(metric, seed):
+    random = np.random.default_rng(seed)
+    target = Target(kind="classification", names=("a", "b", "c"), metrics=(metric,))
+    labels, scores = random.integers(3, size=12), random.integers(4, size=(12, 3)) / 4  # with ties
+    expected = [overall(measure(target, labels[some], scores[some])) for some in drawn_rows(12)]
+    assert resampled_scores(target, labels, [scores])[0, :6] == pytest.approx(expected, abs=1e-8)
 
 
 def test_an_accuracy_varies_as_a_binomial_and_the_blocks_change_nothing(monkeypatch):

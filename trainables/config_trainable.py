@@ -20,6 +20,7 @@ from infotune.trainables.objectives.custom import type_of
 from infotune.trainables.trainer import DivergedError, Trainer
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
+_WORST_ERROR = 1e30
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,8 @@ class FineTuning(tune.Trainable):
             epoch = trainer.epochs[-1] if trainer.finished else trainer.run_epoch()
         except DivergedError:
             # Not NaN, which ASHA never prunes, and not a missing metric, which ends the search.
-            return {"score": WORST_SCORE, "best_score": WORST_SCORE, "diverged": 1, "done": True}
+            worst = _WORST_ERROR if trainer.data.target.lower_is_better else WORST_SCORE
+            return {"score": worst, "best_score": worst, "diverged": 1, "done": True}
         return {
             "score": epoch.score,
             "best_score": trainer.epochs[epoch.best_epoch - 1].score,

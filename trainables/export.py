@@ -17,7 +17,7 @@ from infotune.trainables.checkpoint import under
 from infotune.trainables.objectives.base import Objective
 from infotune.trainables.objectives.custom import load_class, type_of
 from infotune.trainables.objectives.heads import LinearHead
-from infotune.trainables.trainer import OFFSETS
+from infotune.trainables.trainer import OFFSETS, TEMPERATURE
 
 MODEL_FORMAT = 3
 HEAD_FILE = "head.safetensors"
@@ -37,7 +37,8 @@ class Description(Frozen):
     own_objective: bool = False
     own_settings: tuple[str, ...] | None = None  # that it redefines; formats 1 and 2 do not say
     head_code: Code | None = None  # only if a user's objective has a head of its own
-    offsets: tuple[float, ...] = ()  # the prior correction, which is added to the logits
+    offsets: tuple[float, ...] = ()  # the prior correction or threshold, added to the logits
+    temperature: float | None = None  # that then divides them
 
     def head_maker(self, trust_code: bool) -> type[Objective]:
         if self.head_code and not trust_code:
@@ -93,6 +94,7 @@ def export_model(study: Study, arm: Arm, run: Run, backbone: Backbone, card: str
         own_settings=tuple(sorted(redefined_settings(objective.settings_type))),
         head_code=_head_code(arm.code, run.settings, model.config.hidden_size, task.target),
         offsets=tuple(tensors[OFFSETS].tolist()) if OFFSETS in tensors else (),
+        temperature=tensors[TEMPERATURE].item() if TEMPERATURE in tensors else None,
         **run.model_dump(include={"task", "objective", "seed", "settings"}),
     )
     with atomically(study.model_folder(arm)) as draft:

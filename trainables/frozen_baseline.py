@@ -12,7 +12,7 @@ from torch import Tensor
 from infotune.config import Point, Settings
 from infotune.study.runs import Baseline
 from infotune.tasks.dataset import Dataset
-from infotune.tasks.metrics import measure, outputs_for, overall, predictions_from
+from infotune.tasks.metrics import measure_outputs, outputs_for, overall
 from infotune.tasks.prior import choose_strength, class_shares, offsets_for
 from infotune.trainables.backbone import Backbone
 from infotune.trainables.data import Tokens, label_tensor
@@ -52,8 +52,9 @@ def fit_frozen_baseline(
     features = {name: encoded(tokens[name]) for name in ("validation", "test")}
 
     def scored(linear: LinearModel, split: str) -> dict[str, float]:
-        guesses = predictions_from(linear(features[split]).numpy(), target)
-        return measure(target, dataset.splits[split].labels, guesses)
+        return measure_outputs(
+            target, dataset.splits[split].labels, linear(features[split]).numpy()
+        )
 
     candidates = []
     train = encoded(tokens["train"].take(rows))
@@ -68,7 +69,7 @@ def fit_frozen_baseline(
             offsets = torch.from_numpy(offsets_for(shares, tau))
             linear = linear._replace(bias=linear.bias + offsets)
         candidates.append((overall(scored(linear, "validation")), settings, linear))
-    validation, settings, linear = max(candidates, key=lambda candidate: candidate[0])
+    validation, settings, linear = max(candidates, key=lambda candidate: target.merit(candidate[0]))
     metrics = scored(linear, "test")
     return Baseline(
         task=dataset.name,

@@ -95,6 +95,7 @@ class EpochResult:
     epoch: Epoch | None = None
     finished: bool = False
     test_outputs: NDArray | None = None  # of the best epoch, from a seed or a finalist
+    temperature: float | None = None  # that they have been divided by
     readings: list[Measurement] | None = None  # of an inspection, which has no epochs
     paused: bool = False  # what it had to save has landed, and the worker is free
     pause_seconds: float = 0

@@ -16,8 +16,8 @@ from infotune.trainables.data import Tokens
 from infotune.trainables.encoders import Encoder, encoder_for
 from infotune.trainables.inference import outputs_of
 from infotune.trainables.objectives.base import Objective
-from infotune.trainables.objectives.heads import OffsetHead
-from infotune.trainables.trainer import OFFSETS, DivergedError
+from infotune.trainables.objectives.heads import CalibratedHead
+from infotune.trainables.trainer import OFFSETS, TEMPERATURE, DivergedError
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,8 @@ class Trained:
         for module, prefix in ((model, "encoder."), (objective.head, "head.")):
             module.load_state_dict(under(prefix, weights))
             module.to(device).eval().requires_grad_(False)
-        head = objective.head
-        if OFFSETS in weights:
-            head = OffsetHead(head, weights[OFFSETS].to(device))
+        offsets = weights.get(OFFSETS, torch.zeros(())).to(device)
+        head = CalibratedHead(objective.head, offsets, float(weights.get(TEMPERATURE, 1)))
         return cls(model, head, objective.settings, seed)
 
     @property

@@ -15,8 +15,15 @@ from infotune.clock import SYSTEM_CLOCK, Clock
 from infotune.config import Settings, shared_settings
 from infotune.gpu import without_cudnn_attention
 from infotune.study.runs import Epoch
-from infotune.tasks.metrics import measure, overall, predictions_from
-from infotune.tasks.prior import choose_strength, class_shares, offsets_for
+from infotune.tasks.calibration import fit_temperature
+from infotune.tasks.metrics import measure_outputs, overall, predictions_from
+from infotune.tasks.prior import (
+    choose_strength,
+    choose_threshold,
+    class_shares,
+    offsets_for,
+    threshold_offsets,
+)
 from infotune.trainables.backbone import copy_with_dropout
 from infotune.trainables.checkpoint import under
 from infotune.trainables.data import Batch, Tokens, TrainingData, label_tensor
@@ -34,7 +41,8 @@ from infotune.trainables.optimization import (
 )
 from infotune.trainables.vocabulary import TrainingVocabulary
 
-OFFSETS = "offsets"  # the prior correction's name among a run's weights
+# The names, among a run's weights, of what is added to the logits and of what then divides them.
+OFFSETS, TEMPERATURE = "offsets", "temperature"
 # Reading a loss makes the host wait for a GPU, so it is not done on every step.
 _STEPS_BETWEEN_CHECKS = 25
 
@@ -68,7 +76,8 @@ class Trainer:
         self.encoder = encoder_for(model, packs_all_families).configure(settings)
         self.objective = objective(settings, self.encoder.width, data.target)
         self._shares: NDArray | None = None  # of the classes, if there is a prior correction
-        self._offsets: NDArray | None = None  # that it adds to the logits
+        self._offsets: NDArray | None = None  # that it, or a tuned threshold, adds to the logits
+        self.temperature: float | None = None  # once `calibrate` has been called
         if data.target.kind == "classification":
             shares = class_shares(data.train.labels, len(data.target.names))
             self._shares = shares if self._shared.prior_correction else None
@@ -143,23 +152,35 @@ class Trainer:
         outputs = self._uncorrected_outputs(validation.tokens)
         labels = label_tensor(validation.labels)
         loss = task_loss(torch.from_numpy(outputs).double(), labels, target.kind).item()
-        metrics = measure(target, validation.labels, predictions_from(outputs, target))
-        score, strength = overall(metrics), None
-        if self._shares is not None:
-            strength = choose_strength(target, self._shares, outputs, validation.labels)
-            self._offsets = offsets_for(self._shares, strength)
-            metrics = measure(target, validation.labels, (outputs + self._offsets).argmax(axis=1))
+        wanted = validation.labels
+        if target.lower_is_better:  # an error is in the labels' own units
+            wanted = predictions_from(wanted, target)
+        metrics = measure_outputs(target, wanted, outputs)
+        score, strength, threshold = overall(metrics), None, None
+        if (
+            self._shared.tuned_threshold
+            and target.kind == "classification"
+            and len(target.names) == 2
+        ):
+            threshold = choose_threshold(target, outputs, wanted)
+        elif self._shares is not None:
+            strength = choose_strength(target, self._shares, outputs, wanted)
+        self._offsets = self._offsets_for(strength, threshold)
+        if self._offsets is not None:
+            metrics = measure_outputs(target, wanted, outputs + self._offsets)
         epoch = Epoch(
             number=number,
             losses=losses,
             validation_loss=loss,
             metrics=metrics,
             score=overall(metrics),
-            best_epoch=self._best_epoch(_merit(overall(metrics), score), loss),
+            best_epoch=self._best_epoch(_combined(overall(metrics), score), loss),
             seconds=self._clock.now() - started,
             other_seconds=started - began,
             prior_strength=strength,
-            uncorrected_score=None if strength is None else score,
+            threshold=threshold,
+            uncorrected_score=None if self._offsets is None else score,
+            error_merit=target.merit(score) if target.lower_is_better else None,
         )
         self.epochs.append(epoch)
         return epoch
@@ -167,10 +188,17 @@ class Trainer:
     def outputs(self, tokens: Tokens) -> NDArray:
         """Compute the head's outputs without dropout, (rows, classes or targets).
 
-        They include any prior correction.
+        They include any offsets and temperature.
         """
         outputs = self._uncorrected_outputs(tokens)
-        return outputs if self._offsets is None else outputs + self._offsets
+        outputs = outputs if self._offsets is None else outputs + self._offsets
+        return outputs / np.float32(self.temperature or 1)
+
+    def calibrate(self) -> None:
+        """Fit a classifier's temperature on the validation split. Call it once training ends."""
+        if self.data.target.kind == "classification":
+            validation, self.temperature = self.data.validation, None
+            self.temperature = fit_temperature(self.outputs(validation.tokens), validation.labels)
 
     def _uncorrected_outputs(self, tokens: Tokens) -> NDArray:
         self._all.eval()
@@ -183,15 +211,20 @@ class Trainer:
         return outputs
 
     def weights(self, copy: bool = True) -> dict[str, Tensor]:
-        """Return the weights that prediction needs: `encoder.*`, `head.*` and any `offsets`.
+        """Return the weights that prediction needs: `encoder.*`, `head.*`, `offsets` and `temperature`.
 
         They are on the CPU. Without `copy`, further training may change them.
         """
-        return _on_cpu(self._vocabulary.whole_state(self._predictor) | self._offsets_state(), copy)
+        state = self._vocabulary.whole_state(self._predictor) | self._offsets_state()
+        if self.temperature:
+            state[TEMPERATURE] = torch.tensor(self.temperature)
+        return _on_cpu(state, copy)
 
     def load(self, weights: dict[str, Tensor]) -> None:
         """Load what `weights` or `best_state` returned."""
-        self._vocabulary.load(self._predictor, {n: t for n, t in weights.items() if n != OFFSETS})
+        learned = {n: t for n, t in weights.items() if n not in (OFFSETS, TEMPERATURE)}
+        self._vocabulary.load(self._predictor, learned)
+        self.temperature = weights[TEMPERATURE].item() if TEMPERATURE in weights else None
         self._offsets = weights[OFFSETS].numpy().copy() if OFFSETS in weights else None
 
     def keep_as_best(self) -> None:
@@ -217,8 +250,13 @@ class Trainer:
         self._vocabulary.load(self._all, under("model.", state))
         restore_optimizer(self.optimizer, under("optimizer.", state), len(self._trained))
         self.steps, self.epochs = int(state["steps"]), list(epochs)
-        if self._shares is not None and epochs:
-            self._offsets = offsets_for(self._shares, epochs[-1].prior_strength or 0)
+        if epochs:
+            self._offsets = self._offsets_for(epochs[-1].prior_strength, epochs[-1].threshold)
+
+    def _offsets_for(self, strength: float | None, threshold: float | None) -> NDArray | None:
+        if threshold is not None:
+            return threshold_offsets(threshold)
+        return None if self._shares is None else offsets_for(self._shares, strength or 0)
 
     def _offsets_state(self) -> dict[str, Tensor]:
         return {} if self._offsets is None else {OFFSETS: torch.from_numpy(self._offsets)}
@@ -245,17 +283,18 @@ class Trainer:
                 raise DivergedError(f"the loss term '{name}' is {value} by step {self.steps}")
         return values
 
-    def _best_epoch(self, merit: float, loss: float) -> int:
+    def _best_epoch(self, score: float, loss: float) -> int:
         if not self.epochs:
             return 1
         best = self.epochs[self.epochs[-1].best_epoch - 1]
         by_loss = self.settings.recipe == "released"
-        to_beat = _merit(best.score, best.uncorrected_score)
-        better = loss < best.validation_loss if by_loss else merit > to_beat
+        to_beat = _combined(best.score, best.uncorrected_score)
+        on_scale = self.data.target.merit
+        better = loss < best.validation_loss if by_loss else on_scale(score) > on_scale(to_beat)
         return len(self.epochs) + 1 if better else best.number
 
 
-def _merit(score: float, uncorrected: float | None) -> float:
+def _combined(score: float, uncorrected: float | None) -> float:
     """Combine an epoch's scores with and without the prior correction.
 
     The corrected one alone favours a lucky τ. The other stays flat while rare classes are missed.

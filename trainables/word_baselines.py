@@ -1,7 +1,6 @@
 """Train the baseline `fasttext` or `bilstm` on the CPU, with one seed."""
 
 import copy
-import math
 import time
 from collections.abc import Callable
 
@@ -13,7 +12,7 @@ from torch import Tensor, nn
 from infotune.config import Point
 from infotune.study.runs import Baseline
 from infotune.tasks.dataset import Dataset, Split
-from infotune.tasks.metrics import measure, outputs_for, overall, predictions_from
+from infotune.tasks.metrics import measure_outputs, outputs_for, overall
 from infotune.tasks.prior import choose_strength, class_shares, offsets_for
 from infotune.trainables.data import label_tensor
 from infotune.trainables.objectives.losses import task_loss
@@ -62,8 +61,7 @@ def fit_word_baseline(
         encoder = WORD_MODELS[name](train.texts + (train.pairs or []))
         network = _Network(encoder, train.pairs is not None, len(target.names))
         validation, settings, offsets = _train(network, dataset, train, check_interruption)
-    guesses = predictions_from(network.outputs(network.read(test)) + offsets, target)
-    metrics = measure(target, test.labels, guesses)
+    metrics = measure_outputs(target, test.labels, network.outputs(network.read(test)) + offsets)
     return Baseline(
         task=dataset.name,
         method=name,
@@ -87,7 +85,7 @@ def _train(
     rate = network.encoder.learning_rate
     optimizers = [torch.optim.SparseAdam([embeddings], rate), torch.optim.Adam(others, rate)]
     rng, steps, best_epoch, state = np.random.default_rng(0), 0, 0, {}
-    best: tuple[float, Point, NDArray] = (-math.inf, {}, np.zeros(1))
+    best: tuple[float, Point, NDArray] = (0, {}, np.zeros(1))
     for epoch in range(1, _MOST_EPOCHS + 1):
         network.train()
         for rows in _batches(rng.permutation(len(train)), _BATCH):
@@ -103,8 +101,8 @@ def _train(
             shares = class_shares(train.labels, len(target.names))
             strength = choose_strength(target, shares, outputs, validation.labels)
             settings["prior_strength"], offsets = strength, offsets_for(shares, strength)
-        guesses = predictions_from(outputs + offsets, target)
-        if (score := overall(measure(target, validation.labels, guesses))) > best[0]:
+        score = overall(measure_outputs(target, validation.labels, outputs + offsets))
+        if not best_epoch or target.merit(score) > target.merit(best[0]):
             best, best_epoch = (score, settings, offsets), epoch
             state = copy.deepcopy(network.state_dict())
         elif epoch - best_epoch >= _PATIENCE and steps >= _LEAST_STEPS:

@@ -144,7 +144,7 @@ class Worker:
         if not trainer.finished and self._checkpoint_is_due():
             self._save(trainer)
         self._reported = epoch.number
-        return EpochResult(epoch, trainer.finished, outputs)
+        return EpochResult(epoch, trainer.finished, outputs, temperature=trainer.temperature)
 
     def _with_all_its_time(self, epoch: Epoch) -> Epoch:
         """Add all the time since the epoch before, such as for a checkpoint and the driver."""
@@ -196,6 +196,7 @@ class Worker:
         if not trainer.improved:
             trainer.return_to_best()
         if test_spec.weights:
+            trainer.calibrate()
             parts = safetensors_parts(trainer.weights(copy=False))
             self._writer.write(self._job.files, test_spec.weights, parts)
         outputs = trainer.outputs(test_spec.test_tokens.get())

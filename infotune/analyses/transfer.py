@@ -39,6 +39,12 @@ def variants(case: Case) -> Iterator[Inspection | Unfit]:
         if other.fingerprint() == case.dataset.fingerprint():
             yield Unfit(f"{other.name} is what the encoder was tuned on. Give another --target.")
             continue
+        if other.target.lower_is_better:
+            yield Unfit(
+                f"{other.name} is scored by an error, which cannot be averaged with other targets. "
+                "Give --metric spearman or pearson."
+            )
+            continue
         metrics = ", ".join(other.target.metrics)
         rows = " / ".join(f"{len(split):,} {name}" for name, split in other.splits.items())
         note = f"{other.name}: {rows} rows, by {metrics}. {other.credit}".strip()
@@ -158,7 +164,8 @@ def _fit(head: _Head, train: _States, validation: _States, rows: Rows, seed: int
             optimizer.zero_grad()
             task_loss(outputs, wanted, rows.target.kind).backward()
             optimizer.step()
-        if (score := rows.score(validation.labels, _outputs(head, validation))) > best_score:
+        score = rows.target.merit(rows.score(validation.labels, _outputs(head, validation)))
+        if score > best_score:
             best_score, best_epoch, best = score, epoch, copy.deepcopy(head.state_dict())
         elif epoch - best_epoch >= _PATIENCE:
             break

@@ -9,7 +9,7 @@ from infotune.config import Point, Target, Value
 from infotune.study.analysis_runs import Measurement
 from infotune.study.plan import Arm
 from infotune.tasks.dataset import Dataset
-from infotune.tasks.metrics import measure, overall, predictions_from
+from infotune.tasks.metrics import measure_outputs, overall, scorable
 from infotune.tasks.resampling import as_stored, resampled_scores
 from infotune.trainables.data import Examples, TrainingData
 from infotune.trainables.trained import Trained
@@ -35,12 +35,12 @@ class Rows:
     splits: Mapping[str, Examples]
 
     def score(self, labels: NDArray, outputs: NDArray) -> float:
-        return overall(measure(self.target, labels, predictions_from(outputs, self.target)))
+        return overall(measure_outputs(self.target, labels, outputs))
 
     def measurements(self, outputs: Mapping[tuple[str, Value], NDArray]) -> list[Measurement]:
         """Score outputs for the test rows, in their own order, by series and level."""
         labels = self.splits["test"].labels
-        guesses = [predictions_from(each, self.target) for each in outputs.values()]
+        guesses = [scorable(each, self.target) for each in outputs.values()]
         return [
             Measurement(
                 series=series, level=level, value=self.score(labels, each), resampled=as_stored(row)

@@ -46,7 +46,8 @@ def trainable(
     A trial's config is a flat dict of settings, such as `beta` or `learning_rate`. One training
     iteration is one epoch. It reports `score` and `best_score` on the validation split,
     `best_epoch`, `validation_loss`, `loss_NAME` for each loss term, `diverged` and `done`. A trial
-    that diverges ends with a score of -100. No trial sees the test split.
+    that diverges ends with a score of -100. With `rmse` or `mae` it ends with 1e30, and Tune's
+    `mode` must be `"min"`. No trial sees the test split.
 
     Args:
         objective: One objective, such as `"cifm"` or `"FILE.py:Name"`.

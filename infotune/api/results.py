@@ -110,7 +110,8 @@ class StudyResults:
             arms = [arm for arm in arms if name in (None, getattr(arm, what))]
         if not arms[0].trials:
             raise UsageError("this study trained given settings, so it has no search to convert.")
-        return optuna_study(arms[0], self._study.runs_of(arms[0], "trial"))
+        lower = plan.tasks[arms[0].task].target.lower_is_better
+        return optuna_study(arms[0], self._study.runs_of(arms[0], "trial"), lower)
 
     def _runs(self, stage: Stage, more: list[str]) -> pd.DataFrame:
         facts = ["task", "objective", "number", "status", "best_epoch", "validation_score", *more]

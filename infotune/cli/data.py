@@ -5,13 +5,14 @@ from argparse import Namespace
 from typing import Any
 
 from infotune.cli.selection import chosen_tasks
+from infotune.config import show_score
 from infotune.errors import UsageError
 from infotune.messages import user_log
 from infotune.reports.content.tables import aligned
 from infotune.spaces.scores import published_rows
 from infotune.tasks.checks import label_counts, overlap, warnings_about
 from infotune.tasks.dataset import SPLITS, Dataset
-from infotune.tasks.metrics import measure, overall
+from infotune.tasks.metrics import measure, needs_probabilities, overall
 from infotune.tasks.predictions import read_predictions
 from infotune.tasks.selection import load_tasks
 
@@ -33,13 +34,18 @@ def show_data(options: Namespace) -> None:
 def score(options: Namespace) -> None:
     datasets = list(load_tasks(chosen_tasks(options), options.metric).values())
     dataset = _only(datasets, "score")
+    if needs_probabilities(dataset.target):
+        raise UsageError(
+            f"{', '.join(dataset.target.metrics)} needs probabilities, and a file of predictions "
+            "has none. Give another --metric, or score a model with `infotune evaluate`."
+        )
     predictions = read_predictions(options.file, dataset)
     metrics = measure(dataset.target, dataset.splits["test"].labels, predictions)
     if options.json:
         print(json.dumps({"score": overall(metrics), "metrics": metrics}))
     else:
         shown = metrics | {"mean": overall(metrics)} if len(metrics) > 1 else metrics
-        print("\n".join(f"{name}: {value:.2f}" for name, value in shown.items()))
+        print("\n".join(f"{name}: {show_score(value)}" for name, value in shown.items()))
 
 
 def _only(datasets: list[Dataset], what: str) -> Dataset:

@@ -121,7 +121,8 @@ def _add_column_flags(add: Callable[..., Any]) -> None:
         type=names,
         default=[],
         metavar="M[,M]",
-        help="macro_f1, weighted_f1, accuracy, macro_recall or f1:CLASS; pearson or spearman",
+        help="macro_f1, weighted_f1, accuracy, macro_recall, mcc, roc_auc, average_precision, "
+        "f1:CLASS, precision:CLASS or recall:CLASS; pearson, spearman, rmse or mae",
     )
 
 

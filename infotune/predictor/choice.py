@@ -30,6 +30,7 @@ def find_model(path: Path, task: str | None, objective: str | None) -> Path:
 
     def validation(arm: Arm) -> float:
         seeds = [run for run in study.runs_of(arm, "seed") if run.status == "completed"]
-        return statistics.fmean(run.validation_score or 0.0 for run in seeds)
+        mean = statistics.fmean(run.kept_epoch.score for run in seeds)
+        return study.plan.tasks[arm.task].target.merit(mean)
 
     return study.model_folder(max(arms, key=validation))

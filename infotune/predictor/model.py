@@ -22,7 +22,7 @@ from infotune.trainables.data import count_cut, tokenize
 from infotune.trainables.encoders import encoder_for
 from infotune.trainables.export import HEAD_FILE, read_description
 from infotune.trainables.inference import outputs_of
-from infotune.trainables.objectives.heads import OffsetHead
+from infotune.trainables.objectives.heads import CalibratedHead
 
 # Rows are sorted by length within such a part, and no more than this are tokenised at once.
 ROWS_PER_PART = 16_384
@@ -48,8 +48,8 @@ class Model:
             raise UsageError(
                 f"cannot use {folder / HEAD_FILE}: {first_line(error)}. Restore it from a copy."
             ) from error
-        if about.offsets:
-            self._head = OffsetHead(self._head, torch.tensor(about.offsets))
+        offsets = torch.tensor(about.offsets or [0.0])
+        self._head = CalibratedHead(self._head, offsets, about.temperature or 1)
         self._head.to(place).eval()
         self._rows_cut = 0
 

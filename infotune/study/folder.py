@@ -8,12 +8,21 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import numpy as np
+import safetensors.numpy
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from infotune.errors import UsageError
 from infotune.study.analysis_runs import AnalysisRun
-from infotune.study.files import atomically, csv_lines, inert, write_csv, write_json, write_text
+from infotune.study.files import (
+    atomically,
+    csv_lines,
+    inert,
+    write_bytes,
+    write_csv,
+    write_json,
+    write_text,
+)
 from infotune.study.plan import FORMAT, Arm, Manifest, Plan
 from infotune.study.runs import Baseline, Finalist, Run, Stage, ranked_on_validation
 
@@ -142,6 +151,9 @@ class Study:
     def predictions_file(self, run: Run) -> Path:
         return self.path / "predictions" / f"{run.key}.csv"
 
+    def probabilities_file(self, run: Run) -> Path:
+        return self.path / "probabilities" / f"{run.key}.safetensors"
+
     def runs_of(self, arm: Arm, stage: Stage) -> list[Run]:
         wanted = (arm.task, arm.objective, stage)
         runs = [run for run in self.runs.values() if (run.task, run.objective, run.stage) == wanted]
@@ -184,8 +196,9 @@ class Study:
         place = self.path / "superseded" / f"{run.key}-{run.fingerprint}"
         place.parent.mkdir(parents=True, exist_ok=True)
         self._record_file(run).replace(f"{place}.json")
-        if self.predictions_file(run).exists():
-            self.predictions_file(run).replace(f"{place}.csv")
+        for file in (self.predictions_file(run), self.probabilities_file(run)):
+            if file.exists():
+                file.replace(f"{place}{file.suffix}")
         del self._kept_with(run)[run.key]
 
     def forget(self, run: AnalysisRun) -> None:
@@ -240,6 +253,22 @@ class Study:
         except (OSError, ValueError, LookupError) as error:
             raise UsageError(f"{file} is missing or damaged. Restore it from a copy.") from error
         return rows, labels, guesses
+
+    def save_probabilities(self, run: Run, confidence: NDArray, logs: NDArray | None) -> None:
+        """Save each test row's confidence and, if a metric needs them, all log-probabilities."""
+        arrays = {"confidence": confidence} | ({} if logs is None else {"logs": logs})
+        content = safetensors.numpy.save({n: np.ascontiguousarray(a) for n, a in arrays.items()})
+        write_bytes(self.probabilities_file(run), content)
+
+    def probabilities(self, run: Run) -> dict[str, NDArray]:
+        """Read what `save_probabilities` wrote. Numbers have none, and nor do formats 1 and 2."""
+        file = self.probabilities_file(run)
+        try:
+            return (
+                {} if run.calibration_error is None else safetensors.numpy.load(file.read_bytes())
+            )
+        except (OSError, safetensors.SafetensorError) as error:
+            raise UsageError(f"{file} is missing or damaged. Restore it from a copy.") from error
 
     def write_trials(self) -> None:
         """Bring `trials.csv` up to date. `save` does not, since the file may be long."""

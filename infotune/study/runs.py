@@ -29,9 +29,16 @@ class Epoch(Frozen):
     seconds: float  # since the epoch before, but for `other_seconds`
     # What says nothing of the pace: loading, the head start, a pause, or an earlier try.
     other_seconds: float = 0
-    # With the prior correction: its τ, and the score without it.
+    # With the prior correction its τ, or with a tuned threshold the gap between the two logits.
     prior_strength: float | None = None
-    uncorrected_score: float | None = None
+    threshold: float | None = None
+    uncorrected_score: float | None = None  # without either
+    error_merit: float | None = None  # only if the score is an error; see `Target.merit`
+
+    @property
+    def merit(self) -> float:
+        """The score on a scale where higher is better."""
+        return self.score if self.error_merit is None else self.error_merit
 
 
 class Run(BaseModel):
@@ -52,6 +59,9 @@ class Run(BaseModel):
     epochs: list[Epoch] = []
     test_metrics: dict[str, float] = {}
     test_score: float | None = None
+    # Of a classifier's seed: what divides its logits, and then the error on test in percent.
+    temperature: float | None = None
+    calibration_error: float | None = None
 
     @model_validator(mode="after")
     def _add_failure_cause(self) -> Self:
@@ -90,9 +100,16 @@ class Run(BaseModel):
     @property
     def validation_score(self) -> float | None:
         """The score of the best epoch so far. A failed run has none, so it cannot win."""
-        if self.status == "failed" or not self.epochs:
-            return None
-        return score_after(self.epochs, len(self.epochs))
+        return None if self.merit is None else self.kept_epoch.score
+
+    @property
+    def merit(self) -> float | None:
+        """The validation score on a scale where higher is better."""
+        return None if self.status == "failed" or not self.epochs else self.kept_epoch.merit
+
+    @property
+    def kept_epoch(self) -> Epoch:
+        return self.epochs[self.epochs[-1].best_epoch - 1]
 
     @property
     def seconds(self) -> float:
@@ -172,15 +189,15 @@ def _longer_by(epoch: Epoch, seconds: float) -> Epoch:
     return epoch.model_copy(update={"other_seconds": epoch.other_seconds + seconds})
 
 
-def score_after(epochs: Sequence[Epoch], count: int) -> float:
-    """Return the score of the best of the first `count` epochs, or of all if there are fewer."""
-    return epochs[epochs[min(count, len(epochs)) - 1].best_epoch - 1].score
+def merit_after(epochs: Sequence[Epoch], count: int) -> float:
+    """Return the merit of the best of the first `count` epochs, or of all if there are fewer."""
+    return epochs[epochs[min(count, len(epochs)) - 1].best_epoch - 1].merit
 
 
 def ranked_on_validation(runs: Iterable[Run]) -> list[Run]:
     """List the completed and pruned runs from the best. In a tie, the lowest number wins."""
     ended = [run for run in runs if run.status in ("completed", "pruned")]
-    return sorted(ended, key=lambda run: (run.validation_score, -run.number), reverse=True)
+    return sorted(ended, key=lambda run: (run.merit, -run.number), reverse=True)
 
 
 def best_on_validation(runs: Iterable[Run]) -> Run | None:

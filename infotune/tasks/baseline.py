@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.dummy import DummyClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -15,7 +16,7 @@ from sklearn.svm import LinearSVC
 from infotune.config import Point, Target
 from infotune.study.runs import Baseline
 from infotune.tasks.dataset import Dataset, Split
-from infotune.tasks.metrics import measure, overall
+from infotune.tasks.metrics import measure, needs_probabilities, overall
 
 # Scripts without spaces give a token for each character, as do punctuation and emoji.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
@@ -55,13 +56,15 @@ def fit_baseline(dataset: Dataset) -> Baseline:
 
     def scored(model: Any, split: str) -> dict[str, float]:
         labels = dataset.splits[split].labels
+        if needs_probabilities(target) and isinstance(model, LinearSVC):
+            return measure(target, labels, _margins(model, features[split], len(target.names)))
         return measure(target, labels, model.predict(features[split]).reshape(labels.shape))
 
     fitted = (
         (overall(scored(model.fit(features["train"], train.labels), "validation")), settings, model)
         for settings, model in _candidates(dataset)
     )
-    validation, settings, model = max(fitted, key=lambda candidate: candidate[0])
+    validation, settings, model = max(fitted, key=lambda candidate: target.merit(candidate[0]))
     metrics = scored(model, "test")
     return Baseline(
         task=dataset.name,
@@ -72,6 +75,14 @@ def fit_baseline(dataset: Dataset) -> Baseline:
         test_score=overall(metrics),
         seconds=round(time.perf_counter() - started, 2),
     )
+
+
+def _margins(model: LinearSVC, features: Any, classes: int) -> NDArray:
+    """Compute the SVM's margin for each class. One that it has not seen comes last."""
+    found = model.decision_function(features)
+    margins = np.full((len(found), classes), -np.abs(found).max() - 1)
+    margins[:, model.classes_] = found if found.ndim == 2 else np.column_stack([-found, found])
+    return margins
 
 
 def _features(words: TfidfVectorizer, split: Split) -> Any:

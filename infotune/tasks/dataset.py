@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -47,9 +47,11 @@ class Dataset:
     columns: tuple[str, ...] = ("text",)  # the names of the text and of any second text
     source: dict[str, Any] | None = None  # of the user's data, as in a task file
 
-    def records(self, numbered: bool = False) -> Iterator[dict[str, Any]]:
+    def records(
+        self, numbered: bool = False, splits: Sequence[str] = SPLITS
+    ) -> Iterator[dict[str, Any]]:
         """Every row, with its class's name or its numbers."""
-        for name in SPLITS:
+        for name in splits:
             split = self.splits[name]
             for row, label in enumerate(split.labels.tolist()):
                 if self.target.kind == "classification":

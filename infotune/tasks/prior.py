@@ -1,21 +1,26 @@
-"""The prior correction, which fits a classifier's decisions to the task's metric.
+"""Fit a classifier's decisions to the task's metric, by adding a constant to each logit.
 
-It subtracts τ · log(each class's share of the training rows) from the logits (Menon et al., 2021).
+The prior correction subtracts τ · log(each class's share of the training rows), as in Menon et al.
+(2021). Between two classes, the threshold can be chosen freely instead.
 """
 
 import math
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import special
 
 from infotune.config import Target
-from infotune.tasks.metrics import measure, overall
+from infotune.tasks.metrics import measure_outputs, needs_probabilities, overall
 
 STRENGTHS = np.arange(11) / 10
 # A score jumps with single rows, so each strength is judged together with its neighbours.
 _SMOOTHING = 0.15
 # In standard errors of an accuracy. A stronger correction must gain at least this much.
 _LEAST_GAIN = 0.25
+# The log-odds of the share of rows that a threshold leaves to the first class.
+_QUANTILES = np.linspace(-6, 6, 61)
+_QUANTILE_SMOOTHING = 0.3
 
 
 def class_shares(labels: NDArray, classes: int) -> NDArray:
@@ -33,13 +38,44 @@ def offsets_for(shares: NDArray, strength: float) -> NDArray:
 
 def choose_strength(target: Target, shares: NDArray, logits: NDArray, labels: NDArray) -> float:
     """Return the lowest τ that scores about as well as the best, on these validation rows."""
-    scores = [
-        overall(measure(target, labels, (logits + offsets_for(shares, strength)).argmax(axis=1)))
-        for strength in STRENGTHS
-    ]
-    kernel = np.exp(-0.5 * ((STRENGTHS[:, None] - STRENGTHS) / _SMOOTHING) ** 2)
-    smoothed = kernel @ scores / kernel.sum(axis=1)
-    good = smoothed >= smoothed.max() - _LEAST_GAIN * 50 / math.sqrt(len(labels))
+    scores = np.array([_score(target, labels, logits + offsets_for(shares, s)) for s in STRENGTHS])
+    smoothed = _smoothed(STRENGTHS, scores, STRENGTHS, _SMOOTHING)
+    good = smoothed >= smoothed.max() - _least_gain(labels)
     # Smoothing must not lead to a strength that is worse than no correction at all.
-    safe = good & (np.array(scores) >= scores[0])
+    safe = good & (scores >= scores[0])
     return float(STRENGTHS[safe.argmax()])
+
+
+def threshold_offsets(threshold: float) -> NDArray:
+    return np.array([0, -threshold], np.float32)
+
+
+def choose_threshold(target: Target, logits: NDArray, labels: NDArray) -> float:
+    """Choose by how much the second logit must exceed the first. It is 0 unless another gains."""
+    if needs_probabilities(target) and len(target.metrics) == 1:  # which no threshold changes
+        return 0.0
+    margins = logits[:, 1] - logits[:, 0]
+    thresholds = np.quantile(margins, special.expit(_QUANTILES))
+    scores = np.array([_score(target, labels, logits + threshold_offsets(t)) for t in thresholds])
+    place_of_zero = special.logit(np.clip(np.mean(margins <= 0), *special.expit([-6, 6])))
+    places = np.append(_QUANTILES, place_of_zero)
+    *smoothed, at_zero = _smoothed(_QUANTILES, scores, places, _QUANTILE_SMOOTHING)
+    best = int(np.argmax(smoothed))
+    gains = smoothed[best] > at_zero + _least_gain(labels)
+    return (
+        float(thresholds[best]) if gains and scores[best] > _score(target, labels, logits) else 0.0
+    )
+
+
+def _score(target: Target, labels: NDArray, logits: NDArray) -> float:
+    return overall(measure_outputs(target, labels, logits))
+
+
+def _smoothed(places: NDArray, scores: NDArray, wanted: NDArray, width: float) -> NDArray:
+    kernel = np.exp(-0.5 * ((wanted[:, None] - places) / width) ** 2)
+    means: NDArray = kernel @ scores / kernel.sum(axis=1)
+    return means
+
+
+def _least_gain(labels: NDArray) -> float:
+    return _LEAST_GAIN * 50 / math.sqrt(len(labels))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from infotune.config import Target
-from infotune.tasks.metrics import ONE_CLASS
+from infotune.tasks.metrics import class_ids, ranked_classes, scores_for_class
 
 RESAMPLES = 1000
 _CELLS_AT_ONCE = 2_000_000
@@ -33,7 +33,7 @@ def draws(rows: int) -> Iterator[NDArray]:
 
 
 def resampled_scores(target: Target, labels: NDArray, predictions: Sequence[NDArray]) -> NDArray:
-    """Score each of several runs' predictions on each resample, (runs, RESAMPLES)."""
+    """Score what `measure` takes of several runs on each resample, (runs, RESAMPLES)."""
     scorer = _class_scorer if target.kind == "classification" else _number_scorer
     return resampled(len(labels), [scorer(target, labels, guesses) for guesses in predictions])
 
@@ -50,33 +50,91 @@ def tally(counts: NDArray, kinds: NDArray, size: int) -> NDArray:
     return totals
 
 
-def _class_scorer(target: Target, labels: NDArray, guesses: NDArray) -> Statistic:
+def _class_scorer(target: Target, labels: NDArray, predictions: NDArray) -> Statistic:
+    guesses, names = class_ids(predictions), target.names
+
     def score(counts: NDArray) -> NDArray:
         right, true, guessed = (
-            tally(counts, kinds, len(target.names))
+            tally(counts, kinds, len(names))
             for kinds in (np.where(labels == guesses, labels, -1), labels, guesses)
         )
-        f1 = 2 * right / np.maximum(true + guessed, 1)
-        values = {
+        by_class = {
+            "f1": 2 * right / np.maximum(true + guessed, 1),
+            "precision": right / np.maximum(guessed, 1),
+            "recall": right / np.maximum(true, 1),
+        }
+        of_all = {
             "accuracy": right.sum(axis=1) / len(labels),
-            "macro_f1": f1.mean(axis=1),
-            "weighted_f1": (f1 * true).sum(axis=1) / len(labels),
-            "macro_recall": (right / np.maximum(true, 1)).mean(axis=1),
-        } | {ONE_CLASS + name: f1[:, index] for index, name in enumerate(target.names)}
-        scores: NDArray = 100 * np.mean([values[metric] for metric in target.metrics], axis=0)
+            "macro_f1": by_class["f1"].mean(axis=1),
+            "weighted_f1": (by_class["f1"] * true).sum(axis=1) / len(labels),
+            "macro_recall": by_class["recall"].mean(axis=1),
+            "mcc": _matthews(right, true, guessed),
+        }
+        values = []
+        for metric in target.metrics:
+            kind, _, name = metric.partition(":")
+            if kind in of_all:
+                values.append(of_all[kind])
+            elif kind in by_class:
+                values.append(by_class[kind][:, names.index(name)])
+            else:
+                classes = ranked_classes(metric, names, labels)
+                values.append(_ranking(kind, classes, counts, labels, predictions))
+        scores: NDArray = 100 * np.mean(values, axis=0)
         return scores
 
     return score
+
+
+def _matthews(right: NDArray, true: NDArray, guessed: NDArray) -> NDArray:
+    rows = true.sum(axis=1)
+    covariance = right.sum(axis=1) * rows - (true * guessed).sum(axis=1)
+    scale = np.sqrt((rows**2 - (true**2).sum(axis=1)) * (rows**2 - (guessed**2).sum(axis=1)))
+    correlations: NDArray = covariance / np.where(scale > 0, scale, 1)
+    return correlations
+
+
+def _ranking(
+    kind: str, classes: Sequence[int], counts: NDArray, labels: NDArray, predictions: NDArray
+) -> NDArray:
+    """Average ROC AUC or average precision over the classes that each resample can rank."""
+    total, ranked = np.zeros((2, len(counts)))
+    for index in classes:
+        scores, members = scores_for_class(predictions, index), labels == index
+        # Only the members' scores matter as thresholds. The others fall on one or between two.
+        levels = np.unique(-scores[members])
+        places = np.searchsorted(levels, -scores) + np.searchsorted(levels, -scores, "right")
+        hits, misses = (
+            tally(counts, np.where(side, places, -1), 2 * len(levels) + 1)
+            for side in (members, ~members)
+        )
+        hits_so_far, misses_so_far = hits.cumsum(axis=1), misses.cumsum(axis=1)
+        if kind == "roc_auc":
+            others = misses_so_far[:, -1:]
+            gains = (others - misses_so_far + misses / 2) / np.maximum(others, 1)
+        else:
+            gains = hits_so_far / np.maximum(hits_so_far + misses_so_far, 1)
+        usable = (hits_so_far[:, -1] > 0) & (misses_so_far[:, -1] > 0)
+        total += usable * (hits * gains).sum(axis=1) / np.maximum(hits_so_far[:, -1], 1)
+        ranked += usable
+    means: NDArray = total / np.maximum(ranked, 1)
+    return means
 
 
 def _number_scorer(target: Target, labels: NDArray, guesses: NDArray) -> Statistic:
     def score(counts: NDArray) -> NDArray:
         values = []
         for metric in target.metrics:
-            for pair in zip(labels.T, guesses.T, strict=True):
-                sides = [_ranks(counts, side) if metric == "spearman" else side for side in pair]
-                values.append(_correlation(counts, *sides))
-        scores: NDArray = 100 * np.mean(values, axis=0)
+            for true, guessed in zip(labels.T, guesses.T, strict=True):
+                if metric == "rmse":
+                    values.append(np.sqrt(counts @ (true - guessed) ** 2 / len(labels)))
+                elif metric == "mae":
+                    values.append(counts @ np.abs(true - guessed) / len(labels))
+                else:
+                    if metric == "spearman":
+                        true, guessed = _ranks(counts, true), _ranks(counts, guessed)
+                    values.append(100 * _correlation(counts, true, guessed))
+        scores: NDArray = np.mean(values, axis=0)
         return scores
 
     return score

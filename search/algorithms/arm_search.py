@@ -147,8 +147,7 @@ class ArmSearch:
     def _tell(self, sampler: Sampler, trial: Run) -> None:
         if trial.ended or self._has_reached_a_rung(trial):
             # A failure counts as the worst score, so that the sampler steers away from it.
-            score = trial.validation_score
-            sampler.tell(trial.settings, WORST_SCORE if score is None else score)
+            sampler.tell(trial.settings, WORST_SCORE if trial.merit is None else trial.merit)
 
     def _staged_point(self, lent: Point) -> Point | None:
         """Choose the next point of a staged search. None leaves it to the usual sampler."""

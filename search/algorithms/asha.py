@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Iterable, Sequence
 
-from infotune.study.runs import Run, score_after
+from infotune.study.runs import Run, merit_after
 
 # One earlier trial, which is often the published one, says too little about the grid.
 _FEWEST_PEERS = 2
@@ -40,11 +40,11 @@ def should_prune(
     rung = len(trial.epochs)
     if rung not in rungs:
         return False
-    peers = [score_after(peer.epochs, rung) for peer in trials if _is_peer(peer, trial, rung)]
+    peers = [merit_after(peer.epochs, rung) for peer in trials if _is_peer(peer, trial, rung)]
     if len(peers) < _FEWEST_PEERS:
         return False
-    score = score_after(trial.epochs, rung)
-    gain = max(0.0, score - score_after(trial.epochs, max(1, rung - 1)))
+    score = merit_after(trial.epochs, rung)
+    gain = max(0.0, score - merit_after(trial.epochs, max(1, rung - 1)))
     return score + counts_gain * gain + margin < statistics.median(peers)
 
 

@@ -19,10 +19,10 @@ def opening_points(grid: Grid) -> list[Point]:
 
 def best_shared(arm: Arm, lenders_trials: Sequence[Run]) -> Point:
     """Return what `arm` borrows from the best trial so far. It is empty until one has a score."""
-    scored = [trial for trial in lenders_trials if trial.validation_score is not None]
+    scored = [trial for trial in lenders_trials if trial.merit is not None]
     if not scored:
         return {}
-    best = max(scored, key=lambda trial: (trial.validation_score, -trial.number))
+    best = max(scored, key=lambda trial: (trial.merit, -trial.number))
     return {name: best.settings[name] for name in arm.borrowed}
 
 

@@ -20,7 +20,8 @@ def plan_text(
     rows += [("", reason) for reason in plan.reasons]
     for name, task in plan.tasks.items():
         counts = " / ".join(f"{count:,} {split}" for split, count in task.rows.items())
-        rows += [("Task", f"{name}: {counts}; ranked by {', '.join(task.target.metrics)}")]
+        metrics = ", ".join(task.target.metrics) + ", lowest first" * task.target.lower_is_better
+        rows += [("Task", f"{name}: {counts}; ranked by {metrics}")]
         rows += [("", task.credit)] if task.credit else []
         for arm in plan.arms:
             if arm.task == name:

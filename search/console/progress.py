@@ -12,7 +12,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from infotune.config import describe
+from infotune.config import describe, show_score
 from infotune.messages import as_line, user_log
 from infotune.search.execution.eta import seconds_left, seconds_left_of
 from infotune.study.analysis_runs import AnalysisRun
@@ -27,10 +27,6 @@ _SECONDS_BETWEEN_FORECASTS = 2  # one reads every run
 def _clock(seconds: float) -> str:
     minutes, second = divmod(round(seconds), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{second:02}"
-
-
-def _score(score: float | None) -> str:
-    return "" if score is None else f"{score:.2f}"
 
 
 def _epochs(run: Run) -> str:
@@ -97,8 +93,8 @@ class Progress:
             return f"{line}started {self._searched(run)}".rstrip()
         line += run.status + (f", epoch {epochs}" if (epochs := _epochs(run)) else "")
         if run.validation_score is not None:
-            line += f", best validation {run.validation_score:.2f}"
-        return line if run.test_score is None else f"{line}, test {run.test_score:.2f}"
+            line += f", best validation {show_score(run.validation_score)}"
+        return line if run.test_score is None else f"{line}, test {show_score(run.test_score)}"
 
     def _begun(self) -> list[Run]:
         return list(self._study.runs.values())
@@ -140,8 +136,8 @@ class Progress:
                 self._name(run),
                 run.status,
                 _epochs(run),
-                _score(run.validation_score),
-                _score(run.test_score),
+                show_score(run.validation_score),
+                show_score(run.test_score),
                 Text(self._searched(run), no_wrap=True, overflow="ellipsis"),
                 style=_STYLES.get(run.status),
             )

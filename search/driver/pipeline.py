@@ -17,6 +17,7 @@ from infotune.search.planning.prepare import Prepared
 from infotune.study.files import atomically
 from infotune.study.folder import Study
 from infotune.study.runs import best_on_validation
+from infotune.tasks.dataset import SPLITS
 from infotune.trainables.export import export_model
 from infotune.trainables.job import Files
 
@@ -44,10 +45,14 @@ def execute(study: Study, lock: StudyLock, tracking_uri: str, context: RunContex
 
 
 def _keep_inputs(study: Study, context: RunContext) -> None:
-    """Copy the user's data and any local backbone into the study, so it can resume elsewhere."""
+    """Copy the user's data and any local backbone into the study, so it can resume elsewhere.
+
+    Of a benchmark it keeps the test rows, for the report.
+    """
     for dataset in context.prepared.datasets.values():
-        if dataset.custom and not study.rows_file(dataset.name).exists():
-            study.save_rows(dataset.name, dataset.records(numbered=True))
+        if not study.rows_file(dataset.name).exists():
+            splits = SPLITS if dataset.custom else ("test",)
+            study.save_rows(dataset.name, dataset.records(numbered=True, splits=splits))
     backbone = context.prepared.backbone
     travels = study.manifest.storage or not context.cluster.is_local
     if travels and backbone.is_folder and not study.backbone_folder.exists():

@@ -69,7 +69,9 @@ def _reopen_runs(study: Study, storage: Storage | None) -> None:
                 again = study.manifest.status == "failed" and run.worth_retrying
             elif run.stage == "seed" and run.status == "completed":
                 has_weights = weights_name(run) in stored or study.weights_file(run).is_file()
-                again = not study.predictions_file(run).is_file() or (
+                files = [study.predictions_file(run)]
+                files += [study.probabilities_file(run)] * (run.calibration_error is not None)
+                again = not all(file.is_file() for file in files) or (
                     run is best and not has_weights
                 )
             if again:

@@ -8,7 +8,14 @@ from infotune.study.folder import Study, best_weights_name, checkpoint_name, wei
 from infotune.study.plan import Arm
 from infotune.study.runs import Finalist, Run
 from infotune.study.versions import worker_versions
-from infotune.tasks.metrics import measure, overall, predictions_from
+from infotune.tasks.calibration import calibration_error, confidences
+from infotune.tasks.metrics import (
+    measure_outputs,
+    needs_probabilities,
+    overall,
+    predictions_from,
+    scorable,
+)
 from infotune.tasks.resampling import as_stored, resampled_scores
 from infotune.trainables.job import Files, FinalistSpec, Job, TestSpec
 
@@ -65,15 +72,20 @@ class Jobs:
 
     def score_test(self, run: Run, outputs: NDArray) -> None:
         dataset = self._datasets[run.task]
-        test = dataset.splits["test"]
-        predictions = predictions_from(outputs, dataset.target)
+        test, target = dataset.splits["test"], dataset.target
         if type(run) is Run:  # a seed, and not a finalist or a run of an analysis
+            predictions = predictions_from(outputs, target)
             self._study.save_predictions(run, test.rows, test.labels, predictions)
-        run.test_metrics = measure(dataset.target, test.labels, predictions)
+            if target.kind == "classification":
+                confidence = confidences(outputs)
+                every = scorable(outputs, target) if needs_probabilities(target) else None
+                self._study.save_probabilities(run, confidence, every)
+                run.calibration_error = calibration_error(confidence, predictions == test.labels)
+        run.test_metrics = measure_outputs(target, test.labels, outputs)
         run.test_score = overall(run.test_metrics)
 
     def resample_test(self, run: Run, outputs: NDArray) -> tuple[float, ...]:
         dataset = self._datasets[run.task]
-        predictions = predictions_from(outputs, dataset.target)
+        predictions = scorable(outputs, dataset.target)
         labels = dataset.splits["test"].labels
         return as_stored(resampled_scores(dataset.target, labels, [predictions])[0])

@@ -74,6 +74,7 @@ class StudyDispatcher(Dispatcher[Run]):
 
     def _observe(self, run: Run, result: EpochResult) -> None:
         if result.test_outputs is not None:
+            run.temperature = result.temperature
             self._jobs.score_test(run, result.test_outputs)
         if not isinstance(run, Finalist):
             self._arm_search_of(run).observe(run)

@@ -78,6 +78,8 @@ class Recipe:
         target = self.datasets[task].target
         if target.kind == "regression":
             settings["prior_correction"] = False
+        elif len(target.names) == 2 and "prior_correction" not in self.request.overrides:
+            settings |= {"prior_correction": False, "tuned_threshold": True}
         if too_many_classes(target):
             settings["head_start"] = "random"
         return settings

@@ -50,16 +50,16 @@ class LatentHead(GaussianHead):
         return self.decoder(super().forward(z))
 
 
-class OffsetHead(nn.Module):
-    """A trained head with the prior correction, which adds a constant to each class's logit."""
+class CalibratedHead(nn.Module):
+    """A trained head whose logits get an offset for each class, and are then divided."""
 
     offsets: Tensor
 
-    def __init__(self, head: nn.Module, offsets: Tensor) -> None:
+    def __init__(self, head: nn.Module, offsets: Tensor, temperature: float) -> None:
         super().__init__()
-        self.head = head
+        self.head, self.temperature = head, temperature
         self.register_buffer("offsets", offsets)
 
     def forward(self, z: Tensor) -> Tensor:
-        outputs: Tensor = self.head(z) + self.offsets
+        outputs: Tensor = (self.head(z) + self.offsets) / self.temperature
         return outputs

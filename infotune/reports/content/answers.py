@@ -1,5 +1,6 @@
 """The report's findings, in sentences."""
 
+from infotune.config import show_score
 from infotune.reports.content.verdicts import comparisons_in, listed, verdict_lines
 from infotune.reports.data.commands import longer_runs_command, stronger_command
 from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
@@ -8,7 +9,8 @@ from infotune.spaces.presets import PRACTICAL
 from infotune.study.runs import Baseline
 
 METHOD = (
-    "Scores are in percent, as the mean ± sample standard deviation over seeds. The validation "
+    "Scores are the mean ± sample standard deviation over seeds. They are in percent, but an "
+    "error (rmse, mae) has the labels' units. The validation "
     "split chose the settings, each seed's best epoch and the exported seed. Each objective is "
     "compared with a reference objective by a t-test, whose variance has three parts: the seeds, "
     "the choice of test rows (from 1,000 resamples), and the search (from the test scores of its "
@@ -33,7 +35,7 @@ def headline(report: Report, group: ComparisonGroup) -> str:
     if baseline := _unbeaten_baseline(group):
         weaknesses.append(
             f"no objective beats {_BASELINES[baseline.name]}, which scores "
-            f"{baseline.test_score:.2f}"
+            f"{show_score(baseline.test_score)}"
         )
     if short := [_title(entry, group) for entry in _still_improving(group)]:
         weaknesses.append(
@@ -65,8 +67,9 @@ def next_command(group: ComparisonGroup) -> str:
 
 
 def _unbeaten_baseline(group: ComparisonGroup) -> Baseline | None:
-    best = max(group.baselines.values(), key=lambda baseline: baseline.test_score, default=None)
-    beaten = best and any(entry.result.test.mean > best.test_score for entry in group.entries)
+    merit = group.record.target.merit
+    best = max(group.baselines.values(), key=lambda each: merit(each.test_score), default=None)
+    beaten = best and any(group.beats(e.result.test.mean, best.test_score) for e in group.entries)
     return None if beaten else best
 
 
@@ -116,12 +119,16 @@ def findings(report: Report, group: ComparisonGroup) -> list[str]:
     if lines and partial:
         lines.append(f"Each search tried only some of the possible settings: {listed(partial)}.")
     for baseline in group.baselines.values():
-        below = [e.name for e in group.entries if e.result.test.mean <= baseline.test_score]
+        below = [
+            e.name
+            for e in group.entries
+            if not group.beats(e.result.test.mean, baseline.test_score)
+        ]
         if below:
             lines.append(
                 f"{listed(below)} {'do' if below[1:] else 'does'} not beat the baseline, "
                 f"{_BASELINES[baseline.name]} ({baseline.method}), which scores "
-                f"{baseline.test_score:.2f}."
+                f"{show_score(baseline.test_score)}."
             )
     return lines
 

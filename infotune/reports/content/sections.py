@@ -5,10 +5,11 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from infotune.config import show
-from infotune.reports.content.tables import Table, aligned, spread
+from infotune.reports.content.tables import Table, aligned
 from infotune.reports.content.verdicts import allowance
 from infotune.reports.data.analyses import Cell, Findings, Place, order_of
 from infotune.reports.data.groups import ComparisonGroup
+from infotune.reports.data.results import spread
 from infotune.reports.data.significance import differences
 from infotune.reports.data.summary import Report
 
@@ -113,10 +114,8 @@ def _ablations(group: ComparisonGroup) -> Iterator[Section]:
         rows = [[names[0], "", str(scores[names[0]]), "", ""]]
         for above, name in pairwise(names):
             [found] = differences([(entries[name].sample, entries[above].sample)])
-            interval = "{:+.2f} to {:+.2f}".format(*found.interval) if found.interval else ""
-            rows.append(
-                [name, steps[name], str(scores[name]), f"{found.difference:+.2f}", interval]
-            )
+            change, interval = group.signed(found.difference), group.signed(*found.interval or ())
+            rows.append([name, steps[name], str(scores[name]), change, interval])
         yield Section(
             f"Ablation of {names[0]}",
             "Each change is from the row above. Each objective has its own chosen settings.",
@@ -140,7 +139,9 @@ def _analysis(findings: Findings, group: ComparisonGroup) -> Section:
             marks |= {(entry.name, *chosen): "*" for chosen in entry.result.settings.items()}
     texts: dict[Place, dict[str, str]] = {}
     for cell in cells:
-        text = spread(cell.mean, cell.std, digits=3 if findings.analysis == "representation" else 2)
+        text = spread(
+            cell.mean, cell.std, digits=3 if findings.analysis == "representation" else None
+        )
         text += marks.get((cell.objective, cell.series, cell.level), "")
         text += f" ({len(cell.seeds)} of {seeds} seeds)" * (len(cell.seeds) < seeds)
         texts.setdefault((cell.series, cell.level), {})[cell.objective] = text

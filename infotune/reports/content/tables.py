@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from infotune.config import describe
+from infotune.config import describe, show_score
 from infotune.reports.content.answers import (
     caveats,
     findings,
@@ -15,6 +15,7 @@ from infotune.reports.content.answers import (
 from infotune.reports.content.verdicts import advice, comparisons_in
 from infotune.reports.data.fairness import duration
 from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
+from infotune.reports.data.results import spread
 from infotune.reports.data.summary import Report, Source
 from infotune.study.versions import differing
 
@@ -22,10 +23,6 @@ from infotune.study.versions import differing
 class Table(NamedTuple):
     header: list[str]
     rows: list[list[str]]
-
-
-def spread(mean: float, std: float | None, digits: int = 2) -> str:
-    return f"{mean:.{digits}f}" + ("" if std is None else f" ± {std:.{digits}f}")
 
 
 def results_table(report: Report, group: ComparisonGroup) -> Table:
@@ -36,9 +33,9 @@ def results_table(report: Report, group: ComparisonGroup) -> Table:
         if len(result.seeds) < len(entry.study.plan.seeds):
             seeds += f" of {len(entry.study.plan.seeds)}"
         if found := comparisons.get(entry.name):
-            interval = "{:+.2f} to {:+.2f}".format(*found.interval) if found.interval else ""
+            interval = group.signed(*found.interval or ())
             compared = [
-                f"{found.difference:+.2f}",
+                group.signed(found.difference),
                 interval,
                 p_text(found.p_adjusted),
                 found.verdict,
@@ -46,7 +43,7 @@ def results_table(report: Report, group: ComparisonGroup) -> Table:
         rows.append([entry.name, str(result.test), str(result.validation), seeds, *compared])
     for baseline in group.baselines.values():
         both = (baseline.test_score, baseline.validation_score)
-        scores = ["" if score is None else f"{score:.2f}" for score in both]
+        scores = map(show_score, both)
         rows.append([baseline.method, *scores, "", "", "", "", "baseline"])
     header = ["objective", "test", "validation", "seeds"]
     header += ["difference", "95% interval", "p (Holm)", "verdict"] if comparisons else []
@@ -87,7 +84,7 @@ def seeds_table(entry: ObjectiveResult) -> Table:
         name = f"{run.seed} (exported)" if run.seed == result.exported_seed else str(run.seed)
         scores = [run.validation_score, *run.test_metrics.values()]
         epoch = f"{run.best_epoch} of {len(run.epochs)}"
-        rows.append([name, epoch, *(f"{score:.2f}" for score in scores)])
+        rows.append([name, epoch, *map(show_score, scores)])
     header = ["seed", "best epoch", "validation", *(f"test {m}" for m in result.metrics)]
     if entry.arm.searches > 1:
         header.append("its search's choice")
@@ -99,7 +96,7 @@ def seeds_table(entry: ObjectiveResult) -> Table:
 def published_table(report: Report, group: ComparisonGroup) -> Table:
     ours = {entry.name: str(entry.result.test) for entry in group.entries}
     for name, baseline in group.baselines.items():
-        ours["svm" if name == "tfidf" else name] = f"{baseline.test_score:.2f}"
+        ours["svm" if name == "tfidf" else name] = show_score(baseline.test_score)
     rows = [
         [
             score.method,
@@ -133,7 +130,7 @@ def record_lines(source: Source) -> list[str]:
 def terminal_text(report: Report, groups: Sequence[ComparisonGroup]) -> str:
     parts = []
     for group in groups:
-        title = f"{group.title}, by {group.entries[0].result.metric}"
+        title = f"{group.title}, by {group.entries[0].result.metric_in_words}"
         parts.append(f"{title}\n{aligned(*results_table(report, group))}")
         lines = [headline(report, group)]
         if command := next_command(group):

@@ -31,18 +31,19 @@ def comparisons_in(report: Report, group: ComparisonGroup) -> dict[str, Comparis
 
 def verdict_lines(group: ComparisonGroup, found: Comparison) -> list[str]:
     ours, theirs, both = found.objective, found.against, _sides(group, found)
-    gap = f"{ours} minus {theirs} is {found.difference:+.2f} points"
+    unit = "in error" if group.record.target.lower_is_better else "points"
+    gap = f"{ours} minus {theirs} is {group.signed(found.difference)} {unit}"
     if found.interval is None or found.variance is None:
         if any(entry.result.test.std is None for entry in both):
             flag = "--searches" if both[0].arm.searches > 1 else "--seeds"
             return [f"{gap}. One seed shows no spread, so that cannot be tested. Use {flag} 5."]
         return [f"{gap}. Every seed gave the same score, so that cannot be tested."]
-    objective = f"{_ANSWERS[found.verdict]}: {gap}{_interval(found.interval)}."
+    objective = f"{_ANSWERS[found.verdict]}: {gap}{_interval(group, found.interval)}."
     settings = _ANSWERS[found.verdict_for_settings]
     if "search" not in found.covers:
         objective = f"This study cannot say, since {_why_search_is_unknown(both)}."
         settings += f": {gap}"
-    settings += f"{_interval(found.interval_for_settings)}."
+    settings += f"{_interval(group, found.interval_for_settings)}."
     sources = dict(_SOURCES)
     covered = list(found.covers)
     if any(entry.arm.searches > 1 for entry in both):
@@ -130,5 +131,5 @@ def _why_search_is_unknown(both: list[ObjectiveResult]) -> str:
     return "it has no test scores of the best trials, which show how much a search's luck matters"
 
 
-def _interval(ends: tuple[float, float] | None) -> str:
-    return " (95% interval {:+.2f} to {:+.2f})".format(*ends) if ends else ""
+def _interval(group: ComparisonGroup, ends: tuple[float, float] | None) -> str:
+    return f" (95% interval {group.signed(*ends)})" if ends else ""

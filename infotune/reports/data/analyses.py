@@ -115,13 +115,16 @@ def _sample(entry: ObjectiveResult, analysis: str, by_seed: Sequence[Measurement
     """The search's luck on the study's own test split stands in for that on any other score."""
     known = all(each.resampled for each in by_seed)
     search = entry.sample.search
-    if analysis == "representation" and search != NO_LUCK:  # which has other units
+    lower = entry.sample.lower_is_better
+    other_units = analysis == "representation" or (lower and analysis == "transfer")
+    if other_units and search != NO_LUCK:
         search = None
     return Sample(
         [each.value for each in by_seed],
         np.array([each.resampled for each in by_seed]) if known else None,
         search,
         entry.sample.searched,
+        by_seed[0].series in _LOWER_IS_BETTER if other_units else lower,
     )
 
 
@@ -180,12 +183,8 @@ def _comparisons(
             pairs.append((sample, other))
     comparisons = []
     for (cell, against), found in zip(compared, differences(pairs), strict=True):
-        facts = found.model_dump()
-        for name in ("verdict", "verdict_for_settings"):
-            if cell.series in _LOWER_IS_BETTER and facts[name] != "inconclusive":
-                facts[name] = "better" if found.difference < 0 else "worse"
         place = cell.model_dump(include={"task", "model", "objective", "series", "level"})
-        comparisons.append(CellComparison(**facts, **place, against=against))
+        comparisons.append(CellComparison(**found.model_dump(), **place, against=against))
     return comparisons
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from infotune.config import decimals_for
 from infotune.errors import UsageError
 from infotune.reports.data.results import Result, result_of, seeds_ran_the_winners
 from infotune.reports.data.significance import NO_LUCK, Sample, Term, search_term
@@ -34,6 +35,10 @@ class ObjectiveResult:
         return [run for run in self.study.runs_of(self.arm, "seed") if run.status == "completed"]
 
     @property
+    def exported(self) -> Run:
+        return self.study.runs[f"{self.arm.key}/seed-{self.result.exported_seed}"]
+
+    @property
     def tried_whole_grid(self) -> bool:
         return self.result.budget.trials / self.arm.searches == self.arm.points
 
@@ -41,9 +46,16 @@ class ObjectiveResult:
     def sample(self) -> Sample:
         stored = [self.study.predictions(run) for run in self.seeds]
         target = self.study.plan.tasks[self.arm.task].target
-        resampled = resampled_scores(target, stored[0][1], [guesses for *_, guesses in stored])
+        predictions = [
+            self.study.probabilities(run).get("logs", guesses)
+            for run, (*_, guesses) in zip(self.seeds, stored, strict=True)
+        ]
         return Sample(
-            self.result.test.values, resampled, self._search_term(), bool(self.arm.trials)
+            self.result.test.values,
+            resampled_scores(target, stored[0][1], predictions),
+            self._search_term(),
+            bool(self.arm.trials),
+            target.lower_is_better,
         )
 
     def _search_term(self) -> Term | None:
@@ -69,6 +81,19 @@ class ComparisonGroup:
     named: list[str] = field(default_factory=list)  # with or without a result
     baselines: dict[str, Baseline] = field(default_factory=dict)  # by name
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def best(self) -> ObjectiveResult:
+        """The objective with the best mean on validation, whose model is the one to use."""
+        return max(self.entries, key=lambda e: self.record.target.merit(e.result.validation.mean))
+
+    def beats(self, score: float, other: float) -> bool:
+        return self.record.target.merit(score) > self.record.target.merit(other)
+
+    def signed(self, *differences: float) -> str:
+        """Format a difference, or the ends of an interval, with the scores' own decimals."""
+        digits = decimals_for(self.entries[0].result.test.mean)
+        return " to ".join(f"{each:+.{digits}f}" for each in differences)
 
     @property
     def reference(self) -> ObjectiveResult | None:

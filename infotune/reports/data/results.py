@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Self
 
-from infotune.config import Frozen, Point
+from infotune.config import ERROR_METRICS, Frozen, Point, decimals_for
 from infotune.reports.data.significance import FinalistScores
 from infotune.study.folder import Study
 from infotune.study.plan import Arm
@@ -25,7 +25,12 @@ class Scores(Frozen):
         return cls(values=values, mean=statistics.fmean(values), std=std)
 
     def __str__(self) -> str:
-        return f"{self.mean:.2f}" if self.std is None else f"{self.mean:.2f} ± {self.std:.2f}"
+        return spread(self.mean, self.std)
+
+
+def spread(mean: float, std: float | None, digits: int | None = None) -> str:
+    digits = digits or decimals_for(mean)
+    return f"{mean:.{digits}f}" + ("" if std is None else f" ± {std:.{digits}f}")
 
 
 class Note(Frozen):
@@ -70,11 +75,17 @@ class Result(Frozen):
     validation: Scores
     search: Search | None
     budget: Budget
+    calibration_error: Scores | None = None  # on test, in percent
 
     @property
     def metric(self) -> str:
         listed = ", ".join(self.metrics)
         return f"mean of {listed}" if len(self.metrics) > 1 else listed
+
+    @property
+    def metric_in_words(self) -> str:
+        is_error = self.metrics[0].partition(":")[0] in ERROR_METRICS
+        return self.metric + " (lower is better)" * is_error
 
 
 def result_of(study: Study, arm: Arm) -> Result | None:
@@ -83,7 +94,9 @@ def result_of(study: Study, arm: Arm) -> Result | None:
     if (exported := best_on_validation(reruns)) is None:
         return None
     completed = [run for run in reruns if run.status == "completed"]
+    errors = [run.calibration_error for run in completed]
     return Result(
+        calibration_error=None if None in errors else Scores.of(errors),
         task=arm.task,
         objective=arm.objective,
         model=study.plan.model,

@@ -47,6 +47,7 @@ class Sample:
     resampled: NDArray | None = None  # the same on resamples of the rows, (seeds, resamples)
     search: Term | None = NO_LUCK  # None if there was a search, and its luck is not known
     searched: bool = False
+    lower_is_better: bool = False
 
     def seeds_term(self, seeds: int | None = None) -> Term:
         seeds = seeds or len(self.scores)
@@ -102,7 +103,7 @@ def search_term(
     if whole_grid and validation_std is not None:
         limit = _DEVIATIONS_OF_A_CLEAR_LOSS * validation_std
     scores = [
-        winner.test if winner.validation - each.validation > limit else each.test
+        winner.test if abs(winner.validation - each.validation) > limit else each.test
         for each in finalists
     ]
     return Term(statistics.variance(scores) / 2, len(scores) - 1)
@@ -129,7 +130,8 @@ def differences(pairs: Sequence[tuple[Sample, Sample]]) -> list[Difference]:
         if test is None:
             found.append(Difference(difference=gap))
             continue
-        verdict, needed = _verdict(gap, adjusted[place]), None
+        gain = -gap if pairs[place][0].lower_is_better else gap
+        verdict, needed = _verdict(gain, adjusted[place]), None
         if verdict == "inconclusive":
             # The strictest of Holm's levels, since the other comparisons may stay open.
             fixed, level = parts.rows + parts.search, LEVEL / len(adjusted)
@@ -148,7 +150,7 @@ def differences(pairs: Sequence[tuple[Sample, Sample]]) -> list[Difference]:
                 freedom=test.freedom if math.isfinite(test.freedom) else None,
                 covers=[name for name in get_args(Source) if getattr(parts, name)],
                 interval_for_settings=settings.interval if settings else None,
-                verdict_for_settings=_verdict(gap, adjusted_for_settings.get(place, 1)),
+                verdict_for_settings=_verdict(gain, adjusted_for_settings.get(place, 1)),
                 p_welch=welch.p_value if welch else None,
             )
         )
@@ -215,5 +217,5 @@ def _adjusted(tests: Sequence[_Test | None]) -> dict[int, float]:
     return dict(zip(p_values, holm(list(p_values.values())), strict=True))
 
 
-def _verdict(gap: float, p_adjusted: float) -> Verdict:
-    return ("better" if gap > 0 else "worse") if p_adjusted < LEVEL else "inconclusive"
+def _verdict(gain: float, p_adjusted: float) -> Verdict:
+    return ("better" if gain > 0 else "worse") if p_adjusted < LEVEL else "inconclusive"

@@ -51,6 +51,21 @@ class Source(Frozen):
     tasks: dict[str, TaskRecord]
 
 
+class ModelToUse(Frozen):
+    """The exported seed of the objective with the best mean on validation."""
+
+    task: str
+    model: str
+    objective: str
+    seed: int
+    study: str  # its folder's name
+    folder: str  # in that study
+    validation_score: float  # this one seed's, as is the next
+    test_score: float
+    temperature: float | None
+    calibration_error: float | None
+
+
 class Report(Frozen):
     format: int = REPORT_FORMAT
     preset: str
@@ -64,6 +79,7 @@ class Report(Frozen):
     failures: list[str]  # what was asked for and is missing, and why
     studies: list[Source]
     analyses: list[Findings]
+    models_to_use: list[ModelToUse] = []
 
 
 def summarise(studies: Sequence[Study], groups: Sequence[ComparisonGroup]) -> Report:
@@ -94,6 +110,19 @@ def summarise(studies: Sequence[Study], groups: Sequence[ComparisonGroup]) -> Re
         + [f for study in studies for f in baseline_failures(study)],
         studies=[_source(study) for study in studies],
         analyses=findings_of(groups),
+        models_to_use=[_model_to_use(group) for group in groups],
+    )
+
+
+def _model_to_use(group: ComparisonGroup) -> ModelToUse:
+    entry, run = group.best, group.best.exported
+    names = {"task", "objective", "seed", "test_score", "temperature", "calibration_error"}
+    return ModelToUse(
+        model=group.model,
+        study=entry.study.path.name,
+        folder=f"models/{entry.arm.key}",
+        validation_score=run.kept_epoch.score,
+        **run.model_dump(include=names),
     )
 
 
@@ -119,7 +148,8 @@ def _comparisons(groups: Sequence[ComparisonGroup]) -> list[Comparison]:
 
 def _averages(groups: Sequence[ComparisonGroup]) -> Iterator[Average]:
     for model in dict.fromkeys(group.model for group in groups):
-        every = [group for group in groups if group.model == model]
+        # An error has units of its own, so it joins no average.
+        every = [g for g in groups if g.model == model and not g.record.target.lower_is_better]
         subsets = {"all": every}
         for kind in get_args(Kind):  # as in the papers' tables
             if len(subset := [c for c in every if c.record.target.kind == kind]) < len(every):

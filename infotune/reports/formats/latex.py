@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+from infotune.config import show_score
 from infotune.reports.content import tables, verdicts
 from infotune.reports.content.sections import Section, sections_of
 from infotune.reports.data.groups import ComparisonGroup
+from infotune.reports.data.results import spread
 from infotune.reports.data.summary import Report
 from infotune.reports.formats.escaping import latex
 
@@ -32,7 +34,9 @@ def render_latex(report: Report, groups: Sequence[ComparisonGroup]) -> str:
         )
         scores = f"Test {results[0].metric} on {own[0].task}" if len(own) == 1 else "Test scores"
         presets = ", ".join(dict.fromkeys(result.preset for result in results))
-        caption = latex(f"{scores} (%) with {model} under the {presets} preset: {over}.")
+        errors = [group.task for group in own if group.record.target.lower_is_better]
+        unit = f"lower is better on {', '.join(errors)}" if errors else "%"
+        caption = latex(f"{scores} ({unit}) with {model} under the {presets} preset: {over}.")
         tested = [c for c in report.comparisons if c.model == model and c.p_value is not None]
         if against := sorted({c.against for c in tested}):
             test = f"against {latex(', '.join(against))}, with Holm's correction"
@@ -84,13 +88,11 @@ def _several_tasks(report: Report, groups: Sequence[ComparisonGroup]) -> str:
             + (_MARKS[found[entry.name].verdict] if entry.name in found else "")
             for entry in group.entries
         }
-        baselines = {name: _cell(f"{b.test_score:.2f}") for name, b in group.baselines.items()}
+        baselines = {name: _cell(show_score(b.test_score)) for name, b in group.baselines.items()}
         columns.append((group.task, baselines | cells))
     averages = [average for average in report.averages if average.model == groups[0].model]
     for over in dict.fromkeys(average.over for average in averages):
-        cells = {
-            a.objective: _cell(tables.spread(a.mean, a.std)) for a in averages if a.over == over
-        }
+        cells = {a.objective: _cell(spread(a.mean, a.std)) for a in averages if a.over == over}
         columns.append(("average" if over == "all" else over, cells))
     methods = dict.fromkeys(name for _, cells in columns for name in cells)
     blocks = []

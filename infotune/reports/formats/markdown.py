@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from infotune.config import describe
+from infotune.config import describe, show_score
 from infotune.reports.content import answers, tables, verdicts
 from infotune.reports.content.sections import sections_of
 from infotune.reports.data.groups import ComparisonGroup
@@ -34,7 +34,7 @@ def render_markdown(report: Report, groups: Sequence[ComparisonGroup]) -> str:
 
 def _group_section(report: Report, group: ComparisonGroup) -> list[str]:
     parts = [
-        f"## {markdown(group.title)}, by {markdown(group.entries[0].result.metric)}",
+        f"## {markdown(group.title)}, by {markdown(group.entries[0].result.metric_in_words)}",
         markdown_table(*tables.results_table(report, group)),
         _list(answers.findings(report, group)),
         *(
@@ -55,9 +55,8 @@ def _group_section(report: Report, group: ComparisonGroup) -> list[str]:
     for entry in group.entries:
         won = "Settings:"
         if search := entry.result.search:
-            won = (
-                f"Trial {search.best_trial} won, with {search.validation_score:.2f} on validation:"
-            )
+            score = show_score(search.validation_score)
+            won = f"Trial {search.best_trial} won, with {score} on validation:"
         parts += [
             f"### {markdown(entry.name)}",
             won,

@@ -4,7 +4,7 @@ import re
 
 import yaml
 
-from infotune.config import describe
+from infotune.config import describe, show_score
 from infotune.reports.data.results import result_of
 from infotune.reports.formats.escaping import markdown, markdown_code, markdown_table
 from infotune.study.folder import Study
@@ -27,12 +27,19 @@ def model_card(study: Study, arm: Arm) -> str:
     paired, classes = len(task.columns) == 2, task.target.kind == "classification"
     rows = ", ".join(f"{count:,} {split}" for split, count in task.rows.items())
     scores = [
-        ["this model", f"{run.validation_score:.2f}", f"{run.test_score:.2f}"],
+        ["this model", show_score(run.validation_score), show_score(run.test_score)],
         [f"all {len(result.seeds)} seeds", str(result.validation), str(result.test)],
     ]
     scale = " Multiply its outputs by `spread` and add `center`." if task.target.center else ""
-    if strength := run.epochs[(run.best_epoch or 1) - 1].prior_strength:
+    if strength := run.kept_epoch.prior_strength:
         scale = f" Add `offsets` to its logits: they are the prior correction, with τ = {strength}."
+    if run.kept_epoch.threshold:
+        scale = " Add `offsets` to its logits: they set the threshold between the classes."
+    if run.temperature:
+        scale += " Divide the logits by `temperature`."
+    calibration = " The probabilities are not calibrated." if classes else ""
+    if run.calibration_error is not None:
+        calibration = f" On those, the expected calibration error is {run.calibration_error:.1f}%."
     reads = "the last hidden state of the first token"
     if result.settings.get("pooling") == "mean":
         reads = "the mean of the tokens' last hidden states"
@@ -47,7 +54,7 @@ def model_card(study: Study, arm: Arm) -> str:
         f"{'Classes' if classes else 'Targets'}, in the order of the outputs: "
         + markdown(", ".join(task.target.names)),
         "## Scores",
-        markdown(f"In percent, by {result.metric}."),
+        markdown(f"By {result.metric_in_words}."),
         markdown_table(["", "validation", "test"], scores[: min(2, len(result.seeds))]),
         "## Use",
         markdown_code(_USE.format('["A text"], ["Its second text"]' if paired else '["A text"]')),
@@ -58,7 +65,7 @@ def model_card(study: Study, arm: Arm) -> str:
         markdown(f"Data: {rows} rows, fingerprint {task.fingerprint[:12]}. {task.credit}"),
         "## Limits",
         f"Texts are cut at {result.settings['max_tokens']} tokens. The scores hold for texts like "
-        f"the test split's{', and the probabilities are not calibrated' if classes else ''}. "
+        f"the test split's.{calibration} "
         "The licences of the backbone and of the data apply.",
     ]
     return "\n\n".join(parts) + "\n"

@@ -86,7 +86,8 @@ def compute_plot(group: ComparisonGroup) -> Figure:
             run.validation_score if run.status in ("completed", "pruned") else None
             for run in entry.trials
         ]
-        best = np.fmax.accumulate(np.array(scores, float))
+        better = np.fmin if group.record.target.lower_is_better else np.fmax
+        best = better.accumulate(np.array(scores, float))
         costs: tuple[list[float], ...] = (
             [len(run.epochs) for run in entry.trials],
             [r.seconds / seconds for r in entry.trials],
@@ -134,8 +135,7 @@ def effects_plot(group: ComparisonGroup, entry: ObjectiveResult) -> Figure:
 @as_svg
 def scatter_plot(group: ComparisonGroup, entry: ObjectiveResult) -> Figure:
     names = group.record.target.names[:MOST_TARGETS]
-    exported = entry.study.runs[f"{entry.arm.key}/seed-{entry.result.exported_seed}"]
-    _, labels, guesses = entry.study.predictions(exported)
+    _, labels, guesses = entry.study.predictions(entry.exported)
     rows = np.random.default_rng(0).permutation(len(labels))[:MOST_DOTS]
     figure, panels = panels_for(len(names), height=3.2, most_columns=3, share=False)
     figure.set_figwidth(WIDTH / 3 * min(3, len(names)))
