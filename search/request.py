@@ -1,11 +1,12 @@
 """What the user asked for, before it is checked against the tasks, the model or the machine."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from infotune.clock import SYSTEM_CLOCK, Clock
-from infotune.config import Value
+from infotune.config import Code, Value
 from infotune.errors import UsageError
 from infotune.tasks.spec import DataSpec
 
@@ -61,7 +62,7 @@ class ResumeRequest(RunOptions):
 @dataclass(frozen=True)
 class Request(RunOptions):
     tasks: list[str | DataSpec]
-    objectives: list[str]
+    objectives: Sequence[str | Code]
     metric: list[str] = field(default_factory=list)
     search: bool = True  # or else only the seeds
     model: str | None = None

@@ -80,7 +80,7 @@ class FastClock(Clock):
 
 def save_tiny_model(folder, family, width=32, words=600, layers=3):
     """A random model whose vocabulary suits the demo task."""
-    if "roberta" in family:
+    if "roberta" in family or family == "mpnet":
         tokens = ["<s>", "<pad>", "</s>", "<unk>", "<mask>", *sorted(ByteLevel.alphabet())]
         vocabulary = {token: index for index, token in enumerate(tokens)}
         tokenizer = transformers.RobertaTokenizer(vocab=vocabulary, merges=[])

@@ -66,7 +66,6 @@ def test_every_flag_is_a_keyword():
     assert flags - inspect.signature(infotune.tune).parameters.keys() == {
         "subcommand",
         "set",
-        "dry_run",
     }
 
 
@@ -112,7 +111,9 @@ def test_a_label_with_a_comma_is_one_column_if_the_data_has_it(request_of, suffi
         ({"search": False, "trials": 2}, "trials is for a search"),
         ({"settings": {"beta": []}}, "is not NAME=VALUE"),
         ({"settings": {"beta": {}}}, "beta is a dict"),
-        ({"dry_run": True}, "always trains"),
+        ({"dry_run": "yes"}, "Give it True or False"),
+        ({"objective": int}, "int is no subclass"),
+        ({"task": None, "data": [1]}, "data is a list. Give data= a path"),
     ],
 )
 def test_mistakes(keywords, message):

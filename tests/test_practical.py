@@ -299,7 +299,7 @@ def test_a_staged_search_resumes_to_the_same_runs_and_never_reads_test_labels(
     whole, cut = (Study.open(tmp_path / name) for name in ("whole", "cut"))
     for study in (whole, cut):
         for run in study.runs.values():
-            run.test_metrics, run.test_score = {}, None
+            run.test_metrics, run.test_score, run.calibration_error = {}, None, None
     assert history_of(whole) == history_of(cut)
     assert [b.settings for b in whole.baselines.values()] == [
         b.settings for b in cut.baselines.values()

@@ -15,7 +15,7 @@ from infotune.study.storage import Storage, StorageError
 from infotune.study.versions import worker_versions
 from infotune.trainables import job as jobs
 from infotune.trainables.checkpoint import Checkpoint, safetensors_parts
-from infotune.trainables.trainer import Trainer
+from infotune.trainables.trainer import TEMPERATURE, Trainer
 from infotune.trainables.worker import Worker
 
 EPOCHS = 12
@@ -119,6 +119,8 @@ def test_a_lost_worker_ends_as_an_undisturbed_one_wherever_the_record_stands(
         best = trainer.weights() if trainer.improved else best
     assert not trainer.improved
     trainer.load(best)
+    trainer.calibrate()
+    best[TEMPERATURE] = torch.tensor(trainer.temperature)
 
     take(started(job, clock), trained)
     first = min(recorded, trained // 4 * 4) + 1

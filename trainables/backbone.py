@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -14,6 +15,7 @@ import huggingface_hub.constants
 import numpy as np
 import torch
 import transformers
+from huggingface_hub.errors import GatedRepoError
 from transformers import AutoModel, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.initialization import no_init_weights
 
@@ -23,6 +25,7 @@ from infotune.trainables.data import tokenize
 from infotune.trainables.encoders import StockEncoder
 
 _CURE = "Give --model a text encoder's name on the Hugging Face Hub, or a folder that holds one."
+_CURE_IF_GATED = "Accept its terms on the Hugging Face Hub, and put your access token in HF_TOKEN."
 _OF_A_HEAD = re.compile("classif|summary|qa_|pooler")
 
 
@@ -35,6 +38,14 @@ class Backbone:
     @property
     def is_folder(self) -> bool:
         return Path(self.name).is_absolute()
+
+    @property
+    def revision(self) -> str | None:
+        """Its commit on the Hub. A folder has none."""
+        if self.is_folder:
+            return None
+        cached = huggingface_hub.try_to_load_from_cache(self.name, "config.json")
+        return Path(cached).parent.name if isinstance(cached, str) else None
 
     def layer_parameters(self) -> int:
         """Count the parameters outside the embeddings, on which a step's cost depends."""
@@ -81,6 +92,8 @@ def load_backbone(name: str) -> Backbone:
     """Load an encoder from a folder or the Hub. A cached one is loaded without any request."""
     # Its telemetry calls the Hub even when every file is read from the cache.
     huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
+    # For a model without safetensors, transformers would ask the Hub to convert it.
+    os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     folder = Path(name).expanduser()
@@ -100,7 +113,8 @@ def load_backbone(name: str) -> Backbone:
             backbone = _load(name, local_only=False)
         _check_reads_whole_text(backbone)
     except Exception as error:
-        raise UsageError(f"cannot use the model '{name}': {first_line(error)}.\n{_CURE}") from error
+        cure = _CURE_IF_GATED if isinstance(error.__cause__, GatedRepoError) else _CURE
+        raise UsageError(f"cannot use the model '{name}': {first_line(error)}.\n{cure}") from error
     return backbone
 
 

@@ -34,6 +34,8 @@ class Description(Frozen):
     seed: int
     settings: Point
     columns: tuple[str, ...] = ()  # of the text and any second text; format 1 does not say
+    label_columns: tuple[str, ...] = ()  # of the user's data; formats 1 and 2 do not say
+    revision: str | None = None  # the backbone's commit on the Hub
     own_objective: bool = False
     own_settings: tuple[str, ...] | None = None  # that it redefines; formats 1 and 2 do not say
     head_code: Code | None = None  # only if a user's objective has a head of its own
@@ -85,11 +87,15 @@ def export_model(study: Study, arm: Arm, run: Run, backbone: Backbone, card: str
     tensors = load_file(study.weights_file(run))
     model = copy.deepcopy(backbone.model)
     model.load_state_dict(under("encoder.", tensors))
+    # With no labels, `pipeline` fails. It would otherwise draw a random head, and use it.
+    model.config.update({"id2label": {}, "label2id": {}})
     objective = type_of(arm.objective, arm.code, task.target.kind)
     description = Description(
         backbone=study.plan.model,
         target=task.target,
         columns=task.columns,
+        label_columns=task.label_columns,
+        revision=study.plan.model_revision,
         own_objective=arm.code is not None,
         own_settings=tuple(sorted(redefined_settings(objective.settings_type))),
         head_code=_head_code(arm.code, run.settings, model.config.hidden_size, task.target),

@@ -1,6 +1,7 @@
 """An objective around a Hugging Face encoder, for a training loop of the user's own."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from infotune.trainables.backbone import has_dropout
 from infotune.trainables.data import Batch, Tokens
 from infotune.trainables.encoders import encoder_for
 from infotune.trainables.objectives import objective_type, resolve_objective
-from infotune.trainables.objectives.adversarial import gradients_set_aside
+from infotune.trainables.objectives.adversarial import Perturbed, gradients_set_aside
 from infotune.trainables.objectives.base import Objective, Terms
 from infotune.trainables.objectives.cifm import Ifm
 
@@ -101,8 +102,20 @@ class Learner(nn.Module):
         if target.kind == "regression":  # or (rows,) would be broadcast against (rows, 1)
             labels = labels.float().reshape(len(tokens), len(target.names))
         # CIFM moves along this batch's gradient alone, so set aside what has accumulated.
-        with gradients_set_aside(self.parameters()):
+        with gradients_set_aside(self.parameters()), self._perturbed_tensors_unfrozen():
             return self._objective.backward(self._encoder, Batch(tokens, labels))
+
+    @contextmanager
+    def _perturbed_tensors_unfrozen(self) -> Iterator[None]:
+        """A tensor moves along its gradient, so a frozen one gets one for the length of a step."""
+        objective = self._objective
+        moved = objective.moved_tensors(self._encoder) if isinstance(objective, Perturbed) else []
+        frozen = [tensor.requires_grad_() for tensor in moved if not tensor.requires_grad]
+        try:
+            yield
+        finally:
+            for tensor in frozen:
+                tensor.requires_grad_(False).grad = None
 
 
 def _tokens(inputs: Mapping[str, Any]) -> Tokens:

@@ -211,7 +211,7 @@ class Trainer:
         return outputs
 
     def weights(self, copy: bool = True) -> dict[str, Tensor]:
-        """Return the weights that prediction needs: `encoder.*`, `head.*`, `offsets` and `temperature`.
+        """Return what prediction needs: `encoder.*`, `head.*`, `offsets` and `temperature`.
 
         They are on the CPU. Without `copy`, further training may change them.
         """

@@ -8,13 +8,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
-from infotune.config import Value, show
+from infotune.api.class_source import code_of
+from infotune.config import Code, Value, show
 from infotune.errors import UsageError, unknown
-from infotune.search.options import CHOICES, DEFAULT_OBJECTIVES, READERS, assignment, by_name
+from infotune.search.options import CHOICES, DEFAULT_OBJECTIVES, READERS, assignment, by_name, names
 from infotune.search.request import Request, seeds_for
 from infotune.tasks.spec import column_options, tasks_or_data
 
-_SWITCHES = ("skip_unlabelled", "published")
+_SWITCHES = ("skip_unlabelled", "published", "dry_run")
 _ONLY_WITH_SEARCH = (
     "space",
     "trials",
@@ -64,6 +65,10 @@ def _read(name: str, value: Any) -> Any:
         raise UsageError(f"{name}={value!r} is not allowed. Give it {wanted}.")
     if name in _SWITCHES:
         return value
+    if name == "data" and _is_in_memory(value):
+        return value
+    if name == "objective":
+        return _objectives(value)
     if name == "label" and isinstance(value, list | tuple) and value:
         return [_text(name, column) for column in value]
     text = _text(name, value)
@@ -75,8 +80,23 @@ def _read(name: str, value: Any) -> Any:
         raise UsageError(f"{name}: {error}.") from None
 
 
+def _is_in_memory(data: Any) -> bool:
+    parts = data if isinstance(data, list | tuple) else [data]
+    return not all(isinstance(part, str | os.PathLike) for part in parts)
+
+
+def _objectives(value: Any) -> list[str | Code]:
+    found: list[str | Code] = []
+    for each in value if isinstance(value, list | tuple) and value else [value]:
+        found += [code_of(each)] if isinstance(each, type) else names(_text("objective", each))
+    return found
+
+
 def _command(given: Mapping[str, Any], assignments: Sequence[str], search: bool) -> str:
-    """Write the command that repeats the study, for its report."""
+    """Write the command that repeats the study, for its report.
+
+    What only the program holds gets a placeholder for the file that it would be saved to.
+    """
     words = ["infotune", "search" if search else "train"]
     for name, value in given.items():
         flag = f"--{name.replace('_', '-')}"
@@ -84,6 +104,12 @@ def _command(given: Mapping[str, Any], assignments: Sequence[str], search: bool)
             line = io.StringIO()
             csv.writer(line, lineterminator="").writerow(value)  # quotes a name that has a comma
             value = line.getvalue()
+        elif name == "data" and _is_in_memory(value):
+            value = "YOUR_DATA"
+        elif name == "objective":
+            value = [
+                e if isinstance(e, str) else f"YOUR_FILE.py:{e.name}" for e in _objectives(value)
+            ]
         words.append(flag if name in _SWITCHES else f"{flag}={_text(name, value)}")
     return shlex.join([*words, *(word for each in assignments for word in ("--set", each))])
 

@@ -23,8 +23,9 @@ _STATES = {
 
 
 def optuna_study(arm: Arm, trials: Sequence[Run], lower_is_better: bool) -> optuna.Study:
-    direction = "minimize" if lower_is_better else "maximize"
-    study = optuna.create_study(study_name=arm.key, direction=direction)
+    study = optuna.create_study(
+        study_name=arm.key, direction="minimize" if lower_is_better else "maximize"
+    )
     distributions = {name: _distribution(values) for name, values in arm.grid.items()}
     winner = best_on_validation(trials)
     for trial in trials:

@@ -2,6 +2,8 @@
 
 import json
 import os
+from collections.abc import Collection
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,14 +11,20 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from infotune.errors import UsageError, unknown
-from infotune.reports.data.groups import comparison_groups
-from infotune.reports.data.summary import summarise
+from infotune.reports.content.answers import headline
+from infotune.reports.data.groups import ComparisonGroup, comparison_groups
+from infotune.reports.data.mistakes import TestedRows
+from infotune.reports.data.summary import Report, summarise
 from infotune.reports.formats.csv import COLUMNS, flat_rows
+from infotune.reports.formats.html import render_summary
 from infotune.study.folder import Study
 from infotune.study.runs import Stage
+from infotune.tasks.stored import stored_dataset
 
 if TYPE_CHECKING:
     import optuna
+
+    from infotune.predictor.model import Model
 
 _RUN = ["task", "objective", "stage", "number"]
 
@@ -31,11 +39,26 @@ class StudyResults:
     def __repr__(self) -> str:
         return f"<infotune study at {self.path}, {self._study.manifest.status}>"
 
+    def _repr_html_(self) -> str:
+        return render_summary(self._report, self._groups, repr(self).strip("<>"))
+
+    @cached_property
+    def _groups(self) -> list[ComparisonGroup]:
+        return comparison_groups([self._study])
+
+    @cached_property
+    def _report(self) -> Report:
+        return summarise([self._study], self._groups)
+
+    @property
+    def verdict(self) -> str:
+        """The report's headline, a line for each task."""
+        return "\n".join(headline(self._report, group) for group in self._groups)
+
     @cached_property
     def results(self) -> pd.DataFrame:
         """A row for each task and objective, and for each baseline, as in `report.csv`."""
-        report = summarise([self._study], comparison_groups([self._study]))
-        table = pd.DataFrame(flat_rows(report), columns=COLUMNS)
+        table = pd.DataFrame(flat_rows(self._report), columns=COLUMNS)
         for name in ("settings", "test_values"):
             table[name] = table[name].map(json.loads, na_action="ignore")
         return table
@@ -83,6 +106,51 @@ class StudyResults:
             self._study.prediction_columns(runs[key], *self._study.predictions(runs[key]))
         )
 
+    def errors(
+        self, task: str | None = None, objective: str | None = None, seed: int | None = None
+    ) -> pd.DataFrame:
+        """List one model's wrong test rows, from the most confident mistake.
+
+        The columns are `row`, `label`, `prediction`, `confidence`, `text` and any `text_pair`.
+        For numeric targets, every row is listed, from the largest `error`.
+
+        Args:
+            task: Which task, if the study has several.
+            objective: The default is the best on validation, whose model is the one to use.
+            seed: The default is the exported seed.
+
+        Example:
+            >>> study.errors().head(20)
+        """
+        groups = {group.task: group for group in self._groups}
+        if not groups:
+            raise UsageError(f"{self.path} has no result yet. It is {self._study.manifest.status}.")
+        group = groups[_one_of("task", task, groups)]
+        entries = {entry.name: entry for entry in group.entries}
+        entry = entries[_one_of("objective", objective or group.best.name, entries)]
+        runs = {str(run.seed): run for run in entry.seeds}
+        run = entry.exported if seed is None else runs[_one_of("seed", str(seed), runs)]
+        rows = TestedRows.of(self._study, run)
+        if rows.split is None:  # the formats 1 and 2 keep no rows of a benchmark
+            rows = replace(rows, split=stored_dataset(self._study, group.task).splits["test"])
+        return pd.DataFrame(rows.mistakes())
+
+    def best_model(
+        self, task: str | None = None, *, device: str | None = None, trust_code: bool = False
+    ) -> "Model":
+        """Load the model to use: the exported seed of the best objective on validation.
+
+        Args:
+            task: Which task, if the study has several.
+            device: As for `load_model`, and so is `trust_code`.
+
+        Example:
+            >>> study.best_model().predict(["Where is my parcel?"])
+        """
+        from infotune.predictor.model import load_model
+
+        return load_model(self.path, task=task, device=device, trust_code=trust_code)
+
     def to_optuna(self, task: str | None = None, objective: str | None = None) -> "optuna.Study":
         """Copy one search into an in-memory Optuna study, for Optuna's plots.
 
@@ -102,12 +170,8 @@ class StudyResults:
         plan = self._study.plan
         arms = plan.arms if objective else plan.reported_arms
         for what, name in (("task", task), ("objective", objective)):
-            known = dict.fromkeys(getattr(arm, what) for arm in arms)
-            if name is None and len(known) > 1:
-                raise UsageError(f"give {what}=, since the study has several: {', '.join(known)}.")
-            if name is not None and name not in known:
-                raise unknown(what, name, known, owner="this study")
-            arms = [arm for arm in arms if name in (None, getattr(arm, what))]
+            chosen = _one_of(what, name, dict.fromkeys(getattr(arm, what) for arm in arms))
+            arms = [arm for arm in arms if getattr(arm, what) == chosen]
         if not arms[0].trials:
             raise UsageError("this study trained given settings, so it has no search to convert.")
         lower = plan.tasks[arms[0].task].target.lower_is_better
@@ -127,6 +191,15 @@ class StudyResults:
             for run in runs
         ]
         return pd.DataFrame(rows) if rows else pd.DataFrame(columns=[*facts, "epochs_run"])
+
+
+def _one_of(what: str, name: str | None, known: Collection[str]) -> str:
+    """Check a name, which may be left out where there is only one."""
+    if name is None and len(known) > 1:
+        raise UsageError(f"give {what}=, since the study has several: {', '.join(known)}.")
+    if name is not None and name not in known:
+        raise unknown(what, name, known, owner="this study")
+    return name or next(iter(known))
 
 
 def load_study(path: str | os.PathLike[str]) -> StudyResults:

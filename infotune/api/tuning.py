@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from infotune.api.keywords import request_from_keywords
 from infotune.api.results import StudyResults
@@ -11,15 +11,23 @@ from infotune.errors import StudyFailedError, UsageError, unknown
 from infotune.messages import messages_on_stderr
 from infotune.search.driver.start import run_study
 from infotune.study.folder import check_unused
+from infotune.trainables.objectives.base import Objective
+
+if TYPE_CHECKING:
+    import datasets
+    import pandas as pd
+
+    Frame: TypeAlias = pd.DataFrame | datasets.Dataset
 
 PathOrName = str | os.PathLike[str]
+ObjectiveOrName = str | type[Objective]
 
 
 def tune(
     *,
-    objective: str | Sequence[str] | None = None,
+    objective: ObjectiveOrName | Sequence[ObjectiveOrName] | None = None,
     task: PathOrName | Sequence[PathOrName] | None = None,
-    data: PathOrName | None = None,
+    data: "PathOrName | Frame | Mapping[str, Frame] | None" = None,
     text: str | None = None,
     text_pair: str | None = None,
     label: str | Sequence[str] | None = None,
@@ -53,18 +61,20 @@ def tune(
     out: PathOrName | None = None,
     tracking_uri: PathOrName | None = None,
     keep: str | None = None,
+    dry_run: bool = False,
     **other: Any,
-) -> StudyResults:
+) -> StudyResults | Any:
     """Search for the best settings, train them on several seeds, and write the report.
 
     Each keyword is the flag of that name in `infotune search`, and None gives the flag's default.
     While the study runs, the process's output goes to the study's log.
 
     Args:
-        objective: One or several of `"ce"`, `"cifm"`, `"spc"` and so on, or `"FILE.py:Name"`.
-            The default is those three.
+        objective: One or several of `"ce"`, `"cifm"`, `"spc"` and so on, your subclass of
+            `Objective`, or `"FILE.py:Name"`. The default is those three.
         task: One or several benchmarks or task files. Give either this or `data`.
-        data: Your own file, folder of splits, or `"hf:NAME"`.
+        data: Your own: a pandas DataFrame, a `datasets.Dataset`, a dict of either by split, a
+            file, a folder of splits, or `"hf:NAME"`.
         text: The column of `data` that holds the text. The default is `"text"`.
         text_pair: The column that holds the second text of a pair.
         label: The label's column, or a list of numeric targets. The default is `"label"`.
@@ -99,9 +109,10 @@ def tune(
         out: The study's folder, which must be new or empty.
         tracking_uri: The MLflow store.
         keep: `"all"` keeps every seed's weights, and `"best"` only the exported seed's.
+        dry_run: Whether only to check everything, and to print the plan and its cost.
 
     Returns:
-        The finished study, as `load_study` gives it.
+        The finished study, as `load_study` gives it. A dry run gives None.
 
     Raises:
         UsageError: A keyword or the data is wrong. Nothing has been trained.
@@ -118,15 +129,16 @@ def tune(
     for name, value in other.items():
         if value is None or value is False:
             continue
-        if name in ("dry_run", "help"):
-            raise UsageError("tune() always trains. Use the command line for --dry-run and --help.")
+        if name == "help":
+            raise UsageError("tune() has no help keyword. Call help(infotune.tune).")
         raise unknown("keyword", name, [*keywords, "settings", "search"], owner="tune()")
     request = request_from_keywords(keywords, overrides, search)
     if request.out:
         check_unused(request.out)
     with messages_on_stderr():
         outcome = run_study(request)
-    assert outcome is not None, "only a dry run has none"
+    if outcome is None:
+        return None
     study, report = outcome
     if report.failures:
         raise StudyFailedError("\n".join([*report.failures, f"The rest is in {study.path}"]))

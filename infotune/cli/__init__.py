@@ -9,6 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from infotune import gpu
+from infotune.cli.config_file import with_config
 from infotune.cli.parser import build_parser
 from infotune.clock import SYSTEM_CLOCK, Clock
 from infotune.errors import StudyFailedError, UsageError, is_disk_full
@@ -32,7 +33,9 @@ def main(
     """Run a command, and return its exit status. Tests pass `in_process` to do without Ray."""
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        options = build_parser().parse_args(arguments)
+        parser = build_parser()
+        arguments = with_config(parser, arguments)  # so the recorded command needs no file
+        options = parser.parse_args(arguments)
         options.in_process, options.clock = in_process, clock
         from infotune.cli.commands import COMMANDS
 

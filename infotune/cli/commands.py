@@ -3,6 +3,7 @@
 from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import fields
+from importlib import import_module
 from typing import Any
 
 from infotune.cli.selection import chosen_targets, chosen_tasks
@@ -59,16 +60,9 @@ def request_from(options: Namespace, command: str) -> Request:
     )
 
 
-def _report(options: Namespace, command: str) -> None:
-    from infotune.cli.outputs import report
-
-    report(options)
-
-
-def _predict(options: Namespace, command: str) -> None:
-    from infotune.cli.outputs import predict
-
-    predict(options)
+def _in(module: str, name: str) -> Callable[[Namespace, str], None]:
+    """Refer to a command that needs only its flags, and import it when it runs."""
+    return lambda options, _: getattr(import_module(f"infotune.cli.{module}"), name)(options)
 
 
 def _ui(options: Namespace, command: str) -> None:
@@ -77,26 +71,18 @@ def _ui(options: Namespace, command: str) -> None:
     serve_ui(options.study, options.tracking_uri, options.port)
 
 
-def _data(options: Namespace, command: str) -> None:
-    from infotune.cli.data import show_data
-
-    show_data(options)
-
-
-def _score(options: Namespace, command: str) -> None:
-    from infotune.cli.data import score
-
-    score(options)
-
-
 COMMANDS: dict[str, Callable[[Namespace, str], None]] = {
     "search": _study,
     "train": _study,
     "resume": _resume,
     "analyze": _analyze,
-    "report": _report,
-    "predict": _predict,
-    "data": _data,
-    "score": _score,
+    "report": _in("outputs", "report"),
+    "predict": _in("models", "predict"),
+    "evaluate": _in("models", "evaluate"),
+    "export": _in("models", "export"),
+    "list": _in("studies", "list_studies"),
+    "status": _in("studies", "show_status"),
+    "data": _in("data", "show_data"),
+    "score": _in("data", "score"),
     "ui": _ui,
 }

@@ -1,4 +1,4 @@
-"""The `report` and `predict` commands, and the summary that ends a study or an analysis."""
+"""The `report` command, and the summary that ends a study or an analysis."""
 
 import sys
 from argparse import Namespace
@@ -67,28 +67,3 @@ def report(options: Namespace) -> None:
     show_report(written, studies, folder)
     for failure in written.failures:
         user_log.warning(failure)
-
-
-def predict(options: Namespace) -> None:
-    out = options.out
-    if out.suffix.lower() != ".csv":
-        raise UsageError(f"--out {out}: the output is CSV. Give it a name that ends in .csv.")
-    if out.exists() and not options.overwrite:
-        raise UsageError(f"{out} already exists. Give --out a new name, or pass --overwrite.")
-    if out.exists() and options.file.exists() and out.samefile(options.file):
-        raise UsageError(f"{out} is the input too. Give --out another name.")
-    from infotune.predictor.files import predict_file
-    from infotune.predictor.model import load_model
-
-    model = load_model(
-        options.model,
-        task=options.task,
-        objective=options.objective,
-        device=options.device,
-        trust_code=options.trust_code,
-    )
-    if model.path != options.model and not options.objective:
-        user_log.info(f"using {model.path}, the study's best on validation.")
-    texts = (options.text, options.text_pair)
-    count = predict_file(model, options.file, out, *texts, options.copy)
-    print(f"Wrote {count:,} predictions to {out}")

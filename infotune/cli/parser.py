@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import infotune
 from infotune.errors import UsageError
 from infotune.search.options import CHOICES, DEFAULT_OBJECTIVES, READERS, assignment, names, number
-from infotune.study.names import ANALYSES
+from infotune.study.names import ANALYSES, EXPORT_FORMATS
 
 _EXAMPLES = """examples:
   infotune search --task demo --objective cifm --preset smoke
@@ -16,7 +16,8 @@ _EXAMPLES = """examples:
   infotune search --data reviews.csv --text review --label stars --objective ce,spc
   infotune train --task meld --objective spc --published
   infotune analyze robustness runs/STUDY
-  infotune predict runs/STUDY new.csv --out labelled.csv"""
+  infotune predict runs/STUDY new.csv --out labelled.csv
+  infotune export runs/STUDY --format onnx --out classifier"""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -35,7 +36,14 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="subcommand", required=True, metavar="COMMAND")
 
     def command(name: str, job: str) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=job, description=f"{job[0].upper()}{job[1:]}.")
+        added = commands.add_parser(name, help=job, description=f"{job[0].upper()}{job[1:]}.")
+        added.add_argument(
+            "--config",
+            default=argparse.SUPPRESS,
+            metavar="FILE",
+            help="any of these flags, as YAML; those on the command line win",
+        )
+        return added
 
     search = command("search", "search for the best settings, re-run them on five seeds, report")
     _add_study_flags(search, searches=True)
@@ -49,6 +57,17 @@ def build_parser() -> argparse.ArgumentParser:
     report.add_argument("studies", nargs="+", type=Path, metavar="STUDY")
     report.add_argument("--out", type=Path, metavar="DIR", help="default: the study's report/")
     _add_predict_flags(command("predict", "label the texts of a file with an exported model"))
+    _add_evaluate_flags(command("evaluate", "score a model on every row of a labelled file"))
+    _add_export_flags(command("export", "write a model in a form that runs without infotune"))
+
+    add = command("list", "list studies and their results").add_argument
+    add("folders", nargs="*", type=Path, metavar="DIR", help="default: runs/ and this folder")
+    add("--json", action="store_true", help="print them as JSON")
+    add = command(
+        "status", "show what a study is doing, and the time that it has left"
+    ).add_argument
+    add("study", type=Path, metavar="STUDY")
+    add("--json", action="store_true", help="print it as JSON")
 
     data = command("data", "show a task's splits, labels, overlap, licence and published scores")
     _add_task_flags(data)
@@ -81,17 +100,54 @@ def build_parser() -> argparse.ArgumentParser:
 
 def _add_predict_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", type=Path, metavar="MODEL_OR_STUDY")
+    _add_model_flags(add)
     add("file", type=Path, metavar="FILE", help="a table, or a .txt file with a text on each line")
     add("--out", required=True, type=Path, metavar="FILE.csv")
     add("--overwrite", action="store_true", help="replace that file if it exists")
-    add("--text", metavar="COL", help="default: the column that it was trained on, else text")
-    add("--text-pair", metavar="COL", help="the second text of a pair")
+    _add_input_flags(add)
     add("--copy", type=names, default=[], metavar="COL[,COL]", help="to keep, such as an id")
+    add(
+        "--top-k",
+        type=_checked(number(int, 1)),
+        metavar="K",
+        help="give the K likeliest classes, in place of every class's probability",
+    )
+
+
+def _add_evaluate_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    _add_model_flags(add)
+    add("file", type=Path, metavar="FILE", help="a table of texts and labels")
+    _add_input_flags(add)
+    add(
+        "--label",
+        metavar="COL[,COL]",
+        help="default: the column that it was trained on, else label",
+    )
+    add("--skip-unlabelled", action="store_true", help="leave out rows with no label")
+    add("--metric", type=names, default=[], metavar="M[,M]", help="default: the model's own")
+    add("--json", action="store_true", help="print the score as JSON")
+
+
+def _add_export_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    _add_model_flags(add)
+    add("--format", required=True, choices=EXPORT_FORMATS, help="for pipeline, or ONNX Runtime")
+    add("--int8", action="store_true", help="quantise the ONNX model, which is smaller and faster")
+    add("--out", required=True, type=Path, metavar="DIR", help="a new or empty folder")
+
+
+def _add_model_flags(add: Callable[..., Any]) -> None:
+    add("model", type=Path, metavar="MODEL_OR_STUDY")
     add("--task", metavar="T", help="which of a study's tasks")
     add("--objective", metavar="O", help="which of its objectives (default: best on validation)")
-    add("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
     add("--trust-code", action="store_true", help="run the code of a head that a user wrote")
+
+
+def _add_input_flags(add: Callable[..., Any]) -> None:
+    add("--text", metavar="COL", help="default: the column that it was trained on, else text")
+    add("--text-pair", metavar="COL", help="the second text of a pair")
+    add("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
 
 
 def _add_task_flags(parser: argparse.ArgumentParser) -> None:

@@ -34,3 +34,10 @@ def find_model(path: Path, task: str | None, objective: str | None) -> Path:
         return study.plan.tasks[arm.task].target.merit(mean)
 
     return study.model_folder(max(arms, key=validation))
+
+
+def study_of(folder: Path) -> Study | None:
+    """Open the study that a model's folder lies in, if it still lies in one."""
+    above = folder.resolve().parents
+    inside = len(above) > 2 and above[1].name == "models" and (above[2] / "study.json").is_file()
+    return Study.open(above[2]) if inside else None

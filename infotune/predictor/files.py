@@ -4,7 +4,9 @@ import csv
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from tqdm import tqdm
 
 from infotune.errors import UsageError
@@ -25,17 +27,13 @@ def predict_file(
     text: str | None,
     text_pair: str | None,
     copied: Sequence[str],
+    top_k: int | None = None,
 ) -> int:
     """Label each row of `file`, write `out` atomically, and return the number of rows."""
-    trained_on = list(model._about.columns)
-    paired = bool(text_pair) or len(trained_on) == 2
-    model._about.check_inputs(paired)
-    # The columns that the model was trained on, or else the usual names.
-    usual = ["text", "text_pair"]
-    candidates = [
-        [text or first, text_pair or second][: 1 + paired]
-        for first, second in (trained_on + usual[len(trained_on) :], usual)
-    ]
+    candidates = input_columns(model, text, text_pair)
+    paired = len(candidates[0]) == 2
+    if top_k and model._about.target.kind == "regression":
+        raise UsageError("this model predicts numbers, which have no ranks. Leave out --top-k.")
     bare_lines = file.suffix.lower() == ".txt" and not (text or paired or copied)
     read = _read_lines if bare_lines else read_file
     # The whole file is checked first, so that a fault in its last row wastes no compute.
@@ -43,7 +41,18 @@ def predict_file(
     for note in checked.notes:
         user_log.info(note)
     inputs = checked.wanted[len(copied) :]
-    outputs = list(model._columns([], [] if paired else None))
+
+    def predicted(texts: list[str], pairs: list[str] | None) -> dict[str, list[Any]]:
+        columns = model._columns(texts, pairs)
+        if model._about.target.kind == "regression":
+            return columns
+        ranked = _ranked(columns, model.labels, top_k or 1)
+        if top_k:
+            return ranked
+        # Programs may already copy a column of this name.
+        return columns if "confidence" in checked.wanted else columns | ranked
+
+    outputs = list(predicted([], [] if paired else None))
     if clash := [name for name in checked.wanted if name in outputs]:
         raise UsageError(f"the output has a column '{clash[0]}' of its own. Rename yours.")
     header = [*checked.wanted, *outputs]
@@ -60,7 +69,7 @@ def predict_file(
 
             def label(columns: dict[str, list[str]]) -> None:
                 seconds = columns[inputs[1]] if paired else None
-                cells = [*columns.values(), *model._columns(columns[inputs[0]], seconds).values()]
+                cells = [*columns.values(), *predicted(columns[inputs[0]], seconds).values()]
                 empty.append(columns[inputs[0]].count(""))
                 writer.writerows(map(inert, row) for row in zip(*cells, strict=True))
                 bar.update(len(cells[0]))
@@ -74,11 +83,36 @@ def predict_file(
         user_log.info(
             f"{sum(empty):,} row(s) have an empty text, and got a prediction all the same."
         )
-    if model._rows_cut:
-        user_log.info(
-            f"{model._rows_cut:,} row(s) were cut at {model._settings.max_tokens} tokens."
-        )
+    tell_of_cut_rows(model)
     return rows.count
+
+
+def input_columns(model: Model, text: str | None, text_pair: str | None) -> list[list[str]]:
+    """List the texts' columns to look for: those that the model was trained on, then the usual."""
+    trained_on, usual = list(model._about.columns), ["text", "text_pair"]
+    paired = bool(text_pair) or len(trained_on) == 2
+    model._about.check_inputs(paired)
+    return [
+        [text or first, text_pair or second][: 1 + paired]
+        for first, second in (trained_on + usual[len(trained_on) :], usual)
+    ]
+
+
+def tell_of_cut_rows(model: Model) -> None:
+    if cut := model._rows_cut:
+        user_log.info(f"{cut:,} row(s) were cut at {model._settings.max_tokens} tokens.")
+
+
+def _ranked(columns: dict[str, list[Any]], names: list[str], count: int) -> dict[str, list[Any]]:
+    """Give the `count` likeliest classes, each with its probability."""
+    probabilities = np.array([columns[f"probability:{name}"] for name in names]).T
+    order = np.argsort(-probabilities, axis=1, kind="stable")[:, :count]
+    ranked = {}
+    for rank, ids in enumerate(order.T, 1):
+        ending = f":{rank}" * (rank > 1)
+        ranked[f"prediction{ending}"] = [names[index] for index in ids]
+        ranked[f"confidence{ending}"] = probabilities[np.arange(len(ids)), ids].tolist()
+    return ranked
 
 
 def _check(file: Path, read: Reader, candidates: list[list[str]]) -> TextStream:

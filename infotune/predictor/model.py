@@ -14,6 +14,7 @@ from safetensors.torch import load_file
 from scipy.special import softmax
 
 from infotune.errors import UsageError, first_line
+from infotune.messages import messages_on_stderr
 from infotune.predictor.choice import find_model
 from infotune.tasks.dataset import Split
 from infotune.tasks.metrics import predictions_from
@@ -41,15 +42,15 @@ class Model:
         self._settings = about.settings_for(objective)
         self._encoder = encoder_for(self._backbone.model).configure(self._settings).to(place)
         with torch.random.fork_rng(devices=[]):  # the caller's random state is not ours to move
-            self._head = objective(self._settings, self._encoder.width, about.target).head
+            head = objective(self._settings, self._encoder.width, about.target).head
         try:
-            self._head.load_state_dict(load_file(folder / HEAD_FILE))
+            head.load_state_dict(load_file(folder / HEAD_FILE))
         except (OSError, RuntimeError, SafetensorError) as error:
             raise UsageError(
                 f"cannot use {folder / HEAD_FILE}: {first_line(error)}. Restore it from a copy."
             ) from error
         offsets = torch.tensor(about.offsets or [0.0])
-        self._head = CalibratedHead(self._head, offsets, about.temperature or 1)
+        self._head = CalibratedHead(head, offsets, about.temperature or 1)
         self._head.to(place).eval()
         self._rows_cut = 0
 
@@ -86,6 +87,33 @@ class Model:
             raise UsageError("this model predicts numbers, which have no probabilities.")
         probabilities = list(self._columns(texts, pairs).values())[1:]
         return pd.DataFrame(dict(zip(self.labels, probabilities, strict=True)))
+
+    def export(self, out: str | os.PathLike[str], *, format: str, int8: bool = False) -> Path:
+        """Write a folder that runs without infotune, and print how it compares with this model.
+
+        Args:
+            out: A new or empty folder.
+            format: `"transformers"` or `"onnx"`.
+            int8: Whether to quantise an ONNX model.
+
+        Returns:
+            The folder.
+
+        Raises:
+            UsageError: This export cannot be made. Nothing has been written.
+
+        Example:
+            >>> folder = model.export("classifier", format="transformers")
+            >>> transformers.pipeline("text-classification", model=folder, truncation=True)
+        """
+        from infotune.predictor.exports.export import export
+
+        folder = Path(out).expanduser()
+        on_cpu = self._encoder.device.type == "cpu"  # a GPU's bfloat16 would blur the comparison
+        with messages_on_stderr():
+            check = export(self if on_cpu else Model(self.path, "cpu", True), folder, format, int8)
+        print(*check.sentences(), sep="\n")
+        return folder
 
     def _columns(self, texts: Iterable[str], pairs: Iterable[str] | None) -> dict[str, list[Any]]:
         """Predict, and return the columns that `infotune predict` and a served model give."""

@@ -28,7 +28,7 @@ def locked(folder: Path) -> Iterator[None]:
     """Lock the folder. The operating system lifts the lock however the process ends."""
     lock = FileLock(folder / ".lock")
     try:
-        lock.acquire(blocking=False)
+        lock.acquire(timeout=0.2)  # `has_driver` takes it for a moment
     except Timeout:
         raise _running(str(folder), "this machine") from None
     except OSError as error:
@@ -39,6 +39,20 @@ def locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def has_driver(folder: Path) -> bool:
+    """Return whether a process is changing the study, here or through a shared path."""
+    with suppress(OSError):  # only a storage has a lease
+        if time.time() - (folder / LEASE_FILE).stat().st_mtime < _SECONDS_OF_SILENCE:
+            return True
+    try:
+        with FileLock(folder / ".lock", blocking=False):
+            return False
+    except Timeout:
+        return True
+    except OSError:  # we may not write here, so we cannot tell, and go by the record
+        return True
 
 
 class Lease:

@@ -1,4 +1,4 @@
-"""The analyses' names. `--help` lists them, so this imports nothing."""
+"""The names of the analyses and exports. `--help` lists them, so this imports nothing."""
 
 ANALYSES = (
     "ood",
@@ -9,3 +9,4 @@ ANALYSES = (
     "representation",
     "sensitivity",
 )
+EXPORT_FORMATS = ("transformers", "onnx")

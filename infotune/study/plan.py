@@ -104,6 +104,7 @@ class TaskRecord(Frozen):
     credit: str
     columns: tuple[str, ...] = ()  # the names of the text and of any second text
     source: dict[str, Any] | None = None  # of the user's data, as in a task file
+    label_columns: tuple[str, ...] = ()  # of the user's data
 
 
 class Resources(Frozen):
@@ -127,6 +128,7 @@ class Plan(Frozen):
     preset: str
     model: str
     model_fingerprint: str
+    model_revision: str | None = None  # its commit on the Hub
     tasks: dict[str, TaskRecord]
     arms: list[Arm]
     search_seed: int

@@ -46,6 +46,7 @@ class Dataset:
     custom: bool = False  # the user's data, which a study keeps a copy of
     columns: tuple[str, ...] = ("text",)  # the names of the text and of any second text
     source: dict[str, Any] | None = None  # of the user's data, as in a task file
+    label_columns: tuple[str, ...] = ()  # of the user's data
 
     def records(
         self, numbered: bool = False, splits: Sequence[str] = SPLITS

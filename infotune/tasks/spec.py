@@ -29,15 +29,23 @@ class DataSpec(Frozen, coerce_numbers_to_str=True):
         return value if isinstance(value, list) else [value]
 
 
+class FramesSpec(DataSpec):
+    """Data that the calling program holds. `data` is only what messages call it."""
+
+    frames: Any = Field(exclude=True, repr=False)
+
+
 def column_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """Pick the options that say how to read the user's data, if they were given."""
     return {name: options[name] for name in _COLUMN_OPTIONS if options.get(name)}
 
 
 def tasks_or_data(
-    tasks: Sequence[str] | None, data: str | None, columns: Mapping[str, Any]
+    tasks: Sequence[str] | None, data: object, columns: Mapping[str, Any]
 ) -> list[str | DataSpec]:
     """Return the named tasks, or else the description of the user's data."""
+    if not isinstance(data, str | None):
+        return [FramesSpec(data="data", frames=data, **columns)]
     if data:
         return [DataSpec(data=data, **columns)]
     if not tasks:

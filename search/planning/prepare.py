@@ -9,6 +9,7 @@ from infotune.cluster.resources import Machine
 from infotune.errors import UsageError
 from infotune.messages import collected_messages, user_log
 from infotune.search.planning.allocation import allocate, trials_have_gpu
+from infotune.search.planning.backbone_check import check_backbone
 from infotune.search.planning.budget import with_margin
 from infotune.search.planning.memory import (
     weight_bytes,
@@ -144,6 +145,7 @@ def prepare_with(
             preset=preset.name,
             model=backbone.name,
             model_fingerprint=backbone.fingerprint(),
+            model_revision=backbone.revision,
             tasks={name: _record(dataset) for name, dataset in datasets.items()},
             arms=arms,
             search_seed=request.search_seed,
@@ -157,6 +159,9 @@ def prepare_with(
         )
 
     prepared = assemble(backbone, datasets, arms, request, nodes, plan_with, request.seeds)
+    for task, each in prepared.backbones.items():
+        own = [arm for arm in arms if arm.task == task]
+        check_backbone(each, prepared.longest_tokens(task), own, trials_have_gpu(request, nodes))
     _advise(request, prepared.plan, backbone)
     _warn_of_emulated_bfloat16(prepared.plan)
     for arm in arms:
@@ -210,6 +215,7 @@ def _record(dataset: Dataset) -> TaskRecord:
         credit=dataset.credit,
         columns=dataset.columns,
         source=dataset.source,
+        label_columns=dataset.label_columns,
     )
 
 

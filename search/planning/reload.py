@@ -1,11 +1,8 @@
 """Load a study's data and backbone again, and refuse them if they have changed."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
 
 from infotune.cluster.resources import Machine
 from infotune.errors import UsageError
@@ -18,8 +15,9 @@ from infotune.study.folder import Study
 from infotune.study.plan import Plan
 from infotune.tasks.builtin import catalog, load_task
 from infotune.tasks.custom.load import load_custom
-from infotune.tasks.dataset import SPLITS, Dataset, Split
+from infotune.tasks.dataset import Dataset
 from infotune.tasks.spec import DataSpec
+from infotune.tasks.stored import copy_in
 from infotune.trainables.backbone import Backbone, load_backbone
 
 
@@ -65,8 +63,9 @@ def _backbone(study: Study) -> Backbone:
     gone = study.backbone_folder.is_dir() and not Path(plan.model).is_dir()
     backbone = load_backbone(str(study.backbone_folder) if gone else plan.model)
     if backbone.fingerprint() != plan.model_fingerprint:
+        then = f" at its revision {plan.model_revision}" if plan.model_revision else ""
         raise UsageError(
-            f"the weights of {backbone.name} have changed since the study began. "
+            f"the weights of {backbone.name} have changed since the study began{then}. "
             "Restore them, or begin a new study."
         )
     return backbone
@@ -89,31 +88,10 @@ def _dataset(study: Study, name: str) -> Dataset:
                 f"{what} has changed since the study began. {cure}\n{error}"
             ) from error
     else:
-        what, dataset = str(study.rows_file(name)), _copy_in(study, name)
+        what, dataset = str(study.rows_file(name)), copy_in(study, name)
         user_log.info(f"{name} is read from the study's own copy.")
     if rows := load_preset(study.plan.preset, has_gpu=False).rows:
         dataset = dataset.sample(rows)
     if dataset.fingerprint() != record.fingerprint:
         raise UsageError(f"{what} has changed since the study began. {cure}")
     return replace(dataset, name=name, target=record.target)
-
-
-def _copy_in(study: Study, name: str) -> Dataset:
-    target, file = study.plan.tasks[name].target, study.rows_file(name)
-    ids = {label: index for index, label in enumerate(target.names)}
-    splits = {}
-    try:
-        with file.open(encoding="utf-8") as lines:
-            records = [json.loads(line) for line in lines]
-        for split in SPLITS:
-            rows = [record for record in records if record["split"] == split]
-            if target.kind == "classification":
-                labels = np.array([ids[row["label"]] for row in rows])
-            else:
-                labels = np.array([row["label"] for row in rows], float).reshape(len(rows), -1)
-            pairs = None if rows[0]["text_pair"] is None else [row["text_pair"] for row in rows]
-            places = np.array([row.get("row", place) for place, row in enumerate(rows)])
-            splits[split] = Split([row["text"] for row in rows], pairs, labels, places)
-    except (OSError, ValueError, LookupError, TypeError) as error:
-        raise UsageError(f"{file} is missing or has changed. Restore it from a copy.") from error
-    return Dataset(name, target, splits, custom=True)

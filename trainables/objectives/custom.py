@@ -16,23 +16,29 @@ from infotune.trainables.objectives import ALIASES, OBJECTIVES, objective_type, 
 from infotune.trainables.objectives.base import Objective
 
 
-def find_objective(given: str) -> tuple[str, Code | None]:
-    """Resolve `cifm` or `path.py:Name` to the study's name for it, and to any code."""
+def find_objective(given: str | Code) -> tuple[str, Code | None]:
+    """Resolve `cifm`, `path.py:Name` or a class's code to the study's name for it, and any code."""
+    code = given if isinstance(given, Code) else _code_in_file(given)
+    if code is None:
+        return resolve_objective(str(given)), None
+    load_class(code)
+    name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|\W", "-", code.name).lower()
+    # Or it would be given the built-in one's grid and published scores.
+    return (f"own-{name}" if name in OBJECTIVES or name in ALIASES else name), code
+
+
+def _code_in_file(given: str) -> Code | None:
     path, _, class_name = given.rpartition(":")
     if given.endswith(".py"):
         raise UsageError(f"--objective {given} names no class. Write it as {given}:Name.")
     if not path.endswith(".py"):
-        return resolve_objective(given), None
+        return None
     file = Path(path).expanduser()
     try:
         with tokenize.open(file) as stream:
-            code = Code(file=file.name, name=class_name, source=stream.read())
+            return Code(file=file.name, name=class_name, source=stream.read())
     except (OSError, SyntaxError, UnicodeError) as error:
         raise UsageError(f"cannot read {file}: {first_line(error)}. Check the file.") from error
-    load_class(code)
-    name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|\W", "-", class_name).lower()
-    # Or it would be given the built-in one's grid and published scores.
-    return (f"own-{name}" if name in OBJECTIVES or name in ALIASES else name), code
 
 
 def type_of(name: str, code: Code | None, kind: Kind) -> type[Objective]:

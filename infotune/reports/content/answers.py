@@ -133,6 +133,21 @@ def findings(report: Report, group: ComparisonGroup) -> list[str]:
     return lines
 
 
+def model_to_use(group: ComparisonGroup) -> str:
+    """Name one model, with scores that are its own and not the seeds' mean."""
+    entry, run = group.best, group.best.exported
+    reasons = [f"{entry.name} has the best mean on validation"] * (len(group.entries) > 1)
+    reasons += [f"seed {run.seed} is its best there"] * (len(entry.seeds) > 1)
+    if len(reasons) == 1 and len(entry.seeds) > 1:
+        reasons = [f"seed {run.seed} is the best on validation"]
+    text = f"The model to use is models/{entry.arm.key} in {entry.study.path.name}"
+    text += f", since {' and '.join(reasons)}." if reasons else "."
+    text += f" This one model scores {show_score(run.test_score)} on test"
+    if len(entry.seeds) == 1:
+        return f"{text}."
+    return f"{text}; the {len(entry.seeds)} seeds' mean is {show_score(entry.result.test.mean)}."
+
+
 def caveats(report: Report, group: ComparisonGroup) -> list[str]:
     place = (group.task, group.model)
     return [note.text for note in report.notes if (note.task, note.model) == place]

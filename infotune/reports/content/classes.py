@@ -1,6 +1,8 @@
-"""Where a classifier is right and wrong, from its seeds' stored test predictions."""
+"""Where a model is right and wrong, from its seeds' stored test predictions."""
 
+from collections import Counter
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,9 +10,13 @@ from sklearn.metrics import precision_recall_fscore_support
 
 from infotune.reports.content.tables import Table
 from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
+from infotune.reports.data.mistakes import TestedRows
 from infotune.reports.data.results import Scores
 
-_MOST_SHOWN = 20
+MOST_IN_MATRIX = 20
+_MOST_PAIRS = 10
+_MOST_MISTAKES = 15
+_MOST_CHARACTERS = 300
 
 
 @dataclass(frozen=True)
@@ -40,21 +46,71 @@ def class_scores(group: ComparisonGroup) -> Table:
     return Table(["class", "test rows", *(entry.name for entry in group.entries)], rows)
 
 
+def class_details(tested: TestedRows) -> Table:
+    """Tabulate one model's classes from the lowest F1. Those with nothing to score come last."""
+    names = _names(tested)
+    precision, recall, f1, support = precision_recall_fscore_support(
+        tested.labels, tested.guesses, labels=range(len(names)), zero_division=np.nan
+    )
+    predicted = np.bincount(tested.guesses, minlength=len(names))
+    right = np.bincount(tested.labels[tested.labels == tested.guesses], minlength=len(names))
+    rows = [
+        [
+            names[i],
+            *(
+                "" if np.isnan(each[i]) else f"{100 * each[i]:.1f}"
+                for each in (f1, precision, recall)
+            ),
+            *(f"{int(each[i]):,}" for each in (support, predicted, right)),
+        ]
+        for i in np.argsort(f1, kind="stable")
+    ]
+    return Table(["class", "F1", "precision", "recall", "test rows", "predicted", "right"], rows)
+
+
+def confused_pairs(tested: TestedRows) -> Table:
+    names, wrong = _names(tested), tested.labels != tested.guesses
+    pairs = Counter(zip(tested.labels[wrong], tested.guesses[wrong], strict=True))
+    support = np.bincount(tested.labels)
+    rows = [
+        [names[label], names[guess], f"{count:,}", f"{100 * count / support[label]:.0f}%"]
+        for (label, guess), count in pairs.most_common(_MOST_PAIRS)
+    ]
+    return Table(["class", "predicted as", "rows", "of its rows"], rows)
+
+
+def worst_mistakes(tested: TestedRows) -> Table:
+    columns = tested.mistakes()
+    rows = islice(zip(*columns.values(), strict=True), _MOST_MISTAKES)
+    header = ["second text" if name == "text_pair" else name for name in columns]
+    return Table(header, [list(map(_cell, columns, row)) for row in rows])
+
+
+def mistakes_caption(tested: TestedRows) -> str:
+    if tested.labels.ndim == 2:
+        return "These are the test rows on which the model to use is furthest off."
+    wrong = f"{(tested.labels != tested.guesses).sum():,} of {len(tested.labels):,}"
+    which = "first" if tested.confidence is None else "most confident"
+    return f"The model to use gets {wrong} test rows wrong. These are its {which} mistakes."
+
+
 def confusion(group: ComparisonGroup, entry: ObjectiveResult) -> Confusion:
-    """Count the confusions over all seeds. With many classes, the rare ones are merged."""
-    names = group.record.target.names
-    labels, guesses = np.concatenate(_predictions(entry), axis=1)
-    common = np.argsort(-np.bincount(labels, minlength=len(names)), kind="stable")
-    shown = np.sort(common if len(names) <= _MOST_SHOWN else common[: _MOST_SHOWN - 1])
-    titles = [names[index] for index in shown]
-    if len(shown) < len(names):
-        titles.append(f"({len(names) - len(shown)} others)")
-    places = np.full(len(names), len(shown))
-    places[shown] = np.arange(len(shown))
-    counts = np.zeros((len(titles), len(titles)), int)
-    np.add.at(counts, (places[labels], places[guesses]), 1)
+    """Count the confusions over all seeds."""
+    names = list(group.record.target.names)
+    counts = np.zeros((len(names), len(names)), int)
+    np.add.at(counts, tuple(np.concatenate(_predictions(entry), axis=1)), 1)
     shares = 100 * counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    return Confusion(entry.name, titles, shares, counts)
+    return Confusion(entry.name, names, shares, counts)
+
+
+def _cell(column: str, value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.1%}" if column == "confidence" else f"{value:.5g}"
+    return str(value)[:_MOST_CHARACTERS] + "…" * (len(str(value)) > _MOST_CHARACTERS)
+
+
+def _names(tested: TestedRows) -> tuple[str, ...]:
+    return tested.study.plan.tasks[tested.run.task].target.names
 
 
 def _predictions(entry: ObjectiveResult) -> list[tuple[NDArray, NDArray]]:

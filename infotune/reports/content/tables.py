@@ -8,6 +8,7 @@ from infotune.reports.content.answers import (
     caveats,
     findings,
     headline,
+    model_to_use,
     next_command,
     p_text,
     provenance,
@@ -138,7 +139,7 @@ def terminal_text(report: Report, groups: Sequence[ComparisonGroup]) -> str:
         lines += findings(report, group)
         for text, commands in advice(report, group, full_paths=True):
             lines += [text, *(f"  {command}" for command in commands)]
-        parts.append("\n".join([*lines, *caveats(report, group)]))
+        parts.append("\n".join([*lines, *caveats(report, group), model_to_use(group)]))
     if report.averages:
         parts.append(aligned(*averages_table(report)))
     return "\n\n".join(filter(None, [*parts, "\n".join(provenance(report))]))

@@ -1,4 +1,4 @@
-"""`report.html`: one file, with no script and nothing to fetch."""
+"""`report.html`, one file with no script and nothing to fetch, and its summary for a notebook."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,12 +9,21 @@ from infotune.config import describe
 from infotune.reports.content import answers, classes, tables, verdicts
 from infotune.reports.content.sections import sections_of
 from infotune.reports.data.groups import ComparisonGroup
+from infotune.reports.data.mistakes import TestedRows
 from infotune.reports.data.summary import Report
 from infotune.reports.plots import study as plots
 from infotune.reports.plots.analyses import plots_of
 
 
 def render_page(report: Report, groups: Sequence[ComparisonGroup]) -> str:
+    return _render("report.html", report=report, groups=groups)
+
+
+def render_summary(report: Report, groups: Sequence[ComparisonGroup], about: str) -> str:
+    return _render("summary.html", report=report, groups=groups, about=about)
+
+
+def _render(template: str, **values: object) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,
@@ -24,8 +33,11 @@ def render_page(report: Report, groups: Sequence[ComparisonGroup]) -> str:
     )
     parts = {"answers": answers, "classes": classes, "plots": plots, "tables": tables}
     environment.globals.update(
-        advice=verdicts.advice, describe=describe, sections_of=sections_of, plots_of=plots_of
+        advice=verdicts.advice,
+        describe=describe,
+        sections_of=sections_of,
+        plots_of=plots_of,
+        tested_rows=TestedRows.of,
     )
     environment.filters["next_command"] = answers.next_command
-    template = environment.get_template("report.html")
-    return template.render(report=report, groups=groups, **parts)
+    return environment.get_template(template).render(**values, **parts)

@@ -42,6 +42,7 @@ def _group_section(report: Report, group: ComparisonGroup) -> list[str]:
             for text, commands in verdicts.advice(report, group)
             for part in (markdown(text), *map(markdown_code, commands))
         ),
+        markdown(answers.model_to_use(group)),
         "### Budget",
         markdown_table(*tables.budget_table(group)),
         _list(answers.caveats(report, group)),

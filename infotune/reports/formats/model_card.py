@@ -17,13 +17,16 @@ model = infotune.load_model("path/to/this/folder")
 model.predict({})"""
 
 
+def hub_metadata(backbone: str) -> dict[str, object]:
+    front: dict[str, object] = {"library_name": "transformers", "tags": ["infotune"]}
+    return front | ({"base_model": backbone} if _HUB_NAME.fullmatch(backbone) else {})
+
+
 def model_card(study: Study, arm: Arm) -> str:
     task, result = study.plan.tasks[arm.task], result_of(study, arm)
     assert result is not None, "only an arm with a result has a model"
     run = study.runs[f"{arm.key}/seed-{result.exported_seed}"]
-    front: dict[str, object] = {"library_name": "transformers", "tags": ["infotune"]}
-    if _HUB_NAME.fullmatch(result.model):
-        front["base_model"] = result.model
+    front = hub_metadata(result.model)
     paired, classes = len(task.columns) == 2, task.target.kind == "classification"
     rows = ", ".join(f"{count:,} {split}" for split, count in task.rows.items())
     scores = [
@@ -43,6 +46,12 @@ def model_card(study: Study, arm: Arm) -> str:
     reads = "the last hidden state of the first token"
     if result.settings.get("pooling") == "mean":
         reads = "the mean of the tokens' last hidden states"
+    elif (
+        arm.code is None and "normalize" not in result.settings and "latent" not in result.settings
+    ):
+        reads += ", after a ReLU"
+    if result.settings.get("normalize"):
+        reads += ", scaled to length 1"
     parts = [
         f"---\n{yaml.safe_dump(front)}---",
         f"# {markdown(arm.task)}, fine-tuned with {markdown(arm.objective)}",
@@ -59,7 +68,8 @@ def model_card(study: Study, arm: Arm) -> str:
         "## Use",
         markdown_code(_USE.format('["A text"], ["Its second text"]' if paired else '["A text"]')),
         "`AutoModel` and `AutoTokenizer` load the encoder alone. The head, in `head.safetensors`, "
-        f"reads {reads}.{scale} `infotune.json` has the labels.",
+        f"reads {reads}.{scale} `infotune.json` has the labels. `pipeline` cannot run this folder; "
+        "`infotune export FOLDER --format transformers --out DIR` makes one that it can.",
         "## Training",
         markdown_code(describe(result.settings)),
         markdown(f"Data: {rows} rows, fingerprint {task.fingerprint[:12]}. {task.credit}"),

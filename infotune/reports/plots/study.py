@@ -10,8 +10,10 @@ from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
 
 from infotune.config import Range, show
 from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
+from infotune.reports.data.mistakes import TestedRows
 from infotune.reports.plots.canvas import GREY, WIDTH, as_svg, colour_of, panels_for
 from infotune.study.runs import Run, best_on_validation
+from infotune.tasks.calibration import BINS, reliability
 
 _MARKERS = {"pruned": "x", "failed": "v", "interrupted": "s", "running": ">"}
 _BASELINE_LINES: list[Any] = ["--", ":", "-.", (0, (8, 2)), (0, (1, 3))]
@@ -146,6 +148,25 @@ def scatter_plot(group: ComparisonGroup, entry: ObjectiveResult) -> Figure:
         axes.plot(ends, ends, color=GREY, linewidth=1)
         shown = "".join(sign if sign.isprintable() else " " for sign in name[:30])
         axes.set(title=f"{entry.name}: {shown}", xlabel="label", ylabel="prediction")
+    return figure
+
+
+@as_svg
+def reliability_plot(group: ComparisonGroup, tested: TestedRows) -> Figure:
+    assert tested.confidence is not None
+    bins = reliability(tested.confidence, tested.labels == tested.guesses)
+    figure, [curve, counts] = panels_for(2, height=3.0, share=False)
+    confidence, colour = 100 * bins.confidence, colour_of(group, tested.run.objective)
+    curve.plot([0, 100], [0, 100], color=GREY, linewidth=1)
+    sizes = 15 + 130 * bins.rows / bins.rows.max()  # a bin of few rows says little
+    curve.scatter(confidence, 100 * bins.accuracy, s=sizes, color=colour, clip_on=False, zorder=3)
+    curve.set(ylabel="accuracy in percent", ylim=(0, 100))
+    width = 100 / BINS
+    starts = np.minimum(confidence // width, BINS - 1) * width
+    counts.bar(starts + width / 2, bins.rows, 0.9 * width, color=colour)
+    counts.set(ylabel="test rows")
+    for axes in (curve, counts):
+        axes.set(xlabel="confidence in percent", xlim=(0, 100))
     return figure
 
 

@@ -6,6 +6,7 @@ from bisect import bisect_right
 from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +20,7 @@ from infotune.tasks.custom.splitting import HELD_OUT_SHARE, cut
 from infotune.tasks.custom.table import MissingColumnError, plain
 from infotune.tasks.dataset import SPLITS, Dataset, Split
 from infotune.tasks.metrics import choose_metrics
-from infotune.tasks.spec import DataSpec
+from infotune.tasks.spec import DataSpec, FramesSpec
 
 _FEWEST_ROWS = 2
 
@@ -81,10 +82,24 @@ def load_custom(spec: DataSpec, test_only: bool = False) -> Dataset:
         raise rows.error(unseen[0], problem)
     splits = {name: whole.take(rows.of(name)).renumbered() for name in SPLITS}
     columns = (spec.text, *filter(None, [spec.text_pair]))
-    source = spec.model_dump()
-    if not spec.data.startswith(HUB_PREFIX):
-        source["data"] = str(Path(spec.data).expanduser().resolve())
-    return Dataset(_task_name(spec), target, splits, custom=True, columns=columns, source=source)
+    return Dataset(
+        _task_name(spec),
+        target,
+        splits,
+        custom=True,
+        columns=columns,
+        source=_source(spec),
+        label_columns=tuple(spec.label),
+    )
+
+
+def _source(spec: DataSpec) -> dict[str, Any] | None:
+    """Say how to read the data again. For frames, there is only the study's own copy."""
+    if isinstance(spec, FramesSpec):
+        return None
+    if spec.data.startswith(HUB_PREFIX):
+        return spec.model_dump()
+    return spec.model_dump() | {"data": str(Path(spec.data).expanduser().resolve())}
 
 
 def _read_rows(spec: DataSpec) -> tuple[DataSpec, _Rows]:
@@ -108,7 +123,7 @@ def _read_columns(spec: DataSpec) -> _Rows:
     wanted = [spec.text, *filter(None, [spec.text_pair, spec.split_column]), *spec.label]
     if len({plain(name) for name in wanted}) < len(wanted):
         raise UsageError(f"a column is named twice in: {', '.join(wanted)}. Name each once.")
-    return _Rows(read_tables(spec.data, wanted))
+    return _Rows(read_tables(spec, wanted))
 
 
 def _follow_split_column(rows: _Rows, column: str) -> None:

@@ -1,15 +1,16 @@
 """Read what `--data` names into tables, each with the split that it belongs to."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from infotune.errors import UsageError, first_line
 from infotune.messages import user_log
 from infotune.tasks.custom.delimited import read_delimited
-from infotune.tasks.custom.structured import add_arrow, read_json, read_parquet, read_xlsx
+from infotune.tasks.custom.structured import read_json, read_parquet, read_xlsx
 from infotune.tasks.custom.table import MAX_FILE_BYTES, Table
+from infotune.tasks.spec import DataSpec, FramesSpec
 
 HUB_PREFIX = "hf:"
 SPLIT_NAMES = {
@@ -28,16 +29,20 @@ _SHARD = re.compile(r"-\d+-of-\d+")
 Tables = list[tuple[str, Table]]
 
 
-def read_tables(data: str, wanted: Sequence[str]) -> Tables:
-    """Read a file, a folder or a Hub data set. Data that names no splits is all `train`."""
-    path = Path(data).expanduser()
+def read_tables(spec: DataSpec, wanted: Sequence[str]) -> Tables:
+    """Read frames, a file, a folder or a Hub data set. Data that names no splits is all `train`."""
+    data, path = spec.data, Path(spec.data).expanduser()
     saved = (path / "dataset_dict.json").is_file() or (path / "state.json").is_file()
-    if saved or data.startswith(HUB_PREFIX):
-        tables = _read_with_datasets(data, wanted)
+    if isinstance(spec, FramesSpec):
+        tables = _read_parts(data, spec.frames, wanted)
+    elif saved or data.startswith(HUB_PREFIX):
+        tables = _read_parts(data, _load_with_datasets(data), wanted)
     elif path.is_dir():
-        tables = [(split, _read(file, wanted)) for split, file in _split_files(path)]
+        tables = [(split, read_table(file, wanted)) for split, file in _split_files(path)]
+    elif path.is_file():
+        tables = [("train", read_table(path, wanted))]
     else:
-        tables = [("train", _read(path, wanted))]
+        raise UsageError(f"{path} does not exist. Name a file, a folder or hf:NAME.")
     for _, table in tables:
         if not len(table):
             raise UsageError(f"{table.source} has no rows. Add some, or leave it out.")
@@ -54,10 +59,8 @@ def read_file(file: Path, table: Table) -> None:
     _READERS[file.suffix.lower()](file, table)
 
 
-def _read(file: Path, wanted: Sequence[str]) -> Table:
-    if not file.is_file():
-        raise UsageError(f"{file} does not exist. Name a file, a folder or hf:NAME.")
-    if file.stat().st_size > MAX_FILE_BYTES:
+def read_table(file: Path, wanted: Sequence[str]) -> Table:
+    if file.is_file() and file.stat().st_size > MAX_FILE_BYTES:
         raise UsageError(f"{file} is over the limit of {MAX_FILE_BYTES >> 30} GiB. Use a sample.")
     table = Table(str(file), wanted)
     read_file(file, table)
@@ -86,37 +89,34 @@ def _split_files(folder: Path) -> list[tuple[str, Path]]:
     return found
 
 
-def _read_with_datasets(data: str, wanted: Sequence[str]) -> Tables:
+def _load_with_datasets(data: str) -> Any:
     import datasets
     import huggingface_hub.constants
 
     huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
-    loaded: Any
     try:
         if data.startswith(HUB_PREFIX):
             name, _, config = data.removeprefix(HUB_PREFIX).partition(":")
-            loaded = datasets.load_dataset(name, config or None)
-        else:
-            loaded = datasets.load_from_disk(str(Path(data).expanduser()))
+            return datasets.load_dataset(name, config or None)
+        return datasets.load_from_disk(str(Path(data).expanduser()))
     except Exception as error:  # `datasets` raises many unrelated types
         raise UsageError(
             f"cannot load {data}: {first_line(error)}.\n"
             "Give --data hf:NAME, hf:NAME:CONFIG, or a folder that save_to_disk wrote."
         ) from error
-    parts = dict(loaded) if isinstance(loaded, dict) else {"train": loaded}
-    tables = []
+
+
+def _read_parts(data: str, loaded: Any, wanted: Sequence[str]) -> Tables:
+    from infotune.tasks.custom.frames import parts_of, table_of
+
+    parts, tables = parts_of(loaded), []
     for name, part in parts.items():
         if name.lower() not in SPLIT_NAMES:
             user_log.info(f"{data}: the split '{name}' ({len(part):,} rows) is not used.")
-        elif part.data.nbytes > MAX_FILE_BYTES:
-            raise UsageError(
-                f"{data} is over the limit of {MAX_FILE_BYTES >> 30} GiB. Use a sample."
-            )
         else:
-            table, arrow = Table(f"{data}, split '{name}'", wanted), part.with_format("arrow")[:]
-            add_arrow(table, arrow.schema, arrow.to_batches())
-            tables.append((SPLIT_NAMES[name.lower()], table))
+            source = f"{data}, split '{name}'" if isinstance(loaded, Mapping) else data
+            tables.append((SPLIT_NAMES[name.lower()], table_of(part, source, wanted)))
     if "train" not in dict(tables):
         raise UsageError(f"{data} has no train split, only: {', '.join(parts)}. Use other data.")
     return tables

@@ -1,0 +1,129 @@
+"""Score a model on a labelled file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from infotune.config import Target
+from infotune.errors import UsageError
+from infotune.messages import user_log
+from infotune.predictor.choice import study_of
+from infotune.predictor.files import input_columns, tell_of_cut_rows
+from infotune.predictor.model import Model
+from infotune.study.files import inert
+from infotune.tasks.calibration import calibration_error, confidences
+from infotune.tasks.custom.labels import LabelColumn, label_key, missing_values, read_numbers
+from infotune.tasks.custom.sources import read_table
+from infotune.tasks.custom.table import MissingColumnError, Table, plain
+from infotune.tasks.metrics import choose_metrics, measure_outputs, overall
+
+
+def evaluate_file(
+    model: Model,
+    file: Path,
+    text: str | None,
+    text_pair: str | None,
+    label: str | None,
+    metrics: Sequence[str],
+    skip_unlabelled: bool,
+) -> dict[str, Any]:
+    """Score every row, and return what `--json` prints."""
+    target = model._about.target
+    if metrics:
+        chosen = choose_metrics(metrics, target.kind, target.names)
+        target = target.model_copy(update={"metrics": chosen})
+    inputs = input_columns(model, text, text_pair)
+    table = _read(file, [[*a, *b] for a in inputs for b in _label_columns(model, label)])
+    texts, names = table.wanted[: len(inputs[0])], table.wanted[len(inputs[0]) :]
+    rows = _labelled_rows(table, names, target, skip_unlabelled)
+    cells = {name: [column[row] for row in rows] for name, column in table.columns.items()}
+    columns = [
+        LabelColumn(name, cells[name], lambda at, text: table.error(table.places[rows[at]], text))
+        for name in names
+    ]
+    classes = target.kind == "classification"
+    labels = _ids(columns[0], target) if classes else np.column_stack([*map(read_numbers, columns)])
+    outputs = model._outputs(cells[texts[0]], cells[texts[1]] if texts[1:] else None)
+    tell_of_cut_rows(model)
+    values, more = measure_outputs(target, labels, outputs), {}
+    if classes:
+        guesses = outputs.argmax(axis=1)
+        values = _over_classes_present(values, target, np.union1d(labels, guesses))
+        more["calibration_error"] = calibration_error(confidences(outputs), labels == guesses)
+    return {"score": overall(values), "metrics": values, "rows": len(rows), **more}
+
+
+def _label_columns(model: Model, given: str | None) -> list[list[str]]:
+    target = model._about.target
+    if len(target.names) > 1 and target.kind == "regression":
+        names = [name.strip() for name in given.split(",")] if given else list(target.names)
+        if len(names) != len(target.names):
+            raise UsageError(f"give --label a column for each of: {', '.join(target.names)}.")
+        return [list(target.names) if set(names) == set(target.names) else names]
+    if given:
+        return [[given]]
+    trained_on = list(model._about.label_columns)
+    if not trained_on and (study := study_of(model.path)):
+        trained_on = (study.plan.tasks[model._about.task].source or {}).get("label", [])
+    return [*filter(None, [trained_on]), ["label"]]
+
+
+def _read(file: Path, candidates: list[list[str]]) -> Table:
+    faults = []
+    for wanted in candidates:
+        if len(set(map(plain, wanted))) < len(wanted):
+            raise UsageError(f"{', '.join(wanted)} names a column twice. Name each once.")
+        try:
+            table = read_table(file, wanted)
+        except MissingColumnError as error:
+            faults.append(error)
+            continue
+        if not len(table):
+            raise UsageError(f"{file} has no rows. Add some labelled texts.")
+        for note in table.notes:
+            user_log.info(note)
+        return table
+    raise faults[0]
+
+
+def _labelled_rows(table: Table, names: Sequence[str], target: Target, skip: bool) -> list[int]:
+    unlabelled = np.zeros(len(table), bool)
+    for name in names:
+        cells = table.columns[name]
+        missing = missing_values(cells) - set(target.names)
+        unlabelled |= [cell in missing for cell in cells]
+        if unlabelled.all() or (unlabelled.any() and not skip):
+            cure = "Fill it in" + ", or pass --skip-unlabelled" * (not unlabelled.all())
+            place = table.places[unlabelled.argmax()]
+            raise table.error(place, f"the column '{name}' has no label. {cure}.")
+    if unlabelled.any():
+        user_log.info(f"skipped {unlabelled.sum():,} row(s) with no label.")
+    return list(np.flatnonzero(~unlabelled))
+
+
+def _ids(column: LabelColumn, target: Target) -> NDArray:
+    known = {label_key(form): i for i, n in enumerate(target.names) for form in (inert(n), n)}
+    for cell in dict.fromkeys(column.cells):
+        if label_key(cell) not in known:
+            names = ", ".join(target.names[:30]) + ", …" * (len(target.names) > 30)
+            raise column.refuse(
+                cell,
+                f"is a label that the model never saw. Remove its rows, or use one of: {names}",
+            )
+    return np.array([known[label_key(cell)] for cell in column.cells])
+
+
+def _over_classes_present(
+    values: dict[str, float], target: Target, present: NDArray
+) -> dict[str, float]:
+    """Leave out of a macro average the classes that are neither a label nor a prediction."""
+    macro = [name for name in values if name.startswith("macro_")]
+    if macro and (absent := len(target.names) - len(present)):
+        user_log.info(
+            f"{absent:,} of the model's classes are neither a label nor a prediction here, and do "
+            f"not count in {' and '.join(macro)}."
+        )
+    return values | {name: values[name] * (len(target.names) / len(present)) for name in macro}

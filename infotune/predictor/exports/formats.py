@@ -1,0 +1,194 @@
+"""Write a model for transformers or for ONNX Runtime, and run what was written."""
+
+import copy
+import logging
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+from infotune.config import Target
+from infotune.errors import UsageError
+from infotune.messages import user_log
+from infotune.predictor.exports.closed_form import Affine, in_closed_form, stock_classifier
+from infotune.predictor.exports.distillation import distil
+from infotune.predictor.model import Model
+from infotune.tasks.dataset import Split
+from infotune.trainables.data import tokenize
+from infotune.trainables.encoders.stock import pool
+from infotune.trainables.inference import by_length
+
+ONNX_FILE = "model.onnx"
+_BATCH_SIZE = 32
+_MOST_ROWS_TO_DISTIL = 20_000
+
+
+def write_transformers(model: Model, folder: Path, train: Split | None) -> bool:
+    """Write a stock sequence classifier. Returns whether it is exact, and not distilled."""
+    encoder = model._backbone.model
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        exact = in_closed_form(encoder, model._head.head, model._encoder.pooling, _last_map(model))
+        stock = _distilled(model, train) if exact is None else exact
+    stock.config.update(_label_config(model))
+    stock.save_pretrained(folder)
+    _save_tokenizer(model, folder)
+    return exact is not None
+
+
+def write_onnx(model: Model, folder: Path, int8: bool) -> None:
+    tokenizer = _save_tokenizer(model, folder)
+    config = copy.deepcopy(model._backbone.model.config)
+    config.update(_label_config(model))
+    config.save_pretrained(folder)
+    texts = ["a b c d e", "a b", "a b c"]  # with padding, or the mask would be traced away
+    inputs = dict(tokenizer(texts, padding=True, return_tensors="pt"))
+    with _exporter_silenced():
+        program = torch.onnx.export(
+            _ForOnnx(model).eval(),
+            kwargs=inputs,
+            input_names=list(inputs),
+            output_names=["logits"],
+            dynamic_shapes={name: {0: "batch", 1: "length"} for name in inputs},
+            verbose=False,
+        )
+        assert program is not None
+        program.model.graph.metadata_props.clear()
+        for node in program.model.graph.all_nodes():
+            node.metadata_props.clear()  # tracebacks, with this machine's paths
+        program.save(folder / ONNX_FILE)
+        if int8:
+            _quantize(folder / ONNX_FILE)
+
+
+def runner_for(folder: Path) -> Callable[[Split], NDArray]:
+    """Load an export as its users would, and return a function from rows to its `logits`."""
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    forward = _onnx_forward(folder) if (folder / ONNX_FILE).is_file() else _stock_forward(folder)
+
+    def run(split: Split) -> NDArray:
+        batches = by_length(tokenize(tokenizer, split, tokenizer.model_max_length), _BATCH_SIZE)
+        options = {"padding": True, "truncation": True, "return_tensors": "np"}
+        parts = [forward(tokenizer(p.texts, p.pairs, **options)) for p in map(split.take, batches)]
+        outputs: NDArray = np.concatenate(parts)[np.argsort(np.concatenate(batches))]
+        return outputs
+
+    return run
+
+
+class _ForOnnx(nn.Module):
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.encoder, self.head = copy.deepcopy(model._backbone.model), model._head
+        self.encoder.set_attn_implementation("eager")  # fewer operations than SDPA's export has
+        self.pooling, self.target = model._encoder.pooling, model._about.target
+
+    def forward(
+        self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None
+    ) -> Tensor:
+        segments = {} if token_type_ids is None else {"token_type_ids": token_type_ids}
+        states = self.encoder(input_ids=input_ids, attention_mask=attention_mask, **segments)
+        outputs: Tensor = self.head(pool(states.last_hidden_state, attention_mask, self.pooling))
+        if self.target.center:
+            return outputs * torch.tensor(self.target.spread) + torch.tensor(self.target.center)
+        return outputs
+
+
+def _quantize(file: Path) -> None:
+    """Turn the encoder's matrix products into int8. The head's `Gemm` stays in float32."""
+    import onnx
+    from onnxruntime.quantization import quantize_dynamic
+
+    graph = onnx.load(file)
+    del graph.graph.value_info[:]  # the quantiser infers the shapes again, and would disagree
+    for written in file.parent.glob(f"{file.name}*"):
+        written.unlink()
+    # Seven bits for the weights, since sums of eight overflow on a CPU without VNNI.
+    quantize_dynamic(
+        graph, file, op_types_to_quantize=["MatMul", "Gather"], per_channel=True, reduce_range=True
+    )
+
+
+def _distilled(model: Model, train: Split | None) -> Any:
+    about, encoder = model._about, model._backbone.model
+    if train is None:
+        raise UsageError(
+            "transformers' classifier cannot express this model, and has to be trained on its "
+            "study's rows. Name the study in place of the model, or use --format onnx."
+        )
+    user_log.info(
+        "transformers' classifier cannot express this model, so it is trained to copy it."
+    )
+    train = train.take(np.random.default_rng(0).permutation(len(train))[:_MOST_ROWS_TO_DISTIL])
+    tokens = tokenize(model._backbone.tokenizer, train, model._settings.max_tokens)
+    student = stock_classifier(encoder, len(model.labels))
+    student.to("cuda" if torch.cuda.is_available() else "cpu")
+    distil(student, tokens, model._outputs(train.texts, train.pairs), _rescaling(about.target))
+    return student
+
+
+def _last_map(model: Model) -> Affine:
+    """Give all that follows the trained head: the offsets, the temperature and the units."""
+    head, eye = model._head, torch.eye(len(model.labels)).double()
+    calibrated = Affine(eye, head.offsets.double().expand(len(eye))).times(1 / head.temperature)
+    return calibrated.then(_rescaling(model._about.target))
+
+
+def _rescaling(target: Target) -> Affine:
+    count = len(target.names)
+    spread, center = target.spread or (1.0,) * count, target.center or (0.0,) * count
+    return Affine(*(torch.tensor(np.array(each, float)) for each in (np.diag(spread), center)))
+
+
+def _label_config(model: Model) -> dict[str, Any]:
+    numbers = model._about.target.kind == "regression"
+    return {
+        "id2label": dict(enumerate(model.labels)),
+        "label2id": {name: index for index, name in enumerate(model.labels)},
+        "problem_type": "regression" if numbers else "single_label_classification",
+    }
+
+
+def _save_tokenizer(model: Model, folder: Path) -> Any:
+    tokenizer = copy.deepcopy(model._backbone.tokenizer)
+    tokenizer.model_max_length = model._settings.max_tokens
+    tokenizer.padding_side = "right"
+    tokenizer("a", truncation=True)  # so that tokenizer.json has the limit too
+    for local in ("name_or_path", "is_local", "local_files_only"):
+        tokenizer.init_kwargs.pop(local, None)
+    tokenizer.save_pretrained(folder)
+    return tokenizer
+
+
+def _onnx_forward(folder: Path) -> Callable[[Mapping[str, NDArray]], NDArray]:
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    session = onnxruntime.InferenceSession(folder / ONNX_FILE, options, ["CPUExecutionProvider"])
+    return lambda inputs: session.run(None, dict(inputs))[0]
+
+
+def _stock_forward(folder: Path) -> Callable[[Mapping[str, NDArray]], NDArray]:
+    stock = AutoModelForSequenceClassification.from_pretrained(folder).requires_grad_(False)
+    return lambda inputs: stock(**{n: torch.tensor(a) for n, a in inputs.items()}).logits.numpy()
+
+
+@contextmanager
+def _exporter_silenced() -> Iterator[None]:
+    """Hold back the exporter's advice to its own developers. The export is checked afterwards."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)

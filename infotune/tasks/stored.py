@@ -1,0 +1,46 @@
+"""Read a study's rows again, from its own copy or from their benchmark."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from infotune.errors import UsageError
+from infotune.study.folder import Study
+from infotune.tasks.builtin import catalog, load_task
+from infotune.tasks.dataset import SPLITS, Dataset, Split
+
+
+def stored_dataset(study: Study, task: str) -> Dataset:
+    """Load the rows that a study trained and scored on, without the user's own files."""
+    record = study.plan.tasks[task]
+    dataset = load_task(task) if task in catalog() else copy_in(study, task)
+    dataset = dataset.sample(max(record.rows.values()))  # as a preset may have
+    if dataset.fingerprint() != record.fingerprint:
+        raise UsageError(f"the rows of {task} have changed since the study began. Restore them.")
+    return replace(dataset, target=record.target)
+
+
+def copy_in(study: Study, task: str, names: Sequence[str] = SPLITS) -> Dataset:
+    """Read these splits of the study's copy. Of a benchmark, it has only the test split."""
+    target, file = study.plan.tasks[task].target, study.rows_file(task)
+    ids = {label: index for index, label in enumerate(target.names)}
+    splits = {}
+    try:
+        with file.open(encoding="utf-8") as lines:
+            records = [json.loads(line) for line in lines]
+        for split in names:
+            rows = [record for record in records if record["split"] == split]
+            if len(rows) != study.plan.tasks[task].rows[split]:
+                raise ValueError("rows are missing")
+            if target.kind == "classification":
+                labels = np.array([ids[row["label"]] for row in rows])
+            else:
+                labels = np.array([row["label"] for row in rows], float).reshape(len(rows), -1)
+            pairs = None if rows[0]["text_pair"] is None else [row["text_pair"] for row in rows]
+            places = np.array([row.get("row", place) for place, row in enumerate(rows)])
+            splits[split] = Split([row["text"] for row in rows], pairs, labels, places)
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise UsageError(f"{file} is missing or has changed. Restore it from a copy.") from error
+    return Dataset(task, target, splits, custom=True)
