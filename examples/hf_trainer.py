@@ -35,12 +35,12 @@ class LearnerTrainer(Trainer):
 def rows_of(split: str) -> datasets.Dataset:
     frame = pd.read_csv(str(DEMO / f"{split}.csv"))
     encoded = tokenizer(list(frame.text), truncation=True, max_length=128)
-    return datasets.Dataset.from_dict({**encoded, "labels": [*map(classes.index, frame.label)]})
+    return datasets.Dataset.from_dict({**encoded, "labels": [*map(classes.index, frame.topic)]})
 
 
 set_seed(0)
 tokenizer = AutoTokenizer.from_pretrained(NAME)
-classes = sorted(set(pd.read_csv(str(DEMO / "train.csv")).label))
+classes = sorted(set(pd.read_csv(str(DEMO / "train.csv")).topic))
 learner = infotune.Learner(
     AutoModel.from_pretrained(NAME), "cifm", classes=len(classes), pooling="mean", radius=0.1
 )

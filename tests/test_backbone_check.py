@@ -85,7 +85,7 @@ def test_a_tokenizer_that_has_only_sentencepieces_file(pieces, tmp_path):
     (tmp_path / "tokenizer.json").unlink()
     (tmp_path / "tokenizer_config.json").write_text(json.dumps({"vocab_type": "spm"}))
     (tmp_path / "spm.model").write_bytes(pieces)
-    assert "▁my" in load_backbone(str(tmp_path)).tokenizer.tokenize("my parcel")
+    assert "▁parcel" in load_backbone(str(tmp_path)).tokenizer.tokenize("my parcel")
 
 
 def test_a_class_token_that_comes_last_needs_the_mean(pieces, tmp_path):

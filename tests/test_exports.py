@@ -12,7 +12,7 @@ import pytest
 import torch
 from huggingface_hub import ModelCard
 from support import FIXTURES, read_json, split_of
-from transformers import AutoModel, AutoTokenizer, pipeline
+from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer, pipeline
 
 import infotune
 from infotune.config import Settings
@@ -112,7 +112,7 @@ def test_pairs_with_two_targets_keep_their_units(form, custom_study, tmp_path):
     np.testing.assert_allclose(found, model.predict(TEXTS, TEXTS[::-1]), atol=0.02)
 
 
-def test_int8_is_smaller_and_close(cli, searched, tmp_path):
+def test_int8_quantises_the_encoder_and_stays_close(cli, searched, tmp_path):
     cli("export", searched[0] / "study", "--format=onnx", "--int8", "--out=out")
     model = infotune.load_model(searched[0] / "study")
     np.testing.assert_allclose(
@@ -167,5 +167,7 @@ def test_mistakes_in_the_command(cli, tmp_path):
 def test_a_studys_own_folder_gives_no_random_labels(searched, top_k):
     folder = str(searched[0] / "study/models/demo/ce")
     assert not AutoModel.from_pretrained(folder, output_loading_info=True)[1]["missing_keys"]
-    with pytest.raises(ValueError, match=r"empty|zero-size"):
+    own = AutoModelForSequenceClassification.from_pretrained(folder, num_labels=3)
+    assert own.classifier.out_features == 3
+    with pytest.raises(ValueError, match="infotune export FOLDER"):
         pipeline("text-classification", model=folder)("Where is my parcel?", **top_k)

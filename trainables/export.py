@@ -21,6 +21,13 @@ from infotune.trainables.trainer import OFFSETS, TEMPERATURE
 
 MODEL_FORMAT = 3
 HEAD_FILE = "head.safetensors"
+# `pipeline` would draw a random head and use it. With no labels it fails, and quotes this text.
+_FAILS_IN_PIPELINE = {
+    "id2label": {},
+    "label2id": {},
+    "function_to_apply": "this folder has no classifier for pipeline. Make one with "
+    "`infotune export FOLDER --format transformers --out DIR`.",
+}
 
 
 class Description(Frozen):
@@ -87,8 +94,7 @@ def export_model(study: Study, arm: Arm, run: Run, backbone: Backbone, card: str
     tensors = load_file(study.weights_file(run))
     model = copy.deepcopy(backbone.model)
     model.load_state_dict(under("encoder.", tensors))
-    # With no labels, `pipeline` fails. It would otherwise draw a random head, and use it.
-    model.config.update({"id2label": {}, "label2id": {}})
+    model.config.update(_FAILS_IN_PIPELINE)
     objective = type_of(arm.objective, arm.code, task.target.kind)
     description = Description(
         backbone=study.plan.model,

@@ -110,9 +110,16 @@ def _quantize(file: Path) -> None:
     del graph.graph.value_info[:]  # the quantiser infers the shapes again, and would disagree
     for written in file.parent.glob(f"{file.name}*"):
         written.unlink()
+    # The quantiser turns each Gemm into a MatMul of this name.
+    head = [f"{node.name}_MatMul" for node in graph.graph.node if node.op_type == "Gemm"]
     # Seven bits for the weights, since sums of eight overflow on a CPU without VNNI.
     quantize_dynamic(
-        graph, file, op_types_to_quantize=["MatMul", "Gather"], per_channel=True, reduce_range=True
+        graph,
+        file,
+        op_types_to_quantize=["MatMul", "Gather"],
+        per_channel=True,
+        reduce_range=True,
+        nodes_to_exclude=head,
     )
 
 
