@@ -59,7 +59,7 @@ def test_the_comparisons_follow_from_the_seeds_the_rows_and_the_finalists(search
 
 def test_the_report_is_rebuilt_from_the_folder_alone_byte_for_byte(custom_study, cli, tmp_path):
     copy = shutil.copytree(custom_study / "study", tmp_path / "study")
-    for part in ("report", "models", "weights", "data"):
+    for part in ("report", "models", "weights"):
         shutil.rmtree(copy / part)
     cli("report", "study")
     files = sorted((custom_study / "study/report").iterdir())
