@@ -7,7 +7,7 @@ from support import STAY_ON_LOOPBACK, finish, start, survivors, wait_until
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
-def test_the_link_opens_on_the_nested_runs_and_their_curves(searched, tmp_path):
+def test_the_link_opens_on_the_nested_runs_their_settings_and_their_curves(searched, tmp_path):
     server = start(["ui", searched[0] / "study"], tmp_path)
     try:
         link = server.stdout.readline().strip()
@@ -21,6 +21,8 @@ def test_the_link_opens_on_the_nested_runs_and_their_curves(searched, tmp_path):
             for name in ("study", "cifm seed 4 on demo"):
                 expect(page.get_by_role("link", name=name, exact=True)).to_be_visible(timeout=60000)
             curves = page.locator(".js-plotly-plot").first.locator(".scatterlayer .js-line")
+            expect(page.locator(".js-plotly-plot")).to_have_count(1, timeout=60000)
+            expect(page.locator(".parcoords .label", has_text="beta")).to_be_visible(timeout=60000)
             expect(curves).to_have_count(2 * 21, timeout=60000)  # each run, raw and smoothed
     finally:
         server.send_signal(signal.SIGINT)

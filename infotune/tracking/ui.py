@@ -16,6 +16,7 @@ import requests
 from infotune.errors import StudyFailedError, UsageError, first_line, refuse_windows
 from infotune.study.folder import Study
 from infotune.tracking.client import database_file, open_experiment, resolve_uri, without_password
+from infotune.tracking.view import study_view
 
 _DEFAULT_PORT = 5000
 _START_SECONDS = 120
@@ -49,7 +50,7 @@ def serve_ui(study: Path | None, tracking_uri: str | None, port: int | None) -> 
 
 
 def _runs_page(uri: str, parent: str | None) -> str:
-    """Build the link to one study's runs and validation curves, by default the latest study's."""
+    """Build the link to one study's runs and charts, by default the latest study's."""
     client, experiment = open_experiment(uri)
     page = f"/#/experiments/{experiment}/runs?workflowType=machine_learning"
     if parent is None:
@@ -57,12 +58,7 @@ def _runs_page(uri: str, parent: str | None) -> str:
         if not studies:
             return page
         parent = studies[0].info.run_id
-    # What the UI's own button for sharing a view stores.
-    view = {
-        "searchFilter": f"tags.study = '{client.get_run(parent).data.tags['study']}'",
-        "chartsSearchFilter": "validation/",
-        "runsHiddenMode": "SHOW_ALL",
-    }
+    view = study_view(client, experiment, client.get_run(parent).data.tags["study"])
     client.set_experiment_tag(experiment, f"mlflow.sharedViewState.{parent}", json.dumps(view))
     return f"{page}&compareRunsMode=CHART&viewStateShareKey={parent}"
 
