@@ -19,6 +19,7 @@ from infotune.errors import UsageError
 from infotune.messages import user_log
 from infotune.predictor.exports.closed_form import Affine, in_closed_form, stock_classifier
 from infotune.predictor.exports.distillation import distil
+from infotune.predictor.exports.quantization import quantize
 from infotune.predictor.model import Model
 from infotune.tasks.dataset import Split
 from infotune.trainables.data import tokenize
@@ -65,7 +66,7 @@ def write_onnx(model: Model, folder: Path, int8: bool) -> None:
             node.metadata_props.clear()  # tracebacks, with this machine's paths
         program.save(folder / ONNX_FILE)
         if int8:
-            _quantize(folder / ONNX_FILE)
+            quantize(folder / ONNX_FILE)
 
 
 def runner_for(folder: Path) -> Callable[[Split], NDArray]:
@@ -99,28 +100,6 @@ class _ForOnnx(nn.Module):
         if self.target.center:
             return outputs * torch.tensor(self.target.spread) + torch.tensor(self.target.center)
         return outputs
-
-
-def _quantize(file: Path) -> None:
-    """Turn the encoder's matrix products into int8. The head's `Gemm` stays in float32."""
-    import onnx
-    from onnxruntime.quantization import quantize_dynamic
-
-    graph = onnx.load(file)
-    del graph.graph.value_info[:]  # the quantiser infers the shapes again, and would disagree
-    for written in file.parent.glob(f"{file.name}*"):
-        written.unlink()
-    # The quantiser turns each Gemm into a MatMul of this name.
-    head = [f"{node.name}_MatMul" for node in graph.graph.node if node.op_type == "Gemm"]
-    # Seven bits for the weights, since sums of eight overflow on a CPU without VNNI.
-    quantize_dynamic(
-        graph,
-        file,
-        op_types_to_quantize=["MatMul", "Gather"],
-        per_channel=True,
-        reduce_range=True,
-        nodes_to_exclude=head,
-    )
 
 
 def _distilled(model: Model, train: Split | None) -> Any:
