@@ -59,6 +59,11 @@ def test_a_label_that_cannot_be_scored(cli, study, label, message):
         assert "rows: 63" in cli("evaluate", study.path, "a.csv", "--skip-unlabelled")[0]
 
 
+def test_a_column_without_any_text_gets_no_score(cli, study):
+    ROWS.assign(text="").to_csv("a.csv", index=False)
+    assert "empty throughout" in cli("evaluate", study.path, "a.csv", status=2)[1]
+
+
 def test_pairs_and_several_targets_are_found_by_their_own_columns(cli, custom_study):
     rows = pd.read_csv(custom_study / "rows.csv")
     folder = custom_study / "study/models/pairs/vib"

@@ -44,6 +44,12 @@ def evaluate_file(
         LabelColumn(name, cells[name], lambda at, text: table.error(table.places[rows[at]], text))
         for name in names
     ]
+    if not any(cells[texts[0]]):
+        raise UsageError(
+            f"{file}: the column '{texts[0]}' is empty throughout. Name another --text."
+        )
+    if empty := cells[texts[0]].count(""):
+        user_log.info(f"{empty:,} row(s) have an empty text, and are scored all the same.")
     classes = target.kind == "classification"
     labels = _ids(columns[0], target) if classes else np.column_stack([*map(read_numbers, columns)])
     outputs = model._outputs(cells[texts[0]], cells[texts[1]] if texts[1:] else None)
