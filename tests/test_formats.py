@@ -160,10 +160,11 @@ def test_a_search_that_was_cut_off_ends_as_its_own_release_would_have(name, cli,
     assert len(Study.open(folder).finalists) == 4 * ("finalists" in name)
     assert all(after[key].epochs[: len(run.epochs)] == run.epochs for key, run in before.items())
     assert after.keys() == expected.keys()
-    # Another CPU rounds differently. The head start's L-BFGS enlarges that, to 0.5% between CPUs.
-    rounding = 1e-2 if "stages" in name else 1e-3
+    # Another CPU rounds differently. The head start's L-BFGS enlarges that to 0.5% of a loss,
+    # which may change one test row's class. That is up to 4 points with 11 rows of the rare one.
+    rounding, points = (1e-2, 4) if "stages" in name else (1e-3, 0.05)
     for key, (settings, status, losses, test_score) in expected.items():
         assert (after[key].settings, after[key].status) == (settings, status)
         found = [epoch.validation_loss for epoch in after[key].epochs]
         assert found == pytest.approx(losses, rel=rounding)
-        assert after[key].test_score == pytest.approx(test_score, abs=0.05)
+        assert after[key].test_score == pytest.approx(test_score, abs=points)
