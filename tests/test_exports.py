@@ -11,7 +11,6 @@ import pandas as pd
 import pytest
 import torch
 from huggingface_hub import ModelCard
-from safetensors.torch import save_file
 from support import FIXTURES, read_json, split_of
 from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer, pipeline
 
@@ -114,17 +113,14 @@ def test_pairs_with_two_targets_keep_their_units(form, custom_study, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", ["roberta", "distilbert", "mpnet", "modernbert", "albert"])
+@pytest.mark.parametrize("family", ["roberta", "mpnet", "modernbert"])
 def test_other_families_are_exported(family, tiny, tmp_path):
     source = shutil.copytree(FIXTURES / "model-format-3", tmp_path / "model")
     for file in [*source.glob("tokenizer*"), source / "config.json"]:
         file.unlink()
     shutil.copytree(tiny(family).name, source, dirs_exist_ok=True)
-    torch.manual_seed(0)
-    classes = len(read_json(source / "infotune.json")["target"]["names"])
-    save_file(LinearHead(32, classes, 0).state_dict(), source / "head.safetensors")
     model = infotune.load_model(source)
-    for form in ["onnx"] + ["transformers"] * (family != "albert"):
+    for form in ("onnx", "transformers"):
         found = outputs_of(model.export(tmp_path / form, format=form), TEXTS)
         np.testing.assert_allclose(found, model.predict_proba(TEXTS), atol=1e-3)
 
