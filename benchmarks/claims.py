@@ -21,8 +21,7 @@ from infotune.search.planning.prepare import Prepared
 from infotune.search.planning.reload import prepare_again
 from infotune.search.request import ResumeRequest
 from infotune.study.folder import Study
-from infotune.tasks.metrics import measure, overall
-from infotune.tasks.resampling import resampled_scores
+from infotune.tasks.metrics import measure, overall, resampled_scores
 from infotune.trainables.objectives import objective_type
 from infotune.trainables.trained import Trained
 from infotune.trainables.trainer import OFFSETS

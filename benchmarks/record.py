@@ -22,7 +22,8 @@ from infotune.spaces.ladder import entry_for
 from infotune.spaces.presets import PRACTICAL, load_preset
 from infotune.study.plan import Arm
 from infotune.tasks.builtin import load_task
-from infotune.tasks.metrics import measure, overall, predictions_from
+from infotune.tasks.kinds import kind_of
+from infotune.tasks.metrics import measure, overall
 from infotune.trainables.backbone import load_backbone
 from infotune.trainables.data import Examples, TrainingData, tokenize
 from infotune.trainables.memory import keep_freed_memory
@@ -96,7 +97,7 @@ class Recorder:
         scores: dict[str, list[float]] = {"validation": [], "test": []}
         for _ in range(settings.epochs):
             scores["validation"].append(round(trainer.run_epoch().score, 6))
-            predictions = predictions_from(trainer.outputs(test.tokens), target)
+            predictions = kind_of(target).predictions(trainer.outputs(test.tokens))
             scores["test"].append(round(overall(measure(target, test.labels, predictions)), 6))
         return {"point": point, "seed": seed} | scores
 

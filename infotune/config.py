@@ -11,10 +11,11 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from infotune.errors import UsageError, first_line, unknown
 
-Kind = Literal["classification", "regression"]
+Kind = Literal["classification", "regression", "multilabel"]
 Value = bool | int | float | str
 Point = dict[str, Value]
 ERROR_METRICS = ("rmse", "mae")
+_MOST_YAML_VALUES = 100_000
 
 
 class Frozen(BaseModel):
@@ -94,6 +95,8 @@ class Settings(Frozen):
         patience: A run stops after this many epochs without a new best.
         warmup: The share of the planned steps during which the rate rises.
         max_tokens: Longer rows are cut to this length.
+        keep_tail: Whether a long text loses its middle, and not its end. A quarter of the tokens
+            then come from its start.
         recipe: `"paper"` follows the papers' equations, and `"released"` their authors' code.
         cpu_bf16: Whether `precision="auto"` means bfloat16 on a CPU, as on a GPU.
         optimizer: `"adamax"` or `"adamw"`.
@@ -121,6 +124,7 @@ class Settings(Frozen):
     patience: int = Field(default=5, ge=1)
     warmup: float = Field(default=0.1, ge=0, le=1)
     max_tokens: int = Field(default=128, ge=8)
+    keep_tail: bool = False
     recipe: Literal["paper", "released"] = "paper"
     cpu_bf16: bool = False
     optimizer: Literal["adamax", "adamw"] = "adamax"
@@ -156,7 +160,7 @@ class Settings(Frozen):
 
 # A user's objective may be older than these settings, and use their names for its own.
 REDEFINABLE = {
-    *("optimizer", "schedule", "pooling", "head_start"),
+    *("optimizer", "schedule", "pooling", "head_start", "keep_tail"),
     *("class_weight", "prior_correction", "tuned_threshold", "backbone_dropout", "precision"),
 }
 
@@ -213,12 +217,25 @@ def read_yaml(file: Path) -> Any:
         raise UsageError(f"{file}, line {line}: {error.problem}. Fix the YAML.") from error
     except yaml.YAMLError as error:
         raise UsageError(f"cannot read {file}: {first_line(error)}. Save it as UTF-8.") from error
+    except RecursionError:
+        raise UsageError(f"{file} is nested too deeply. Flatten it.") from None
     except OSError as error:
         raise UsageError(f"cannot read {file} ({error.strerror}). Check the path.") from error
 
 
 class _UniqueKeyLoader(yaml.SafeLoader):
     """Refuses a repeated key, of which PyYAML would silently keep only the last."""
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        waiting = [node]  # an alias counts each time, since a few can stand for billions of values
+        for _ in range(_MOST_YAML_VALUES):
+            if not waiting:
+                return super().construct_document(node)
+            if isinstance(each := waiting.pop(), yaml.MappingNode):
+                waiting += [value for _, value in each.value]
+            elif isinstance(each, yaml.SequenceNode) and len(waiting) < _MOST_YAML_VALUES:
+                waiting += each.value
+        raise yaml.MarkedYAMLError(problem=f"it holds over {_MOST_YAML_VALUES:,} values")
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         names = [key.value for key, _ in node.value]

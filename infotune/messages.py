@@ -46,3 +46,19 @@ def collected_messages() -> Iterator[list[logging.LogRecord]]:
     records: list[logging.LogRecord] = []
     with messages_to(records.append):
         yield records
+
+
+@contextmanager
+def recorded_messages() -> Iterator[list[str]]:
+    """Show the messages as usual, and list their texts too."""
+    texts: list[str] = []
+
+    def record(message: logging.LogRecord) -> bool:
+        texts.append(message.getMessage())
+        return True
+
+    user_log.addFilter(record)
+    try:
+        yield texts
+    finally:
+        user_log.removeFilter(record)

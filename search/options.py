@@ -14,7 +14,8 @@ from infotune.errors import UsageError
 
 CHOICES = {
     "preset": ("auto", "practical", "paper", "cpu", "smoke"),
-    "kind": ("classification", "regression"),
+    "kind": ("classification", "regression", "multilabel"),
+    "quoting": ("csv", "none"),
     "sampler": ("tpe", "gp", "random", "grid"),
     "pruner": ("asha", "none"),
     "keep": ("all", "best"),
@@ -118,5 +119,8 @@ READERS: dict[str, Callable[[str], Any]] = {
     "concurrency": number(int, 1),
     "cpus_per_trial": number(float, 0.01),
     "gpus_per_trial": number(float, 0),
+    "validation_size": number(float, 0),
+    "test_size": number(float, 0),
+    "split_seed": number(int, 0),
     "out": Path,
 }

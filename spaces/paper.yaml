@@ -1,4 +1,4 @@
-# `classification` and `regression` hold what only that kind gets.
+# `classification`, `regression` and `multilabel` hold what only that kind gets.
 all:
   weight_decay: [0, 0.001, 0.01]
 
@@ -8,6 +8,7 @@ ifm: &ifm
   tau: [0.1, 0.5, 1]
   regression: &small_beta
     beta: [0.001, 0.01, 0.1]
+  multilabel: *small_beta
 cifm:
   <<: *ifm
   rate: &rate [0.1, 1]
@@ -17,8 +18,9 @@ pc: &pc
   normalize: [false, true]
 spc:
   <<: *pc
-  classification:
+  classification: &gamma
     gamma: [0.01, 0.05, 0.1, 0.5, 1, 5, 10]
+  multilabel: *gamma
 
 # The papers give no grids for these, so they are infotune's.
 cifm-mine:
@@ -26,6 +28,7 @@ cifm-mine:
   rate: *rate
   radius: *radius
   regression: *small_beta
+  multilabel: *small_beta
 ce-cp:
   beta: [0.01, 0.1, 0.5, 1]
 ce-at:

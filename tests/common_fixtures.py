@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import json
 import os
 import shutil
 import sys
@@ -124,6 +125,16 @@ def cli(tmp_path, monkeypatch, capfd):
         return out, err
 
     return call
+
+
+@pytest.fixture
+def rows_of(cli):
+    """The rows that `infotune data` reads with the given flags."""
+
+    def read(*arguments):
+        return [json.loads(line) for line in cli("data", "--rows", *arguments)[0].splitlines()]
+
+    return read
 
 
 @pytest.fixture

@@ -35,6 +35,7 @@ from infotune.study.plan import Manifest, Plan, Resources, TaskRecord
 from infotune.study.runs import Epoch, Run
 from infotune.tasks.builtin import catalog, load_task
 from infotune.tasks.dataset import Split
+from infotune.tasks.stored_predictions import save_predictions
 from infotune.trainables.data import Examples, TrainingData, tokenize
 from infotune.trainables.objectives import objective_type
 from infotune.trainables.trainer import Trainer
@@ -216,7 +217,7 @@ def study_with(folder, scores, preset="paper", model="FacebookAI/roberta-base", 
                 test_score=score,
             )
             study.save(run)
-            study.save_predictions(run, np.arange(2), labels, labels)
+            save_predictions(study, run, np.arange(2), labels, labels)
     return study
 
 

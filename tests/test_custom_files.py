@@ -9,12 +9,7 @@ import datasets
 import openpyxl
 import pandas
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from support import run
-
-from infotune.tasks.custom.delimited import read_delimited
-from infotune.tasks.custom.table import Table
 
 TEXTS = ["NA", "None", "007", "1.50", "café – “nice”", 'say "hi", twice; go', "two\nlines", "a\tb"]
 ROWS = [(text, "pos") for text in TEXTS] + [(f"row {n}", ["neg", "pos"][n % 2]) for n in range(32)]
@@ -79,31 +74,12 @@ def write(name, content):
     return name
 
 
-@pytest.fixture
-def rows_of(cli):
-    def read(*arguments):
-        return [json.loads(line) for line in cli("data", "--rows", *arguments)[0].splitlines()]
-
-    return read
-
-
 @pytest.mark.parametrize("name", [*TEXT_FORMS, *OTHER_FORMS])
 def test_every_form_gives_the_clean_files_rows_and_splits(rows_of, name):
     clean = rows_of("--data", write("clean.csv", CLEAN))
     assert sorted((row["text"], row["label"]) for row in clean) == sorted(ROWS)
     OTHER_FORMS[name](name) if name in OTHER_FORMS else write(name, TEXT_FORMS[name])
     assert rows_of("--data", name) == clean
-
-
-@given(
-    texts=st.lists(st.text("ab ,;\t\"\n'é\u2028", max_size=8), min_size=1, max_size=8),
-    delimiter=st.sampled_from(",;\t"),
-)
-def test_whatever_a_csv_writer_writes_is_read_back(tmp_path_factory, texts, delimiter):
-    file = tmp_path_factory.mktemp("any") / "any.csv"
-    file.write_text(delimited([(text, "x") for text in texts], delimiter=delimiter), "utf-8")
-    read_delimited(file, table := Table(str(file), ["text", "label"]))
-    assert table.columns["text"] == [t.strip() for t in texts]
 
 
 def test_a_tsv_without_quoting_keeps_its_quotes_and_rows(rows_of):
@@ -124,7 +100,7 @@ def test_what_is_passed_over_or_merged_is_said(cli):
     for name, note in {
         "title.csv": "passed over 3 line(s) above the header",
         "empty-rows.csv": "passed over 4 empty line(s)",
-        "windows-1252.csv": "read as Windows-1252",
+        "windows-1252.csv": "so that line 6 has 'café – “nice”",
         "label-spellings.csv": "'pos', 'POS' are merged as 'pos'",
     }.items():
         assert note in cli("data", "--data", write(name, TEXT_FORMS[name]))[1]
@@ -163,7 +139,7 @@ REFUSALS = {
     "bare.csv": (HEAD, "has no rows"),
     "broken.jsonl": ('{"text": "x", "label": 1}\n{"text": oops}\n', "line 2: not valid JSON"),
     "key.jsonl": ('{"text": "x", "label": 1}\n{"text": "y"}\n', "line 2 has no column 'label'"),
-    "multi.json": ('[{"text": "x", "label": [1, 2]}]', "record 1: 'label' holds a list"),
+    "texts.json": ('[{"text": ["x"], "label": 1}]', "record 1: 'text' holds a list"),
     "damaged.parquet": ("nonsense", "cannot read"),
     "damaged.xlsx": ("nonsense", "cannot read"),
     "old.xls": ("nonsense", "Save it as one of"),

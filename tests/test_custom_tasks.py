@@ -15,6 +15,8 @@ from support import mlflow_runs, read_csv, read_json
 from infotune.tasks.builtin import load_task
 from infotune.tasks.custom.splitting import cut
 
+TENTHS = {"validation": 0.1, "test": 0.1}
+
 
 def save(name, **columns):
     rows = len(next(iter(columns.values())))
@@ -46,14 +48,14 @@ def test_the_kind_is_inferred_and_said(cli, labels, flags, kind, names):
 @given(rows=st.lists(st.tuples(st.integers(0, 40), st.integers(0, 5)), min_size=1, max_size=120))
 def test_a_cut_keeps_equal_texts_together_and_every_class_in_train(rows):
     texts, labels = zip(*rows, strict=True)
-    splits = cut(texts, np.array(labels), ["validation", "test"])
+    splits = cut(np.array(texts), np.array(labels), TENTHS)
     assert len(set(zip(texts, splits, strict=True))) == len(set(texts))
     assert {k for k, split in zip(labels, splits, strict=True) if split == "train"} == set(labels)
 
 
 def test_a_cut_is_stratified_and_shuffled():
     labels = np.repeat([0, 1, 2], [900, 80, 20])
-    splits = cut(range(1000), labels, ["validation", "test"])
+    splits = cut(np.arange(1000), labels, TENTHS)
     counts = Counter(zip(splits, labels.tolist(), strict=True))
     for split in ("validation", "test"):
         assert [counts[split, label] for label in range(3)] == [90, 8, 2]

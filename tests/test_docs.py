@@ -13,7 +13,7 @@ from infotune.cli.commands import request_from
 from infotune.cli.parser import build_parser
 from infotune.search.planning.search_space import plan_arms
 from infotune.spaces.presets import load_preset
-from infotune.tasks.builtin import catalog, load_task
+from infotune.tasks.builtin import catalog, load_task, papers_tasks
 
 PAGE = (ROOT / "docs/reproduction.md").read_text("utf-8")
 VARIABLES = dict(re.findall(r"^([A-Z]+)=(\S+)$", PAGE, re.MULTILINE))
@@ -27,9 +27,7 @@ def parsed(cell):
 
 
 def arms_of(options):
-    tasks = (
-        [name for name in catalog() if name != "demo"] if options.task == ["all"] else options.task
-    )
+    tasks = papers_tasks() if options.task == ["all"] else options.task
     kinds = {task: catalog()[task].target.kind for task in tasks}
     preset = load_preset(options.preset, has_gpu=True)
     return plan_arms(request_from(options, ""), preset, options.model or preset.model, kinds)

@@ -86,7 +86,7 @@ def outputs_of(folder, texts, pairs=None):
 def test_an_export_gives_the_stored_predictions(form, cli, searched, tmp_path):
     study = infotune.load_study(searched[0] / "study")
     out, _ = cli("export", study.path, "--objective=cifm", f"--format={form}", "--out=out")
-    assert "class on 100.00% of 48 validation rows" in out
+    assert "prediction on 100.00% of 48 validation rows" in out
     model = infotune.load_model(study.path, objective="cifm")
     texts = [*TEXTS, "my parcel " * 300 + "card " * 50]
     found = outputs_of(tmp_path / "out", texts)

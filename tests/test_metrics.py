@@ -13,6 +13,7 @@ from infotune.study.folder import Study
 from infotune.tasks.calibration import calibration_error, confidences, fit_temperature
 from infotune.tasks.metrics import choose_metrics, measure, measure_outputs
 from infotune.tasks.prior import choose_threshold, threshold_offsets
+from infotune.tasks.stored_predictions import stored_predictions
 
 
 def two_classes(*metrics):
@@ -123,7 +124,7 @@ def test_the_model_keeps_its_threshold_and_its_temperature(cli, rows_file, one_l
     assert run.kept_epoch.threshold
     assert run.temperature == model._about.temperature != 1
     test = pd.read_csv(tmp_path / "a.csv").query("split == 'test'")
-    rows, labels, guesses = study.predictions(run)
+    rows, labels, guesses = stored_predictions(study, run)
     found = model.predict_proba(test.text.iloc[rows]).to_numpy()
     assert found.argmax(axis=1).tolist() == guesses.tolist()
     assert found.max(axis=1) == pytest.approx(study.probabilities(run)["confidence"], abs=1e-4)

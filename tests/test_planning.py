@@ -44,6 +44,7 @@ def test_the_paper_preset_is_the_papers_protocol():
         "patience": 5,
         "warmup": 0.1,
         "max_tokens": 128,
+        "keep_tail": False,
         "recipe": "paper",
         "cpu_bf16": False,
         "optimizer": "adamax",

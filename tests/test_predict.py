@@ -22,6 +22,7 @@ from transformers import AutoModel, AutoTokenizer
 
 import infotune
 from infotune.predictor import files
+from infotune.tasks.spec import ReadOptions
 
 MODEL = FIXTURES / "study-format-1/models/demo/spc"
 ARMS = [(task, name) for task in ("topics", "pairs") for name in ("shrink", "deep-head", "vib")]
@@ -201,14 +202,14 @@ def test_every_row_of_every_format_gets_its_line(cli, tmp_path, monkeypatch, nam
 @pytest.mark.parametrize("suffix", ["csv", "jsonl"])
 def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch, suffix):
     monkeypatch.setattr(files, "ROWS_PER_PART", 100)
-    monkeypatch.setattr("infotune.tasks.text_files._BLOCK_BYTES", 2**14)
+    monkeypatch.setattr("infotune.tasks.text_files._BYTES_TO_DETECT", 2**14)
     model, peaks = infotune.load_model(MODEL), []
     for count in (300, 3000):
         rows = pd.DataFrame({"text": "my order", "id": [f"{n:02000}" for n in range(count)]})
         file = tmp_path / f"rows.{suffix}"
         rows.to_csv(file) if suffix == "csv" else rows.to_json(file, orient="records", lines=True)
         tracemalloc.start()
-        files.predict_file(model, file, tmp_path / "out.csv", None, None, ["id"])
+        files.predict_file(model, file, ReadOptions(), tmp_path / "out.csv", None, None, ["id"])
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.5 * peaks[0]

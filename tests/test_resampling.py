@@ -10,8 +10,8 @@ from sklearn.metrics import adjusted_rand_score
 from infotune.analyses import representation
 from infotune.config import Target
 from infotune.tasks import resampling
-from infotune.tasks.metrics import measure, overall
-from infotune.tasks.resampling import draws, resampled, resampled_scores
+from infotune.tasks.metrics import measure, overall, resampled_scores
+from infotune.tasks.resampling import draws, resampled
 
 CLASSES = ["accuracy", "macro_f1", "weighted_f1", "macro_recall", "f1:b"]
 CLASSES += ["mcc", "precision:a", "recall:c"]

@@ -17,6 +17,7 @@ from infotune.study.folder import Study
 from infotune.study.runs import best_on_validation, ranked_on_validation
 from infotune.study.storage import Storage
 from infotune.tasks.builtin import load_task
+from infotune.tasks.stored_predictions import stored_predictions
 
 pytestmark = pytest.mark.usefixtures("store", "no_page")
 
@@ -99,7 +100,10 @@ def test_scrambled_test_labels_change_no_choice_and_no_prediction(search, tmp_pa
     for ours, theirs in zip(true.runs.values(), scrambled.runs.values(), strict=True):
         assert (ours.settings, ours.validation_score) == (theirs.settings, theirs.validation_score)
         if ours.stage == "seed":
-            assert true.predictions(ours)[2].tolist() == scrambled.predictions(theirs)[2].tolist()
+            assert (
+                stored_predictions(true, ours)[2].tolist()
+                == stored_predictions(scrambled, theirs)[2].tolist()
+            )
 
 
 def test_each_search_has_its_own_seed_and_winner_also_when_it_is_added_later(search, cli, tmp_path):

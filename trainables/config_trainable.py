@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from ray import tune
 
-from infotune.config import Code, Point
+from infotune.config import Code, Point, Settings, shared_settings
 from infotune.errors import UsageError
 from infotune.study.files import write_bytes
 from infotune.tasks.dataset import Dataset
@@ -33,18 +33,19 @@ class TrialInputs:
     code: Code | None
     defaults: Point  # for the settings that a config leaves out
     seed: int
-    tokenized: dict[int, TrainingData] = field(default_factory=dict)  # by max_tokens
+    tokenized: dict[tuple[int, bool], TrainingData] = field(default_factory=dict)
 
-    def data(self, max_tokens: int) -> TrainingData:
-        if max_tokens not in self.tokenized:
-            self.backbone.check_can_read(max_tokens)
+    def data(self, settings: Settings) -> TrainingData:
+        key = (settings.max_tokens, shared_settings(settings).keep_tail)
+        if key not in self.tokenized:
+            self.backbone.check_can_read(settings.max_tokens)
             target, tokenizer = self.dataset.target, self.backbone.tokenizer
             train, validation = (
-                Examples(tokenize(tokenizer, split, max_tokens), outputs_for(split.labels, target))
+                Examples(tokenize(tokenizer, split, *key), outputs_for(split.labels, target))
                 for split in (self.dataset.splits["train"], self.dataset.splits["validation"])
             )
-            self.tokenized[max_tokens] = TrainingData(target, train, validation)
-        return self.tokenized[max_tokens]
+            self.tokenized[key] = TrainingData(target, train, validation)
+        return self.tokenized[key]
 
 
 class FineTuning(tune.Trainable):
@@ -97,7 +98,7 @@ class FineTuning(tune.Trainable):
             # A searcher may give NumPy's numbers.
             given = {n: v.item() if hasattr(v, "item") else v for n, v in self.config.items()}
             settings = objective.settings_type.parse(inputs.defaults | given, inputs.objective)
-            data, model = inputs.data(settings.max_tokens), inputs.backbone.model
+            data, model = inputs.data(settings), inputs.backbone.model
             self._trainer = Trainer(model, data, objective, settings, inputs.seed, self._device())
         return self._trainer
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain
-from typing import Any
+from itertools import chain, groupby
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from infotune.config import Target
 from infotune.tasks.dataset import Split
 
 # The tokenizer's own objects take far more memory than the arrays that we keep.
-_ROWS_PER_CALL = 4096
+_ROWS_PER_CALL, _LONG_ROWS_PER_CALL = 4096, 256
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Batch:
     """The rows of one training step, which an objective's `terms` receives."""
 
     tokens: Tokens
-    labels: Tensor  # class ids, (rows,); or numbers, (rows, targets)
+    labels: Tensor  # class ids, (rows,); numbers, (rows, targets); or 0 and 1, (rows, labels)
 
 
 @dataclass(frozen=True)
@@ -96,17 +96,15 @@ def places_in_row(lengths: NDArray) -> NDArray:
     return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
 
 
-def tokenize(tokenizer: PreTrainedTokenizerBase, split: Split, max_tokens: int) -> Tokens:
+def tokenize(
+    tokenizer: PreTrainedTokenizerBase, split: Split, max_tokens: int, keep_tail: bool = False
+) -> Tokens:
     ids, segments, lengths = [], [], []
     for start in range(0, len(split), _ROWS_PER_CALL):
-        part = slice(start, start + _ROWS_PER_CALL)
-        encoded = tokenizer(
-            split.texts[part],
-            None if split.pairs is None else split.pairs[part],
-            truncation=True,
-            max_length=max_tokens,
-            return_attention_mask=False,
-        )
+        part = split.take(np.arange(start, min(start + _ROWS_PER_CALL, len(split))))
+        encoded = _encode(tokenizer, part, max_tokens)
+        if keep_tail:
+            _put_in_tails(tokenizer, part, max_tokens, encoded["input_ids"])
         lengths.append(np.array([len(row) for row in encoded["input_ids"]]))
         ids.append(np.fromiter(chain.from_iterable(encoded["input_ids"]), np.int32))
         if "token_type_ids" in encoded:
@@ -116,9 +114,44 @@ def tokenize(tokenizer: PreTrainedTokenizerBase, split: Split, max_tokens: int) 
     return Tokens(np.concatenate(ids), np.concatenate(segments), np.concatenate(lengths))
 
 
-def count_cut(tokenizer: PreTrainedTokenizerBase, split: Split, tokens: Tokens, limit: int) -> int:
-    """Count the rows that were truncated at `limit` tokens."""
-    full = np.flatnonzero(tokens.lengths == limit)
-    if not full.size:
-        return 0
-    return int((tokenize(tokenizer, split.take(full), limit + 1).lengths > limit).sum())
+def _encode(tokenizer: PreTrainedTokenizerBase, split: Split, limit: int, **options: Any) -> Any:
+    options |= {"truncation": True, "max_length": limit, "return_attention_mask": False}
+    return tokenizer(split.texts, split.pairs, **options)
+
+
+def _put_in_tails(
+    tokenizer: PreTrainedTokenizerBase, split: Split, limit: int, heads: list[list[int]]
+) -> None:
+    """Let each cut text keep a quarter of its start, and then its end (Sun et al., 2019)."""
+    if not (full := [row for row, ids in enumerate(heads) if len(ids) == limit]):
+        return
+    side, tokenizer.truncation_side = tokenizer.truncation_side, "left"
+    try:
+        tails = _encode(
+            tokenizer, split.take(np.array(full)), limit, return_special_tokens_mask=True
+        )
+    finally:
+        tokenizer.truncation_side = side
+    for row, tail, special in zip(
+        full, tails["input_ids"], tails["special_tokens_mask"], strict=True
+    ):
+        for _, run in groupby(range(limit), special.__getitem__):  # each text of a pair is a run
+            places = list(run)
+            for place in places[len(places) // 4 :]:
+                heads[row][place] = tail[place]
+
+
+class Cut(NamedTuple):
+    """What cutting rows at a limit leaves out."""
+
+    rows: int
+    tokens: int
+
+
+def count_cut(tokenizer: PreTrainedTokenizerBase, split: Split, tokens: Tokens, limit: int) -> Cut:
+    """Count the rows that were truncated at `limit` tokens, and the tokens that they lost."""
+    full, lost = np.flatnonzero(tokens.lengths == limit), []
+    for start in range(0, len(full), _LONG_ROWS_PER_CALL):
+        whole = tokenize(tokenizer, split.take(full[start : start + _LONG_ROWS_PER_CALL]), 2**30)
+        lost += (whole.lengths - limit).tolist()
+    return Cut(int(np.count_nonzero(lost)), sum(lost))

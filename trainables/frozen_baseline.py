@@ -9,11 +9,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from infotune.config import Point, Settings
+from infotune.config import Settings
 from infotune.study.runs import Baseline
 from infotune.tasks.dataset import Dataset
 from infotune.tasks.metrics import measure_outputs, outputs_for, overall
-from infotune.tasks.prior import choose_strength, class_shares, offsets_for
+from infotune.tasks.prior import baseline_offsets
 from infotune.trainables.backbone import Backbone
 from infotune.trainables.data import Tokens, label_tensor
 from infotune.trainables.encoders import encoder_for
@@ -59,21 +59,15 @@ def fit_frozen_baseline(
     candidates = []
     train = encoded(tokens["train"].take(rows))
     for inverse, linear in regularisation_path(train, label_tensor(labels), target):
-        settings: Point = {"C": inverse}
-        if target.kind == "classification":
-            shares = class_shares(labels, len(target.names))
-            logits, wanted = linear(features["validation"]), dataset.splits["validation"].labels
-            settings["prior_strength"] = tau = choose_strength(
-                target, shares, logits.numpy(), wanted
-            )
-            offsets = torch.from_numpy(offsets_for(shares, tau))
-            linear = linear._replace(bias=linear.bias + offsets)
-        candidates.append((overall(scored(linear, "validation")), settings, linear))
+        outputs, wanted = linear(features["validation"]), dataset.splits["validation"].labels
+        chosen, offsets = baseline_offsets(target, labels, outputs.numpy(), wanted)
+        linear = linear._replace(bias=linear.bias + torch.from_numpy(offsets))
+        candidates.append((overall(scored(linear, "validation")), {"C": inverse} | chosen, linear))
     validation, settings, linear = max(candidates, key=lambda candidate: target.merit(candidate[0]))
     metrics = scored(linear, "test")
     return Baseline(
         task=dataset.name,
-        method="frozen-logistic" if target.kind == "classification" else "frozen-ridge",
+        method="frozen-ridge" if target.kind == "regression" else "frozen-logistic",
         model=backbone.name,
         settings=settings | ({"rows": len(rows)} if len(rows) < len(tokens["train"]) else {}),
         validation_score=validation,

@@ -51,10 +51,10 @@ def regularisation_path(
     weight = torch.zeros(len(target.names), features.shape[1])
     model = LinearModel(weight, torch.zeros(len(target.names)))
     for inverse in inverse_penalties:
-        if target.kind == "classification":
-            model = _logistic(scaled, labels, inverse, model)
-        else:
+        if target.kind == "regression":
             model = _ridge(scaled, labels, inverse)
+        else:
+            model = _logistic(scaled, labels, target, inverse, model)
         weight = model.weight / scale
         yield inverse, LinearModel(weight, model.bias - weight @ center)
 
@@ -65,7 +65,9 @@ def _ridge(centered: Tensor, labels: Tensor, inverse: float) -> LinearModel:
     return LinearModel(torch.linalg.solve(gram, rows.T @ (labels - bias).double()).T.float(), bias)
 
 
-def _logistic(centered: Tensor, labels: Tensor, inverse: float, start: LinearModel) -> LinearModel:
+def _logistic(
+    centered: Tensor, labels: Tensor, target: Target, inverse: float, start: LinearModel
+) -> LinearModel:
     model = LinearModel(*(tensor.clone().requires_grad_() for tensor in start))
     optimizer = torch.optim.LBFGS(
         model, max_iter=_ITERATIONS, history_size=10, line_search_fn="strong_wolfe"
@@ -75,7 +77,9 @@ def _logistic(centered: Tensor, labels: Tensor, inverse: float, start: LinearMod
         optimizer.zero_grad()
         # The small penalty on the bias keeps it finite for a class that has no row.
         penalty = model.weight.square().sum() / (2 * inverse) + model.bias.square().sum() / 200
-        total = functional.cross_entropy(model(centered), labels) + penalty / len(labels)
+        # Each label of a multi-label task is a regression of its own, with its own penalty.
+        fits = labels[0].numel() * task_loss(model(centered), labels, target.kind)
+        total = fits + penalty / len(labels)
         total.backward()
         return total.detach()
 

@@ -16,14 +16,16 @@ from infotune.config import Settings, shared_settings
 from infotune.gpu import without_cudnn_attention
 from infotune.study.runs import Epoch
 from infotune.tasks.calibration import fit_temperature
-from infotune.tasks.metrics import measure_outputs, overall, predictions_from
+from infotune.tasks.kinds import kind_of
+from infotune.tasks.kinds.classification import class_shares
+from infotune.tasks.metrics import measure_outputs, overall
 from infotune.tasks.prior import (
     choose_strength,
     choose_threshold,
-    class_shares,
     offsets_for,
     threshold_offsets,
 )
+from infotune.tasks.thresholds import label_offsets
 from infotune.trainables.backbone import copy_with_dropout
 from infotune.trainables.checkpoint import under
 from infotune.trainables.data import Batch, Tokens, TrainingData, label_tensor
@@ -78,12 +80,11 @@ class Trainer:
         self._shares: NDArray | None = None  # of the classes, if there is a prior correction
         self._offsets: NDArray | None = None  # that it, or a tuned threshold, adds to the logits
         self.temperature: float | None = None  # once `calibrate` has been called
-        if data.target.kind == "classification":
-            shares = class_shares(data.train.labels, len(data.target.names))
-            self._shares = shares if self._shared.prior_correction else None
-            if self._shared.class_weight == "balanced":
-                weights = torch.from_numpy(1 / (len(shares) * shares))
-                self.objective._balancing_weights = weights.float().to(device)
+        if data.target.kind == "classification" and self._shared.prior_correction:
+            self._shares = class_shares(data.train.labels, len(data.target.names))
+        weights = kind_of(data.target).balancing_weights(data.train.labels)
+        if self._shared.class_weight == "balanced" and weights is not None:
+            self.objective._balancing_weights = torch.from_numpy(weights).float().to(device)
         self._all = nn.ModuleList([self.encoder, self.objective]).to(device).train()
         self._predictor = nn.ModuleDict(
             {"encoder": self.encoder.model, "head": self.objective.head}
@@ -154,7 +155,7 @@ class Trainer:
         loss = task_loss(torch.from_numpy(outputs).double(), labels, target.kind).item()
         wanted = validation.labels
         if target.lower_is_better:  # an error is in the labels' own units
-            wanted = predictions_from(wanted, target)
+            wanted = kind_of(target).predictions(wanted)
         metrics = measure_outputs(target, wanted, outputs)
         score, strength, threshold = overall(metrics), None, None
         if (
@@ -165,21 +166,26 @@ class Trainer:
             threshold = choose_threshold(target, outputs, wanted)
         elif self._shares is not None:
             strength = choose_strength(target, self._shares, outputs, wanted)
-        self._offsets = self._offsets_for(strength, threshold)
+        self._offsets, by_label = self._offsets_for(strength, threshold), []
+        if target.kind == "multilabel":  # a score without its thresholds says nothing
+            self._offsets = label_offsets(target, outputs, wanted)
+            by_label = self._offsets.tolist()
         if self._offsets is not None:
             metrics = measure_outputs(target, wanted, outputs + self._offsets)
+        uncorrected = None if self._offsets is None or by_label else score
         epoch = Epoch(
             number=number,
             losses=losses,
             validation_loss=loss,
             metrics=metrics,
             score=overall(metrics),
-            best_epoch=self._best_epoch(_combined(overall(metrics), score), loss),
+            best_epoch=self._best_epoch(_combined(overall(metrics), uncorrected), loss),
             seconds=self._clock.now() - started,
             other_seconds=started - began,
             prior_strength=strength,
             threshold=threshold,
-            uncorrected_score=None if self._offsets is None else score,
+            label_offsets=tuple(by_label),
+            uncorrected_score=uncorrected,
             error_merit=target.merit(score) if target.lower_is_better else None,
         )
         self.epochs.append(epoch)
@@ -250,7 +256,9 @@ class Trainer:
         self._vocabulary.load(self._all, under("model.", state))
         restore_optimizer(self.optimizer, under("optimizer.", state), len(self._trained))
         self.steps, self.epochs = int(state["steps"]), list(epochs)
-        if epochs:
+        if epochs and epochs[-1].label_offsets:
+            self._offsets = np.array(epochs[-1].label_offsets, np.float32)
+        elif epochs:
             self._offsets = self._offsets_for(epochs[-1].prior_strength, epochs[-1].threshold)
 
     def _offsets_for(self, strength: float | None, threshold: float | None) -> NDArray | None:

@@ -13,7 +13,7 @@ from infotune.config import Point
 from infotune.study.runs import Baseline
 from infotune.tasks.dataset import Dataset, Split
 from infotune.tasks.metrics import measure_outputs, outputs_for, overall
-from infotune.tasks.prior import choose_strength, class_shares, offsets_for
+from infotune.tasks.prior import baseline_offsets
 from infotune.trainables.data import label_tensor
 from infotune.trainables.objectives.losses import task_loss
 from infotune.trainables.word_models import WORD_MODELS, WordModel
@@ -53,7 +53,7 @@ class _Network(nn.Module):
 def fit_word_baseline(
     name: str, dataset: Dataset, check_interruption: Callable[[], None] = lambda: None
 ) -> Baseline:
-    """Fit the baseline. Validation picks its epoch and its prior correction."""
+    """Fit the baseline. Validation picks its epoch and its offsets."""
     started, target = time.perf_counter(), dataset.target
     train, test = dataset.sample(_MOST_ROWS).splits["train"], dataset.splits["test"]
     with torch.random.fork_rng(devices=[]):
@@ -95,15 +95,11 @@ def _train(
                 optimizer.step()
             steps += 1
             check_interruption()
-        outputs, offsets = network.outputs(validation_ids), np.zeros(1)
-        settings: Point = {"epoch": epoch}
-        if target.kind == "classification":
-            shares = class_shares(train.labels, len(target.names))
-            strength = choose_strength(target, shares, outputs, validation.labels)
-            settings["prior_strength"], offsets = strength, offsets_for(shares, strength)
+        outputs = network.outputs(validation_ids)
+        chosen, offsets = baseline_offsets(target, train.labels, outputs, validation.labels)
         score = overall(measure_outputs(target, validation.labels, outputs + offsets))
         if not best_epoch or target.merit(score) > target.merit(best[0]):
-            best, best_epoch = (score, settings, offsets), epoch
+            best, best_epoch = (score, {"epoch": epoch} | chosen, offsets), epoch
             state = copy.deepcopy(network.state_dict())
         elif epoch - best_epoch >= _PATIENCE and steps >= _LEAST_STEPS:
             break

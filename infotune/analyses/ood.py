@@ -23,14 +23,13 @@ def variants(case: Case) -> Iterator[Inspection | Unfit]:
         if problem := _mismatch(source, other):
             yield Unfit(problem)
             continue
-        matching = _shared_classes if source.target.kind == "classification" else _shared_numbers
-        if isinstance(found := matching(source, other), Unfit):
+        if isinstance(found := _MATCHING[source.target.kind](source, other), Unfit):
             yield found
             continue
         target, test, how = found
-        seen = set(source.splits["train"].inputs())
+        seen = set(source.splits["train"].keys)
         note = f"{other.name}: {len(test):,} of {len(other.splits['test']):,} test rows, by {how}."
-        if overlap := sum(row in seen for row in test.inputs()):
+        if overlap := sum(key in seen for key in test.keys):
             note += f" {overlap:,} of them are in {source.name}'s train split too."
         dataset = Dataset(other.name, target, {"test": test})
         yield Inspection(
@@ -79,6 +78,21 @@ def _shared_classes(source: Dataset, other: Dataset) -> tuple[Target, Split, str
     return target, kept, f"the mean F1 of {', '.join(shared)}"
 
 
+def _shared_labels(source: Dataset, other: Dataset) -> tuple[Target, Split, str] | Unfit:
+    """Keep every test row, and score the labels that both have."""
+    test = other.splits["test"]
+    theirs = dict(zip(map(label_key, other.target.names), test.labels.T, strict=True))
+    absent = np.zeros(len(test), bool)
+    labels = np.column_stack([theirs.get(label_key(name), absent) for name in source.target.names])
+    if not (shared := [source.target.names[index] for index in np.flatnonzero(labels.any(axis=0))]):
+        return Unfit(
+            f"{source.name} ({_listed(source)}) shares no label with the test rows of "
+            f"{other.name} ({_listed(other)}). Give --target data with its labels, by name."
+        )
+    target = source.target.model_copy(update={"metrics": tuple(f"f1:{name}" for name in shared)})
+    return target, replace(test, labels=labels), f"the mean F1 of {', '.join(shared)}"
+
+
 def _shared_numbers(source: Dataset, other: Dataset) -> tuple[Target, Split, str] | Unfit:
     """Match the numeric targets, by name if there are several. Their scales may differ."""
     ours, theirs = ([label_key(name) for name in d.target.names] for d in (source, other))
@@ -97,3 +111,10 @@ def _shared_numbers(source: Dataset, other: Dataset) -> tuple[Target, Split, str
 def _listed(dataset: Dataset) -> str:
     names = dataset.target.names
     return ", ".join([*names[:_NAMES_SHOWN], *["..."] * (len(names) > _NAMES_SHOWN)])
+
+
+_MATCHING = {
+    "classification": _shared_classes,
+    "regression": _shared_numbers,
+    "multilabel": _shared_labels,
+}

@@ -29,8 +29,9 @@ def variants(case: Case) -> Iterator[Inspection]:
     notes = []
     if len(dataset.splits["test"]) > MOST_ROWS:
         notes.append(f"On {MOST_ROWS:,} test rows, drawn at random.")
-    if dataset.target.kind == "regression":
-        notes.append(f"{dataset.name} has no classes, so there are no clusters to measure.")
+    if dataset.target.kind != "classification":
+        lacks = "no classes" if dataset.target.kind == "regression" else "several labels a row"
+        notes.append(f"{dataset.name} has {lacks}, so there are no clusters to measure.")
     yield Inspection("test", figures, dataset.sample(MOST_ROWS), note=" ".join(notes))
 
 
@@ -43,7 +44,9 @@ def figures(trained: Trained, rows: Rows) -> list[Measurement]:
     return [
         Measurement(series=name, value=of_rows(statistic, count), resampled=as_stored(values))
         for (name, statistic), values in zip(
-            statistics.items(), resampled(count, list(statistics.values())), strict=True
+            statistics.items(),
+            resampled(count, list(statistics.values()), rows.groups),
+            strict=True,
         )
     ]
 
@@ -65,7 +68,7 @@ def uniformity(z: NDArray) -> Statistic:
     by_row = sums.numpy() / (len(unit) - 1)
     mean = by_row.mean()
     # To first order, since visiting every pair for each resample would be slow.
-    return lambda counts: math.log(mean) + 2 * (counts @ by_row / len(by_row) / mean - 1)
+    return lambda counts: math.log(mean) + 2 * (counts @ by_row / counts.sum(axis=1) / mean - 1)
 
 
 def clustering(outputs: NDArray, labels: NDArray) -> dict[str, Statistic]:
@@ -79,7 +82,7 @@ def clustering(outputs: NDArray, labels: NDArray) -> dict[str, Statistic]:
     defined = 1 < len(np.unique(clusters)) < len(clusters)
     by_row = silhouette_samples(outputs, clusters) if defined else np.zeros(len(labels))
     return {
-        "silhouette": lambda counts: counts @ by_row / len(by_row),
+        "silhouette": lambda counts: counts @ by_row / counts.sum(axis=1),
         "adjusted-rand": partial(_adjusted_rand, labels, clusters),
     }
 
@@ -93,7 +96,7 @@ def _adjusted_rand(labels: NDArray, clusters: NDArray, counts: NDArray) -> NDArr
 
     same_label, same_cluster = pairs_within(labels), pairs_within(clusters)
     both = pairs_within(labels * (int(clusters.max()) + 1) + clusters)
-    expected = same_label * same_cluster / math.comb(len(labels), 2)
+    expected = same_label * same_cluster / pairs_within(np.zeros(len(labels))).clip(min=1)
     room = (same_label + same_cluster) / 2 - expected
     indices: NDArray = np.divide(both - expected, room, out=np.ones(len(room)), where=room != 0)
     return indices

@@ -41,6 +41,9 @@ def label_noise(case: Case) -> Iterator[Retraining | Unfit]:
     if case.dataset.target.kind == "regression":
         yield Unfit(f"{case.dataset.name} has numbers as targets, and no classes to redraw.")
         return
+    if case.dataset.target.kind == "multilabel":
+        yield Unfit(f"{case.dataset.name} has several labels a row, and no one class to redraw.")
+        return
     for percent in _checked(case.levels or PERCENT_REDRAWN):
         if percent == 0:
             yield Unfit("0% of noise is the study itself, whose scores the report adds.")

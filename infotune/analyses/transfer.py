@@ -18,6 +18,7 @@ from infotune.analyses.variants import Case, Inspection, Rows, Unfit
 from infotune.config import Value
 from infotune.study.analysis_runs import Measurement
 from infotune.tasks.metrics import outputs_for
+from infotune.tasks.thresholds import label_offsets
 from infotune.trainables.data import Examples, label_tensor, to_device
 from infotune.trainables.encoders import StockEncoder
 from infotune.trainables.encoders.stock import pool
@@ -66,7 +67,8 @@ def scores(name: str, trained: Trained, rows: Rows) -> list[Measurement]:
             torch.manual_seed(trained.seed)
             head = head_type(splits["train"], encoder.width, outputs).to(encoder.device)
             _fit(head, splits["train"], splits["validation"], rows, trained.seed)
-            found[series, name] = _outputs(head, splits["test"])[splits["test"].places]
+            offsets = _offsets(rows, _outputs(head, splits["validation"]), splits["validation"])
+            found[series, name] = _outputs(head, splits["test"])[splits["test"].places] + offsets
     return rows.measurements(found)
 
 
@@ -164,12 +166,19 @@ def _fit(head: _Head, train: _States, validation: _States, rows: Rows, seed: int
             optimizer.zero_grad()
             task_loss(outputs, wanted, rows.target.kind).backward()
             optimizer.step()
-        score = rows.target.merit(rows.score(validation.labels, _outputs(head, validation)))
+        found = _outputs(head, validation)
+        found += _offsets(rows, found, validation)
+        score = rows.target.merit(rows.score(validation.labels, found))
         if score > best_score:
             best_score, best_epoch, best = score, epoch, copy.deepcopy(head.state_dict())
         elif epoch - best_epoch >= _PATIENCE:
             break
     head.load_state_dict(best)
+
+
+def _offsets(rows: Rows, outputs: NDArray, validation: _States) -> NDArray | float:
+    is_multilabel = rows.target.kind == "multilabel"
+    return label_offsets(rows.target, outputs, validation.labels) if is_multilabel else 0.0
 
 
 @torch.no_grad()

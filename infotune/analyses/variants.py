@@ -9,8 +9,9 @@ from infotune.config import Point, Target, Value
 from infotune.study.analysis_runs import Measurement
 from infotune.study.plan import Arm
 from infotune.tasks.dataset import Dataset
-from infotune.tasks.metrics import measure_outputs, overall, scorable
-from infotune.tasks.resampling import as_stored, resampled_scores
+from infotune.tasks.kinds import kind_of
+from infotune.tasks.metrics import measure_outputs, overall, resampled_scores
+from infotune.tasks.resampling import as_stored
 from infotune.trainables.data import Examples, TrainingData
 from infotune.trainables.trained import Trained
 
@@ -33,6 +34,7 @@ class Rows:
 
     target: Target
     splits: Mapping[str, Examples]
+    groups: NDArray | None = None  # of the test rows
 
     def score(self, labels: NDArray, outputs: NDArray) -> float:
         return overall(measure_outputs(self.target, labels, outputs))
@@ -40,13 +42,15 @@ class Rows:
     def measurements(self, outputs: Mapping[tuple[str, Value], NDArray]) -> list[Measurement]:
         """Score outputs for the test rows, in their own order, by series and level."""
         labels = self.splits["test"].labels
-        guesses = [scorable(each, self.target) for each in outputs.values()]
+        guesses = [kind_of(self.target).scorable(each) for each in outputs.values()]
         return [
             Measurement(
                 series=series, level=level, value=self.score(labels, each), resampled=as_stored(row)
             )
             for ((series, level), each), row in zip(
-                outputs.items(), resampled_scores(self.target, labels, guesses), strict=True
+                outputs.items(),
+                resampled_scores(self.target, labels, guesses, self.groups),
+                strict=True,
             )
         ]
 

@@ -15,7 +15,7 @@ from infotune.search.options import CHOICES, DEFAULT_OBJECTIVES, READERS, assign
 from infotune.search.request import Request, seeds_for
 from infotune.tasks.spec import column_options, tasks_or_data
 
-_SWITCHES = ("skip_unlabelled", "published", "dry_run")
+_SWITCHES = ("skip_unlabelled", "no_header", "published", "dry_run")
 _ONLY_WITH_SEARCH = (
     "space",
     "trials",

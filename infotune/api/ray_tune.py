@@ -16,7 +16,7 @@ from infotune.errors import UsageError, unknown
 from infotune.messages import messages_on_stderr
 from infotune.search.algorithms.arm_search import TRIAL_SEED_OFFSET
 from infotune.search.options import CHOICES
-from infotune.search.planning.prepare import prepare
+from infotune.search.planning.prepare import keeps_tail, prepare
 from infotune.search.planning.search_space import searched_grid
 from infotune.spaces.presets import load_preset
 from infotune.trainables.config_trainable import FineTuning, TrialInputs
@@ -94,7 +94,7 @@ def trainable(
         code=arm.code,
         defaults=arm.fixed,
         seed=seed,
-        tokenized={max_tokens: prepared.training_data(arm.task, max_tokens)},
+        tokenized={(max_tokens, keeps_tail([arm])): prepared.training_data(arm.task, max_tokens)},
     )
     bound = tune.with_parameters(FineTuning, inputs=inputs)
     sized: type[tune.Trainable] = tune.with_resources(bound, {"cpu": machine.cpus, "gpu": gpus})
@@ -113,7 +113,7 @@ def search_space(
     Args:
         objective: One objective, such as `"cifm"` or `"FILE.py:Name"`.
         space: `"paper"`, `"wide"`, or a YAML file of grids.
-        kind: `"classification"` or `"regression"`, whose grids differ.
+        kind: `"classification"`, `"multilabel"` or `"regression"`, whose grids differ.
         preset: Give the trainable's own, since `"wide"` searches around its learning rate.
 
     Example:

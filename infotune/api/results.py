@@ -20,6 +20,7 @@ from infotune.reports.formats.html import render_summary
 from infotune.study.folder import Study
 from infotune.study.runs import Stage
 from infotune.tasks.stored import stored_dataset
+from infotune.tasks.stored_predictions import prediction_columns, stored_predictions
 
 if TYPE_CHECKING:
     import optuna
@@ -103,7 +104,10 @@ class StudyResults:
         if (key := f"{task}/{objective}/seed-{seed}") not in runs:
             raise unknown("run", key, runs)
         return pd.DataFrame(
-            self._study.prediction_columns(runs[key], *self._study.predictions(runs[key]))
+            prediction_columns(
+                self._study.plan.tasks[runs[key].task].target,
+                *stored_predictions(self._study, runs[key]),
+            )
         )
 
     def errors(

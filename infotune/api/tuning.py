@@ -34,6 +34,16 @@ def tune(
     split_column: str | None = None,
     kind: str | None = None,
     skip_unlabelled: bool = False,
+    label_separator: str | None = None,
+    no_header: bool = False,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    quoting: str | None = None,
+    sheet: str | None = None,
+    group: str | None = None,
+    validation_size: float | None = None,
+    test_size: float | None = None,
+    split_seed: int | None = None,
     metric: str | Sequence[str] | None = None,
     model: PathOrName | None = None,
     preset: str | None = None,
@@ -77,10 +87,21 @@ def tune(
             file, a folder of splits, or `"hf:NAME"`.
         text: The column of `data` that holds the text. The default is `"text"`.
         text_pair: The column that holds the second text of a pair.
-        label: The label's column, or a list of numeric targets. The default is `"label"`.
+        label: The label's column, or a list of numeric targets or of columns of 0 and 1. The
+            default is `"label"`.
         split_column: The column that says train, validation or test for each row.
-        kind: `"classification"` or `"regression"`. By default it is inferred.
+        kind: `"classification"`, `"multilabel"` or `"regression"`. By default it is inferred.
         skip_unlabelled: Whether to leave out rows that have no label.
+        label_separator: What joins several labels in one cell.
+        no_header: Whether the file has no header. Its columns are then named from `"1"`.
+        encoding: The file's encoding, such as `"cp1251"`. By default it is detected.
+        delimiter: What separates the file's fields.
+        quoting: `"csv"` if quotes enclose fields, and `"none"` if they are text.
+        sheet: Which sheet of a workbook to read.
+        group: The column whose rows stay in one split, such as a user's or a dialogue's.
+        validation_size: A share or a number of rows to cut for validation. The default is 0.1.
+        test_size: The same, for the test split.
+        split_seed: The seed of that cut.
         metric: One or several metrics. Their mean ranks the trials.
         model: A text encoder's name on the Hugging Face Hub, or its folder.
         preset: `"auto"`, `"practical"`, `"paper"`, `"cpu"` or `"smoke"`.

@@ -10,9 +10,10 @@ from infotune.errors import UsageError
 from infotune.messages import user_log
 from infotune.reports.content.tables import aligned
 from infotune.spaces.scores import published_rows
-from infotune.tasks.checks import label_counts, overlap, warnings_about
+from infotune.tasks.checks import ceiling_of, label_counts, overlap, warnings_about
 from infotune.tasks.dataset import SPLITS, Dataset
-from infotune.tasks.metrics import measure, needs_probabilities, overall
+from infotune.tasks.kinds import kind_of
+from infotune.tasks.metrics import measure, overall
 from infotune.tasks.predictions import read_predictions
 from infotune.tasks.selection import load_tasks
 
@@ -34,13 +35,15 @@ def show_data(options: Namespace) -> None:
 def score(options: Namespace) -> None:
     datasets = list(load_tasks(chosen_tasks(options), options.metric).values())
     dataset = _only(datasets, "score")
-    if needs_probabilities(dataset.target):
+    if kind_of(dataset.target).needs_probabilities:
         raise UsageError(
             f"{', '.join(dataset.target.metrics)} needs probabilities, and a file of predictions "
             "has none. Give another --metric, or score a model with `infotune evaluate`."
         )
     predictions = read_predictions(options.file, dataset)
     metrics = measure(dataset.target, dataset.splits["test"].labels, predictions)
+    if 0 in label_counts(dataset).get("test", []) and (ceiling := ceiling_of(dataset, "test")):
+        user_log.warning(f"a class has no test row, and counts as 0. {ceiling}")
     if options.json:
         print(json.dumps({"score": overall(metrics), "metrics": metrics}))
     else:
@@ -65,15 +68,16 @@ def _facts(dataset: Dataset) -> dict[str, Any]:
         "overlap": overlap(dataset),
         "credit": dataset.credit,
     }
-    if target.kind == "classification":
-        return facts | {"label_counts": label_counts(dataset)}
+    if counts := label_counts(dataset):
+        return facts | {"label_counts": counts}
     return facts | {"label_means": {n: s.labels.mean(axis=0).tolist() for n, s in splits.items()}}
 
 
 def _description(dataset: Dataset) -> str:
     facts = _facts(dataset)
     inputs = "single texts" if dataset.splits["train"].pairs is None else "text pairs"
-    parts = [f"{dataset.name}: {facts['kind']} of {inputs}, by {', '.join(facts['metrics'])}"]
+    title = kind_of(dataset.target).title
+    parts = [f"{dataset.name}: {title} of {inputs}, by {', '.join(facts['metrics'])}"]
     parts += [dataset.credit] if dataset.credit else []
     rows = [["rows", *(f"{facts['rows'][split]:,}" for split in SPLITS)]]
     for index, name in enumerate(dataset.target.names):

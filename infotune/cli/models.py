@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from infotune.config import show_score
 from infotune.errors import UsageError
 from infotune.messages import user_log
+from infotune.tasks.spec import ReadOptions, from_flags
 
 if TYPE_CHECKING:
     from infotune.predictor.model import Model
@@ -22,19 +23,23 @@ def predict(options: Namespace) -> None:
         raise UsageError(f"{out} is the input too. Give --out another name.")
     from infotune.predictor.files import predict_file
 
+    reading = from_flags(ReadOptions, vars(options))
     model, texts = _model(options, options.device), (options.text, options.text_pair)
-    count = predict_file(model, options.file, out, *texts, options.copy, options.top_k)
+    count = predict_file(model, options.file, reading, out, *texts, options.copy, options.top_k)
     print(f"Wrote {count:,} predictions to {out}")
 
 
 def evaluate(options: Namespace) -> None:
     from infotune.predictor.evaluation import evaluate_file
 
+    reading = from_flags(ReadOptions, vars(options))
     model, columns = (
         _model(options, options.device),
         (options.text, options.text_pair, options.label),
     )
-    found = evaluate_file(model, options.file, *columns, options.metric, options.skip_unlabelled)
+    found = evaluate_file(
+        model, options.file, reading, *columns, options.metric, options.skip_unlabelled
+    )
     if options.json:
         print(json.dumps(found))
         return

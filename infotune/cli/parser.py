@@ -125,6 +125,7 @@ def _add_evaluate_flags(parser: argparse.ArgumentParser) -> None:
         help="default: the column that it was trained on, else label",
     )
     add("--skip-unlabelled", action="store_true", help="leave out rows with no label")
+    _add_label_separator(add)
     add("--metric", type=names, default=[], metavar="M[,M]", help="default: the model's own")
     add("--json", action="store_true", help="print the score as JSON")
 
@@ -147,7 +148,20 @@ def _add_model_flags(add: Callable[..., Any]) -> None:
 def _add_input_flags(add: Callable[..., Any]) -> None:
     add("--text", metavar="COL", help="default: the column that it was trained on, else text")
     add("--text-pair", metavar="COL", help="the second text of a pair")
+    _add_file_flags(add)
     add("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+
+
+def _add_file_flags(add: Callable[..., Any]) -> None:
+    add("--no-header", action="store_true", help="name the columns by position, from 1")
+    add("--encoding", metavar="NAME", help="such as utf-8 or cp1251 (default: detected)")
+    add("--delimiter", metavar="CHAR", help="such as ';' or tab (default: detected)")
+    add("--quoting", choices=CHOICES["quoting"], help="whether quotes enclose fields, or are text")
+    add("--sheet", metavar="NAME", help="of a workbook (default: the one that has the columns)")
+
+
+def _add_label_separator(add: Callable[..., Any]) -> None:
+    add("--label-separator", metavar="CHAR", help="joins several labels in a cell, or space")
 
 
 def _add_task_flags(parser: argparse.ArgumentParser) -> None:
@@ -171,6 +185,17 @@ def _add_column_flags(add: Callable[..., Any]) -> None:
     add("--label", metavar="COL[,COL]", help="default: label")
     add("--split-column", metavar="COL", help="says train, validation or test for each row")
     add("--kind", choices=CHOICES["kind"], help="default: inferred")
+    _add_label_separator(add)
+    _add_file_flags(add)
+    add("--group", metavar="COL", help="rows that share its value stay in one split")
+    for split in ("validation", "test"):
+        add(
+            f"--{split}-size",
+            type=_type_of(f"{split}_size"),
+            metavar="X",
+            help=f"a share or a number of rows, if the data has no {split} split (default: 0.1)",
+        )
+    add("--split-seed", type=_type_of("split_seed"), metavar="N", help="of that cut (default: 0)")
     add("--skip-unlabelled", action="store_true", help="leave out rows with no label")
     add(
         "--metric",
@@ -178,7 +203,8 @@ def _add_column_flags(add: Callable[..., Any]) -> None:
         default=[],
         metavar="M[,M]",
         help="macro_f1, weighted_f1, accuracy, macro_recall, mcc, roc_auc, average_precision, "
-        "f1:CLASS, precision:CLASS or recall:CLASS; pearson, spearman, rmse or mae",
+        "f1:CLASS, precision:CLASS or recall:CLASS; micro_f1 for several labels; "
+        "pearson, spearman, rmse or mae",
     )
 
 

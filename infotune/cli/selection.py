@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from infotune.errors import UsageError
-from infotune.tasks.spec import DataSpec, column_options, tasks_or_data
+from infotune.tasks.spec import DataSpec, column_options, from_flags, tasks_or_data
 
 
 def chosen_tasks(options: Namespace) -> list[str | DataSpec]:
@@ -22,7 +22,9 @@ def chosen_targets(options: Namespace) -> list[str | DataSpec]:
     for name in filter(None, map(str.strip, names)):
         is_task = name.lower() in known or name.lower().endswith((".yaml", ".yml"))
         is_data = any(sign in name for sign in "./:") or Path(name).is_dir()
-        targets.append(DataSpec(data=name, **given) if is_data and not is_task else name)
+        targets.append(
+            from_flags(DataSpec, {"data": name, **given}) if is_data and not is_task else name
+        )
     if given and all(isinstance(target, str) for target in targets):
         flag = next(iter(given)).replace("_", "-")
         raise UsageError(f"--{flag} goes with a --target that is your own data. Leave it out.")

@@ -15,15 +15,19 @@ from infotune.predictor.files import input_columns, tell_of_cut_rows
 from infotune.predictor.model import Model
 from infotune.study.files import inert
 from infotune.tasks.calibration import calibration_error, confidences
+from infotune.tasks.custom.label_lists import flattened, lists_in, separator_in
 from infotune.tasks.custom.labels import LabelColumn, label_key, missing_values, read_numbers
-from infotune.tasks.custom.sources import read_table
+from infotune.tasks.custom.sources import read_whole
 from infotune.tasks.custom.table import MissingColumnError, Table, plain
+from infotune.tasks.kinds import kind_of
 from infotune.tasks.metrics import choose_metrics, measure_outputs, overall
+from infotune.tasks.spec import ReadOptions
 
 
 def evaluate_file(
     model: Model,
     file: Path,
+    options: ReadOptions,
     text: str | None,
     text_pair: str | None,
     label: str | None,
@@ -36,12 +40,19 @@ def evaluate_file(
         chosen = choose_metrics(metrics, target.kind, target.names)
         target = target.model_copy(update={"metrics": chosen})
     inputs = input_columns(model, text, text_pair)
-    table = _read(file, [[*a, *b] for a in inputs for b in _label_columns(model, label)])
+    table = _read(file, options, [(a, b) for a in inputs for b in _label_columns(model, label)])
     texts, names = table.wanted[: len(inputs[0])], table.wanted[len(inputs[0]) :]
-    rows = _labelled_rows(table, names, target, skip_unlabelled)
+    whole = LabelColumn(names[0], table.columns[names[0]], table.error_in_row)
+    separator, empty_is_none = options.label_separator, False
+    if target.kind == "multilabel" and len(names) == 1:
+        known = set(map(label_key, target.names))
+        if not known.issuperset(map(label_key, set(whole.cells) - {""})):
+            separator = separator or separator_in(whole, target.kind)
+        empty_is_none = not any(cell.startswith(("[", "{")) for cell in whole.cells)
+    rows = _labelled_rows(table, names, target, skip_unlabelled, empty_is_none)
     cells = {name: [column[row] for row in rows] for name, column in table.columns.items()}
     columns = [
-        LabelColumn(name, cells[name], lambda at, text: table.error(table.places[rows[at]], text))
+        LabelColumn(name, cells[name], lambda at, text: table.error_in_row(rows[at], text))
         for name in names
     ]
     if not any(cells[texts[0]]):
@@ -50,14 +61,14 @@ def evaluate_file(
         )
     if empty := cells[texts[0]].count(""):
         user_log.info(f"{empty:,} row(s) have an empty text, and are scored all the same.")
-    classes = target.kind == "classification"
-    labels = _ids(columns[0], target) if classes else np.column_stack([*map(read_numbers, columns)])
+    labels = _labels(columns, target, separator)
     outputs = model._outputs(cells[texts[0]], cells[texts[1]] if texts[1:] else None)
     tell_of_cut_rows(model)
     values, more = measure_outputs(target, labels, outputs), {}
-    if classes:
-        guesses = outputs.argmax(axis=1)
-        values = _over_classes_present(values, target, np.union1d(labels, guesses))
+    guesses = kind_of(target).predictions(outputs)
+    if (counts := kind_of(target).counts(np.concatenate([labels, guesses]))) is not None:
+        values = _over_classes_present(values, target, np.flatnonzero(counts))
+    if target.kind == "classification":
         more["calibration_error"] = calibration_error(confidences(outputs), labels == guesses)
     return {"score": overall(values), "metrics": values, "rows": len(rows), **more}
 
@@ -70,32 +81,38 @@ def _label_columns(model: Model, given: str | None) -> list[list[str]]:
             raise UsageError(f"give --label a column for each of: {', '.join(target.names)}.")
         return [list(target.names) if set(names) == set(target.names) else names]
     if given:
-        return [[given]]
+        return [[given], *([[name.strip() for name in given.split(",")]] * ("," in given))]
     trained_on = list(model._about.label_columns)
     if not trained_on and (study := study_of(model.path)):
         trained_on = (study.plan.tasks[model._about.task].source or {}).get("label", [])
     return [*filter(None, [trained_on]), ["label"]]
 
 
-def _read(file: Path, candidates: list[list[str]]) -> Table:
+def _read(file: Path, options: ReadOptions, candidates: list[tuple[list[str], list[str]]]) -> Table:
     faults = []
-    for wanted in candidates:
+    for texts, labels in candidates:
+        wanted = [*texts, *labels]
         if len(set(map(plain, wanted))) < len(wanted):
             raise UsageError(f"{', '.join(wanted)} names a column twice. Name each once.")
         try:
-            table = read_table(file, wanted)
+            read_whole(file, table := Table(str(file), wanted, options, lists=labels))
         except MissingColumnError as error:
             faults.append(error)
             continue
         if not len(table):
             raise UsageError(f"{file} has no rows. Add some labelled texts.")
-        for note in table.notes:
-            user_log.info(note)
+        table.tell()
         return table
     raise faults[0]
 
 
-def _labelled_rows(table: Table, names: Sequence[str], target: Target, skip: bool) -> list[int]:
+def _labelled_rows(
+    table: Table, names: Sequence[str], target: Target, skip: bool, empty_is_none: bool
+) -> list[int]:
+    if empty_is_none and not skip and any(cells := table.columns[names[0]]):
+        if empty := cells.count(""):
+            user_log.info(f"{empty:,} row(s) with an empty '{names[0]}' count as having no label.")
+        return list(range(len(table)))
     unlabelled = np.zeros(len(table), bool)
     for name in names:
         cells = table.columns[name]
@@ -108,6 +125,19 @@ def _labelled_rows(table: Table, names: Sequence[str], target: Target, skip: boo
     if unlabelled.any():
         user_log.info(f"skipped {unlabelled.sum():,} row(s) with no label.")
     return list(np.flatnonzero(~unlabelled))
+
+
+def _labels(columns: Sequence[LabelColumn], target: Target, separator: str | None) -> NDArray:
+    if target.kind == "regression":
+        return np.column_stack([*map(read_numbers, columns)])
+    if (lists := lists_in(columns, target.kind, separator)) is None:
+        return _ids(columns[0], target)
+    ids = _ids(flattened(columns[0], lists), target).astype(int)
+    if target.kind == "classification":
+        return ids
+    labels = np.zeros((len(lists), len(target.names)), bool)
+    labels[np.repeat(np.arange(len(lists)), [*map(len, lists)]), ids] = True
+    return labels
 
 
 def _ids(column: LabelColumn, target: Target) -> NDArray:
@@ -132,4 +162,6 @@ def _over_classes_present(
             f"{absent:,} of the model's classes are neither a label nor a prediction here, and do "
             f"not count in {' and '.join(macro)}."
         )
-    return values | {name: values[name] * (len(target.names) / len(present)) for name in macro}
+    return values | {
+        name: values[name] * (len(target.names) / max(len(present), 1)) for name in macro
+    }

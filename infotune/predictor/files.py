@@ -2,7 +2,8 @@
 
 import csv
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +14,16 @@ from infotune.errors import UsageError
 from infotune.messages import user_log
 from infotune.predictor.model import ROWS_PER_PART, Model
 from infotune.study.files import atomically, inert
-from infotune.tasks.custom.sources import read_file
-from infotune.tasks.custom.table import MissingColumnError, Table, TextStream, plain
-from infotune.tasks.text_files import TextFile
-
-Reader = Callable[[Path, Table], None]
+from infotune.tasks.custom.plain_text import read_lines
+from infotune.tasks.custom.sources import Reader, read_file
+from infotune.tasks.custom.table import MissingColumnError, TextStream, plain
+from infotune.tasks.spec import ReadOptions
 
 
 def predict_file(
     model: Model,
     file: Path,
+    options: ReadOptions,
     out: Path,
     text: str | None,
     text_pair: str | None,
@@ -34,17 +35,18 @@ def predict_file(
     paired = len(candidates[0]) == 2
     if top_k and model._about.target.kind == "regression":
         raise UsageError("this model predicts numbers, which have no ranks. Leave out --top-k.")
-    bare_lines = file.suffix.lower() == ".txt" and not (text or paired or copied)
-    read = _read_lines if bare_lines else read_file
+    if top_k and model._about.target.kind == "multilabel":
+        raise UsageError("this model gives each text as many labels as fit. Leave out --top-k.")
+    bare_lines = not (text or paired or copied or options.delimiter)
+    read = partial(read_file, readers={".txt": read_lines} if bare_lines else None)
     # The whole file is checked first, so that a fault in its last row wastes no compute.
-    checked = _check(file, read, [[*copied, *inputs] for inputs in candidates])
-    for note in checked.notes:
-        user_log.info(note)
+    checked = _check(file, options, read, [[*copied, *inputs] for inputs in candidates])
+    checked.tell()
     inputs = checked.wanted[len(copied) :]
 
     def predicted(texts: list[str], pairs: list[str] | None) -> dict[str, list[Any]]:
         columns = model._columns(texts, pairs)
-        if model._about.target.kind == "regression":
+        if model._about.target.kind != "classification":
             return columns
         ranked = _ranked(columns, model.labels, top_k or 1)
         if top_k:
@@ -74,7 +76,7 @@ def predict_file(
                 writer.writerows(map(inert, row) for row in zip(*cells, strict=True))
                 bar.update(len(cells[0]))
 
-            rows = TextStream(str(file), checked.wanted, label, ROWS_PER_PART)
+            rows = TextStream(str(file), checked.wanted, options, label, ROWS_PER_PART)
             read(file, rows)
             rows.flush()
     except OSError as error:
@@ -115,12 +117,14 @@ def _ranked(columns: dict[str, list[Any]], names: list[str], count: int) -> dict
     return ranked
 
 
-def _check(file: Path, read: Reader, candidates: list[list[str]]) -> TextStream:
+def _check(
+    file: Path, options: ReadOptions, read: Reader, candidates: list[list[str]]
+) -> TextStream:
     faults = []
     for wanted in candidates:
         if len(set(map(plain, wanted))) < len(wanted):
             raise UsageError(f"{', '.join(wanted)} names a column twice. Name each once.")
-        rows = TextStream(str(file), wanted, lambda columns: None, ROWS_PER_PART)
+        rows = TextStream(str(file), wanted, options, lambda columns: None, ROWS_PER_PART)
         try:
             read(file, rows)
         except MissingColumnError as error:
@@ -129,11 +133,4 @@ def _check(file: Path, read: Reader, candidates: list[list[str]]) -> TextStream:
         if not rows.count:
             raise UsageError(f"{file} has no rows. Add some texts.")
         return rows
-    raise UsageError(f"{faults[0].cause} Name yours with --text.")
-
-
-def _read_lines(file: Path, table: Table) -> None:
-    lines = TextFile(file)
-    table.notes += lines.notes
-    for number, line in enumerate(lines, 1):
-        table.add(number, [line])
+    raise UsageError(faults[0].advising("--text"))

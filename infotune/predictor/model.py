@@ -11,13 +11,13 @@ import torch
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.torch import load_file
-from scipy.special import softmax
 
+from infotune.config import shared_settings
 from infotune.errors import UsageError, first_line
 from infotune.messages import messages_on_stderr
 from infotune.predictor.choice import find_model
 from infotune.tasks.dataset import Split
-from infotune.tasks.metrics import predictions_from
+from infotune.tasks.kinds import kind_of
 from infotune.trainables.backbone import load_backbone
 from infotune.trainables.data import count_cut, tokenize
 from infotune.trainables.encoders import encoder_for
@@ -52,13 +52,13 @@ class Model:
         offsets = torch.tensor(about.offsets or [0.0])
         self._head = CalibratedHead(head, offsets, about.temperature or 1)
         self._head.to(place).eval()
-        self._rows_cut = 0
+        self._rows_cut, self._keep_tail = 0, shared_settings(self._settings).keep_tail
 
     def __repr__(self) -> str:
         return f"<infotune model {self._about.task}/{self._about.objective} at {self.path}>"
 
     def predict(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> list[Any]:
-        """Predict each text's class, its number, or its list of numbers.
+        """Predict each text's class, its list of labels, its number, or its list of numbers.
 
         Args:
             texts: The texts, such as a list or a pandas column.
@@ -75,6 +75,8 @@ class Model:
         self, texts: Iterable[str], pairs: Iterable[str] | None = None
     ) -> pd.DataFrame:
         """Predict probabilities, with a row for each text and a column for each class.
+
+        A multi-label model's include its thresholds, so that it predicts the labels above 0.5.
 
         Args:
             texts: The texts, such as a list or a pandas column.
@@ -117,17 +119,12 @@ class Model:
 
     def _columns(self, texts: Iterable[str], pairs: Iterable[str] | None) -> dict[str, list[Any]]:
         """Predict, and return the columns that `infotune predict` and a served model give."""
-        target, outputs = self._about.target, self._outputs(texts, pairs)
-        guesses = predictions_from(outputs, target)
-        if target.kind == "regression":
-            one = len(target.names) == 1
-            names = ["prediction" if one else f"prediction:{name}" for name in target.names]
-            return dict(zip(names, guesses.T.tolist(), strict=True))
-        probabilities = softmax(outputs.astype(np.float64), axis=1).T.tolist()
-        return {
-            "prediction": [target.names[index] for index in guesses],
-            **{f"probability:{n}": p for n, p in zip(target.names, probabilities, strict=True)},
-        }
+        kind, outputs = kind_of(self._about.target), self._outputs(texts, pairs)
+        columns = kind.columns("prediction", kind.predictions(outputs))
+        if (probabilities := kind.probabilities(outputs)) is None:
+            return columns
+        by_class = zip(self.labels, probabilities.T.tolist(), strict=True)
+        return columns | {f"probability:{name}": values for name, values in by_class}
 
     def _outputs(self, texts: Iterable[str], pairs: Iterable[str] | None) -> NDArray:
         firsts = _cleaned(texts, "texts")
@@ -141,8 +138,8 @@ class Model:
         tokenizer, limit = self._backbone.tokenizer, self._settings.max_tokens
         for start in range(0, len(rows), ROWS_PER_PART):
             part = whole.take(rows[start : start + ROWS_PER_PART])
-            tokens = tokenize(tokenizer, part, limit)
-            self._rows_cut += count_cut(tokenizer, part, tokens, limit)
+            tokens = tokenize(tokenizer, part, limit, self._keep_tail)
+            self._rows_cut += count_cut(tokenizer, part, tokens, limit).rows
             parts.append(outputs_of(self._encoder, self._head, tokens, self._settings.batch_size))
         return np.concatenate(parts)
 

@@ -69,7 +69,12 @@ def csv_lines(rows: Iterable[Sequence[Any]]) -> str:
 
 
 def inert(cell: Any) -> Any:
-    """Put an apostrophe before a cell that a spreadsheet would run as a formula."""
+    """Put an apostrophe before a cell that a spreadsheet would run as a formula.
+
+    A list becomes JSON.
+    """
+    if isinstance(cell, list):
+        return json.dumps(cell, ensure_ascii=False)
     if isinstance(cell, str) and _FORMULA.match(cell) and not _HARMLESS.fullmatch(cell):
         return f"'{cell}"
     return cell

@@ -1,6 +1,5 @@
 """Create, open and update a study folder."""
 
-import csv
 import json
 import threading
 from collections.abc import Iterable
@@ -17,9 +16,7 @@ from infotune.study.analysis_runs import AnalysisRun
 from infotune.study.files import (
     atomically,
     csv_lines,
-    inert,
     write_bytes,
-    write_csv,
     write_json,
     write_text,
 )
@@ -218,55 +215,17 @@ class Study:
         with atomically(self.rows_file(task)) as draft, draft.open("w") as file:
             file.writelines(json.dumps(row) + "\n" for row in rows)
 
-    def prediction_columns(
-        self, run: Run, rows: NDArray, labels: NDArray, guesses: NDArray
-    ) -> dict[str, list[Any]]:
-        target = self.plan.tasks[run.task].target
-        columns = {"row": rows.tolist()}
-        for part, values in (("label", labels), ("prediction", guesses)):
-            if target.kind == "classification":
-                columns[part] = [target.names[index] for index in values]
-                continue
-            for name, numbers in zip(target.names, values.T.tolist(), strict=True):
-                columns[f"{part}:{name}" if len(target.names) > 1 else part] = numbers
-        return columns
-
-    def save_predictions(self, run: Run, rows: NDArray, labels: NDArray, guesses: NDArray) -> None:
-        columns = self.prediction_columns(run, rows, labels, guesses)
-        write_csv(self.predictions_file(run), list(columns), zip(*columns.values(), strict=True))
-
-    def predictions(self, run: Run) -> tuple[NDArray, NDArray, NDArray]:
-        """Read the rows, labels and predictions that `save_predictions` wrote."""
-        target, file = self.plan.tasks[run.task].target, self.predictions_file(run)
-        try:
-            with file.open(encoding="utf-8", newline="") as stream:
-                cells = list(csv.reader(stream))[1:]
-            rows = np.array([int(line[0]) for line in cells])
-            if len(rows) != self.plan.tasks[run.task].rows["test"]:
-                raise ValueError("rows are missing")
-            if target.kind == "regression":
-                labels, guesses = np.hsplit(np.array([line[1:] for line in cells], float), 2)
-            else:
-                ids = {name: index for index, name in enumerate(target.names)}  # as in format 1
-                ids |= {inert(name): index for name, index in ids.items()}
-                labels, guesses = np.array([[ids[line[1]], ids[line[2]]] for line in cells]).T
-        except (OSError, ValueError, LookupError) as error:
-            raise UsageError(f"{file} is missing or damaged. Restore it from a copy.") from error
-        return rows, labels, guesses
-
-    def save_probabilities(self, run: Run, confidence: NDArray, logs: NDArray | None) -> None:
-        """Save each test row's confidence and, if a metric needs them, all log-probabilities."""
-        arrays = {"confidence": confidence} | ({} if logs is None else {"logs": logs})
+    def save_probabilities(self, run: Run, arrays: dict[str, NDArray]) -> None:
+        """Save the test rows' `confidence` and, if a metric needs them, each class's `logs`."""
         content = safetensors.numpy.save({n: np.ascontiguousarray(a) for n, a in arrays.items()})
         write_bytes(self.probabilities_file(run), content)
 
     def probabilities(self, run: Run) -> dict[str, NDArray]:
         """Read what `save_probabilities` wrote. Numbers have none, and nor do formats 1 and 2."""
         file = self.probabilities_file(run)
+        saved = run.calibration_error is not None or run.kept_epoch.label_offsets
         try:
-            return (
-                {} if run.calibration_error is None else safetensors.numpy.load(file.read_bytes())
-            )
+            return safetensors.numpy.load(file.read_bytes()) if saved else {}
         except (OSError, safetensors.SafetensorError) as error:
             raise UsageError(f"{file} is missing or damaged. Restore it from a copy.") from error
 

@@ -105,6 +105,8 @@ class TaskRecord(Frozen):
     columns: tuple[str, ...] = ()  # the names of the text and of any second text
     source: dict[str, Any] | None = None  # of the user's data, as in a task file
     label_columns: tuple[str, ...] = ()  # of the user's data
+    grouped: bool = False  # the rows come in groups, which the study's copy of them numbers
+    notes: tuple[str, ...] = ()  # what was passed over, merged or warned about
 
 
 class Resources(Frozen):

@@ -33,6 +33,7 @@ class Epoch(Frozen):
     prior_strength: float | None = None
     threshold: float | None = None
     uncorrected_score: float | None = None  # without either
+    label_offsets: tuple[float, ...] = ()  # of a multi-label task: each label's threshold, negated
     error_merit: float | None = None  # only if the score is an error; see `Target.merit`
 
     @property

@@ -1,22 +1,20 @@
 """The baseline that a fine-tuned model should beat: a linear SVM, or ridge, on TF-IDF."""
 
 import time
-from collections.abc import Iterator
 from dataclasses import replace
+from itertools import starmap
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.dummy import DummyClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import Ridge
-from sklearn.svm import LinearSVC
 
 from infotune.config import Point, Target
 from infotune.study.runs import Baseline
-from infotune.tasks.dataset import Dataset, Split
-from infotune.tasks.metrics import measure, needs_probabilities, overall
+from infotune.tasks.dataset import SPLITS, Dataset, Split
+from infotune.tasks.kinds import kind_of
+from infotune.tasks.metrics import measure, overall
+from infotune.tasks.thresholds import label_offsets
 
 # Scripts without spaces give a token for each character, as do punctuation and emoji.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
@@ -25,7 +23,6 @@ _MOST_FEATURES = 200_000
 # The SVM's time grows with rows × classes, and its memory with features × classes.
 _MOST_ROWS = 100_000
 _MOST_CELLS = 20_000_000
-_MANY_CLASSES = 200  # above this, only one SVM is fitted
 MOST_CLASSES = 1000
 
 
@@ -40,7 +37,7 @@ def too_many_classes(target: Target) -> str:
 
 
 def fit_baseline(dataset: Dataset) -> Baseline:
-    """Fit the baseline. Validation picks its settings, and only the winner sees the test split."""
+    """Fit the baseline. Validation picks its settings, and only the winner is scored on test."""
     started = time.perf_counter()
     target, rows = dataset.target, len(dataset.splits["train"])
     room = _MOST_CELLS // len(target.names)
@@ -53,36 +50,29 @@ def fit_baseline(dataset: Dataset) -> Baseline:
         max_features=min(_MOST_FEATURES, room),
     ).fit(train.texts + (train.pairs or []))
     features = {name: _features(words, split) for name, split in dataset.splits.items()}
+    kind, labels = kind_of(target), {name: split.labels for name, split in dataset.splits.items()}
 
-    def scored(model: Any, split: str) -> dict[str, float]:
-        labels = dataset.splits[split].labels
-        if needs_probabilities(target) and isinstance(model, LinearSVC):
-            return measure(target, labels, _margins(model, features[split], len(target.names)))
-        return measure(target, labels, model.predict(features[split]).reshape(labels.shape))
+    def fitted(settings: Point, model: Any) -> tuple[float, Point, dict[str, NDArray]]:
+        model.fit(features["train"], train.labels)
+        outputs = {name: kind.linear_outputs(model, features[name]) for name in SPLITS[1:]}
+        if target.kind == "multilabel":
+            offsets = label_offsets(target, outputs["validation"], labels["validation"])
+            outputs = {name: each + offsets for name, each in outputs.items()}
+        score = overall(measure(target, labels["validation"], outputs["validation"]))
+        return score, settings, outputs
 
-    fitted = (
-        (overall(scored(model.fit(features["train"], train.labels), "validation")), settings, model)
-        for settings, model in _candidates(dataset)
-    )
-    validation, settings, model = max(fitted, key=lambda candidate: target.merit(candidate[0]))
-    metrics = scored(model, "test")
+    candidates = starmap(fitted, kind.linear_models(train.labels))
+    validation, settings, outputs = max(candidates, key=lambda each: target.merit(each[0]))
+    metrics = measure(target, labels["test"], outputs["test"])
     return Baseline(
         task=dataset.name,
-        method="tfidf-svm" if target.kind == "classification" else "tfidf-ridge",
+        method=kind.tfidf_method,
         settings=settings | ({"rows": len(train)} if len(train) < rows else {}),
         validation_score=validation,
         test_metrics=metrics,
         test_score=overall(metrics),
         seconds=round(time.perf_counter() - started, 2),
     )
-
-
-def _margins(model: LinearSVC, features: Any, classes: int) -> NDArray:
-    """Compute the SVM's margin for each class. One that it has not seen comes last."""
-    found = model.decision_function(features)
-    margins = np.full((len(found), classes), -np.abs(found).max() - 1)
-    margins[:, model.classes_] = found if found.ndim == 2 else np.column_stack([-found, found])
-    return margins
 
 
 def _features(words: TfidfVectorizer, split: Split) -> Any:
@@ -93,18 +83,3 @@ def _features(words: TfidfVectorizer, split: Split) -> Any:
     shared = first.multiply(second)
     # Each text, what they share, and their cosine.
     return sparse.hstack([first, second, shared, sparse.csr_matrix(shared.sum(axis=1))], "csr")
-
-
-def _candidates(dataset: Dataset) -> Iterator[tuple[Point, Any]]:
-    if dataset.target.kind == "regression":
-        for alpha in (0.3, 1.0, 3.0, 10.0):
-            yield {"alpha": alpha}, Ridge(alpha)
-    elif np.ptp(dataset.splits["train"].labels) == 0:  # a preset's sample may hold one class
-        yield {}, DummyClassifier()
-    elif len(dataset.target.names) > _MANY_CLASSES:
-        yield {"C": 1.0, "balanced": False}, LinearSVC(dual=True, random_state=0)
-    else:
-        for c in (0.1, 1.0):
-            for weight in (None, "balanced"):
-                model = LinearSVC(C=c, class_weight=weight, dual=True, random_state=0)
-                yield {"C": c, "balanced": bool(weight)}, model

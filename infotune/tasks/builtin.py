@@ -19,6 +19,7 @@ class Entry(Frozen):
     title: str  # as the papers spell it
     target: Target
     markers: tuple[str, ...] = ()
+    in_papers: bool = True
     unlike_papers: bool = False  # the papers' rows or splits are not known to be these
     licence: str = ""
     citation: list[str]
@@ -35,6 +36,10 @@ class Entry(Frozen):
 def catalog() -> dict[str, Entry]:
     files = sorted(CATALOG.glob("*.yaml"))
     return {file.stem: Entry.model_validate(yaml.safe_load(file.read_bytes())) for file in files}
+
+
+def papers_tasks() -> list[str]:
+    return [name for name, entry in catalog().items() if entry.source and entry.in_papers]
 
 
 def resolve_task(name: str) -> str:

@@ -1,4 +1,4 @@
-"""Read predictions for a task's test split: a class's name or id, or numbers, on each line."""
+"""Read predictions for a task's test split: a row's classes or numbers on each line."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -11,6 +11,7 @@ from infotune.config import Target
 from infotune.errors import UsageError
 from infotune.messages import user_log
 from infotune.study.files import inert
+from infotune.tasks.custom.label_lists import as_list
 from infotune.tasks.custom.labels import as_number, label_key
 from infotune.tasks.dataset import Dataset
 from infotune.tasks.text_files import TextFile
@@ -18,13 +19,13 @@ from infotune.tasks.text_files import TextFile
 
 def read_predictions(files: Sequence[Path], dataset: Dataset) -> NDArray:
     target = dataset.target
-    parse, expected = _classes(target) if target.kind == "classification" else _numbers(target)
+    parse, expected = _PARSERS[target.kind](target)
     predictions = []
     for file in files:
-        lines = TextFile(file)
-        for note in lines.notes:
-            user_log.info(note)
-        for number, line in enumerate("".join(lines).rstrip().split("\n"), 1):
+        text = TextFile(file)
+        for warning in text.warnings:
+            user_log.warning(warning)
+        for number, line in enumerate("".join(text).rstrip().split("\n"), 1):
             if (prediction := parse(line.strip())) is None:
                 raise UsageError(f"{file}, line {number}: cannot score '{line[:40]}'. {expected}.")
             predictions.append(prediction)
@@ -62,3 +63,20 @@ def _numbers(target: Target) -> Parser:
         return None
 
     return parse, f"Give {count} number(s) a line, for {', '.join(target.names)}"
+
+
+def _label_lists(target: Target) -> Parser:
+    parse_one, names = _classes(target)
+
+    def parse(line: str) -> NDArray | None:
+        if parse_one(line) is not None:
+            found = [line]
+        else:
+            found = as_list(line) if line.startswith("[") else re.split(r"[,;|\t]", line)
+        ids = [parse_one(str(each).strip()) for each in found if each != ""]
+        return None if None in ids else np.array([i in ids for i in range(len(target.names))])
+
+    return parse, f"{names}. Join several with commas, and write [] for none"
+
+
+_PARSERS = {"classification": _classes, "regression": _numbers, "multilabel": _label_lists}

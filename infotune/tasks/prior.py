@@ -10,8 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from infotune.config import Target
-from infotune.tasks.metrics import measure_outputs, needs_probabilities, overall
+from infotune.config import Point, Target
+from infotune.tasks.kinds import kind_of
+from infotune.tasks.kinds.classification import class_shares
+from infotune.tasks.metrics import measure_outputs, overall
+from infotune.tasks.thresholds import label_offsets
 
 STRENGTHS = np.arange(11) / 10
 # A score jumps with single rows, so each strength is judged together with its neighbours.
@@ -21,13 +24,6 @@ _LEAST_GAIN = 0.25
 # The log-odds of the share of rows that a threshold leaves to the first class.
 _QUANTILES = np.linspace(-6, 6, 61)
 _QUANTILE_SMOOTHING = 0.3
-
-
-def class_shares(labels: NDArray, classes: int) -> NDArray:
-    """Compute each class's share of the rows. One with no row counts as having one."""
-    counts = np.maximum(np.bincount(labels, minlength=classes), 1)
-    shares: NDArray = counts / counts.sum()
-    return shares
 
 
 def offsets_for(shares: NDArray, strength: float) -> NDArray:
@@ -46,13 +42,28 @@ def choose_strength(target: Target, shares: NDArray, logits: NDArray, labels: ND
     return float(STRENGTHS[safe.argmax()])
 
 
+def baseline_offsets(
+    target: Target, train_labels: NDArray, outputs: NDArray, labels: NDArray
+) -> tuple[Point, NDArray]:
+    """Choose a baseline's offsets on validation rows, and give the settings to record."""
+    if target.kind == "multilabel":
+        return {}, label_offsets(target, outputs, labels)
+    if target.kind == "regression":
+        return {}, np.zeros(1, np.float32)
+    shares = class_shares(train_labels, len(target.names))
+    strength = choose_strength(target, shares, outputs, labels)
+    return {"prior_strength": strength}, offsets_for(shares, strength)
+
+
 def threshold_offsets(threshold: float) -> NDArray:
     return np.array([0, -threshold], np.float32)
 
 
 def choose_threshold(target: Target, logits: NDArray, labels: NDArray) -> float:
     """Choose by how much the second logit must exceed the first. It is 0 unless another gains."""
-    if needs_probabilities(target) and len(target.metrics) == 1:  # which no threshold changes
+    if (
+        kind_of(target).needs_probabilities and len(target.metrics) == 1
+    ):  # which no threshold changes
         return 0.0
     margins = logits[:, 1] - logits[:, 0]
     thresholds = np.quantile(margins, special.expit(_QUANTILES))

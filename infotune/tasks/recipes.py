@@ -14,7 +14,7 @@ _ISEAR_SPLITS = {"train": slice(3066), "validation": slice(3066, 3833), "test": 
 
 class Row(NamedTuple):
     text: str
-    label: int | list[float]
+    label: int | list[float] | list[bool]
     pair: str | None = None
 
 
@@ -56,6 +56,12 @@ def tweeteval(part: Part) -> Iterator[Row]:
 def goemotions(part: Part) -> Iterator[Row]:
     """The comments that have exactly one label."""
     return (Row(text, int(ids)) for text, ids, _ in part.fields("\t") if "," not in ids)
+
+
+def goemotions_multi(part: Part) -> Iterator[Row]:
+    for text, ids, _ in part.fields("\t"):
+        chosen = set(map(int, ids.split(",")))
+        yield Row(text, [index in chosen for index in range(len(part.names))])
 
 
 def stsb(part: Part) -> Iterator[Row]:
@@ -103,5 +109,15 @@ def isear_by_key(part: Part) -> dict[str, Row]:
 
 RECIPES: dict[str, Callable[[Part], Iterator[Row]]] = {
     recipe.__name__: recipe
-    for recipe in (demo, meld, tweeteval, goemotions, stsb, emobank, claire, isear)
+    for recipe in (
+        demo,
+        meld,
+        tweeteval,
+        goemotions,
+        goemotions_multi,
+        stsb,
+        emobank,
+        claire,
+        isear,
+    )
 }

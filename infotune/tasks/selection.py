@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from infotune.errors import UsageError
-from infotune.tasks.builtin import catalog, load_task, resolve_task
+from infotune.messages import recorded_messages
+from infotune.tasks.builtin import catalog, load_task, papers_tasks, resolve_task
 from infotune.tasks.custom.load import load_custom
 from infotune.tasks.dataset import Dataset
 from infotune.tasks.metrics import choose_metrics
@@ -22,7 +23,9 @@ def load_tasks(
     resolved = [found for task in tasks for found in _resolve(task)]
     datasets: dict[str, Dataset] = {}
     for task in (task for place, task in enumerate(resolved) if task not in resolved[:place]):
-        dataset = load_task(task) if isinstance(task, str) else load_custom(task, test_only)
+        with recorded_messages() as notes:
+            dataset = load_task(task) if isinstance(task, str) else load_custom(task, test_only)
+        dataset = replace(dataset, notes=tuple(notes))
         if dataset.custom and dataset.name.lower() in catalog():
             # Or it would be given that benchmark's published settings and scores.
             dataset = replace(dataset, name=f"own-{dataset.name}")
@@ -42,5 +45,5 @@ def _resolve(task: str | DataSpec) -> Sequence[str | DataSpec]:
     if task.lower().endswith((".yaml", ".yml")):
         return [read_task_file(Path(task).expanduser())]
     if task.lower() == "all":
-        return [name for name, entry in catalog().items() if entry.source]
+        return papers_tasks()
     return [resolve_task(task)]

@@ -10,6 +10,7 @@ from infotune.errors import UsageError
 from infotune.study.folder import Study
 from infotune.tasks.builtin import catalog, load_task
 from infotune.tasks.dataset import SPLITS, Dataset, Split
+from infotune.tasks.kinds import kind_of
 
 
 def stored_dataset(study: Study, task: str) -> Dataset:
@@ -25,7 +26,6 @@ def stored_dataset(study: Study, task: str) -> Dataset:
 def copy_in(study: Study, task: str, names: Sequence[str] = SPLITS) -> Dataset:
     """Read these splits of the study's copy. Of a benchmark, it has only the test split."""
     target, file = study.plan.tasks[task].target, study.rows_file(task)
-    ids = {label: index for index, label in enumerate(target.names)}
     splits = {}
     try:
         with file.open(encoding="utf-8") as lines:
@@ -34,13 +34,11 @@ def copy_in(study: Study, task: str, names: Sequence[str] = SPLITS) -> Dataset:
             rows = [record for record in records if record["split"] == split]
             if len(rows) != study.plan.tasks[task].rows[split]:
                 raise ValueError("rows are missing")
-            if target.kind == "classification":
-                labels = np.array([ids[row["label"]] for row in rows])
-            else:
-                labels = np.array([row["label"] for row in rows], float).reshape(len(rows), -1)
+            labels = kind_of(target).from_values([row["label"] for row in rows])
             pairs = None if rows[0]["text_pair"] is None else [row["text_pair"] for row in rows]
             places = np.array([row.get("row", place) for place, row in enumerate(rows)])
-            splits[split] = Split([row["text"] for row in rows], pairs, labels, places)
+            groups = np.array([row["group"] for row in rows]) if "group" in rows[0] else None
+            splits[split] = Split([row["text"] for row in rows], pairs, labels, places, groups)
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise UsageError(f"{file} is missing or has changed. Restore it from a copy.") from error
     return Dataset(task, target, splits, custom=True)

@@ -31,6 +31,11 @@ def score_zero_shot(
     if target.kind == "classification":
         guesses = np.array([class_in(answer, target.names) for answer in answers])
         unusable = guesses == NO_CLASS
+    elif target.kind == "multilabel":
+        every = np.arange(len(target.names))
+        guesses = np.array([np.isin(every, _named_in(answer, target.names)) for answer in answers])
+        said_none = np.array([_plain(answer).strip(".") == "none" for answer in answers])
+        unusable = ~guesses.any(axis=1) & ~said_none
     else:
         guesses = np.array([number_in(answer) for answer in answers]).reshape(test.labels.shape)
         unusable = ~np.isfinite(guesses)
@@ -54,6 +59,11 @@ def prompts_for(dataset: Dataset) -> Iterator[str]:
     questions = [
         f"Which of these labels fits best: {', '.join(target.names)}? Answer with the label alone."
     ]
+    if target.kind == "multilabel":
+        questions = [
+            f"Which of these labels apply: {', '.join(target.names)}? Answer with those labels "
+            "alone, or with none."
+        ]
     if target.kind == "regression":
         questions = [
             f"Rate the {name} from {known.min():g} to {known.max():g}. Answer with a number alone."
@@ -67,15 +77,21 @@ def prompts_for(dataset: Dataset) -> Iterator[str]:
 
 
 def class_in(answer: str, names: Sequence[str]) -> int:
-    """Find the one class that an answer names. In `not irony`, `irony` is not a second one."""
+    """Find the one class that an answer names."""
+    found = _named_in(answer, names)
+    return found[0] if len(found) == 1 else NO_CLASS
+
+
+def _named_in(answer: str, names: Sequence[str]) -> list[int]:
+    """List the classes that an answer names. In `not irony`, `irony` is not a second one."""
     if answer.strip() in names:
-        return names.index(answer.strip())
+        return [names.index(answer.strip())]
     rest, found = _plain(answer), []
     for index, name in sorted(enumerate(map(_plain, names)), key=lambda item: -len(item[1])):
         # A sign or a decimal point would make a numeric name another number.
         rest, count = re.subn(rf"(?<![\w-])(?<!\d\.){re.escape(name)}(?!\w|\.\d)", "\0", rest)
         found += [index] * bool(count and name)
-    return found[0] if len(found) == 1 else NO_CLASS
+    return found
 
 
 def number_in(answer: str) -> float:

@@ -42,7 +42,9 @@ class AnalysisDispatcher(Dispatcher[AnalysisRun]):
                 splits = {
                     n: Examples(tokens[n], split.labels) for n, split in dataset.splits.items()
                 }
-                self._rows[each.rows_key] = executor.share(Rows(dataset.target, splits))
+                self._rows[each.rows_key] = executor.share(
+                    Rows(dataset.target, splits, dataset.splits["test"].groups)
+                )
 
     @property
     def finished(self) -> bool:

@@ -9,14 +9,10 @@ from infotune.study.plan import Arm
 from infotune.study.runs import Finalist, Run
 from infotune.study.versions import worker_versions
 from infotune.tasks.calibration import calibration_error, confidences
-from infotune.tasks.metrics import (
-    measure_outputs,
-    needs_probabilities,
-    overall,
-    predictions_from,
-    scorable,
-)
-from infotune.tasks.resampling import as_stored, resampled_scores
+from infotune.tasks.kinds import kind_of
+from infotune.tasks.metrics import measure_outputs, overall, resampled_scores
+from infotune.tasks.resampling import as_stored
+from infotune.tasks.stored_predictions import save_predictions
 from infotune.trainables.job import Files, FinalistSpec, Job, TestSpec
 
 _SMALL_STEP = 7e8  # rows × parameters; MiniLM's batches of 64 are just below it
@@ -74,18 +70,21 @@ class Jobs:
         dataset = self._datasets[run.task]
         test, target = dataset.splits["test"], dataset.target
         if type(run) is Run:  # a seed, and not a finalist or a run of an analysis
-            predictions = predictions_from(outputs, target)
-            self._study.save_predictions(run, test.rows, test.labels, predictions)
+            kind, arrays = kind_of(target), {}
+            predictions = kind.predictions(outputs)
+            save_predictions(self._study, run, test.rows, test.labels, predictions)
             if target.kind == "classification":
-                confidence = confidences(outputs)
-                every = scorable(outputs, target) if needs_probabilities(target) else None
-                self._study.save_probabilities(run, confidence, every)
+                arrays["confidence"] = confidence = confidences(outputs)
                 run.calibration_error = calibration_error(confidence, predictions == test.labels)
+            if kind.needs_probabilities:
+                arrays["logs"] = kind.scorable(outputs)
+            if target.kind != "regression":
+                self._study.save_probabilities(run, arrays)
         run.test_metrics = measure_outputs(target, test.labels, outputs)
         run.test_score = overall(run.test_metrics)
 
     def resample_test(self, run: Run, outputs: NDArray) -> tuple[float, ...]:
         dataset = self._datasets[run.task]
-        predictions = scorable(outputs, dataset.target)
-        labels = dataset.splits["test"].labels
-        return as_stored(resampled_scores(dataset.target, labels, [predictions])[0])
+        test, target = dataset.splits["test"], dataset.target
+        given = kind_of(target).scorable(outputs)
+        return as_stored(resampled_scores(target, test.labels, [given], test.groups)[0])

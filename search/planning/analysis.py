@@ -8,7 +8,7 @@ from infotune.analyses.ood import PAPERS_TARGET
 from infotune.analyses.variants import Case, Inspection, Retraining, Unfit, Variant
 from infotune.errors import UsageError, unknown
 from infotune.messages import user_log
-from infotune.search.planning.prepare import Prepared, tokenize_splits
+from infotune.search.planning.prepare import Prepared, keeps_tail, tokenize_splits
 from infotune.search.request import AnalysisRequest
 from infotune.spaces.presets import load_preset
 from infotune.study.analysis_runs import AnalysisRun
@@ -151,13 +151,14 @@ def _analysis_run(analysis: str, variant: Variant, seed: Run) -> AnalysisRun:
 
 def with_tokens_for(planned: Sequence[PlannedRun], prepared: Prepared) -> Prepared:
     tokens, inspected = dict(prepared.tokens), {}
+    tail = keeps_tail(prepared.plan.arms)
     for each in planned:
         task, _, limit = each.rows_key
         backbone = prepared.backbones[task]
         if isinstance(each.variant, Inspection):
             if each.rows_key not in inspected:
                 dataset = each.variant.dataset
-                inspected[each.rows_key] = tokenize_splits(backbone, dataset, limit)
+                inspected[each.rows_key] = tokenize_splits(backbone, dataset, limit, tail)
         elif (task, limit) not in tokens:
-            tokens[task, limit] = tokenize_splits(backbone, prepared.datasets[task], limit)
+            tokens[task, limit] = tokenize_splits(backbone, prepared.datasets[task], limit, tail)
     return replace(prepared, tokens=tokens, inspected=inspected)

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 import torch
 
 from infotune.cluster.resources import Machine
+from infotune.config import redefined_settings
 from infotune.errors import UsageError
-from infotune.messages import collected_messages, user_log
+from infotune.messages import collected_messages, recorded_messages, user_log
 from infotune.search.planning.allocation import allocate, trials_have_gpu
 from infotune.search.planning.backbone_check import check_backbone
 from infotune.search.planning.budget import with_margin
@@ -20,7 +21,7 @@ from infotune.search.request import Request, RunOptions
 from infotune.spaces.ladder import entry_for
 from infotune.spaces.presets import PRACTICAL, Preset, load_preset
 from infotune.study.plan import Arm, Endpoint, Plan, Resources, TaskRecord
-from infotune.tasks.builtin import catalog
+from infotune.tasks.builtin import papers_tasks
 from infotune.tasks.checks import warnings_about
 from infotune.tasks.dataset import Dataset
 from infotune.tasks.metrics import outputs_for
@@ -103,14 +104,16 @@ def load_inputs(request: Request, nodes: Sequence[Machine]) -> tuple[Preset, dic
     """Load the preset and the tasks, and check the settings before any model is downloaded."""
     _endpoint(request)
     datasets = load_tasks(request.tasks, request.metric)
-    benchmarks_only = all(name in catalog() and name != "demo" for name in datasets)
+    benchmarks_only = all(name in papers_tasks() for name in datasets)
     preset = load_preset(request.preset, trials_have_gpu(request, nodes), benchmarks_only)
     if request.preset == "auto" and preset.name != PRACTICAL:
         user_log.info(f"--preset auto chose '{preset.name}', since this is a benchmark on a GPU.")
     if request.steps and preset.name != PRACTICAL:
         raise UsageError(f"--steps needs --preset practical. Under {preset.name}, --set epochs.")
-    for dataset in datasets.values():
-        for warning in warnings_about(dataset):
+    for name, dataset in datasets.items():
+        warnings = warnings_about(dataset)
+        datasets[name] = replace(dataset, notes=(*dataset.notes, *warnings))
+        for warning in warnings:
             user_log.warning(warning)
     if preset.rows:
         datasets = {name: dataset.sample(preset.rows) for name, dataset in datasets.items()}
@@ -146,7 +149,7 @@ def prepare_with(
             model=backbone.name,
             model_fingerprint=backbone.fingerprint(),
             model_revision=backbone.revision,
-            tasks={name: _record(dataset) for name, dataset in datasets.items()},
+            tasks={},  # until the tokens are counted
             arms=arms,
             search_seed=request.search_seed,
             seeds=list(range(request.seeds)),
@@ -159,6 +162,8 @@ def prepare_with(
         )
 
     prepared = assemble(backbone, datasets, arms, request, nodes, plan_with, request.seeds)
+    records = {name: _record(dataset) for name, dataset in prepared.datasets.items()}
+    prepared = replace(prepared, plan=prepared.plan.model_copy(update={"tasks": records}))
     for task, each in prepared.backbones.items():
         own = [arm for arm in arms if arm.task == task]
         check_backbone(each, prepared.longest_tokens(task), own, trials_have_gpu(request, nodes))
@@ -186,10 +191,14 @@ def assemble(
 ) -> Prepared:
     backbones = {name: backbone.with_markers(dataset.markers) for name, dataset in datasets.items()}
     needed = {(arm.task, int(limit)) for arm in arms for limit in arm.values("max_tokens")}
-    tokens = {
-        (task, limit): tokenize_splits(backbones[task], datasets[task], limit)
-        for task, limit in sorted(needed)
-    }
+    tokens, notes = {}, {name: list(dataset.notes) for name, dataset in datasets.items()}
+    for task, limit in sorted(needed):
+        with recorded_messages() as said:
+            tokens[task, limit] = tokenize_splits(
+                backbones[task], datasets[task], limit, keeps_tail(arms)
+            )
+        notes[task] += said
+    datasets = {name: replace(each, notes=tuple(notes[name])) for name, each in datasets.items()}
     resources, host_bytes = allocate(options, nodes, backbone, tokens, arms, seeds)
     return Prepared(plan_with(resources), backbone, backbones, datasets, tokens, host_bytes)
 
@@ -216,18 +225,42 @@ def _record(dataset: Dataset) -> TaskRecord:
         columns=dataset.columns,
         source=dataset.source,
         label_columns=dataset.label_columns,
+        grouped=dataset.splits["test"].groups is not None,
+        notes=dataset.notes,
     )
 
 
-def tokenize_splits(backbone: Backbone, dataset: Dataset, limit: int) -> dict[str, Tokens]:
+def tokenize_splits(
+    backbone: Backbone, dataset: Dataset, limit: int, keep_tail: bool = False
+) -> dict[str, Tokens]:
     backbone.check_can_read(limit)
     splits, tokenizer = dataset.splits, backbone.tokenizer
-    tokens = {name: tokenize(tokenizer, split, limit) for name, split in splits.items()}
+    tokens = {name: tokenize(tokenizer, split, limit, keep_tail) for name, split in splits.items()}
     cut = {name: count_cut(tokenizer, splits[name], tokens[name], limit) for name in splits}
-    if counts := ", ".join(f"{count:,} in {name}" for name, count in cut.items() if count):
-        cure = "A study's --set max_tokens moves the limit."
-        user_log.warning(f"{dataset.name}: rows cut at {limit} tokens: {counts}. {cure}")
+    if counts := ", ".join(f"{each.rows:,} in {name}" for name, each in cut.items() if each.rows):
+        lost = sum(each.tokens for each in cut.values())
+        share = lost / (lost + sum(len(each.ids) for each in tokens.values()))
+        cure = "--set max_tokens moves the limit"
+        cure += "" if keep_tail else ", and --set keep_tail=true keeps a text's start and its end"
+        user_log.warning(
+            f"{dataset.name}: rows cut at {limit} tokens: {counts}. They lose {lost:,} tokens, "
+            f"which is {share:.1%} of the data. {cure}."
+        )
     return tokens
+
+
+def keeps_tail(arms: Sequence[Arm]) -> bool:
+    """Return the setting `keep_tail`, which all runs share, since they share their tokens."""
+    values = {
+        value
+        for arm in arms
+        for schema in [type_of(arm.objective, arm.code, "classification").settings_type]
+        if "keep_tail" not in redefined_settings(schema)
+        for value in arm.values("keep_tail")
+    }
+    if len(values) > 1:
+        raise UsageError("keep_tail cannot be searched. Give it one value for all objectives.")
+    return True in values
 
 
 def _with_dropout_for_views(request: Request, backbone: Backbone) -> Request:

@@ -76,7 +76,7 @@ class Recipe:
             "patience": epochs,
         }
         target = self.datasets[task].target
-        if target.kind == "regression":
+        if target.kind != "classification":
             settings["prior_correction"] = False
         elif len(target.names) == 2 and "prior_correction" not in self.request.overrides:
             settings |= {"prior_correction": False, "tuned_threshold": True}

@@ -12,7 +12,7 @@ from infotune.search.planning.prepare import Prepared, assemble
 from infotune.search.request import ResumeRequest
 from infotune.spaces.presets import load_preset
 from infotune.study.folder import Study
-from infotune.study.plan import Plan
+from infotune.study.plan import FORMAT, Plan
 from infotune.tasks.builtin import catalog, load_task
 from infotune.tasks.custom.load import load_custom
 from infotune.tasks.dataset import Dataset
@@ -71,13 +71,18 @@ def _backbone(study: Study) -> Backbone:
     return backbone
 
 
+def _was_read_otherwise(study: Study, name: str) -> bool:
+    """Return whether an earlier release read the file. Its rows and splits may not be today's."""
+    return study.manifest.format < FORMAT and study.rows_file(name).exists()
+
+
 def _dataset(study: Study, name: str) -> Dataset:
     record = study.plan.tasks[name]
     source = DataSpec.model_validate(record.source) if record.source else None
     cure = "Restore it, or begin a new study."
     if name in catalog():
         what, dataset = f"the task {name}", load_task(name)
-    elif source and Path(source.data).exists():
+    elif source and Path(source.data).exists() and not _was_read_otherwise(study, name):
         what = source.data
         cure = "Restore it, or move it away to go on with the study's own copy."
         try:

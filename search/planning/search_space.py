@@ -127,9 +127,10 @@ def _space_grid(space: str, spec: _ArmSpec, defaults: Settings) -> Grid:
 
 
 def _check_fits(spec: _ArmSpec, task: str) -> None:
-    if spec.kind == "regression" and spec.objective.needs_classes:
+    if spec.kind != "classification" and spec.objective.needs_classes:
+        rows = "targets are numbers" if spec.kind == "regression" else "rows have several labels"
         raise UsageError(
-            f"{spec.name} does not fit {task}, whose targets are numbers: "
+            f"{spec.name} does not fit {task}, whose {rows}: "
             f"{spec.objective.needs_classes}. Leave out the objective or the task."
         )
 

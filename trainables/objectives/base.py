@@ -34,7 +34,7 @@ class Objective(nn.Module):
     settings_type: ClassVar[type[Settings]] = Settings
     # For a user's objective: the values to search, written as in a space file.
     grid: ClassVar[Mapping[str, Sequence[Any] | Mapping[str, Any]]] = {}
-    # Why numeric targets do not suit it; empty if they do.
+    # Why it needs each row to have one class; empty if any kind of task suits it.
     needs_classes: ClassVar[str] = ""
     # A subclass narrows these two to its own classes.
     settings: Settings
@@ -65,7 +65,7 @@ class Objective(nn.Module):
         return {}
 
     def task_loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        """Compute cross-entropy for classes, or the mean squared error for numbers."""
+        """Compute cross-entropy, its binary form for several labels, or the mean squared error."""
         return task_loss(outputs, labels, self.target.kind, self._balancing_weights)
 
     def backward(self, encoder: Encoder, batch: Batch) -> Terms:

@@ -7,15 +7,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from infotune.config import Kind
+from infotune.tasks.kinds import KINDS
 
 
 def task_loss(
     outputs: Tensor, labels: Tensor, kind: Kind, class_weights: Tensor | None = None
 ) -> Tensor:
-    """Cross-entropy, or the mean squared error over rows and targets."""
-    if kind == "classification":
-        return functional.cross_entropy(outputs, labels, class_weights)
-    return functional.mse_loss(outputs, labels)
+    """Cross-entropy, its binary form or the squared error, as a mean over rows and outputs."""
+    return KINDS[kind].loss(outputs, labels, class_weights)
 
 
 def info_nce(first: Tensor, second: Tensor, tau: float) -> Tensor:
@@ -67,6 +66,13 @@ def batch_entropy(logits: Tensor) -> Tensor:
     # In logarithms, so that a class that nothing predicts gives 0 and not NaN.
     log_mean = logits.log_softmax(dim=1).logsumexp(dim=0).log_softmax(dim=0)
     return -(log_mean.exp() * log_mean).sum()
+
+
+def batch_binary_entropy(logits: Tensor) -> Tensor:
+    """The mean over labels of the entropy of the batch's mean probability for that label."""
+    both = functional.logsigmoid(torch.stack([logits, -logits]))  # (2, rows, labels)
+    log_mean = both.logsumexp(dim=1).log_softmax(dim=0)
+    return -(log_mean.exp() * log_mean).sum(dim=0).mean()
 
 
 def ascent_step(gradient: Tensor, radius: float) -> Tensor:

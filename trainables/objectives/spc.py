@@ -11,7 +11,12 @@ from infotune.trainables.data import Batch
 from infotune.trainables.encoders import Encoder
 from infotune.trainables.objectives.base import Objective, Terms
 from infotune.trainables.objectives.heads import GaussianHead
-from infotune.trainables.objectives.losses import batch_entropy, gaussian_kl, sum_of_class_means
+from infotune.trainables.objectives.losses import (
+    batch_binary_entropy,
+    batch_entropy,
+    gaussian_kl,
+    sum_of_class_means,
+)
 
 
 class PcSettings(Settings):
@@ -56,6 +61,8 @@ class Pc(Objective):
         return {}
 
     def _reduce(self, kl: Tensor, labels: Tensor) -> Tensor:
+        if self.target.kind == "multilabel":  # whose other terms are means over labels too
+            return kl.mean()
         if self.settings.recipe == "paper":
             return kl.sum(dim=1).mean()
         if self.target.kind == "regression":
@@ -64,7 +71,7 @@ class Pc(Objective):
 
 
 class Spc(Pc):
-    """PC − γ·(entropy of the batch's mean prediction). For classes only."""
+    """PC − γ·(entropy of the batch's mean prediction). Not for numeric targets."""
 
     settings_type = SpcSettings
     settings: SpcSettings
@@ -74,4 +81,5 @@ class Spc(Pc):
 
     def structure(self, mean: Tensor, sample: Tensor) -> Terms:
         logits = sample if self.settings.recipe == "paper" else mean.mean(dim=0, keepdim=True)
-        return {"batch_entropy": batch_entropy(logits)}
+        entropy = batch_binary_entropy if self.target.kind == "multilabel" else batch_entropy
+        return {"batch_entropy": entropy(logits)}

@@ -8,6 +8,7 @@ from infotune.predictor.exports.check import Check
 from infotune.predictor.model import Model
 from infotune.reports.formats.escaping import markdown, markdown_code
 from infotune.reports.formats.model_card import hub_metadata
+from infotune.tasks.kinds import kind_of
 
 _PIPELINE = """from transformers import pipeline
 
@@ -44,17 +45,23 @@ def export_card(model: Model, form: str, check: Check, paired: bool, credit: str
     outputs = "The logits hold the decision rule and any temperature, so the highest is the class."
     if about.target.kind == "regression":
         outputs = "The outputs are in the labels' own units."
-        if len(model.labels) > 1 and not is_onnx:
-            outputs += " Give `pipeline` `top_k=None` for all of them."
+    elif about.target.kind == "multilabel":
+        outputs = "The logits hold the thresholds: a label applies above 0, where its score is 0.5."
+    if about.target.kind != "classification" and len(model.labels) > 1 and not is_onnx:
+        outputs += " Give `pipeline` `top_k=None` for all of them."
+    cut = ", as in training."
+    if model._keep_tail:
+        cut = ". The original kept a long text's end too, so the two may differ on long texts."
+    title = kind_of(about.target).title
     backbone = front.get("base_model", "A local encoder")
     parts = [
         f"---\n{yaml.safe_dump(front)}---",
         f"# {markdown(about.task)}, fine-tuned with {markdown(about.objective)}",
-        markdown(f"{backbone}, fine-tuned by infotune for {about.target.kind}. {_FORMS[form]}"),
+        markdown(f"{backbone}, fine-tuned by infotune for {title}. {_FORMS[form]}"),
         f"{outputs} In their order, they stand for: {markdown(', '.join(model.labels))}",
         "## Use",
         markdown_code(use),
-        f"`truncation=True` cuts a text at {model._settings.max_tokens} tokens, as in training.",
+        f"`truncation=True` cuts a text at {model._settings.max_tokens} tokens{cut}",
         "## Comparison with the original",
         "\n".join(f"- {markdown(line)}" for line in check.sentences()),
         "## Limits",

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from infotune.config import show_score
 from infotune.predictor.model import Model
 from infotune.tasks.dataset import Split
-from infotune.tasks.metrics import measure, measure_outputs, overall, predictions_from, scorable
+from infotune.tasks.kinds import kind_of
+from infotune.tasks.metrics import measure, measure_outputs, overall
 
 _ROWS_TO_WARM_UP = 8
 
@@ -27,7 +28,7 @@ class Check:
 
     def sentences(self) -> list[str]:
         rows = f"{self.rows:,} {'validation rows' if self.scores else 'example texts'}"
-        found = f"gives the original's class on {self.agreement:.2f}% of {rows}"
+        found = f"gives the original's prediction on {self.agreement:.2f}% of {rows}"
         if not self.of_classes:
             found = f"explains {self.agreement:.2f}% of the variance of the original on {rows}"
         lines = [f"Agreement: the export {found}."]
@@ -47,9 +48,10 @@ def check_export(
     target = model._about.target
     outputs, original_speed = _timed(lambda part: model._outputs(part.texts, part.pairs), rows)
     found, speed = _timed(run, rows)
-    wanted, classes = predictions_from(outputs, target), target.kind == "classification"
+    kind, classes = kind_of(target), target.kind != "regression"
+    wanted = kind.predictions(outputs)
     if classes:
-        agreement = np.mean(found.argmax(axis=1) == wanted)
+        agreement = (kind.predictions(found) == wanted).reshape(len(rows), -1).all(axis=1).mean()
     else:
         variance = np.maximum(wanted.var(axis=0), 1e-6 * np.mean(wanted**2, axis=0) + 1e-12)
         agreement = np.min(1 - np.mean((found - wanted) ** 2, axis=0) / variance)
@@ -57,7 +59,7 @@ def check_export(
         agreement = 0
     scores = None
     if labelled:
-        ours = measure(target, rows.labels, scorable(found, target) if classes else found)
+        ours = measure(target, rows.labels, kind.scorable(found) if classes else found)
         scores = overall(ours), overall(measure_outputs(target, rows.labels, outputs))
     metric = "mean of " * (len(target.metrics) > 1) + ", ".join(target.metrics)
     return Check(

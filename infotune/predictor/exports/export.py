@@ -1,5 +1,6 @@
 """Write an export, check it against the original, and give it its card."""
 
+import copy
 from pathlib import Path
 
 import numpy as np
@@ -38,9 +39,14 @@ def export(model: Model, out: Path, format: str, int8: bool) -> Check:
     try:
         with atomically(out.resolve()) as draft:
             form = _write(model, draft, format, int8, dataset)
-            check = check_export(model, runner_for(draft), rows, labelled=dataset is not None)
-            if form in EXPORT_FORMATS and check.agreement < _AGREEMENT_OF_EXACT:
-                raise ValueError(f"it agrees with the original only to {check.agreement:.1f}%")
+            run = runner_for(draft)
+            check = alike = check_export(model, run, rows, labelled=dataset is not None)
+            if model._keep_tail:  # whether it is exact shows only where both cut alike
+                twin = copy.copy(model)
+                twin._keep_tail = False
+                alike = check_export(twin, run, rows, labelled=False)
+            if form in EXPORT_FORMATS and alike.agreement < _AGREEMENT_OF_EXACT:
+                raise ValueError(f"it agrees with the original only to {alike.agreement:.1f}%")
             credit = dataset.credit if dataset else ""
             write_text(
                 draft / "README.md", export_card(model, form, check, bool(rows.pairs), credit)
@@ -56,9 +62,14 @@ def export(model: Model, out: Path, format: str, int8: bool) -> Check:
             raise UsageError(f"cannot write {out}: the disk is full. Free some space.") from error
         cause = first_line(error.__cause__ or error)
         raise UsageError(f"cannot export {model.path} for {format}: {cause}. {other}") from error
-    if check.agreement < _AGREEMENT_WITHOUT_WARNING:
+    if model._keep_tail:
         user_log.warning(
-            f"this export agrees with the original only to {check.agreement:.1f}%. "
+            "the original keeps a long text's start and end, and an export's tokenizer only its "
+            "start. The comparison includes that difference."
+        )
+    if alike.agreement < _AGREEMENT_WITHOUT_WARNING:
+        user_log.warning(
+            f"this export agrees with the original only to {alike.agreement:.1f}%. "
             "--format onnx without --int8 is exact."
         )
     return check

@@ -22,6 +22,7 @@ from infotune.predictor.exports.distillation import distil
 from infotune.predictor.exports.quantization import quantize
 from infotune.predictor.model import Model
 from infotune.tasks.dataset import Split
+from infotune.tasks.kinds import kind_of
 from infotune.trainables.data import tokenize
 from infotune.trainables.encoders.stock import pool
 from infotune.trainables.inference import by_length
@@ -113,7 +114,9 @@ def _distilled(model: Model, train: Split | None) -> Any:
         "transformers' classifier cannot express this model, so it is trained to copy it."
     )
     train = train.take(np.random.default_rng(0).permutation(len(train))[:_MOST_ROWS_TO_DISTIL])
-    tokens = tokenize(model._backbone.tokenizer, train, model._settings.max_tokens)
+    tokens = tokenize(
+        model._backbone.tokenizer, train, model._settings.max_tokens, model._keep_tail
+    )
     student = stock_classifier(encoder, len(model.labels))
     student.to("cuda" if torch.cuda.is_available() else "cpu")
     distil(student, tokens, model._outputs(train.texts, train.pairs), _rescaling(about.target))
@@ -134,11 +137,10 @@ def _rescaling(target: Target) -> Affine:
 
 
 def _label_config(model: Model) -> dict[str, Any]:
-    numbers = model._about.target.kind == "regression"
     return {
         "id2label": dict(enumerate(model.labels)),
         "label2id": {name: index for index, name in enumerate(model.labels)},
-        "problem_type": "regression" if numbers else "single_label_classification",
+        "problem_type": kind_of(model._about.target).problem_type,
     }
 
 

@@ -7,6 +7,7 @@ from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
 from infotune.reports.data.summary import Report
 from infotune.spaces.presets import PRACTICAL
 from infotune.study.runs import Baseline
+from infotune.tasks.kinds import kind_of
 
 METHOD = (
     "Scores are the mean ± sample standard deviation over seeds. They are in percent, but an "
@@ -172,6 +173,5 @@ def p_text(p: float | None) -> str:
 def _title(entry: ObjectiveResult, group: ComparisonGroup) -> str:
     """Name an objective as prose does. A user's own keeps its name."""
     if entry.name == "ce":
-        classes = group.record.target.kind == "classification"
-        return "cross-entropy" if classes else "mean squared error"
+        return kind_of(group.record.target).loss_title
     return entry.name if entry.arm.code else entry.name.upper()

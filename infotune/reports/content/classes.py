@@ -6,12 +6,13 @@ from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.metrics import precision_recall_fscore_support
+from sklearn.metrics import multilabel_confusion_matrix, precision_recall_fscore_support
 
 from infotune.reports.content.tables import Table
 from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
 from infotune.reports.data.mistakes import TestedRows
 from infotune.reports.data.results import Scores
+from infotune.tasks.stored_predictions import stored_predictions
 
 MOST_IN_MATRIX = 20
 _MOST_PAIRS = 10
@@ -48,12 +49,12 @@ def class_scores(group: ComparisonGroup) -> Table:
 
 def class_details(tested: TestedRows) -> Table:
     """Tabulate one model's classes from the lowest F1. Those with nothing to score come last."""
-    names = _names(tested)
+    names = tested.target.names
     precision, recall, f1, support = precision_recall_fscore_support(
         tested.labels, tested.guesses, labels=range(len(names)), zero_division=np.nan
     )
-    predicted = np.bincount(tested.guesses, minlength=len(names))
-    right = np.bincount(tested.labels[tested.labels == tested.guesses], minlength=len(names))
+    tables = multilabel_confusion_matrix(tested.labels, tested.guesses, labels=range(len(names)))
+    predicted, right = tables[:, :, 1].sum(axis=1), tables[:, 1, 1]
     rows = [
         [
             names[i],
@@ -69,7 +70,7 @@ def class_details(tested: TestedRows) -> Table:
 
 
 def confused_pairs(tested: TestedRows) -> Table:
-    names, wrong = _names(tested), tested.labels != tested.guesses
+    names, wrong = tested.target.names, tested.labels != tested.guesses
     pairs = Counter(zip(tested.labels[wrong], tested.guesses[wrong], strict=True))
     support = np.bincount(tested.labels)
     rows = [
@@ -87,7 +88,13 @@ def worst_mistakes(tested: TestedRows) -> Table:
 
 
 def mistakes_caption(tested: TestedRows) -> str:
-    if tested.labels.ndim == 2:
+    if tested.target.kind == "multilabel":
+        rows = (tested.labels != tested.guesses).any(axis=1)
+        return (
+            f"The model to use adds or misses a label in {rows.sum():,} of {len(rows):,} test "
+            "rows. These have the most wrong labels."
+        )
+    if tested.target.kind == "regression":
         return "These are the test rows on which the model to use is furthest off."
     wrong = f"{(tested.labels != tested.guesses).sum():,} of {len(tested.labels):,}"
     which = "first" if tested.confidence is None else "most confident"
@@ -104,14 +111,12 @@ def confusion(group: ComparisonGroup, entry: ObjectiveResult) -> Confusion:
 
 
 def _cell(column: str, value: object) -> str:
+    if isinstance(value, list):
+        value = ", ".join(value) or "(none)"
     if isinstance(value, float):
         return f"{value:.1%}" if column == "confidence" else f"{value:.5g}"
     return str(value)[:_MOST_CHARACTERS] + "…" * (len(str(value)) > _MOST_CHARACTERS)
 
 
-def _names(tested: TestedRows) -> tuple[str, ...]:
-    return tested.study.plan.tasks[tested.run.task].target.names
-
-
 def _predictions(entry: ObjectiveResult) -> list[tuple[NDArray, NDArray]]:
-    return [entry.study.predictions(run)[1:] for run in entry.seeds]
+    return [stored_predictions(entry.study, run)[1:] for run in entry.seeds]

@@ -76,6 +76,17 @@ def lending_notes(group: ComparisonGroup) -> list[str]:
     return notes
 
 
+def extension_notes(group: ComparisonGroup) -> list[str]:
+    """Say where an objective is not the one that its paper defines."""
+    has_spc = any(entry.name == "spc" and not entry.arm.code for entry in group.entries)
+    if group.record.target.kind != "multilabel" or not has_spc:
+        return []
+    return [
+        "SPC's paper has no multi-label form. This one is infotune's extension, which takes each "
+        "label's binary entropy."
+    ]
+
+
 def baseline_notes(group: ComparisonGroup) -> list[str]:
     """Say where a baseline was left out or given fewer rows, and how many answers were unusable."""
     notes = [
@@ -88,6 +99,8 @@ def baseline_notes(group: ComparisonGroup) -> list[str]:
         fate = "named no one class, and count as wrong"
         if group.record.target.kind == "regression":
             fate = "held no number, and count as the training rows' mean"
+        elif group.record.target.kind == "multilabel":
+            fate = "named no label and did not say none, and count as having none"
         counts = f"{llm.settings['unusable']:,} of the {llm.settings['answers']:,}"
         notes.append(f"{counts} answers of {llm.model} {fate}.")
     asked = any(entry.study.plan.baselines for entry in group.entries)

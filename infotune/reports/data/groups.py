@@ -11,7 +11,9 @@ from infotune.reports.data.significance import NO_LUCK, Sample, Term, search_ter
 from infotune.study.folder import Study
 from infotune.study.plan import Arm, TaskRecord
 from infotune.study.runs import Baseline, Run
-from infotune.tasks.resampling import resampled_scores
+from infotune.tasks.metrics import resampled_scores
+from infotune.tasks.stored import copy_in
+from infotune.tasks.stored_predictions import stored_predictions
 
 _REFERENCE = "ce"
 
@@ -44,15 +46,18 @@ class ObjectiveResult:
 
     @cached_property
     def sample(self) -> Sample:
-        stored = [self.study.predictions(run) for run in self.seeds]
-        target = self.study.plan.tasks[self.arm.task].target
+        stored = [stored_predictions(self.study, run) for run in self.seeds]
+        record, groups = self.study.plan.tasks[self.arm.task], None
+        target = record.target
+        if record.grouped:
+            groups = copy_in(self.study, self.arm.task, ["test"]).splits["test"].groups
         predictions = [
             self.study.probabilities(run).get("logs", guesses)
             for run, (*_, guesses) in zip(self.seeds, stored, strict=True)
         ]
         return Sample(
             self.result.test.values,
-            resampled_scores(target, stored[0][1], predictions),
+            resampled_scores(target, stored[0][1], predictions, groups),
             self._search_term(),
             bool(self.arm.trials),
             target.lower_is_better,

@@ -6,10 +6,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from infotune.config import Target
 from infotune.study.folder import Study
 from infotune.study.runs import Run
 from infotune.tasks.dataset import Split
 from infotune.tasks.stored import copy_in
+from infotune.tasks.stored_predictions import prediction_columns, stored_predictions
 
 
 @dataclass(frozen=True)
@@ -27,12 +29,19 @@ class TestedRows:
         kept = study.rows_file(run.task).exists()
         split = copy_in(study, run.task, ["test"]).splits["test"] if kept else None
         confidence = study.probabilities(run).get("confidence")
-        return cls(study, run, *study.predictions(run), confidence, split)
+        return cls(study, run, *stored_predictions(study, run), confidence, split)
+
+    @property
+    def target(self) -> Target:
+        return self.study.plan.tasks[self.run.task].target
 
     def mistakes(self) -> dict[str, list[Any]]:
-        """Tabulate the wrong rows from the most confident, or all numbers from the furthest off."""
+        """Tabulate the wrong rows from the worst. Of numeric targets, every row is wrong."""
         more: dict[str, NDArray] = {}
-        if self.labels.ndim == 2:
+        if self.target.kind == "multilabel":
+            more["wrong"] = wrong = (self.labels != self.guesses).sum(axis=1)
+            order = np.argsort(-wrong, kind="stable")[: np.count_nonzero(wrong)]
+        elif self.target.kind == "regression":
             more["error"] = np.abs(self.labels - self.guesses).mean(axis=1)
             order = np.argsort(-more["error"], kind="stable")
         else:
@@ -41,7 +50,7 @@ class TestedRows:
                 more["confidence"] = self.confidence
                 order = order[np.argsort(-self.confidence[order], kind="stable")]
         chosen = (each[order] for each in (self.rows, self.labels, self.guesses))
-        columns = self.study.prediction_columns(self.run, *chosen)
+        columns = prediction_columns(self.target, *chosen)
         columns |= {name: values[order].tolist() for name, values in more.items()}
         if self.split:
             part = self.split.take(order)

@@ -7,7 +7,12 @@ from typing import get_args
 from infotune.config import Frozen, Kind
 from infotune.reports.data.analyses import Findings, findings_of
 from infotune.reports.data.commands import repeat_command
-from infotune.reports.data.fairness import baseline_notes, budget_notes, lending_notes
+from infotune.reports.data.fairness import (
+    baseline_notes,
+    budget_notes,
+    extension_notes,
+    lending_notes,
+)
 from infotune.reports.data.groups import ComparisonGroup
 from infotune.reports.data.published import PublishedScore, published_beside
 from infotune.reports.data.results import Note, Result, Scores, baseline_failures, failures_of
@@ -99,6 +104,7 @@ def summarise(studies: Sequence[Study], groups: Sequence[ComparisonGroup]) -> Re
             for group in groups
             for text in [
                 *group.notes,
+                *extension_notes(group),
                 *lending_notes(group),
                 *budget_notes(group),
                 *baseline_notes(group),

@@ -43,6 +43,7 @@ def _group_section(report: Report, group: ComparisonGroup) -> list[str]:
             for part in (markdown(text), *map(markdown_code, commands))
         ),
         markdown(answers.model_to_use(group)),
+        *(["### The data", _list(group.record.notes)] if group.record.notes else []),
         "### Budget",
         markdown_table(*tables.budget_table(group)),
         _list(answers.caveats(report, group)),

@@ -9,6 +9,7 @@ from infotune.reports.data.results import result_of
 from infotune.reports.formats.escaping import markdown, markdown_code, markdown_table
 from infotune.study.folder import Study
 from infotune.study.plan import Arm
+from infotune.tasks.kinds import kind_of
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?", re.ASCII)
 _USE = """import infotune
@@ -27,7 +28,7 @@ def model_card(study: Study, arm: Arm) -> str:
     assert result is not None, "only an arm with a result has a model"
     run = study.runs[f"{arm.key}/seed-{result.exported_seed}"]
     front = hub_metadata(result.model)
-    paired, classes = len(task.columns) == 2, task.target.kind == "classification"
+    paired, classes = len(task.columns) == 2, task.target.kind != "regression"
     rows = ", ".join(f"{count:,} {split}" for split, count in task.rows.items())
     scores = [
         ["this model", show_score(run.validation_score), show_score(run.test_score)],
@@ -38,6 +39,8 @@ def model_card(study: Study, arm: Arm) -> str:
         scale = f" Add `offsets` to its logits: they are the prior correction, with τ = {strength}."
     if run.kept_epoch.threshold:
         scale = " Add `offsets` to its logits: they set the threshold between the classes."
+    if run.kept_epoch.label_offsets:
+        scale = " Add `offsets` to its logits, and take each label that is then above 0."
     if run.temperature:
         scale += " Divide the logits by `temperature`."
     calibration = " The probabilities are not calibrated." if classes else ""
@@ -52,11 +55,12 @@ def model_card(study: Study, arm: Arm) -> str:
         reads += ", after a ReLU"
     if result.settings.get("normalize"):
         reads += ", scaled to length 1"
+    tail = ", and keep their start and their end" if result.settings.get("keep_tail") else ""
     parts = [
         f"---\n{yaml.safe_dump(front)}---",
         f"# {markdown(arm.task)}, fine-tuned with {markdown(arm.objective)}",
         markdown(
-            f"{result.model}, fine-tuned by infotune for {task.target.kind} of "
+            f"{result.model}, fine-tuned by infotune for {kind_of(task.target).title} of "
             f"{'text pairs' if paired else 'texts'}. This is seed {run.seed} at epoch "
             f"{run.best_epoch}, which did best on validation. The test split chose nothing."
         ),
@@ -74,8 +78,8 @@ def model_card(study: Study, arm: Arm) -> str:
         markdown_code(describe(result.settings)),
         markdown(f"Data: {rows} rows, fingerprint {task.fingerprint[:12]}. {task.credit}"),
         "## Limits",
-        f"Texts are cut at {result.settings['max_tokens']} tokens. The scores hold for texts like "
-        f"the test split's.{calibration} "
+        f"Texts are cut at {result.settings['max_tokens']} tokens{tail}. "
+        f"The scores hold for texts like the test split's.{calibration} "
         "The licences of the backbone and of the data apply.",
     ]
     return "\n\n".join(parts) + "\n"

@@ -14,6 +14,7 @@ from infotune.reports.data.mistakes import TestedRows
 from infotune.reports.plots.canvas import GREY, WIDTH, as_svg, colour_of, panels_for
 from infotune.study.runs import Run, best_on_validation
 from infotune.tasks.calibration import BINS, reliability
+from infotune.tasks.stored_predictions import stored_predictions
 
 _MARKERS = {"pruned": "x", "failed": "v", "interrupted": "s", "running": ">"}
 _BASELINE_LINES: list[Any] = ["--", ":", "-.", (0, (8, 2)), (0, (1, 3))]
@@ -137,7 +138,7 @@ def effects_plot(group: ComparisonGroup, entry: ObjectiveResult) -> Figure:
 @as_svg
 def scatter_plot(group: ComparisonGroup, entry: ObjectiveResult) -> Figure:
     names = group.record.target.names[:MOST_TARGETS]
-    _, labels, guesses = entry.study.predictions(entry.exported)
+    _, labels, guesses = stored_predictions(entry.study, entry.exported)
     rows = np.random.default_rng(0).permutation(len(labels))[:MOST_DOTS]
     figure, panels = panels_for(len(names), height=3.2, most_columns=3, share=False)
     figure.set_figwidth(WIDTH / 3 * min(3, len(names)))

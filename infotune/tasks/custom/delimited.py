@@ -3,35 +3,46 @@
 import csv
 import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from infotune.errors import UsageError
-from infotune.tasks.custom.table import HEADER_ROWS, MAX_CELL_CHARACTERS, Table, likeness
+from infotune.tasks.custom.header import HEADER_ROWS, numbered, rank_as_header
+from infotune.tasks.custom.plain_text import is_fasttext, read_fasttext
+from infotune.tasks.custom.quotes import QuoteCheck
+from infotune.tasks.custom.table import MAX_CELL_CHARACTERS, Table
 from infotune.tasks.text_files import TextFile
 
 _DELIMITERS = ",;\t|"
+_NO_DELIMITER = "\x1f"  # for one column, where a comma can only be part of a text
 # A quoted field with a doubled quote in it, which shows that a TSV file does use quoting.
 _ESCAPED_QUOTE = re.compile(r'(^|\t)"[^\t"]*""([^\t"]|"")*"(\t|$)')
-_MOST_SUSPECTS = 10_000
+
+Records = Iterator[tuple[int, list[str]]]
 
 
 def read_delimited(file: Path, table: Table) -> None:
-    lines = TextFile(file)
-    table.notes += lines.notes
+    lines, options = table.lines_of(file), table.options
+    if file.suffix.lower() not in (".csv", ".tsv") and is_fasttext(lines):
+        return read_fasttext(lines, table)
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_CELL_CHARACTERS))
     top = list(islice(lines, HEADER_ROWS)) or [""]
-    start, delimiter = _find_header(top, table.wanted)
-    if delimiter not in top[start]:  # one column, so a comma can only be part of a text
-        delimiter = "\x1f"
+    if options.no_header:
+        start, delimiter = 0, options.delimiter or _find_delimiter(top, file, table)
+    else:
+        start, delimiter = _find_header(top, table.wanted, options.delimiter or _DELIMITERS)
     table.note_title(start)
 
     def parse(into: Table, quotes: bool) -> None:
-        records = _Records(into, lines, start, delimiter, quotes).checked()
-        into.add_rows(next(records, (0, []))[1], records)
+        records = _records(into, lines, start, delimiter, quotes)
+        first = next(records, (0, []))
+        if options.no_header:
+            into.add_rows(numbered(len(first[1])), chain([first], records))
+        else:
+            into.add_rows(first[1], records)
 
-    quotes = True
-    if delimiter == "\t" and not any(map(_ESCAPED_QUOTE.search, lines)):
+    quotes = options.quoting != "none"
+    if delimiter == "\t" and not options.quoting and not any(map(_ESCAPED_QUOTE.search, lines)):
         try:
             parse(table.for_checking(), quotes=True)
         except UsageError as fault:
@@ -40,92 +51,100 @@ def read_delimited(file: Path, table: Table) -> None:
                 parse(table.for_checking(), quotes=False)
             except UsageError:
                 raise fault from None
-            table.notes.append(f"{file}: its quotes do not enclose fields, and are kept as text.")
+            table.notes.append(
+                f"{table.source}: its quotes do not enclose fields, and are kept as text. "
+                "Pass --quoting csv if they do."
+            )
             quotes = False
-    parse(table, quotes)
+    return parse(table, quotes)
 
 
-def _find_header(lines: list[str], wanted: Sequence[str]) -> tuple[int, str]:
-    def rank(candidate: tuple[int, str]) -> tuple[int, int, int]:
-        start, delimiter = candidate
-        try:
-            header = next(csv.reader([lines[start]], delimiter=delimiter, skipinitialspace=True))
-        except csv.Error:
-            return 0, 0, 0  # too long for a header; reading it will say so
-        found, filled = likeness(header, wanted)
-        # The first line with every name; failing that, the first with several fields.
-        return found, -start if found == len(wanted) else 0, min(filled, 2)
-
-    return max(((start, mark) for start in range(len(lines)) for mark in _DELIMITERS), key=rank)
+def _find_header(lines: list[str], wanted: Sequence[str], delimiters: str) -> tuple[int, str]:
+    rows = {mark: [_fields(line, mark) for line in lines] for mark in delimiters + _NO_DELIMITER}
+    choices = (
+        (start, mark if mark in line else _NO_DELIMITER)
+        for start, line in enumerate(lines)
+        for mark in delimiters
+    )
+    return max(choices, key=lambda choice: rank_as_header(rows[choice[1]], choice[0], wanted))
 
 
-class _Records:
-    def __init__(
-        self, table: Table, lines: TextFile, start: int, delimiter: str, quotes: bool
-    ) -> None:
-        self._table, self._lines, self._start, self._delimiter = table, lines, start, delimiter
-        self._quotes = quotes
-
-    def checked(self) -> Iterator[tuple[int, list[str]]]:
-        """Each record, with the number of its first line."""
-        # A stray quote that meets another makes valid CSV of several rows. It shows in that each
-        # line is a whole row by itself, with a value that the first or last column has elsewhere.
-        suspects: dict[tuple[int, str], tuple[int, int]] = {}
-        for place, lines, record in self._all():
-            if len(lines) > 1 and len(record) > 1 and len(suspects) < _MOST_SUSPECTS:
-                rows = [line.split(self._delimiter) for line in lines]
-                if all(len(row) == len(record) for row in rows):
-                    for column, row in ((-1, rows[0]), (0, rows[1])):
-                        span = (place, place + len(lines) - 1)
-                        suspects.setdefault((column, row[column].strip()), span)
-            yield place, record
-        spans = {
-            suspects[column, value]
-            for _, _, record in (self._all() if suspects else ())
-            for column in ((0, -1) if record else ())
-            if (value := record[column].strip()) and (column, value) in suspects
-        }
-        if spans:
-            place, end = min(spans)
-            raise self._table.error(
-                place, f"a quote is not closed, and takes in the rows up to line {end}. Close it."
-            )
-
-    def _all(self) -> Iterator[tuple[int, list[str], list[str]]]:
-        """Yield each record with its place and its lines, except for empty lines at the end."""
-        taken: list[str] = []
-
-        def feed() -> Iterator[str]:
-            empty = 0
-            for line in islice(self._lines, self._start, None):
-                if line == "\n":
-                    empty += 1
-                    continue
-                for held in [*"\n" * empty, line]:
-                    taken.append(held)
-                    yield held
-                empty = 0
-
-        reader = csv.reader(
-            feed(),
-            delimiter=self._delimiter,
-            quoting=csv.QUOTE_MINIMAL if self._quotes else csv.QUOTE_NONE,
-            skipinitialspace=True,
-            strict=True,
+def _find_delimiter(lines: list[str], file: Path, table: Table) -> str:
+    """With no header to go by, take what splits the first rows into equally many fields."""
+    fitting = []
+    for mark in _DELIMITERS:
+        rows = [_fields(line, mark) for line in lines if line.strip()]
+        widths = [len(row) for row in rows]
+        if widths and widths[0] > 1 and widths.count(widths[0]) > len(widths) / 2:
+            fitting.append(mark)
+    if len(fitting) > 1 and "\t" not in fitting:
+        raise UsageError(
+            f"{table.source} may be separated by {' or '.join(map(repr, fitting))}. "
+            "Name one with --delimiter."
         )
-        place = self._start + 1
-        try:
-            for record in reader:
-                yield place, taken, record
-                place += len(taken)
-                taken.clear()
-        except csv.Error as error:
+    if "\t" in fitting or (file.suffix.lower() == ".tsv" and not fitting):
+        return "\t"
+    return fitting[0] if fitting else ","
+
+
+def _fields(line: str, delimiter: str) -> list[str]:
+    try:
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    except csv.Error:
+        return []  # too long; reading it will say so
+
+
+def _records(table: Table, lines: TextFile, start: int, delimiter: str, quotes: bool) -> Records:
+    """Yield each record with the number of its first line, except for empty lines at the end."""
+    taken: list[str] = []
+
+    def feed() -> Iterator[str]:
+        empty = 0
+        for line in islice(lines, start, None):
+            if line == "\n":
+                empty += 1
+                continue
+            for held in [*"\n" * empty, line]:
+                taken.append(held)
+                yield held
+            empty = 0
+
+    reader = csv.reader(
+        feed(),
+        delimiter=delimiter,
+        quoting=csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE,
+        skipinitialspace=True,
+        strict=True,
+    )
+    place, check = start + 1, QuoteCheck(delimiter)
+    try:
+        for record in reader:
+            check.see(place, taken, record)
+            yield place, record
+            place += len(taken)
+            taken.clear()
+    except csv.Error as error:
+        problem = (
+            "a quote is not closed where its field ends. Close it, double a quote in a text, "
+            "or pass --quoting none"
+        )
+        if "field limit" in str(error):
             problem = (
-                "a quote is not closed where its field ends. Close it, or double a quote in a text"
+                f"a field is over the limit of {MAX_CELL_CHARACTERS:,} characters, "
+                "or a quote is not closed. Cut or close it"
             )
-            if "field limit" in str(error):
-                problem = (
-                    f"a field is over the limit of {MAX_CELL_CHARACTERS:,} characters, "
-                    "or a quote is not closed. Cut or close it"
-                )
-            raise self._table.error(place, f"{problem}.") from None
+        raise table.error(place, f"{problem}.") from None
+    if not table.options.quoting:
+        _tell_of_stray_quotes(table, check)
+
+
+def _tell_of_stray_quotes(table: Table, check: QuoteCheck) -> None:
+    cure = "Pass --quoting none if each line is a row, or --quoting csv if they are one text."
+    if span := check.stray():
+        problem = f"a quote is not closed, and takes in the rows up to line {span.last}."
+        raise table.error(span.first, f"{problem} {cure}")
+    if spans := list(check.doubtful()):
+        table.warnings.append(
+            f"{table.source}: {len(spans):,} quoted text(s) have several lines that could be rows, "
+            f"such as lines {spans[0].first} to {spans[0].last}. Each is read as one text. {cure}"
+        )

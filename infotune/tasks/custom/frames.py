@@ -1,14 +1,14 @@
 """Read data that a program holds: a pandas DataFrame, a `datasets.Dataset`, or splits of them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from infotune.errors import UsageError
-from infotune.tasks.custom.structured import add_arrow
-from infotune.tasks.custom.table import MAX_FILE_BYTES, Table, find_columns
+from infotune.tasks.custom.arrow import add_arrow
+from infotune.tasks.custom.table import Table, check_unpacked, find_columns
 
 
 def parts_of(data: Any) -> dict[str, Any]:
@@ -26,16 +26,13 @@ def parts_of(data: Any) -> dict[str, Any]:
     return {str(name): part for name, part in parts.items()}
 
 
-def table_of(part: Any, source: str, wanted: Sequence[str]) -> Table:
-    table = Table(source, wanted)
+def read_frame(part: Any, table: Table) -> None:
     if isinstance(part, pd.DataFrame):
         _add_frame(table, part)
-    elif part.data.nbytes > MAX_FILE_BYTES:
-        raise UsageError(f"{source} is over the limit of {MAX_FILE_BYTES >> 30} GiB. Use a sample.")
     else:
+        check_unpacked(table.source, part.data.nbytes)
         arrow = part.with_format("arrow")[:]
         add_arrow(table, arrow.schema, arrow.to_batches())
-    return table
 
 
 def _add_frame(table: Table, frame: pd.DataFrame) -> None:
@@ -52,7 +49,9 @@ def _add_frame(table: Table, frame: pd.DataFrame) -> None:
 
 
 def _plain(cell: Any) -> Any:
-    """Turn NumPy's values into Python's, and any collection into a list, which a table refuses."""
+    """Turn NumPy's values into Python's, and any collection into a list."""
     if isinstance(cell, np.ndarray | np.generic):
         return cell.tolist()
-    return list(cell) if isinstance(cell, tuple | set) else cell
+    if isinstance(cell, dict):
+        return {str(name): _plain(value) for name, value in cell.items()}
+    return [_plain(each) for each in cell] if isinstance(cell, list | tuple | set) else cell

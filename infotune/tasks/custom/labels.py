@@ -18,10 +18,12 @@ from infotune.tasks.custom.table import plain
 MAX_CLASSES = 10_000
 # Whole numbers with no more distinct values than this are taken for ratings or class ids.
 _MOST_RATINGS = 20
+_UNUSED_IDS = 0.1  # the share of class ids that may have no row
 
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _NO_VALUE = {"na", "n/a", "#n/a", "nan", "null", "none"}
+_SPREADSHEET_ERRORS = {"#ref!", "#name?", "#value!", "#div/0!", "#num!", "#null!", "#spill!"}
 
 
 @dataclass(frozen=True)
@@ -72,9 +74,17 @@ def infer_kind(column: LabelColumn) -> Kind:
     values = sorted({number for number in numbers.values() if number is not None})
     if not all(value.is_integer() for value in values):
         return "regression"
-    gapless = values[0] in (0, 1) and values[-1] - values[0] + 1 == len(values)
-    ids = gapless and len(column.cells) >= 5 * len(values)
-    return "classification" if len(values) <= _MOST_RATINGS or ids else "regression"
+    if len(values) <= _MOST_RATINGS:
+        return "classification"
+    unused = int(values[-1] - values[0]) + 1 - len(values)
+    dense = values[0] in (0, 1) and unused <= _UNUSED_IDS * len(values)
+    if not dense or len(column.cells) < 5 * len(values):
+        return "regression"
+    user_log.warning(
+        f"the whole numbers from {values[0]:g} to {values[-1]:g} in '{column.name}' are taken for "
+        "class ids. If they are quantities, pass --kind regression."
+    )
+    return "classification"
 
 
 def read_numbers(column: LabelColumn) -> NDArray:
@@ -105,7 +115,9 @@ def read_classes(column: LabelColumn, declared: Sequence[str]) -> tuple[tuple[st
     """Return the classes' names, in their `declared` order if any, and each cell's class id."""
     spellings: dict[str, list[str]] = {}
     for cell, _ in Counter(column.cells).most_common():
-        spellings.setdefault(label_key(cell), []).append(cell)
+        spellings.setdefault(key := label_key(cell), []).append(cell)
+        if key in _SPREADSHEET_ERRORS:
+            raise column.refuse(cell, "is a spreadsheet's error, and no class. Correct it.")
         if len(spellings) > MAX_CLASSES:
             cure = "Name another --label, or pass --kind regression."
             raise column.refuse(cell, f"is over the limit of {MAX_CLASSES:,} classes. {cure}")

@@ -15,10 +15,12 @@ from infotune.config import Target
 from infotune.errors import UsageError
 from infotune.messages import collected_messages, user_log
 from infotune.tasks.custom import labels as labelling
+from infotune.tasks.custom.label_lists import flattened, lists_in, read_lists, separator_in
 from infotune.tasks.custom.sources import HUB_PREFIX, SPLIT_NAMES, Tables, read_tables
-from infotune.tasks.custom.splitting import HELD_OUT_SHARE, cut
+from infotune.tasks.custom.splitting import HELD_OUT_SHARE, cut, joined, numbered
 from infotune.tasks.custom.table import MissingColumnError, plain
 from infotune.tasks.dataset import SPLITS, Dataset, Split
+from infotune.tasks.kinds import kind_of
 from infotune.tasks.metrics import choose_metrics
 from infotune.tasks.spec import DataSpec, FramesSpec
 
@@ -46,8 +48,7 @@ class _Rows:
 
     def error(self, row: int, message: str) -> UsageError:
         index = bisect_right(self._starts, self.kept[row]) - 1
-        table = self.tables[index][1]
-        return table.error(table.places[self.kept[row] - self._starts[index]], message)
+        return self.tables[index][1].error_in_row(self.kept[row] - self._starts[index], message)
 
 
 def load_custom(spec: DataSpec, test_only: bool = False) -> Dataset:
@@ -58,10 +59,11 @@ def load_custom(spec: DataSpec, test_only: bool = False) -> Dataset:
     spec, rows = _read_rows(spec)
     if spec.split_column:
         _follow_split_column(rows, spec.split_column)
+    spec = _with_separator(rows, spec)
     _require_labels(rows, spec)
     target, labels = _read_labels(rows, spec)
     pairs = rows.column(spec.text_pair) if spec.text_pair else None
-    whole = Split(rows.column(spec.text), pairs, labels, rows.kept)
+    whole = Split(rows.column(spec.text), pairs, labels, rows.kept, _groups(rows, spec))
     if not any(whole.texts):
         raise rows.error(0, f"the column '{spec.text}' is empty throughout. Name another --text.")
     if empty := whole.texts.count(""):
@@ -69,17 +71,17 @@ def load_custom(spec: DataSpec, test_only: bool = False) -> Dataset:
     if test_only:
         test = whole.take(rows.of("test")) if rows.of("test").size else whole
         return Dataset(_task_name(spec), target, {"test": test}, custom=True)
-    _complete_splits(rows, whole, spec)
+    _complete_splits(rows, whole, target, spec)
 
     train = labels[rows.of("train")]
     if target.kind == "regression":
         spread = np.where(np.ptp(train, axis=0) > 0, train.std(axis=0), 1)
         scaling = {"center": tuple(train.mean(axis=0).tolist()), "spread": tuple(spread.tolist())}
         target = target.model_copy(update=scaling)
-    elif (unseen := np.flatnonzero(~np.isin(labels, train))).size:
-        name = target.names[labels[unseen[0]]]
-        problem = f"the label '{name}' is not in the train split. Fix it, or add it to train."
-        raise rows.error(unseen[0], problem)
+    elif (unseen := np.flatnonzero(kind_of(target).counts(train) == 0)).size:
+        has_it = labels == unseen[0] if labels.ndim == 1 else labels[:, unseen[0]]
+        problem = "is not in the train split. Fix it, or add it to train."
+        raise rows.error(int(has_it.argmax()), f"the label '{target.names[unseen[0]]}' {problem}")
     splits = {name: whole.take(rows.of(name)).renumbered() for name in SPLITS}
     columns = (spec.text, *filter(None, [spec.text_pair]))
     return Dataset(
@@ -121,6 +123,7 @@ def _read_rows(spec: DataSpec) -> tuple[DataSpec, _Rows]:
 
 def _read_columns(spec: DataSpec) -> _Rows:
     wanted = [spec.text, *filter(None, [spec.text_pair, spec.split_column]), *spec.label]
+    wanted += [spec.group] if spec.group and spec.group not in wanted else []
     if len({plain(name) for name in wanted}) < len(wanted):
         raise UsageError(f"a column is named twice in: {', '.join(wanted)}. Name each once.")
     return _Rows(read_tables(spec, wanted))
@@ -141,6 +144,13 @@ def _require_labels(rows: _Rows, spec: DataSpec) -> None:
         cells = rows.column(name)
         missing = labelling.missing_values(cells)
         unlabelled = np.array([cell in missing for cell in cells], dtype=bool)
+        if spec.label_separator and not spec.skip_unlabelled and not unlabelled.all():
+            if unlabelled.any():
+                user_log.info(
+                    f"{unlabelled.sum():,} row(s) with an empty '{name}' are taken to have none of "
+                    "the labels. --skip-unlabelled leaves them out."
+                )
+            unlabelled[:] = False
         for split in ("validation", "test"):
             members = rows.of(split)
             found = {cells[row] for row in members}
@@ -168,39 +178,105 @@ def _require_labels(rows: _Rows, spec: DataSpec) -> None:
         rows.skip(unlabelled)
 
 
+def _with_separator(rows: _Rows, spec: DataSpec) -> DataSpec:
+    """Find out early whether labels are joined, since an empty cell then stands for none."""
+    if (
+        spec.label_separator
+        or len(spec.label) > 1
+        or rows.tables[0][1].class_names.get(spec.label[0])
+    ):
+        return spec
+    column = labelling.LabelColumn(spec.label[0], rows.column(spec.label[0]), rows.error)
+    return spec.model_copy(update={"label_separator": separator_in(column, spec.kind)})
+
+
 def _read_labels(rows: _Rows, spec: DataSpec) -> tuple[Target, NDArray]:
     columns = [labelling.LabelColumn(n, rows.column(n), rows.error) for n in spec.label]
     declared = rows.tables[0][1].class_names.get(spec.label[0], [])
-    kind = spec.kind
-    if len(columns) > 1:
-        if kind == "classification":
-            raise UsageError("classification takes one --label column. Name one.")
+    column, kind = columns[0], spec.kind
+    if len(columns) == 1 and not spec.no_header and column.name in column.cells:
+        user_log.warning(
+            f"'{column.name}' is both the label column's name and a label. "
+            "If the first row is no header, pass --no-header."
+        )
+    if (lists := lists_in(columns, kind, spec.label_separator)) is not None:
+        declared = spec.label if len(columns) > 1 else declared
+        kind = kind or ("classification" if set(map(len, lists)) == {1} else "multilabel")
+        column = flattened(column, lists) if kind == "classification" else column
+    elif len(columns) > 1:
         kind = "regression"
-    kind = kind or ("classification" if declared else labelling.infer_kind(columns[0]))
-    if kind == "classification":
-        names, labels = labelling.read_classes(columns[0], declared)
-        found = f"{len(names):,} classes"
-    else:
+    kind = kind or ("classification" if declared else labelling.infer_kind(column))
+    if kind == "regression":
         names = tuple(spec.label)
-        labels = np.column_stack([labelling.read_numbers(column) for column in columns])
+        labels = np.column_stack([labelling.read_numbers(each) for each in columns])
         found = f"values from {labels.min():g} to {labels.max():g}"
+    elif kind == "multilabel" and lists is not None:
+        names, labels = read_lists(column, lists, declared)
+        found = f"{len(names):,} labels, and several in {(labels.sum(axis=1) > 1).sum():,} row(s)"
+    else:
+        names, labels = labelling.read_classes(column, declared)
+        found = f"{len(names):,} classes"
+    if len(names) < len(columns):
+        unused = [name for name in spec.label if plain(name) not in map(plain, names)]
+        user_log.warning(f"no row has the label(s) {', '.join(unused)}, which are left out.")
     if spec.kind is None:
         user_log.info(f"inferred {kind}, with {found}. Pass --kind to choose.")
     return Target(kind=kind, names=names, metrics=choose_metrics(spec.metric, kind, names)), labels
 
 
-def _complete_splits(rows: _Rows, whole: Split, spec: DataSpec) -> None:
+def _groups(rows: _Rows, spec: DataSpec) -> NDArray | None:
+    if not spec.group:
+        return None
+    cells = rows.column(spec.group)
+    if "" in cells:
+        raise rows.error(cells.index(""), f"the column '{spec.group}' is empty. Fill it in.")
+    keys = {cell: labelling.label_key(cell) for cell in set(cells)}
+    return numbered([keys[cell] for cell in cells])
+
+
+def _shares(rows: _Rows, spec: DataSpec) -> dict[str, float]:
+    """Give each missing split its share of the training rows."""
+    shares, total = {}, len(rows.of("train"))
+    for name, size in {"validation": spec.validation_size, "test": spec.test_size}.items():
+        if not rows.of(name).size:
+            shares[name] = size / total if size and size > 1 else size or HELD_OUT_SHARE
+        elif size:
+            raise UsageError(f"the data has a {name} split of its own. Leave out --{name}-size.")
+    if sum(shares.values()) >= 1:
+        raise UsageError(
+            f"--validation-size and --test-size leave none of the {total:,} rows to train on. "
+            "Lower them."
+        )
+    return shares
+
+
+def _units(part: Split, shares: dict[str, float]) -> NDArray:
+    """Number the rows so that those of one group, and those with one text, stay together."""
+    texts = numbered(part.keys)
+    if part.groups is None:
+        return texts
+    both = joined(part.groups, texts)
+    # A text such as "Yes." can link most groups into one. The overlap then gets its warning.
+    most = max(np.bincount(part.groups).max(), min(shares.values()) * len(part) / 2)
+    return both if np.bincount(both).max() <= most else part.groups
+
+
+def _complete_splits(rows: _Rows, whole: Split, target: Target, spec: DataSpec) -> None:
     train = rows.of("train")
-    if train.size and (missing := [name for name in SPLITS if not rows.of(name).size]):
+    if train.size and (shares := _shares(rows, spec)):
         part = whole.take(train)
-        rows.splits[train] = [SPLITS.index(s) for s in cut(part.inputs(), part.labels, missing)]
-        each = " each" if len(missing) > 1 else ""
-        user_log.info(f"cut {' and '.join(missing)} out of the data, {HELD_OUT_SHARE:.0%}{each}.")
+        strata = kind_of(target).strata(part.labels)
+        labels = part.labels if target.kind == "multilabel" else None
+        chosen = cut(_units(part, shares), strata, shares, spec.split_seed, labels)
+        rows.splits[train] = [SPLITS.index(name) for name in chosen]
+        sizes = (f"{name} ({len(rows.of(name)):,} rows)" for name in shares)
+        whole_groups = f", with the rows of each '{spec.group}' together" * bool(spec.group)
+        user_log.info(f"cut {' and '.join(sizes)} out of the data{whole_groups}.")
     for name in SPLITS:
         if (count := len(rows.of(name))) < _FEWEST_ROWS:
             raise UsageError(
                 f"{spec.data} leaves {count} row(s) for the {name} split, too few to use. "
-                "Add rows with different texts."
+                f"Add rows with different {'groups' if spec.group else 'texts'}."
             )
 
 

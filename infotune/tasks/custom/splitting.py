@@ -1,36 +1,61 @@
 """Cut the splits that the data lacks out of its training rows."""
 
-from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 HELD_OUT_SHARE = 0.1
-_SEED = 0
-_NUMERIC_STRATA = 10
 
 
-def cut(inputs: Sequence[Hashable], labels: NDArray, missing: Sequence[str]) -> list[str]:
-    """Assign each row a split, seeded and stratified. Equal texts stay together."""
-    strata = labels
-    if labels.ndim > 1:
-        edges = np.quantile(labels[:, 0], np.linspace(0, 1, _NUMERIC_STRATA + 1)[1:-1])
-        strata = np.searchsorted(edges, labels[:, 0])
-    order = np.random.default_rng(_SEED).permutation(len(inputs))
+def numbered(values: Sequence[Hashable]) -> NDArray:
+    """Give equal values the same number, counting from 0."""
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(value, len(numbers)) for value in values])
+
+
+def joined(first: NDArray, second: NDArray) -> NDArray:
+    """Number the rows so that those which share a number in either array stay together."""
+    offset = first.max() + 1
+    size = offset + second.max() + 1
+    links = sparse.coo_array((np.ones(len(first)), (first, second + offset)), (size, size))
+    return np.asarray(connected_components(links, directed=False)[1][first])
+
+
+def cut(
+    units: NDArray,
+    strata: NDArray,
+    shares: Mapping[str, float],
+    seed: int = 0,
+    labels: NDArray | None = None,
+) -> list[str]:
+    """Assign each row a split, seeded and stratified. Rows of one unit stay together.
+
+    Train keeps a row of each stratum, and of each column of the boolean `labels`.
+    """
+    order = np.random.default_rng(seed).permutation(len(units))
     order = order[np.argsort(strata[order], kind="stable")]
-    sizes = Counter(inputs)
-    # One row of each class stays in train, however rare the class.
-    _, firsts = np.unique(strata[order], return_index=True)
-    chosen = {inputs[row]: "train" for row in order[firsts]}
-    taken = dict.fromkeys(missing, 0)
-    # Walk through one class after another, and top up whichever split is furthest behind.
-    for seen, row in enumerate(order.tolist(), 1):
-        if (group := inputs[row]) not in chosen:
-            split = min(taken, key=taken.__getitem__)
-            if taken[split] + sizes[group] / 2 <= HELD_OUT_SHARE * seen:
-                taken[split] += sizes[group]
-            else:
-                split = "train"
-            chosen[group] = split
-    return [chosen[group] for group in inputs]
+    firsts = np.unique(strata[order], return_index=True)[1]
+    if labels is not None:
+        firsts = np.append(firsts, labels[order].argmax(axis=0))
+    sizes, kept = np.bincount(units).tolist(), set(units[order[firsts]].tolist())
+    chosen = dict.fromkeys(units[order].tolist(), "train")
+    taken, seen = dict.fromkeys(shares, 0), 0
+    # Walk through one stratum after another, and top up whichever split is furthest behind.
+    for unit in chosen:
+        seen += sizes[unit]
+        split = min(taken, key=lambda name: (taken[name] + 0.5) / shares[name])
+        if unit not in kept and taken[split] + sizes[unit] / 2 <= shares[split] * seen:
+            chosen[unit] = split
+            taken[split] += sizes[unit]
+    # The walk may end before a split is full, most of all with a few large units.
+    for split, share in shares.items():
+        free = [unit for unit in reversed(chosen) if chosen[unit] == "train" and unit not in kept]
+        for unit in sorted(free, key=sizes.__getitem__):
+            if taken[split] and taken[split] + sizes[unit] > share * len(units) + 1e-6:
+                break
+            chosen[unit] = split
+            taken[split] += sizes[unit]
+    return [chosen[unit] for unit in units.tolist()]
