@@ -4,6 +4,7 @@ import json
 import math
 import shutil
 from contextlib import chdir
+from functools import partial
 from pathlib import Path
 
 import datasets
@@ -64,6 +65,7 @@ FORMS = {
     "bars.csv": cells("|".join),
     "semicolons.xlsx": lambda name: ROWS.assign(label=ROWS.label.map(";".join)).to_excel(name),
     "columns.csv": ROWS[["text"]].join(SWITCHES).to_csv,
+    "columns-1e0.csv": partial(ROWS[["text"]].join(1.0 * SWITCHES).to_csv, float_format="%.2E"),
     "columns.xlsx": ROWS[["text"]].join(SWITCHES.astype(bool)).to_excel,
     "saved": save_with_class_names,
 }

@@ -1,5 +1,6 @@
 """Splits that can be trusted, and what a study says of its data."""
 
+import hashlib
 import json
 import shutil
 from collections import Counter, defaultdict
@@ -46,6 +47,16 @@ def test_texts_that_differ_in_case_spacing_or_unicode_form_stay_together(cli, ro
     assert set(facts["overlap"].values()) == {30}
 
 
+def test_an_ordinary_file_keeps_the_splits_that_it_was_released_with(rows_of):
+    """Predictions that were made for those splits must still fit `infotune score`."""
+    numbers = np.arange(1003) % 700
+    pd.DataFrame({"text": [f"r {n}" for n in numbers], "label": numbers * 7 % 11 / 3}).to_csv(
+        "a.csv"
+    )
+    splits = " ".join(row["split"] + row["text"] for row in rows_of("--data=a.csv"))
+    assert hashlib.sha256(splits.encode()).hexdigest().startswith("ebb70b9d1c8b")
+
+
 def test_a_group_stays_in_one_split(cli, rows_of):
     CHATS.to_csv("a.csv")
 
@@ -75,10 +86,10 @@ def test_sizes_and_the_seed_can_be_set(cli, rows_of):
     assert "--test-size: 1 is no share" in cli("data", *flags, "--test-size=1", status=2)[1]
 
 
-@given(st.lists(st.tuples(st.integers(0, 40), st.integers(0, 4)), min_size=1), st.integers(0, 9))
-def test_any_cut_keeps_units_whole_and_every_class_in_train(rows, seed):
+@given(st.lists(st.tuples(st.integers(0, 40), st.integers(0, 4)), min_size=1), st.booleans())
+def test_any_cut_keeps_units_whole_and_every_class_in_train(rows, grouped):
     units, strata = np.array(rows).T
-    chosen = np.array(cut(units, strata, {"validation": 0.2, "test": 0.3}, seed))
+    chosen = np.array(cut(units, strata, {"validation": 0.2, "test": 0.3}, grouped=grouped))
     assert all(len(set(chosen[units == unit])) == 1 for unit in units)
     assert set(strata[chosen == "train"]) == set(strata)
 

@@ -124,6 +124,11 @@ def flattened(column: LabelColumn, lists: Lists) -> LabelColumn:
     return replace(column, cells=cells, error=lambda at, text: column.error(rows[at], text))
 
 
+def _switch(cell: str) -> bool | None:
+    number = as_number(cell)
+    return bool(number) if number in (0, 1) else _SWITCHES.get(label_key(cell))
+
+
 def _split(cell: str, separator: str) -> list[str]:
     inside = cell[1:-1] if cell[0] + cell[-1] in ("[]", "{}") else cell
     return [part.strip() for part in inside.split(separator) if part.strip()]
@@ -163,7 +168,7 @@ def _from_collections(
     by_cell = {}
     for cell, value in parsed.items():
         if isinstance(value, dict):
-            switches = {name: _SWITCHES.get(label_key(str(v))) for name, v in value.items()}
+            switches = {name: _switch(str(v)) for name, v in value.items()}
             if None in switches.values():
                 raise column.refuse(cell, "maps a label to something other than 0 or 1. Fix it.")
             value = [name for name, on in switches.items() if on]
@@ -186,7 +191,7 @@ def _from_collections(
 def _from_switches(columns: Sequence[LabelColumn], required: bool) -> Lists | None:
     lists: Lists = [[] for _ in columns[0].cells]
     for column in columns:
-        switches = {cell: _SWITCHES.get(label_key(cell)) for cell in dict.fromkeys(column.cells)}
+        switches = {cell: _switch(cell) for cell in dict.fromkeys(column.cells)}
         if others := [cell for cell, on in switches.items() if on is None]:
             if required:
                 raise column.refuse(others[0], "is not 0 or 1, as a column for each label needs.")

@@ -267,7 +267,9 @@ def _complete_splits(rows: _Rows, whole: Split, target: Target, spec: DataSpec) 
         part = whole.take(train)
         strata = kind_of(target).strata(part.labels)
         labels = part.labels if target.kind == "multilabel" else None
-        chosen = cut(_units(part, shares), strata, shares, spec.split_seed, labels)
+        chosen = cut(
+            _units(part, shares), strata, shares, spec.split_seed, labels, bool(spec.group)
+        )
         rows.splits[train] = [SPLITS.index(name) for name in chosen]
         sizes = (f"{name} ({len(rows.of(name)):,} rows)" for name in shares)
         whole_groups = f", with the rows of each '{spec.group}' together" * bool(spec.group)

@@ -30,6 +30,7 @@ def cut(
     shares: Mapping[str, float],
     seed: int = 0,
     labels: NDArray | None = None,
+    grouped: bool = False,
 ) -> list[str]:
     """Assign each row a split, seeded and stratified. Rows of one unit stay together.
 
@@ -42,10 +43,12 @@ def cut(
         firsts = np.append(firsts, labels[order].argmax(axis=0))
     sizes, kept = np.bincount(units).tolist(), set(units[order[firsts]].tolist())
     chosen = dict.fromkeys(units[order].tolist(), "train")
-    taken, seen = dict.fromkeys(shares, 0), 0
+    taken = dict.fromkeys(shares, 0)
+    # A group's rows lie in many strata, so all of them count as passed once one is met.
+    passed = np.cumsum([sizes[unit] for unit in chosen])
+    passed = passed if grouped else np.sort(np.unique(units[order], return_index=True)[1]) + 1
     # Walk through one stratum after another, and top up whichever split is furthest behind.
-    for unit in chosen:
-        seen += sizes[unit]
+    for unit, seen in zip(chosen, passed.tolist(), strict=True):
         split = min(taken, key=lambda name: (taken[name] + 0.5) / shares[name])
         if unit not in kept and taken[split] + sizes[unit] / 2 <= shares[split] * seen:
             chosen[unit] = split
