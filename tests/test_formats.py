@@ -168,3 +168,15 @@ def test_a_search_that_was_cut_off_ends_as_its_own_release_would_have(name, cli,
         found = [epoch.validation_loss for epoch in after[key].epochs]
         assert found == pytest.approx(losses, rel=rounding)
         assert after[key].test_score == pytest.approx(test_score, abs=points)
+
+
+def test_the_third_format_keeps_several_labels_groups_and_the_ends_of_texts(tmp_path):
+    folder = shutil.copytree(FIXTURES / "study-format-3-multilabel", tmp_path / "study")
+    stored = read_json(folder / "report/report.json")
+    rebuilt = write_report([Study.open(folder)], folder / "report").model_dump(mode="json")
+    assert rebuilt["results"][0]["test"] == stored["results"][0]["test"]
+    rows = pd.read_json(folder / "data/rows.jsonl", lines=True).query("split == 'test'")
+    seed = stored["results"][0]["exported_seed"]
+    expected = infotune.load_study(folder).predictions("rows", "ce", seed).prediction
+    assert infotune.load_model(folder).predict(rows.text) == list(expected)
+    assert len(set(map(tuple, expected))) > 2
