@@ -240,11 +240,12 @@ def tokenize_splits(
     if counts := ", ".join(f"{each.rows:,} in {name}" for name, each in cut.items() if each.rows):
         lost = sum(each.tokens for each in cut.values())
         share = lost / (lost + sum(len(each.ids) for each in tokens.values()))
+        shown = f"{share:.1%}" if share >= 0.001 else "under 0.1%"
         cure = "--set max_tokens moves the limit"
         cure += "" if keep_tail else ", and --set keep_tail=true keeps a text's start and its end"
         user_log.warning(
             f"{dataset.name}: rows cut at {limit} tokens: {counts}. They lose {lost:,} tokens, "
-            f"which is {share:.1%} of the data. {cure}."
+            f"which is {shown} of the data. {cure}."
         )
     return tokens
 
