@@ -131,7 +131,7 @@ def test_the_notebook_goes_from_a_frame_to_an_export(pretrained, store, tmp_path
     assert "label-smoothing" in study[-1].data["text/html"]
     assert verdict[0].text.startswith("On data, ")
     assert "confidence" in errors[0].data["text/html"]
-    assert "class on 100.00%" in "".join(each.text for each in export)
+    assert "prediction on 100.00%" in "".join(each.text for each in export)
     assert re.findall("'label': '(.*?)'", labels[-1].data["text/plain"]) == ["delivery", "billing"]
 
 
