@@ -61,10 +61,8 @@ def threshold_offsets(threshold: float) -> NDArray:
 
 def choose_threshold(target: Target, logits: NDArray, labels: NDArray) -> float:
     """Choose by how much the second logit must exceed the first. It is 0 unless another gains."""
-    if (
-        kind_of(target).needs_probabilities and len(target.metrics) == 1
-    ):  # which no threshold changes
-        return 0.0
+    if kind_of(target).needs_probabilities and len(target.metrics) == 1:
+        return 0.0  # no threshold changes a ranking
     margins = logits[:, 1] - logits[:, 0]
     thresholds = np.quantile(margins, special.expit(_QUANTILES))
     scores = np.array([_score(target, labels, logits + threshold_offsets(t)) for t in thresholds])
