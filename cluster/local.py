@@ -1,5 +1,6 @@
 """A private Ray on this machine: loopback only, no telemetry, and nothing left behind."""
 
+import gc
 import os
 import secrets
 import shutil
@@ -82,9 +83,23 @@ def local_ray(machine: Machine, shared_bytes: int) -> Iterator[Path]:
             started = set(psutil.Process().children(recursive=True)) - earlier
             if node := worker._global_node:
                 node.all_processes.clear()  # or Ray waits for each to heed a SIGTERM, in vain
-            ray.shutdown()
+            shut_down_ray()
             _end(started)
             ray_constants.ENABLE_RAY_CLUSTER = was_enabled
+
+
+def shut_down_ray() -> None:
+    """Disconnect with garbage collection off.
+
+    Ray ends the whole process if any thread frees an object reference while its core is closing.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        ray.shutdown()
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @contextmanager

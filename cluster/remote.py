@@ -17,6 +17,7 @@ import ray
 from infotune import gpu
 from infotune.cluster.autoscaling import NodeTypes, node_types
 from infotune.cluster.checks import check_nodes
+from infotune.cluster.local import shut_down_ray
 from infotune.cluster.package import copy_package
 from infotune.cluster.relay import Relay, on_node
 from infotune.cluster.resources import Machine
@@ -92,7 +93,7 @@ def connected(address: str) -> Iterator[RemoteCluster]:
             cluster.wait_for_listed_workers()
             yield cluster
         finally:
-            ray.shutdown()
+            shut_down_ray()
 
 
 def _alive() -> list[dict[str, Any]]:
