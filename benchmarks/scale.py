@@ -37,6 +37,7 @@ from infotune.study.plan import Arm, Manifest, Plan, Resources, TaskRecord, now
 from infotune.study.runs import Epoch, Run
 from infotune.tasks.builtin import catalog
 from infotune.tracking.logger import MlflowLogger
+from infotune.tracking.store import choose_store
 from infotune.trainables.job import EpochResult
 
 
@@ -103,7 +104,7 @@ def search(study: Study, seconds: float) -> list[tuple[float, int, float, float]
     samples: list[tuple[float, int, float, float]] = []
     with output_to(study.log_file), Path(os.devnull).open("w") as nowhere:
         progress = Progress(study, nowhere)
-        mlflow_logger = MlflowLogger(f"sqlite:///{study.path}/mlflow.db", study)
+        mlflow_logger = MlflowLogger(choose_store(f"{study.path}/mlflow.db"), study)
         callbacks = Callbacks(progress, mlflow_logger, ArtifactStore(study, StudyLock(None, None)))
         with local_ray(machine, shared_bytes=0) as scratch:
             dispatcher = StudyDispatcher(study, Naps(seconds), callbacks)

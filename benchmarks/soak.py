@@ -21,6 +21,7 @@ from typing import Any
 import psutil
 
 from infotune.tracking.client import open_experiment
+from infotune.tracking.store import choose_store
 
 TRIALS, SEEDS, EPOCHS = 4, 2, 24
 # Steps and writes are slowed down, so that checkpoints are up to ten epochs apart on any machine.
@@ -178,7 +179,7 @@ class Soak:
         return [p for p in found if (p.info["environ"] or {}).get("SOAK_STEPS") == str(self.steps)]
 
     def check_mlflow(self, records: dict[str, Any]) -> None:
-        client, experiment = open_experiment(f"sqlite:///{self.folder}/runs/mlflow.db")
+        client, experiment = open_experiment(choose_store(f"{self.folder}/runs/mlflow.db"))
         runs = client.search_runs([experiment])
         names = Counter(run.data.tags.get("run", "").rpartition("/")[2] for run in runs)
         self.require(names == dict.fromkeys(["", *records], 1), "MLflow has one run for each")

@@ -1,34 +1,34 @@
 """A private Ray on this machine: loopback only, no telemetry, and nothing left behind."""
 
-import gc
 import os
 import secrets
-import shutil
+import shlex
 import signal
 import site
-import tempfile
-from collections.abc import Iterator, Mapping
+import subprocess
+import sys
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import psutil
 import ray
-from filelock import FileLock, Timeout
 from ray._private import ray_constants, worker
 
 import infotune
 from infotune import gpu
 from infotune.cluster.checks import probe
+from infotune.cluster.relay import on_node
 from infotune.cluster.resources import Machine
+from infotune.cluster.session import scratch_folder, shut_down_ray, start_ray, wait_for_first_worker
 from infotune.errors import UsageError
 from infotune.messages import user_log
+from infotune.process_state import environment
 from infotune.study.storage import Storage
 
 # Ray reads its token once in a process, so every local cluster of this process shares one.
 _TOKEN = secrets.token_hex(32)
-# Ray's sockets lie under its folder, and a socket's path may be about 100 characters.
-_LONGEST_TEMPORARY_FOLDER = 20
-_LOCKED_MARK = "locked-by-its-driver"
 _SMALLEST_OBJECT_STORE = 256 * 2**20
 
 
@@ -61,82 +61,38 @@ class ThisMachine:
 @contextmanager
 def local_ray(machine: Machine, shared_bytes: int) -> Iterator[Path]:
     """Run Ray, with room to share `shared_bytes`. Yields a scratch folder that ends with it."""
-    earlier = set(psutil.Process().children(recursive=True))
     with (
-        _scratch_folder() as scratch,
+        scratch_folder() as scratch,
         environment(_private_settings()),
-    ):
         # Ray read RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER when it was imported.
-        was_enabled, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
+        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+    ):
         try:
-            with environment(_home_for_ray(Path(scratch))), _sigterm_blocked_in_children():
-                ray.init(
+            with (
+                environment(_home_for_ray(scratch) | _path_for_workers(scratch)),
+                _commands_safe_for_a_shell(scratch),
+                _stop_signals_blocked_in_children(),
+            ):
+                start_ray(
                     address="local",
                     num_cpus=int(machine.cpus),
                     num_gpus=int(machine.gpus),
                     object_store_memory=_SMALLEST_OBJECT_STORE + 2 * shared_bytes,
                     include_dashboard=False,
-                    _temp_dir=scratch,
+                    _temp_dir=str(scratch),
                 )
-            yield Path(scratch)
+            wait_for_first_worker(on_node(ray.get_runtime_context().get_node_id(), os.getpid))
+            yield scratch
         finally:
-            started = set(psutil.Process().children(recursive=True)) - earlier
+            started = _processes_of_ray(scratch)
             if node := worker._global_node:
                 node.all_processes.clear()  # or Ray waits for each to heed a SIGTERM, in vain
             shut_down_ray()
             _end(started)
-            ray_constants.ENABLE_RAY_CLUSTER = was_enabled
-
-
-def shut_down_ray() -> None:
-    """Disconnect with garbage collection off.
-
-    Ray ends the whole process if any thread frees an object reference while its core is closing.
-    """
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        ray.shutdown()
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@contextmanager
-def _scratch_folder() -> Iterator[str]:
-    """Make a temporary folder for Ray, and remove any that a killed driver left behind."""
-    parent = tempfile.gettempdir()
-    if len(parent) > _LONGEST_TEMPORARY_FOLDER:
-        parent = "/tmp"
-    for mark in list(Path(parent).glob(f"infotune*/{_LOCKED_MARK}")):
-        with suppress(Timeout, OSError), FileLock(mark.with_name("lock"), blocking=False):
-            shutil.rmtree(mark.parent)
-    with (
-        tempfile.TemporaryDirectory(
-            prefix="infotune", dir=parent, ignore_cleanup_errors=True
-        ) as new,
-        FileLock(Path(new, "lock")),
-    ):
-        Path(new, _LOCKED_MARK).touch()
-        yield new
-
-
-@contextmanager
-def environment(variables: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in variables}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
 
 
 def _private_settings() -> dict[str, str]:
-    settings = {
+    return {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name: bind to loopback
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
@@ -147,11 +103,31 @@ def _private_settings() -> dict[str, str]:
         "HF_HUB_OFFLINE": "1",  # workers get the model from the driver
         **gpu.ENVIRONMENT,
     }
-    # Workers must import the same infotune, which a checkout run as a script has not installed.
-    root = str(Path(infotune.__file__).parent.parent)
-    if root not in site.getsitepackages():
-        settings["PYTHONPATH"] = os.pathsep.join(filter(None, [root, os.environ.get("PYTHONPATH")]))
-    return settings
+
+
+def _path_for_workers(scratch: Path) -> dict[str, str]:
+    """Let workers import this very infotune, installed or not, and nothing that lies beside it."""
+    (scratch / "path").mkdir()
+    (scratch / "path" / "infotune").symlink_to(Path(infotune.__file__).parent)
+    folders = [str(scratch / "path"), os.environ.get("PYTHONPATH")]
+    return {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
+
+
+@contextmanager
+def _commands_safe_for_a_shell(scratch: Path) -> Iterator[None]:
+    """Let Ray start workers from an environment whose path has spaces or quotes.
+
+    Ray quotes its commands by the rules of Windows, and gives Python's path to a shell unquoted.
+    """
+    python = Path(sys.executable)
+    if shlex.quote(sys.executable) != sys.executable:
+        (scratch / "env").symlink_to(python.parents[1])
+        python = scratch / "env" / python.relative_to(python.parents[1])
+    with (
+        patch.object(sys, "executable", str(python)),
+        patch.object(subprocess, "list2cmdline", shlex.join),
+    ):
+        yield
 
 
 def _home_for_ray(scratch: Path) -> dict[str, str]:
@@ -161,16 +137,30 @@ def _home_for_ray(scratch: Path) -> dict[str, str]:
 
 
 @contextmanager
-def _sigterm_blocked_in_children() -> Iterator[None]:
-    """Make new processes ignore SIGTERM, so that the driver can stop cleanly.
+def _stop_signals_blocked_in_children() -> Iterator[None]:
+    """Make new processes ignore SIGTERM and SIGHUP, so that the driver can stop cleanly.
 
-    A job scheduler signals every process at once, and Ray aborts a driver that outlives it.
+    A job scheduler or a closed terminal signals every process at once, and Ray aborts a driver
+    that outlives it.
     """
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGHUP})
     try:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _processes_of_ray(scratch: Path) -> set[psutil.Process]:
+    """List the processes that Ray started, and none of the caller's own."""
+    node = worker._global_node
+    listed = {e.process.pid for kind in node.all_processes.values() for e in kind} if node else ()
+    found = set()
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):  # it has ended, or is not ours to look at
+            # After a start that broke off, Ray has no list.
+            if child.pid in listed or any(str(scratch) in word for word in child.cmdline()):
+                found |= {child, *child.children(recursive=True)}
+    return found
 
 
 def _end(processes: set[psutil.Process]) -> None:

@@ -4,7 +4,6 @@ import json
 import logging
 import os
 import socket
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -17,10 +16,10 @@ import ray
 from infotune import gpu
 from infotune.cluster.autoscaling import NodeTypes, node_types
 from infotune.cluster.checks import check_nodes
-from infotune.cluster.local import shut_down_ray
 from infotune.cluster.package import copy_package
 from infotune.cluster.relay import Relay, on_node
 from infotune.cluster.resources import Machine
+from infotune.cluster.session import scratch_folder, shut_down_ray, start_ray, wait_for_first_worker
 from infotune.errors import UsageError, first_line
 from infotune.messages import user_log
 from infotune.study.storage import Storage
@@ -79,17 +78,18 @@ class RemoteCluster:
 @contextmanager
 def connected(address: str) -> Iterator[RemoteCluster]:
     _check_answers(address)
-    with tempfile.TemporaryDirectory(prefix="infotune") as scratch:
+    with scratch_folder() as scratch:
         try:
             try:
-                runtime_env = _runtime_env(Path(scratch))
-                ray.init(address=address, runtime_env=runtime_env, logging_level=logging.ERROR)
+                runtime_env = _runtime_env(scratch)
+                start_ray(address=address, runtime_env=runtime_env, logging_level=logging.ERROR)
             except Exception as error:  # Ray raises many unrelated types
                 problem = f"cannot join the cluster at {address}: {first_line(error)[:300]}"
                 raise UsageError(f"{problem}.\n{_CURE}") from error
             head = next(node for node in _alive() if "node:__internal_head__" in node["Resources"])
+            wait_for_first_worker(on_node(head["NodeID"], os.getpid))
             types = ray.get(on_node(head["NodeID"], node_types))
-            cluster = RemoteCluster(Path(scratch), types)
+            cluster = RemoteCluster(scratch, types)
             cluster.wait_for_listed_workers()
             yield cluster
         finally:

@@ -10,7 +10,7 @@ __version__ = "0.1.0"
 
 # A clone without symbolic links has plain files where search/ and its siblings should be.
 if not (_Path(__file__).parent / "search").is_dir():
-    __path__.append(str(_Path(__file__).parent.parent))
+    __path__.append(str(_Path(__file__).resolve().parent.parent))
 
 # The whole public API. Each name is imported on first use, since most need PyTorch.
 _HOMES = {

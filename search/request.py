@@ -8,6 +8,7 @@ from typing import Literal
 from infotune.clock import SYSTEM_CLOCK, Clock
 from infotune.config import Code, Value
 from infotune.errors import UsageError
+from infotune.logins import public_command
 from infotune.tasks.spec import DataSpec
 
 USUAL_SEEDS = 5
@@ -38,7 +39,8 @@ class RunOptions:
     address: str | None = None
     storage: str | None = None
     out: Path | None = None
-    tracking_uri: str | None = None
+    tracking_uri: str | None = field(default=None, repr=False)
+    experiment: str | None = None
     command: str = ""
     in_process: bool = False  # train without Ray, as most tests do
     clock: Clock = SYSTEM_CLOCK
@@ -46,6 +48,7 @@ class RunOptions:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "started", self.clock.now())
+        object.__setattr__(self, "command", public_command(self.command))
 
     @property
     def deadline(self) -> float | None:

@@ -30,7 +30,7 @@ torch.set_num_threads(1)
 gc.set_threshold(100_000)  # as the command does
 
 # Tests must never write to the user's own store, or join the user's cluster.
-for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "INFOTUNE_STORAGE"):
+for name in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "RAY_ADDRESS", "INFOTUNE_STORAGE"):
     os.environ.pop(name, None)
 
 

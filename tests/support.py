@@ -36,6 +36,7 @@ from infotune.study.runs import Epoch, Run
 from infotune.tasks.builtin import catalog, load_task
 from infotune.tasks.dataset import Split
 from infotune.tasks.stored_predictions import save_predictions
+from infotune.tracking.store import choose_store
 from infotune.trainables.data import Examples, TrainingData, tokenize
 from infotune.trainables.objectives import objective_type
 from infotune.trainables.trainer import Trainer
@@ -297,7 +298,7 @@ def compiled(folder, file):
 
 def history_of(study):
     """Each run's record, without its times and its machines."""
-    unwanted = {"nodes": True, "epochs": {"__all__": {"seconds", "other_seconds"}}}
+    unwanted = {"nodes": True, "epochs": {"__all__": {"seconds", "other_seconds", "ended_at"}}}
     return {key: run.model_dump(exclude=unwanted) for key, run in study.runs.items()}
 
 
@@ -314,7 +315,7 @@ def mlflow_runs(folder):
     """The client, the one parent run, and the children by their key."""
     from infotune.tracking.client import open_experiment
 
-    client, experiment = open_experiment(f"sqlite:///{folder}/runs/mlflow.db")
+    client, experiment = open_experiment(choose_store(f"sqlite:///{folder}/runs/mlflow.db"))
     runs = client.search_runs([experiment])
     [parent] = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]
     children = {run.data.tags["run"]: run for run in runs if run is not parent}

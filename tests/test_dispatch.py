@@ -3,8 +3,10 @@
 import os
 import time
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
+import ray
 from ray import tune
 from support import ManualClock, study_with
 
@@ -214,3 +216,35 @@ def test_a_stop_waits_only_for_runs_that_do_not_save_each_epoch(searching, secon
     assert dispatcher.should_pause("first")
     assert not dispatcher.report("first", EpochResult(paused=True))
     assert (dispatcher.pause_all(), dispatcher.start("next")) == (0, None)
+
+
+@pytest.mark.slow
+def test_an_error_that_tune_does_not_know_counts_against_one_run(searching, tmp_path):
+    study, dispatcher, _ = searching
+    step, lost, count_loss = last_epoch(), [], dispatcher.lost
+
+    class LosesItsResult(tune.Trainable):
+        def reset_config(self, new_config):
+            return True
+
+        def step(self):
+            time.sleep(0.3)
+            return {"steps": [step], "key": self.config["job"][0]}
+
+    def get(reference, real=ray.get, **options):
+        result = real(reference, **options)
+        if isinstance(result, dict) and result.get("key") == "demo/pc/trial-1":
+            raise ray.exceptions.OutOfMemoryError("the memory monitor killed it")
+        return result
+
+    def note_loss(trial_id, with_its_node):
+        lost.append(dispatcher.run_of(trial_id).key)
+        count_loss(trial_id, with_its_node)
+
+    dispatcher.lost, dispatcher.slots = note_loss, 2
+    resources = Resources(concurrency=2, cpus_per_trial=1, gpus_per_trial=0, device="CPU")
+    with local_ray(Machine(cpus=2, gpus=0), 0) as scratch, patch.object(ray, "get", get):
+        RayTuneExecutor(LosesItsResult, scratch).run(dispatcher, resources, lambda on_workers: None)
+
+    assert lost == ["demo/pc/trial-1"] * 3
+    assert [run.key for run in study.runs.values() if run.status != "completed"] == lost[:1]

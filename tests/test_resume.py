@@ -35,6 +35,7 @@ from infotune.study.lease import Lease, locked
 from infotune.study.storage import Storage, StorageError
 from infotune.tasks.builtin import load_task
 from infotune.tracking.client import open_experiment
+from infotune.tracking.store import choose_store
 from infotune.trainables.checkpoint import Checkpoint
 from infotune.trainables.trainer import Trainer
 
@@ -341,12 +342,14 @@ def test_several_studies_can_open_an_empty_store_at_once(tmp_path):
     uri = f"sqlite:///{tmp_path}/new/mlflow.db"
     code = (
         "import time; from infotune.tracking.client import *; import_mlflow(); "
+        "from infotune.tracking.store import choose_store; "
         f"time.sleep(max(0, {time.time() + 8} - time.time())); "
-        f"client, experiment = open_experiment('{uri}'); client.create_run(experiment)"
+        f"client, experiment = open_experiment(choose_store('{uri}')); "
+        "client.create_run(experiment)"
     )
     openers = [start(["-c", code], tmp_path, command=[sys.executable]) for _ in range(3)]
     assert [finish(opener).returncode for opener in openers] == [0] * 3
-    client, experiment = open_experiment(uri)
+    client, experiment = open_experiment(choose_store(uri))
     assert len(client.search_runs([experiment])) == 3
 
 

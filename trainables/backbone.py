@@ -2,24 +2,27 @@
 
 import copy
 import hashlib
-import os
+import logging
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import huggingface_hub.constants
 import numpy as np
 import torch
 import transformers
 from huggingface_hub.errors import GatedRepoError
+from huggingface_hub.utils import disable_progress_bars
 from transformers import AutoModel, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.initialization import no_init_weights
 
 from infotune.errors import UsageError, first_line
+from infotune.process_state import environment_defaults, log_level
 from infotune.tasks.dataset import Split
 from infotune.trainables.data import tokenize
 from infotune.trainables.encoders import StockEncoder
@@ -88,14 +91,25 @@ class Backbone:
             )
 
 
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Keep Hugging Face's libraries from printing, and from calling the Hub unasked."""
+    logs = transformers.logging
+    with (
+        log_level("transformers", logging.ERROR),
+        # Its telemetry calls the Hub even when every file is read from the cache.
+        patch.object(huggingface_hub.constants, "HF_HUB_DISABLE_TELEMETRY", True),
+        # For a model without safetensors, transformers would ask the Hub to convert it.
+        environment_defaults({"DISABLE_SAFETENSORS_CONVERSION": "1"}),
+        patch.object(logs, "_tqdm_active", False),
+        nullcontext() if sys.stderr.isatty() else disable_progress_bars(),  # of downloads
+    ):
+        yield
+
+
+@quiet_transformers()
 def load_backbone(name: str) -> Backbone:
     """Load an encoder from a folder or the Hub. A cached one is loaded without any request."""
-    # Its telemetry calls the Hub even when every file is read from the cache.
-    huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
-    # For a model without safetensors, transformers would ask the Hub to convert it.
-    os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
     folder = Path(name).expanduser()
     if folder.is_dir():
         name = str(folder.resolve())
@@ -108,8 +122,6 @@ def load_backbone(name: str) -> Backbone:
         except Exception:
             if folder.is_dir():
                 raise
-            if sys.stderr.isatty():
-                transformers.logging.enable_progress_bar()
             backbone = _load(name, local_only=False)
         _check_reads_whole_text(backbone)
     except Exception as error:

@@ -8,6 +8,7 @@ from safetensors.torch import load_file, save_file
 
 from infotune.config import REDEFINABLE, Code, Frozen, Point, Settings, Target, redefined_settings
 from infotune.errors import UsageError
+from infotune.study.damage import DamagedFileError, damaged_in_encoder
 from infotune.study.files import atomically, write_json, write_text
 from infotune.study.folder import Study
 from infotune.study.plan import Arm
@@ -20,6 +21,7 @@ from infotune.trainables.objectives.heads import LinearHead
 from infotune.trainables.trainer import OFFSETS, TEMPERATURE
 
 MODEL_FORMAT = 3
+LOCAL_BACKBONE = "a local encoder"  # in place of its path, which is no part of a model
 HEAD_FILE = "head.safetensors"
 # `pipeline` would draw a random head and use it. With no labels it fails, and quotes this text.
 _FAILS_IN_PIPELINE = {
@@ -75,6 +77,17 @@ class Description(Frozen):
             raise UsageError("this model was trained on pairs. Give each text a second one.")
 
 
+def study_folder_of(model: Path) -> Path | None:
+    """Return the study that a model's folder lies in, if it still lies in one."""
+    above = model.resolve().parents
+    inside = len(above) > 2 and above[1].name == "models" and (above[2] / "study.json").is_file()
+    return above[2] if inside else None
+
+
+def damaged_in_model(folder: Path) -> list[Path]:
+    return damaged_in_encoder(folder, also=["infotune.json", HEAD_FILE])
+
+
 def read_description(folder: Path) -> Description:
     file = folder / "infotune.json"
     try:
@@ -86,7 +99,7 @@ def read_description(folder: Path) -> Description:
             )
         return Description.model_validate(content)
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise UsageError(f"{file} is damaged. Restore it from a copy.") from error
+        raise DamagedFileError(file, study_folder_of(folder)) from error
 
 
 def export_model(study: Study, arm: Arm, run: Run, backbone: Backbone, card: str) -> None:
@@ -97,7 +110,7 @@ def export_model(study: Study, arm: Arm, run: Run, backbone: Backbone, card: str
     model.config.update(_FAILS_IN_PIPELINE)
     objective = type_of(arm.objective, arm.code, task.target.kind)
     description = Description(
-        backbone=study.plan.model,
+        backbone=study.plan.model if not Path(study.plan.model).is_absolute() else LOCAL_BACKBONE,
         target=task.target,
         columns=task.columns,
         label_columns=task.label_columns,

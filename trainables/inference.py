@@ -5,6 +5,7 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
+from infotune.heartbeat import beat
 from infotune.trainables.data import Tokens
 from infotune.trainables.encoders import Encoder
 
@@ -14,8 +15,11 @@ _ROWS_PER_FROZEN_BATCH = 64
 @torch.no_grad()
 def outputs_of(encoder: Encoder, head: nn.Module, tokens: Tokens, batch_size: int) -> NDArray:
     """Compute the head's outputs, (rows, classes or targets)."""
-    parts = by_length(tokens, batch_size)
-    outputs: NDArray = torch.cat([head(encoder(tokens.take(part))) for part in parts]).cpu().numpy()
+    parts, batches = by_length(tokens, batch_size), []
+    for part in parts:
+        beat()
+        batches.append(head(encoder(tokens.take(part))))
+    outputs: NDArray = torch.cat(batches).cpu().numpy()
     return outputs[np.argsort(np.concatenate(parts))]
 
 

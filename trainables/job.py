@@ -78,6 +78,7 @@ class Job:
     inspection: InspectionSpec | None = None
     best_weights: str | None = None  # where a trial leaves them, if it ends among the best
     finalist: FinalistSpec | None = None
+    import_path: tuple[str, ...] = ()  # the driver's, for what a user's objective imports
 
     @property
     def keeps_best(self) -> bool:

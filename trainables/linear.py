@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from infotune.config import Target
+from infotune.heartbeat import beat
 from infotune.trainables.objectives.losses import task_loss
 
 # The inverse strengths of the L2 penalty, as scikit-learn's C, for rows of about unit length.
@@ -74,6 +75,7 @@ def _logistic(
     )
 
     def loss() -> Tensor:
+        beat()
         optimizer.zero_grad()
         # The small penalty on the bias keeps it finite for a class that has no row.
         penalty = model.weight.square().sum() / (2 * inverse) + model.bias.square().sum() / 200

@@ -1,6 +1,6 @@
 """Try a user's objective on a few rows, so that its mistakes show before any trial starts."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,28 @@ from transformers import PreTrainedModel
 
 from infotune.config import Code, Point
 from infotune.errors import UsageError, first_line
+from infotune.heartbeat import AbandonedError, Result, call_unless_hung
 from infotune.messages import user_log
 from infotune.trainables.data import TrainingData
 from infotune.trainables.objectives.custom import fault_in, load_class
 from infotune.trainables.trainer import Trainer
 
+SECONDS_TO_HANG = 180
+_LEAST_SECONDS_TO_HANG = 15
 _ROWS = 8
 _MAY_MIX_DEVICES = ("copy_", "index", "index_put", "index_put_", "_index_put_impl_")
+
+
+def unless_hung(code: Code, steps: Callable[[], Result], seconds: float) -> Result:
+    """Take a few steps with a user's objective, and refuse it if one of them does not return."""
+    seconds = max(seconds, _LEAST_SECONDS_TO_HANG)
+    try:
+        return call_unless_hung(steps, seconds)
+    except AbandonedError as error:
+        raise UsageError(
+            f"{code.file}: a step of {code.name} on a few rows did not end in {seconds:.0f} s. "
+            "Fix the objective."
+        ) from error
 
 
 def validate_objective(

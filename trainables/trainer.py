@@ -14,6 +14,7 @@ from transformers import PreTrainedModel
 from infotune.clock import SYSTEM_CLOCK, Clock
 from infotune.config import Settings, shared_settings
 from infotune.gpu import without_cudnn_attention
+from infotune.heartbeat import beat
 from infotune.study.runs import Epoch
 from infotune.tasks.calibration import fit_temperature
 from infotune.tasks.kinds import kind_of
@@ -111,6 +112,7 @@ class Trainer:
 
     def step(self, batch: Batch) -> Terms:
         """Update the weights on one batch, and return its loss terms."""
+        beat()
         self.steps += 1
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate_at(self.steps, self._planned_steps, self._shared)

@@ -1,6 +1,8 @@
 """Train the run that a job describes, and save it from time to time. Needs no Ray."""
 
 import gc
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -150,7 +152,8 @@ class Worker:
         """Add all the time since the epoch before, such as for a checkpoint and the driver."""
         other, self._other_seconds = self._other_seconds + epoch.other_seconds, 0.0
         seconds = self._take_uncounted_seconds() - other
-        return epoch.model_copy(update={"seconds": seconds, "other_seconds": other})
+        times = {"seconds": seconds, "other_seconds": other, "ended_at": time.time()}
+        return epoch.model_copy(update=times)
 
     def _take_uncounted_seconds(self) -> float:
         since, self._counted_until = self._counted_until, self._clock.now()
@@ -236,6 +239,7 @@ class Worker:
                 self._pretrained = job.model, job.model.get()
         torch.set_num_threads(job.threads)
         model, data = self._pretrained[1], job.data.get()
+        sys.path += [each for each in job.import_path if each not in sys.path]  # behind libraries
         objective = type_of(job.objective, job.code, data.target.kind)
         settings = objective.settings_type.model_validate(job.settings)
         return model, job.alter(data, job.seed) if job.alter else data, objective, settings

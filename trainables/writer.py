@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from infotune.clock import Clock
 from infotune.errors import is_disk_full
+from infotune.heartbeat import beat
 from infotune.study.storage import StorageError
 from infotune.trainables.job import Files
 
@@ -63,5 +64,7 @@ def with_retries(attempt: Callable[[], Result], clock: Clock) -> Result:
         except StorageError as error:
             if is_disk_full(error):
                 raise
-            clock.sleep(seconds)
+            for _ in range(seconds):
+                beat()
+                clock.sleep(1)
     return attempt()

@@ -19,6 +19,7 @@ from infotune.search.options import CHOICES
 from infotune.search.planning.prepare import keeps_tail, prepare
 from infotune.search.planning.search_space import searched_grid
 from infotune.spaces.presets import load_preset
+from infotune.trainables.backbone import quiet_transformers
 from infotune.trainables.config_trainable import FineTuning, TrialInputs
 
 
@@ -83,7 +84,7 @@ def trainable(
     gpus = float(_has_gpu()) if request.gpus_per_trial is None else request.gpus_per_trial
     # Tune places the trials, so the plan only needs a machine that fits one.
     machine = Machine(request.cpus_per_trial or 1, math.ceil(gpus))
-    with messages_on_stderr():
+    with messages_on_stderr(), quiet_transformers():
         prepared = prepare(replace(request, gpus_per_trial=gpus), [machine])
     [arm] = prepared.plan.arms
     dataset, max_tokens = prepared.datasets[arm.task], int(arm.fixed["max_tokens"])

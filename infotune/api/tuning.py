@@ -4,6 +4,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import torch
+
 from infotune.api.keywords import request_from_keywords
 from infotune.api.results import StudyResults
 from infotune.config import Value
@@ -70,6 +72,7 @@ def tune(
     gpus_per_trial: float | None = None,
     out: PathOrName | None = None,
     tracking_uri: PathOrName | None = None,
+    experiment: str | None = None,
     keep: str | None = None,
     dry_run: bool = False,
     **other: Any,
@@ -129,6 +132,7 @@ def tune(
         gpus_per_trial: From 0 to 1. By default, as many runs share a GPU as its memory allows.
         out: The study's folder, which must be new or empty.
         tracking_uri: The MLflow store.
+        experiment: Its experiment. The default is MLFLOW_EXPERIMENT_NAME, else `"infotune"`.
         keep: `"all"` keeps every seed's weights, and `"best"` only the exported seed's.
         dry_run: Whether only to check everything, and to print the plan and its cost.
 
@@ -156,7 +160,7 @@ def tune(
     request = request_from_keywords(keywords, overrides, search)
     if request.out:
         check_unused(request.out)
-    with messages_on_stderr():
+    with messages_on_stderr(), torch.random.fork_rng(devices=[]):
         outcome = run_study(request)
     if outcome is None:
         return None

@@ -13,7 +13,9 @@ from infotune.cli.config_file import with_config
 from infotune.cli.parser import build_parser
 from infotune.clock import SYSTEM_CLOCK, Clock
 from infotune.errors import StudyFailedError, UsageError, is_disk_full
+from infotune.logins import without_secrets
 from infotune.messages import messages_on_stderr
+from infotune.search.console.redirect import lasting_stream
 
 
 def run() -> int:
@@ -24,6 +26,9 @@ def run() -> int:
     os.environ.update(gpu.ENVIRONMENT | os.environ)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a result must not be lost to an ASCII locale
         sys.stdout.reconfigure(errors="backslashreplace")
+    if sys.argv[1:2] in (["search"], ["train"], ["resume"], ["analyze"]):
+        sys.stdout = lasting_stream(1, sys.stdout.encoding)
+        sys.stderr = lasting_stream(2, sys.stderr.encoding)
     return main()
 
 
@@ -42,7 +47,7 @@ def main(
         with messages_on_stderr():
             COMMANDS[options.subcommand](options, shlex.join(["infotune", *arguments]))
     except (UsageError, StudyFailedError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {without_secrets(str(error), arguments)}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     except ModuleNotFoundError as error:
         print(

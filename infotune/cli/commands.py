@@ -68,7 +68,7 @@ def _in(module: str, name: str) -> Callable[[Namespace, str], None]:
 def _ui(options: Namespace, command: str) -> None:
     from infotune.tracking.ui import serve_ui
 
-    serve_ui(options.study, options.tracking_uri, options.port)
+    serve_ui(options.study, options.tracking_uri, options.experiment, options.port)
 
 
 COMMANDS: dict[str, Callable[[Namespace, str], None]] = {

@@ -14,6 +14,7 @@ from infotune.reports.data.results import reasons_of
 from infotune.reports.data.summary import Report
 from infotune.reports.writing import write_report
 from infotune.study.analysis_runs import AnalysisRun
+from infotune.study.completeness import check_records, unscored_finalists
 from infotune.study.folder import Study
 
 
@@ -55,6 +56,10 @@ def show_analysis(
 
 def report(options: Namespace) -> None:
     studies = [Study.open(path) for path in dict.fromkeys(p.resolve() for p in options.studies)]
+    for study in studies:
+        check_records(study)
+        for file in unscored_finalists(study):
+            user_log.warning(f"{file} is missing. `{study.resume_command}` scores that finalist.")
     if len(studies) > 1 and not options.out:
         raise UsageError("a joined report belongs to none of its studies. Give it --out DIR.")
     folder = options.out or studies[0].report_folder

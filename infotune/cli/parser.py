@@ -12,7 +12,7 @@ from infotune.cli.study_flags import (
     add_analyze_flags,
     add_resume_flags,
     add_study_flags,
-    add_tracking_uri,
+    add_tracking_flags,
 )
 from infotune.errors import UsageError
 from infotune.search.options import number
@@ -95,7 +95,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     ui = command("ui", "serve the MLflow UI, and print the link to the runs")
     ui.add_argument("study", nargs="?", type=Path, help="use the store that this study logged to")
-    add_tracking_uri(ui.add_argument)
+    add_tracking_flags(ui.add_argument)
     ui.add_argument(
         "--port",
         type=checked(number(int, 1, 65535)),

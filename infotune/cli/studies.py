@@ -13,6 +13,7 @@ from infotune.reports.content.tables import aligned
 from infotune.reports.data.fairness import duration
 from infotune.reports.data.results import result_of, spread
 from infotune.search.execution.eta import seconds_left
+from infotune.study.completeness import check_records
 from infotune.study.folder import Study
 from infotune.study.lease import has_driver
 from infotune.study.plan import Arm
@@ -83,6 +84,8 @@ def _facts(study: Study) -> dict[str, Any]:
     status, driven = study.manifest.status, has_driver(study.path)
     if status == "running" and not driven:  # its driver was killed
         status = "interrupted"
+    if not driven:
+        check_records(study)
     running = [run for run in study.all_runs() if driven and run.status == "running"]
     return {
         "study": str(study.path),

@@ -113,7 +113,7 @@ def add_study_flags(parser: argparse.ArgumentParser, searches: bool) -> None:
 
     add = parser.add_argument_group("output").add_argument
     add("--out", type=Path, metavar="DIR", help="the study folder (default: a new one in runs/)")
-    add_tracking_uri(add)
+    add_tracking_flags(add)
     add(
         "--keep",
         choices=CHOICES["keep"],
@@ -173,6 +173,7 @@ def _add_reopening_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--out", type=Path, metavar="DIR", help="where to fetch it to (default: in runs/)")
     add("--tracking-uri", metavar="URI", help="the MLflow store (default: the study's)")
+    add("--experiment", metavar="NAME", help="in MLflow (default: the study's)")
     _add_cluster_flags(parser, "All but the address default to the study's own.")
 
 
@@ -219,11 +220,16 @@ def _add_cluster_flags(parser: argparse.ArgumentParser, remark: str | None = Non
     )
 
 
-def add_tracking_uri(add: Callable[..., Any]) -> None:
+def add_tracking_flags(add: Callable[..., Any]) -> None:
     add(
         "--tracking-uri",
         metavar="URI",
         help="the MLflow store (default: MLFLOW_TRACKING_URI, else runs/mlflow.db)",
+    )
+    add(
+        "--experiment",
+        metavar="NAME",
+        help="in MLflow (default: MLFLOW_EXPERIMENT_NAME, else infotune)",
     )
 
 

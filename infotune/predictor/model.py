@@ -16,12 +16,18 @@ from infotune.config import shared_settings
 from infotune.errors import UsageError, first_line
 from infotune.messages import messages_on_stderr
 from infotune.predictor.choice import find_model
+from infotune.study.damage import DamagedFileError
 from infotune.tasks.dataset import Split
 from infotune.tasks.kinds import kind_of
-from infotune.trainables.backbone import load_backbone
+from infotune.trainables.backbone import load_backbone, quiet_transformers
 from infotune.trainables.data import count_cut, tokenize
 from infotune.trainables.encoders import encoder_for
-from infotune.trainables.export import HEAD_FILE, read_description
+from infotune.trainables.export import (
+    HEAD_FILE,
+    damaged_in_model,
+    read_description,
+    study_folder_of,
+)
 from infotune.trainables.inference import outputs_of
 from infotune.trainables.objectives.heads import CalibratedHead
 
@@ -34,6 +40,8 @@ class Model:
 
     def __init__(self, folder: Path, device: str | None, trust_code: bool) -> None:
         self._about = about = read_description(folder)
+        for file in damaged_in_model(folder):
+            raise DamagedFileError(file, study_folder_of(folder))
         self.path = folder
         self.labels = list(about.target.names)
         objective = about.head_maker(trust_code)
@@ -112,7 +120,7 @@ class Model:
 
         folder = Path(out).expanduser()
         on_cpu = self._encoder.device.type == "cpu"  # a GPU's bfloat16 would blur the comparison
-        with messages_on_stderr():
+        with messages_on_stderr(), quiet_transformers():
             check = export(self if on_cpu else Model(self.path, "cpu", True), folder, format, int8)
         print(*check.sentences(), sep="\n")
         return folder
@@ -126,6 +134,7 @@ class Model:
         by_class = zip(self.labels, probabilities.T.tolist(), strict=True)
         return columns | {f"probability:{name}": values for name, values in by_class}
 
+    @quiet_transformers()
     def _outputs(self, texts: Iterable[str], pairs: Iterable[str] | None) -> NDArray:
         firsts = _cleaned(texts, "texts")
         seconds = None if pairs is None else _cleaned(pairs, "pairs")

@@ -2,7 +2,7 @@
 
 import json
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from infotune.errors import UsageError
 from infotune.study.analysis_runs import AnalysisRun
+from infotune.study.damage import DamagedFileError, resume_command, unreadable
 from infotune.study.files import (
     atomically,
     csv_lines,
@@ -54,13 +55,14 @@ def _taken(path: Path) -> UsageError:
 
 
 class Study:
-    def __init__(self, path: Path, manifest: Manifest, runs: list[Run]) -> None:
+    def __init__(self, path: Path, manifest: Manifest) -> None:
         self.path = path.resolve()
         self.manifest = manifest
-        self.runs = {run.key: run for run in runs}
+        self.runs: dict[str, Run] = {}
         self.analysis_runs: dict[str, AnalysisRun] = {}
         self.finalists: dict[str, Finalist] = {}  # by their trial's key
         self.baselines: dict[tuple[str, str], Baseline] = {}  # by task and name
+        self.damaged: list[Path] = []  # the records that `open` was told to skip
         self.saves = 0  # of runs, by this process
         self._updating = threading.Lock()
         self._trial_lines: dict[str, str] = {}
@@ -68,7 +70,7 @@ class Study:
 
     @classmethod
     def create(cls, path: Path, manifest: Manifest) -> Self:
-        study = cls(path, manifest, [])
+        study = cls(path, manifest)
         try:
             check_unused(path)
             path.mkdir(parents=True, exist_ok=True)
@@ -85,20 +87,26 @@ class Study:
         return study
 
     @classmethod
-    def open(cls, path: Path) -> Self:
-        manifest = cls.open_manifest(path)
-        study = cls(
-            path, manifest, [_read(Run, f) for f in sorted(path.glob("records/*/*/*.json"))]
-        )
-        files = [*sorted(path.glob("floors/*.json")), *sorted(path.glob("floors/*/*.json"))]
-        baselines = (_read(Baseline, file) for file in files)
+    def open(cls, path: Path, skip_damaged: bool = False) -> Self:
+        study = cls(path, cls.open_manifest(path))
+
+        def read_all(kind: type[Record], folders: str) -> Iterator[Record]:
+            # macOS leaves hidden files of the same names on other systems' disks.
+            for file in sorted(study.path.glob(f"{folders}/[!.]*.json")):
+                try:
+                    yield _read(kind, file)
+                except DamagedFileError:
+                    if skip_damaged:
+                        study.damaged.append(file)
+                        continue
+                    remade = kind is not AnalysisRun and not file.match("records/*/*/trial-*")
+                    raise DamagedFileError(file, study.path if remade else None) from None
+
+        study.runs = {run.key: run for run in read_all(Run, "records/*/*")}
+        baselines = [*read_all(Baseline, "floors"), *read_all(Baseline, "floors/*")]
         study.baselines = {(baseline.task, baseline.name): baseline for baseline in baselines}
-        analysis_runs = (
-            _read(AnalysisRun, file) for file in sorted(path.glob("analyses/*/*/*/*/*.json"))
-        )
-        study.analysis_runs = {run.key: run for run in analysis_runs}
-        finalists = (_read(Finalist, file) for file in sorted(path.glob("finalists/*/*/*.json")))
-        study.finalists = {finalist.trial_key: finalist for finalist in finalists}
+        study.analysis_runs = {run.key: run for run in read_all(AnalysisRun, "analyses/*/*/*/*")}
+        study.finalists = {each.trial_key: each for each in read_all(Finalist, "finalists/*/*")}
         return study
 
     @staticmethod
@@ -118,6 +126,10 @@ class Study:
         return self.manifest.plan
 
     @property
+    def resume_command(self) -> str:
+        return resume_command(self.path)
+
+    @property
     def log_file(self) -> Path:
         return self.path / "infotune.log"
 
@@ -135,6 +147,9 @@ class Study:
 
     def rows_file(self, task: str) -> Path:
         return self.path / "data" / f"{task}.jsonl"
+
+    def baseline_file(self, task: str, name: str) -> Path:
+        return self.path / "floors" / ("" if name == "tfidf" else name) / f"{task}.json"
 
     def answers_file(self, task: str) -> Path:
         return self.path / "floors" / "llm" / f"{task}.answers.jsonl"
@@ -208,8 +223,8 @@ class Study:
 
     def save_baseline(self, baseline: Baseline) -> None:
         self.baselines[baseline.task, baseline.name] = baseline
-        folder = self.path / "floors" / ("" if baseline.name == "tfidf" else baseline.name)
-        write_json(folder / f"{baseline.task}.json", baseline.model_dump(mode="json"))
+        file = self.baseline_file(baseline.task, baseline.name)
+        write_json(file, baseline.model_dump(mode="json"))
 
     def save_rows(self, task: str, rows: Iterable[dict[str, Any]]) -> None:
         with atomically(self.rows_file(task)) as draft, draft.open("w") as file:
@@ -227,7 +242,7 @@ class Study:
         try:
             return safetensors.numpy.load(file.read_bytes()) if saved else {}
         except (OSError, safetensors.SafetensorError) as error:
-            raise UsageError(f"{file} is missing or damaged. Restore it from a copy.") from error
+            raise DamagedFileError(file, self.path) from error
 
     def write_trials(self) -> None:
         """Bring `trials.csv` up to date. `save` does not, since the file may be long."""
@@ -272,8 +287,6 @@ def _read(kind: type[Record], file: Path) -> Record:
     try:
         return kind.model_validate_json(file.read_bytes())
     except ValueError as error:
-        raise UsageError(f"{file} is damaged. Restore it from a copy.") from error
+        raise DamagedFileError(file) from error
     except OSError as error:
-        raise UsageError(
-            f"cannot read {file} ({error.strerror}). Check its permissions."
-        ) from error
+        raise unreadable(file, error) from error

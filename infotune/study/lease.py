@@ -120,8 +120,10 @@ class Lease:
         self._storage.write(LEASE_FILE, json.dumps(lease).encode())
 
     def _read(self) -> dict | None:
-        content = self._storage.read(LEASE_FILE)
-        return json.loads(content) if content else None
+        try:
+            return dict(json.loads(self._storage.read(LEASE_FILE) or b""))
+        except ValueError:  # no living driver leaves half of one, since it writes them whole
+            return None
 
 
 def _copy_id(folder: Path) -> str:

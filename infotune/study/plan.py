@@ -2,15 +2,21 @@
 
 import math
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator
 
 from infotune.config import Code, Frozen, Grid, Point, Range, Settings, Target, Value
+from infotune.logins import public_command
 
 FORMAT = 3
 CHECKPOINT_SECONDS = 60.0
 FINALISTS = 4
+EXPERIMENT = "infotune"  # in MLflow, unless the user names another
 # The papers search the first, and have both recipes behind them. A GPU trains in bf16 anyway.
 _OUTSIDE_PROTOCOL = ("weight_decay", "recipe", "cpu_bf16", "precision")
+# Formats 1 and 2 may hold a secret, which must not reach a report.
+_Command = Annotated[str, AfterValidator(public_command)]
 
 
 class Arm(Frozen):
@@ -175,7 +181,7 @@ class Tracking(Frozen):
 class Resume(Frozen):
     """A later command that resumed, extended or analysed the study."""
 
-    command: str
+    command: _Command
     created: str
     versions: dict[str, str]
     trials: int | None  # if it changed the budget
@@ -188,13 +194,20 @@ class Manifest(Frozen):
     status: Literal["running", "completed", "failed", "interrupted"] = "running"
     id: str
     created: str
-    command: str
+    command: _Command
     versions: dict[str, str]
     plan: Plan
     tracking: Tracking | None = None  # once MLflow has been reached
     tracking_uri: str | None = None  # without any password
+    experiment: str = EXPERIMENT
     storage: str | None = None  # where its copy is kept
     resumes: list[Resume] = []
+    first_format: int | None = None  # once a later command has written to the study
+    analysis_runs: list[str] = []  # their keys, which tell a missing record
+
+    @property
+    def begun_in_format(self) -> int:
+        return self.first_format or self.format
 
 
 def now() -> str:

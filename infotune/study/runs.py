@@ -29,6 +29,7 @@ class Epoch(Frozen):
     seconds: float  # since the epoch before, but for `other_seconds`
     # What says nothing of the pace: loading, the head start, a pause, or an earlier try.
     other_seconds: float = 0
+    ended_at: float | None = None  # Unix time
     # With the prior correction its τ, or with a tuned threshold the gap between the two logits.
     prior_strength: float | None = None
     threshold: float | None = None
@@ -56,6 +57,7 @@ class Run(BaseModel):
     status: Status = "running"
     reason: str = ""  # why it failed, or was pruned at no rung
     failure: FailureCause | None = None
+    attempt: int = 0  # how many earlier results this one replaces
     nodes: list[str] = []  # the addresses of those that it ran on
     epochs: list[Epoch] = []
     test_metrics: dict[str, float] = {}
@@ -144,6 +146,7 @@ class Run(BaseModel):
 
     def interrupt(self) -> None:
         """Leave the run to go on later. One that had ended has no checkpoint, so it starts anew."""
+        self.attempt += self.status == "failed"
         if self.ended:
             self.epochs, self.test_metrics, self.test_score = [], {}, None
             self.reason, self.failure = "", None

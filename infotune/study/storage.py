@@ -4,7 +4,7 @@ import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
@@ -13,6 +13,7 @@ from urllib.parse import quote, unquote, urlsplit
 from numpy.typing import NDArray
 
 from infotune.errors import UsageError, first_line
+from infotune.logins import Uri
 from infotune.study.files import atomically, write_bytes
 
 STORAGE_VARIABLE = "INFOTUNE_STORAGE"
@@ -34,17 +35,17 @@ class Storage:
 
     @classmethod
     def parse(cls, given: str) -> Self:
-        parts = urlsplit(given)
-        if "://" not in given or parts.scheme == "file":
+        uri = Uri.parse(given)
+        if uri is None or uri.scheme == "file":
             return cls(str(Path(given.removeprefix("file://")).expanduser().resolve()))
-        if parts.scheme not in _SCHEMES or not parts.hostname:
+        if uri.scheme not in _SCHEMES or not uri.place.partition("/")[0]:
             raise UsageError("the storage must be a path, s3://BUCKET/PATH or gs://BUCKET/PATH.")
-        if parts.password:
+        if uri.secrets:
             raise UsageError(
-                "the storage's URI holds a key, which the study would record. "
-                "Put it in each node's environment, as AWS_SECRET_ACCESS_KEY."
+                "the storage's URI holds a key, or an option that may be one, which the study "
+                "would record. Put the key in each node's environment, as AWS_SECRET_ACCESS_KEY."
             )
-        return cls(parts._replace(path=parts.path.rstrip("/")).geturl())
+        return cls(str(replace(uri, place=uri.place.rstrip("/"))))
 
     @classmethod
     def chosen(cls, flag: str | None) -> Self | None:

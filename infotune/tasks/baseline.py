@@ -10,6 +10,7 @@ from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from infotune.config import Point, Target
+from infotune.study.folder import Study
 from infotune.study.runs import Baseline
 from infotune.tasks.dataset import SPLITS, Dataset, Split
 from infotune.tasks.kinds import kind_of
@@ -34,6 +35,16 @@ def too_many_classes(target: Target) -> str:
         f"The baselines are left out, since they would be too slow with {len(target.names):,} "
         f"classes. They are fitted for up to {MOST_CLASSES:,}."
     )
+
+
+def missing_baselines(study: Study) -> list[tuple[str, str]]:
+    """List each task and baseline that the study asks for, and has no score of."""
+    return [
+        (task, name)
+        for task, record in study.plan.tasks.items()
+        for name in study.plan.baselines
+        if (task, name) not in study.baselines and not too_many_classes(record.target)
+    ]
 
 
 def fit_baseline(dataset: Dataset) -> Baseline:

@@ -1,11 +1,14 @@
 """A client for the chat completions of an OpenAI-compatible server."""
 
 import os
+from functools import partial
+from math import inf
 
 import requests
 
 from infotune.clock import Clock
 from infotune.errors import UsageError
+from infotune.heartbeat import AbandonedError, call_until
 from infotune.study.plan import Endpoint
 
 KEY_VARIABLE = "INFOTUNE_LLM_KEY"
@@ -13,6 +16,8 @@ _SECONDS_BEFORE_RETRIES = (1, 2, 5, 15, 30, 60)
 _LONGEST_WAIT = 120
 _TIMEOUT_SECONDS = 120
 _MOST_ANSWER_TOKENS = 32
+# How long the first question may take under a time limit.
+_SHARE_OF_TIME, _LEAST_SECONDS = 0.25, 15
 
 
 class ChatError(Exception):
@@ -30,12 +35,19 @@ class ChatClient:
         self.endpoint, self._clock = endpoint, clock
         self._key = os.environ.get(KEY_VARIABLE, "").strip()
 
-    def check(self) -> None:
+    def check(self, deadline: float | None = None) -> None:
         """Ask one question that holds none of the user's data."""
+        begun = self._clock.now()
+        patience = max(_SHARE_OF_TIME * (deadline - begun), _LEAST_SECONDS) if deadline else inf
+        cure = f"Check --llm-url, --llm-model and {KEY_VARIABLE}."
         try:
-            self.ask("Say yes.", retries=2)
+            ask = partial(self.ask, "Say yes.", retries=2)
+            call_until(ask, lambda: self._clock.now() - begun > patience)
         except ChatError as error:
-            raise UsageError(f"{error}. Check --llm-url, --llm-model and {KEY_VARIABLE}.") from None
+            raise UsageError(f"{error}. {cure}") from None
+        except AbandonedError:
+            problem = f"{self.endpoint.url} gave no answer in {patience:.0f} s"
+            raise UsageError(f"{problem}, too slow for the time limit. {cure}") from None
 
     def ask(self, prompt: str, retries: int = len(_SECONDS_BEFORE_RETRIES)) -> str:
         for seconds in _SECONDS_BEFORE_RETRIES[:retries]:

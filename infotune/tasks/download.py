@@ -1,15 +1,16 @@
 """Fetch a benchmark's pinned files, from a mirror, the cache or GitHub."""
 
-import logging
 import os
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import pooch
 import requests
 
 from infotune.config import Frozen
 from infotune.errors import UsageError
+from infotune.logins import public_form
 
 MIRROR_VARIABLE = "INFOTUNE_DATA_MIRROR"
 CACHE_VARIABLE = "INFOTUNE_CACHE"
@@ -52,19 +53,20 @@ def _download(source: Source, path: str, base_url: str) -> Path:
     folder = cache / "data" / source.repo / source.commit
     store = pooch.Pooch(folder, base_url, source.files, retry_if_failed=RETRIES)
     downloader = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), timeout=TIMEOUT_SECONDS)
-    pooch.get_logger().setLevel(logging.ERROR)
+    shown = public_form(base_url + path)
     cure = f"set {MIRROR_VARIABLE} to a folder or URL that holds {source.repo}/{path}"
     try:
         # pooch's own way of making the folder fails when two processes try at once.
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        return Path(store.fetch(path, downloader=downloader))
+        with patch.object(pooch.get_logger(), "disabled", True):
+            return Path(store.fetch(path, downloader=downloader))
     except requests.RequestException as error:
         raise UsageError(
-            f"could not download {base_url}{path} ({_cause(error)}). Try again, or {cure}."
+            f"could not download {shown} ({_cause(error)}). Try again, or {cure}."
         ) from error
     except ValueError as error:
         raise UsageError(
-            f"{base_url}{path} has the wrong SHA-256 hash, so it is not the published file. "
+            f"{shown} has the wrong SHA-256 hash, so it is not the published file. "
             f"Try again, or {cure}."
         ) from error
     except OSError as error:

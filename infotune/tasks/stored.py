@@ -7,10 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from infotune.errors import UsageError
+from infotune.study.damage import DamagedFileError
 from infotune.study.folder import Study
 from infotune.tasks.builtin import catalog, load_task
 from infotune.tasks.dataset import SPLITS, Dataset, Split
 from infotune.tasks.kinds import kind_of
+
+_CURE = "If its source is still there, `infotune resume` makes it again."
 
 
 def stored_dataset(study: Study, task: str) -> Dataset:
@@ -21,6 +24,15 @@ def stored_dataset(study: Study, task: str) -> Dataset:
     if dataset.fingerprint() != record.fingerprint:
         raise UsageError(f"the rows of {task} have changed since the study began. Restore them.")
     return replace(dataset, target=record.target)
+
+
+def lacks_rows(study: Study, task: str) -> bool:
+    """Return whether the study's copy of the rows is missing or damaged."""
+    try:
+        copy_in(study, task, ["test"] if task in catalog() else SPLITS)
+    except DamagedFileError:
+        return True
+    return False
 
 
 def copy_in(study: Study, task: str, names: Sequence[str] = SPLITS) -> Dataset:
@@ -40,5 +52,5 @@ def copy_in(study: Study, task: str, names: Sequence[str] = SPLITS) -> Dataset:
             groups = np.array([row["group"] for row in rows]) if "group" in rows[0] else None
             splits[split] = Split([row["text"] for row in rows], pairs, labels, places, groups)
     except (OSError, ValueError, LookupError, TypeError) as error:
-        raise UsageError(f"{file} is missing or has changed. Restore it from a copy.") from error
+        raise DamagedFileError(file, cure=_CURE) from error
     return Dataset(task, target, splits, custom=True)

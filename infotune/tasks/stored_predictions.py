@@ -1,12 +1,13 @@
 """Write and read a seed's predictions for the test rows."""
 
 import csv
+import io
 
 import numpy as np
 from numpy.typing import NDArray
 
 from infotune.config import Target
-from infotune.errors import UsageError
+from infotune.study.damage import DamagedFileError
 from infotune.study.files import write_csv
 from infotune.study.folder import Study
 from infotune.study.runs import Run
@@ -30,9 +31,9 @@ def stored_predictions(study: Study, run: Run) -> tuple[NDArray, NDArray, NDArra
     """Read the rows, labels and predictions that `save_predictions` wrote."""
     record, file = study.plan.tasks[run.task], study.predictions_file(run)
     try:
-        with file.open(encoding="utf-8", newline="") as stream:
-            header, *lines = csv.reader(stream)
-        if len(lines) != record.rows["test"]:
+        text = file.read_bytes().decode()
+        header, *lines = csv.reader(io.StringIO(text, newline=""))
+        if len(lines) != record.rows["test"] or not text.endswith("\n"):
             raise ValueError("rows are missing")
         middle, read = (len(header) + 1) // 2, kind_of(record.target).from_cells
         return (
@@ -41,4 +42,4 @@ def stored_predictions(study: Study, run: Run) -> tuple[NDArray, NDArray, NDArra
             read([line[middle:] for line in lines]),
         )
     except (OSError, ValueError, LookupError, TypeError, csv.Error) as error:
-        raise UsageError(f"{file} is missing or damaged. Restore it from a copy.") from error
+        raise DamagedFileError(file, study.path) from error

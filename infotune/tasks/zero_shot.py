@@ -5,12 +5,13 @@ import json
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from infotune.errors import UsageError
+from infotune.heartbeat import in_background
 from infotune.study.runs import Baseline
 from infotune.tasks.chat import ChatClient
 from infotune.tasks.dataset import Dataset
@@ -110,9 +111,10 @@ def _answers(
     known = _stored(file)
     missing = [prompt for prompt in dict.fromkeys(prompts) if _digest(prompt) not in known]
     file.parent.mkdir(parents=True, exist_ok=True)
-    with file.open("a") as lines, ThreadPoolExecutor(_AT_ONCE) as threads:
+    with file.open("a") as lines:
         for start in range(0, len(missing), _AT_ONCE):
-            asked = {p: threads.submit(client.ask, p) for p in missing[start : start + _AT_ONCE]}
+            batch = missing[start : start + _AT_ONCE]
+            asked = {prompt: in_background(partial(client.ask, prompt))[1] for prompt in batch}
             for prompt, future in asked.items():
                 if future.exception() is None:
                     known[_digest(prompt)] = future.result()

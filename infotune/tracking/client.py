@@ -1,26 +1,26 @@
-"""Find and open the MLflow store."""
+"""Open an MLflow store and its experiment."""
 
 import glob
 import importlib
-import os
-import re
+import sqlite3
 import uuid
-from collections.abc import Callable
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import quote, urlsplit
+from urllib.request import url2pathname
 
 from filelock import FileLock
 
-from infotune.errors import UsageError
+from infotune.process_state import environment_defaults
+from infotune.tracking.store import Store
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
-RUNS_FOLDER = Path("runs")
-EXPERIMENT = "infotune"
+TIMEOUT_VARIABLE = "MLFLOW_HTTP_REQUEST_TIMEOUT"
 
-_SQLITE = "sqlite:///"
-_SCHEMES = ("http", "https", "databricks", "postgresql", "mysql", "mssql")
+_ARTIFACTS = "mlartifacts"
 # MLflow reads some of these when it is imported.
 _MLFLOW_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -30,70 +30,96 @@ _MLFLOW_DEFAULTS = {
     # By default, one call to a server that is down blocks for minutes, and a retry may
     # create a run twice.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
+    TIMEOUT_VARIABLE: "15",
+}
+_FOLDER_COLUMNS = {
+    "experiments": "artifact_location",
+    "runs": "artifact_uri",
+    "logged_models": "artifact_location",
 }
 
 
-def resolve_uri(given: str | None, place: Callable[[Path], Path] = Path.expanduser) -> str:
-    """Choose the store: the flag, else MLFLOW_TRACKING_URI, else `runs/mlflow.db`."""
-    uri = given or os.environ.get("MLFLOW_TRACKING_URI") or str(RUNS_FOLDER / "mlflow.db")
-    if uri.startswith(_SQLITE) or ("://" not in uri and uri.endswith(".db")):
-        return _SQLITE + str(place(Path(uri.removeprefix(_SQLITE))).resolve())
-    if re.split("[:+]", uri)[0] not in _SCHEMES:
-        raise UsageError(
-            f"MLflow cannot track to '{without_password(uri)}'. Give --tracking-uri a database, "
-            "such as sqlite:///runs/mlflow.db, or a server, such as http://localhost:5000."
-        )
-    return uri
-
-
-def database_file(uri: str) -> Path | None:
-    return Path(uri.removeprefix(_SQLITE)) if uri.startswith(_SQLITE) else None
-
-
-def without_password(text: str) -> str:
-    return re.sub(r"(://[^/:@\s]*):[^/\s]*@", r"\1@", text)
+def mlflow_settings() -> AbstractContextManager[None]:
+    return environment_defaults(_MLFLOW_DEFAULTS)
 
 
 def import_mlflow() -> None:
-    for name, value in _MLFLOW_DEFAULTS.items():
-        os.environ.setdefault(name, value)
-    importlib.import_module("mlflow")
+    with mlflow_settings():
+        importlib.import_module("mlflow")
 
 
-def open_experiment(uri: str) -> tuple["MlflowClient", str]:
-    """Return a client and the id of infotune's experiment, which is made if it is missing."""
+def uri_for_mlflow(store: Store) -> str:
+    if store.file:
+        return _sqlite_uri(store.file)
+    return store.uri.whole if store.uri.place else store.uri.scheme
+
+
+def open_experiment(store: Store) -> tuple["MlflowClient", str]:
+    """Return a client and the id of the experiment, which is made if it is missing."""
     import_mlflow()
-    database = database_file(uri)
-    if database is None:
-        return _open(uri, artifacts=None)
+    if (database := store.file) is None:
+        if store.uri.is_database:
+            _check_connects(store)
+        return _open(uri_for_mlflow(store), store.experiment, artifacts=None)
     database.parent.mkdir(parents=True, exist_ok=True)
     # Two processes that create the tables at once both fail.
     with FileLock(f"{database}.lock"):
-        artifacts = database.with_name("mlartifacts").as_uri()
+        artifacts = database.with_name(_ARTIFACTS).as_uri()
         if not database.exists():
             # Under another name, since MLflow can never open one whose creation was cut off.
             for earlier in database.parent.glob(f".{glob.escape(database.name)}.*.new*"):
                 earlier.unlink()
             draft = database.with_name(f".{database.name}.{uuid.uuid4().hex}.new")
-            _open(f"{_SQLITE}{draft}", artifacts)
+            _open(_sqlite_uri(draft), store.experiment, artifacts)
             draft.replace(database)
-        return _open(uri, artifacts)
+        client, experiment = _open(_sqlite_uri(database), store.experiment, artifacts)
+        before = client.get_experiment(experiment).artifact_location
+        if before != artifacts and before.startswith("file:") and before.endswith(f"/{_ARTIFACTS}"):
+            _move_artifacts(database, before, artifacts)
+        return client, experiment
 
 
-def _open(uri: str, artifacts: str | None) -> tuple["MlflowClient", str]:
+def _sqlite_uri(file: Path) -> str:
+    return f"sqlite:///{quote(str(file))}"
+
+
+def _check_connects(store: Store) -> None:
+    """Fail at once on a wrong password, which MLflow would try for two minutes."""
+    from sqlalchemy import NullPool, create_engine
+
+    create_engine(store.uri.whole, poolclass=NullPool).connect().close()
+
+
+def _open(uri: str, name: str, artifacts: str | None) -> tuple["MlflowClient", str]:
     from mlflow import MlflowClient, MlflowException
 
     client = MlflowClient(uri)
-    experiment = client.get_experiment_by_name(EXPERIMENT)
+    experiment = client.get_experiment_by_name(name)
     if experiment is None:
         kind = {"mlflow.experimentKind": "custom_model_development"}  # else the UI expects traces
         try:
-            return client, client.create_experiment(EXPERIMENT, artifacts, kind)
+            return client, client.create_experiment(name, artifacts, kind)
         except MlflowException:
             # Another study may have made it just now.
-            if (experiment := client.get_experiment_by_name(EXPERIMENT)) is None:
+            if (experiment := client.get_experiment_by_name(name)) is None:
                 raise
     if experiment.lifecycle_stage == "deleted":
         client.restore_experiment(experiment.experiment_id)
     return client, experiment.experiment_id
+
+
+def _move_artifacts(database: Path, before: str, now: str) -> None:
+    """Point a database that has moved at the folder beside it. MLflow records full paths."""
+
+    def exists(uri: str) -> bool:
+        return Path(url2pathname(urlsplit(uri).path)).exists()
+
+    with closing(sqlite3.connect(database, timeout=20)) as connection, connection:
+        for table, column in _FOLDER_COLUMNS.items():
+            for [old] in connection.execute(f"SELECT {column} FROM {table}").fetchall():
+                if not f"{old}/".startswith(f"{before}/"):
+                    continue
+                new = now + old.removeprefix(before)
+                if old == before or exists(new) or not exists(old):  # else they were left behind
+                    change = f"UPDATE {table} SET {column} = ? WHERE {column} = ?"
+                    connection.execute(change, (new, old))

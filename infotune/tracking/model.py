@@ -11,6 +11,7 @@ from infotune.trainables.export import read_description
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
+_LOADER = "infotune.predictor.serving"
 # infotune itself travels with the model, so that it needs no index to come from.
 _NEEDED = (
     "mlflow",
@@ -42,12 +43,14 @@ def log_model(client: "MlflowClient", experiment: str, run_id: str, folder: Path
             return str(earlier.model_uri)
         client.delete_logged_model(earlier.model_id)  # its upload was cut off
     logged = client.create_logged_model(experiment, name, run_id, tags={"source": run_id})
+    # A user's own head may import any part of infotune.
+    imported_by = None if about.head_code else _LOADER
     with tempfile.TemporaryDirectory() as scratch:
         pyfunc.save_model(
             f"{scratch}/model",
-            loader_module="infotune.predictor.serving",
+            loader_module=_LOADER,
             data_path=str(folder),
-            code_paths=[str(copy_package(Path(scratch)))],
+            code_paths=[str(copy_package(Path(scratch), imported_by))],
             signature=ModelSignature(Schema([*inputs])),
             pip_requirements=[f"{n}=={version(n).partition('+')[0]}" for n in _NEEDED],
             mlflow_model=Model(run_id=run_id, model_id=logged.model_id),

@@ -2,8 +2,10 @@
 
 import re
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 from infotune.config import Value, describe, show
@@ -12,8 +14,9 @@ from infotune.study.analysis_runs import AnalysisRun
 from infotune.study.folder import Study
 from infotune.study.plan import Tracking
 from infotune.study.runs import Run
-from infotune.tracking.client import open_experiment, without_password
+from infotune.tracking.client import open_experiment
 from infotune.tracking.model import log_model
+from infotune.tracking.store import Store
 
 # MLflow has no state for a pruned run; the tag `status` tells it from an interrupted one.
 _STATES = {
@@ -39,6 +42,7 @@ class _Logged:
     status: str  # ours; empty if MLflow's own state disagrees
     epochs: int
     fingerprint: str | None
+    attempt: int
     has_params: bool
     metrics: dict[str, float]  # their latest values
 
@@ -53,6 +57,7 @@ class _Logged:
             # Format 1 left no such tag.
             int(tags.get("epochs", -1)),
             tags.get("fingerprint"),
+            int(tags.get("attempt", 0)),
             bool(run.data.params),
             run.data.metrics,
         )
@@ -61,14 +66,16 @@ class _Logged:
 class MlflowWriter:
     """Starts by reading what MLflow already has, so make a new one after any error."""
 
-    def __init__(self, uri: str, study: Study) -> None:
+    def __init__(self, store: Store, study: Study) -> None:
         self._study, self._id = study, study.manifest.id
         self._arms = {(arm.task, arm.objective): arm for arm in study.plan.arms}
-        self._client, self._experiment = open_experiment(uri)
+        self._client, self._experiment = open_experiment(store)
         self._logged = {run.data.tags.get("run", ""): _Logged.of(run) for run in self._search()}
         tags = {"stage": "study", "folder": str(study.path), "command": study.manifest.command}
         known = "" in self._logged
         self._parent = self._logged.pop("") if known else self._create(study.path.name, tags)
+        if known:  # the folder may have moved
+            self._log(self._parent, tags=tags)
         if not self._parent.has_params:
             plan = study.plan
             objectives = ",".join(dict.fromkeys(arm.objective for arm in plan.reported_arms))
@@ -79,14 +86,19 @@ class MlflowWriter:
             self._log(self._parent, params=params)
         self._set_status(self._parent, "running")
         self._tracking = Tracking(
-            uri=without_password(uri), experiment_id=self._experiment, run_id=self._parent.run_id
+            uri=str(store), experiment_id=self._experiment, run_id=self._parent.run_id
         )
         if not (earlier := study.manifest.tracking) or earlier.run_id != self._parent.run_id:
             study.update(tracking=self._tracking)
+        elif earlier.uri != self._tracking.uri:
+            study.update(tracking=earlier.model_copy(update={"uri": self._tracking.uri}))
 
     def sync(self, run: Run) -> None:
         logged = self._logged.get(run.key)
-        if logged and logged.fingerprint not in (None, run.fingerprint):
+        # MLflow cannot delete a metric, so another attempt gets another run.
+        if logged and (
+            logged.fingerprint not in (None, run.fingerprint) or logged.attempt != run.attempt
+        ):
             self.supersede(run.key)
         logged = self._logged.get(run.key) or self._create_child(run)
         if logged.epochs < 0:
@@ -99,9 +111,12 @@ class MlflowWriter:
         params = run.settings | run.model_dump(include=_PARAMS)
         tags = {"epochs": str(max(logged.epochs, len(run.epochs))), "fingerprint": run.fingerprint}
         tags |= {"reason": run.reason} if run.reason else {}
-        self._log(logged, _metrics(run, logged.epochs), {} if logged.has_params else params, tags)
+        ends = _ends_of_epochs(run, logged.started)
+        self._log(
+            logged, _metrics(run, logged.epochs), {} if logged.has_params else params, tags, ends
+        )
         logged.epochs, logged.fingerprint = int(tags["epochs"]), run.fingerprint
-        self._set_status(logged, run.status)
+        self._set_status(logged, run.status, ends[-1] if ends and run.ended else None)
 
     def supersede(self, key: str) -> None:
         """Mark a run as superseded, which frees its key for a run with other settings."""
@@ -110,8 +125,10 @@ class MlflowWriter:
             self._client.set_tag(logged.run_id, "run", f"superseded/{key}/{logged.run_id}")
             del self._logged[key]
 
-    def close(self, report: Report | None) -> None:
-        """Log the report and the models, and leave no run open."""
+    def close(
+        self, report: Report | None, uploading: Callable[[], AbstractContextManager[None]]
+    ) -> None:
+        """Log the report and, within `uploading`, the models. Leave no run open."""
         study, parent = self._study, self._parent
         for logged in self._logged.values():
             if logged.status in ("running", ""):
@@ -134,7 +151,8 @@ class MlflowWriter:
                 arm = self._arms[result.task, result.objective]
                 source = self._logged[f"{arm.key}/seed-{result.exported_seed}"].run_id
                 folder = study.model_folder(arm)
-                models[arm.key] = log_model(self._client, self._experiment, source, folder)
+                with uploading():
+                    models[arm.key] = log_model(self._client, self._experiment, source, folder)
             study.update(tracking=self._tracking.model_copy(update={"models": models}))
         self._set_status(parent, study.manifest.status)
 
@@ -156,12 +174,16 @@ class MlflowWriter:
         if isinstance(run, AnalysisRun):
             name, tags["stage"] = f"{run.analysis} {run.variant}: {name}", "analysis"
         tags["mlflow.runType"] = "evaluation"  # the UI unfolds the parents of such runs
-        self._logged[run.key] = self._create(name[:250], tags | {"fingerprint": run.fingerprint})
+        tags |= {"fingerprint": run.fingerprint, "attempt": str(run.attempt)}
+        started = None
+        if run.epochs and (first := run.epochs[0]).ended_at:  # MLflow is catching up
+            started = round(1000 * (first.ended_at - first.seconds - first.other_seconds))
+        self._logged[run.key] = self._create(name[:250], tags, started)
         return self._logged[run.key]
 
-    def _create(self, name: str, tags: dict[str, str]) -> _Logged:
+    def _create(self, name: str, tags: dict[str, str], started: int | None = None) -> _Logged:
         tags = tags | {"study": self._id, "status": "running", "epochs": "0"}
-        return _Logged.of(self._client.create_run(self._experiment, tags=tags, run_name=name))
+        return _Logged.of(self._client.create_run(self._experiment, started, tags, name))
 
     def _log(
         self,
@@ -169,13 +191,18 @@ class MlflowWriter:
         metrics: Metrics | None = None,
         params: Mapping[str, Value] | None = None,
         tags: Mapping[str, str] | None = None,
+        ends: Sequence[int] = (),
     ) -> None:
         from mlflow.entities import Metric, Param, RunTag
 
         plan = self._study.plan
         params = {"preset": plan.preset, "model": plan.model, **params} if params else {}
         # MLflow drops a point that it already has, if its time is the same too.
-        points = [Metric(_key(n), value, logged.started + at, at) for n, value, at in metrics or []]
+        times = dict(enumerate(ends, 1))
+        points = [
+            Metric(_key(name), value, times.get(step, logged.started + step), step)
+            for name, value, step in metrics or []
+        ]
         pairs = [Param(name, show(value)) for name, value in params.items()]
         labels = [RunTag(name, value) for name, value in (tags or {}).items()]
         # The tags say what has arrived, so they must not go ahead of a batch that is split.
@@ -185,15 +212,24 @@ class MlflowWriter:
         self._client.log_batch(logged.run_id, points, pairs, labels)
         logged.has_params |= bool(pairs)
 
-    def _set_status(self, logged: _Logged, status: str) -> None:
+    def _set_status(self, logged: _Logged, status: str, ended: int | None = None) -> None:
         if logged.status == status:
             return
         self._client.set_tag(logged.run_id, "status", status)
         if status == "running":
             self._client.update_run(logged.run_id, _STATES[status])
         else:
-            self._client.set_terminated(logged.run_id, _STATES[status])
+            self._client.set_terminated(logged.run_id, _STATES[status], ended)
         logged.status = status
+
+
+def _ends_of_epochs(run: Run, started: int) -> list[int]:
+    """Return when each epoch ended, in milliseconds. Formats 1 and 2 have only their lengths."""
+    lengths = accumulate(epoch.seconds + epoch.other_seconds for epoch in run.epochs)
+    return [
+        round(1000 * epoch.ended_at if epoch.ended_at else started + 1000 * seconds)
+        for epoch, seconds in zip(run.epochs, lengths, strict=True)
+    ]
 
 
 def _metrics(run: Run, logged_epochs: int) -> Metrics:

@@ -15,43 +15,49 @@ import requests
 
 from infotune.errors import StudyFailedError, UsageError, first_line, refuse_windows
 from infotune.study.folder import Study
-from infotune.tracking.client import database_file, open_experiment, resolve_uri, without_password
+from infotune.tracking.client import mlflow_settings, open_experiment, uri_for_mlflow
+from infotune.tracking.store import Store, choose_store, store_of
 from infotune.tracking.view import study_view
 
 _DEFAULT_PORT = 5000
 _START_SECONDS = 120
 
 
-def serve_ui(study: Path | None, tracking_uri: str | None, port: int | None) -> None:
+def serve_ui(
+    folder: Path | None, tracking_uri: str | None, experiment: str | None, port: int | None
+) -> None:
     """Print the link to the runs and, unless a server already shows them, serve until stopped."""
     refuse_windows()
     parent = None
-    if study:
-        tracking = Study.open(study).manifest.tracking
-        if tracking is None:
-            raise UsageError(f"{study} never reached MLflow. See its report/ and trials.csv.")
-        tracking_uri, parent = tracking_uri or tracking.uri, tracking.run_id
-    uri = resolve_uri(tracking_uri)
-    database = database_file(uri)
-    if database and not database.is_file():
+    if folder:
+        study = Study(folder, Study.open_manifest(folder))
+        if (tracking := study.manifest.tracking) is None:
+            raise UsageError(f"{folder} never reached MLflow. See its report/ and trials.csv.")
+        store, parent = store_of(study, tracking_uri, experiment), tracking.run_id
+    else:
+        store = choose_store(tracking_uri, experiment)
+    if store.file and not store.file.is_file():
         raise UsageError(
-            f"there is no MLflow store at {database}. "
+            f"there is no MLflow store at {store.file}. "
             "Run a search first, name a study folder, or pass --tracking-uri."
         )
-    try:
-        page = _runs_page(uri, parent)
-    except Exception as error:  # each store and driver has errors of its own
-        problem = without_password(f"cannot open MLflow at {uri}: {first_line(error)[:200]}")
-        raise UsageError(f"{problem}. Check --tracking-uri.") from error
-    if uri.startswith("http"):
-        print(without_password(uri).rstrip("/") + page)
-    else:
-        _serve(uri, _free_port(port), page)
+    with mlflow_settings():
+        try:
+            page = _runs_page(store, parent)
+        except Exception as error:  # each store and driver has errors of its own
+            problem = store.uri.hidden_in(first_line(error))[:200]
+            raise UsageError(
+                f"cannot open MLflow at {store}: {problem}. Check --tracking-uri."
+            ) from None
+        if store.uri.scheme.startswith("http"):
+            print(str(store).rstrip("/") + page)
+        else:
+            _serve(store, _free_port(port), page)
 
 
-def _runs_page(uri: str, parent: str | None) -> str:
+def _runs_page(store: Store, parent: str | None) -> str:
     """Build the link to one study's runs and charts, by default the latest study's."""
-    client, experiment = open_experiment(uri)
+    client, experiment = open_experiment(store)
     page = f"/#/experiments/{experiment}/runs?workflowType=machine_learning"
     if parent is None:
         studies = client.search_runs([experiment], "tags.stage = 'study'", max_results=1)
@@ -63,11 +69,12 @@ def _runs_page(uri: str, parent: str | None) -> str:
     return f"{page}&compareRunsMode=CHART&viewStateShareKey={parent}"
 
 
-def _serve(uri: str, port: int, page: str) -> None:
+def _serve(store: Store, port: int, page: str) -> None:
     address = f"http://127.0.0.1:{port}"
     command = [sys.executable, "-m", "mlflow", "server", "--host=127.0.0.1", f"--port={port}"]
     # By default the server takes 16 processes and 2.5 GB.
     command += ["--workers=1"]
+    uri = uri_for_mlflow(store)
     settings = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": uri}
     # SIGINT too, which a shell's background job starts out ignoring.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -88,7 +95,7 @@ def _serve(uri: str, port: int, page: str) -> None:
                 print("Serving MLflow. Press Ctrl-C to stop.", file=sys.stderr)
                 server.wait()
             last_lines = "".join(Path(log.name).read_text().splitlines(keepends=True)[-10:])
-            raise StudyFailedError(f"the MLflow server stopped:\n{without_password(last_lines)}")
+            raise StudyFailedError(f"the MLflow server stopped:\n{store.uri.hidden_in(last_lines)}")
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(server.pid, signal.SIGTERM)

@@ -18,6 +18,7 @@ from optuna.distributions import (
 from optuna.trial import TrialState
 
 from infotune.config import Grid, Point, Range, Value
+from infotune.process_state import log_level
 from infotune.tasks.metrics import WORST_SCORE
 
 # A point, with an index for each setting that has a list, and the number itself for a range.
@@ -124,10 +125,10 @@ class OptunaSampler(Sampler):
     def _model(self, seed: int) -> optuna.samplers.BaseSampler: ...
 
     def _propose(self, seed: int) -> Place:
-        optuna.logging.set_verbosity(optuna.logging.WARNING)
-        study = optuna.create_study(direction="maximize", sampler=self._model(seed))
-        study.add_trials(self._history())
-        return self._rounded_place(study.ask(self._choices).params)
+        with log_level("optuna", optuna.logging.WARNING):
+            study = optuna.create_study(direction="maximize", sampler=self._model(seed))
+            study.add_trials(self._history())
+            return self._rounded_place(study.ask(self._choices).params)
 
     def _history(self) -> Iterator[optuna.trial.FrozenTrial]:
         """Yield the best and the latest trials, so that a long search does not slow down."""

@@ -39,7 +39,7 @@ def plan_text(
         ("Disk", "about {} at the end; at most {} at the peak".format(*map(_size, disk_bytes))),
         ("Study", str(folder)),
         *([("Storage", manifest.storage)] if manifest.storage else []),
-        ("MLflow", manifest.tracking_uri or ""),
+        ("MLflow", f"{manifest.tracking_uri}, in the experiment {manifest.experiment}"),
     ]
     return _lines(rows)
 

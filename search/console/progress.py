@@ -4,6 +4,7 @@ import logging
 import os
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Self, TextIO
 
 from rich import box
@@ -120,8 +121,9 @@ class Progress:
 
     def _render(self) -> RenderableType:
         # rich measures the standard streams, which now lead to the log file.
-        columns, lines = os.get_terminal_size(self._stream.fileno())
-        self._console.size = (columns or 80, lines or 24)
+        with suppress(OSError):  # the terminal has been closed
+            columns, lines = os.get_terminal_size(self._stream.fileno())
+            self._console.size = (columns or 80, lines or 24)
         runs = self._runs
         room = max(1, self._console.height - _LINES_AROUND_TABLE)
         # When not all fit, show the running ones and then the latest.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 
-from infotune.cluster.connection import connect
+from infotune.cluster.connection import connect, persistent_path
 from infotune.errors import UsageError
 from infotune.messages import user_log
 from infotune.reports.data.summary import Report
@@ -13,7 +13,7 @@ from infotune.reports.writing import write_study_report
 from infotune.search.console.plan import analysis_text
 from infotune.search.console.progress import AnalysisProgress
 from infotune.search.driver.lifecycle import RunContext, run_on_workers, with_callbacks
-from infotune.search.driver.open_study import note_driver, reopen, tracking_uri_of
+from infotune.search.driver.open_study import note_driver, reopen
 from infotune.search.execution.analysis_dispatcher import AnalysisDispatcher
 from infotune.search.planning.analysis import (
     check_flags,
@@ -24,9 +24,13 @@ from infotune.search.planning.analysis import (
 from infotune.search.planning.reload import prepare_again, wants_gpu
 from infotune.search.request import AnalysisRequest
 from infotune.study.analysis_runs import AnalysisRun
+from infotune.study.completeness import check_records, lost_analysis_runs
 from infotune.study.folder import Study, weights_name
+from infotune.tracking.store import store_of
+from infotune.trainables.backbone import quiet_transformers
 
 
+@quiet_transformers()
 def analyze_study(request: AnalysisRequest) -> tuple[Study, Report, list[AnalysisRun]] | None:
     """Return the study, its updated report and the analysis's runs. A dry run returns None."""
     check_flags(request)
@@ -35,9 +39,10 @@ def analyze_study(request: AnalysisRequest) -> tuple[Study, Report, list[Analysi
         if study.manifest.status not in ("completed", "failed"):
             raise UsageError(
                 f"{study.path} is not finished, so its settings may still change. "
-                "Run `infotune resume` on it first."
+                f"Run `{study.resume_command}` first."
             )
-        tracking_uri = tracking_uri_of(study, request.tracking_uri)
+        check_records(study, remade_analysis=request.analysis)
+        store = store_of(study, request.tracking_uri, request.experiment, persistent_path)
         cluster = stack.enter_context(connect(request.address))
         cluster.check(lock.storage, wants_gpu(study, request))
         targets = load_targets(study, request)
@@ -59,10 +64,10 @@ def analyze_study(request: AnalysisRequest) -> tuple[Study, Report, list[Analysi
         if request.dry_run:
             return None
 
-        note_driver(study, request.command, tracking_uri, lock.storage)
+        note_driver(study, request.command, store, lock.storage)
         _record(study, request.analysis, analysis_runs)
         progress_on = partial(AnalysisProgress, study, analysis_runs, resources.concurrency)
-        with with_callbacks(study, lock, tracking_uri, progress_on, request.command) as callbacks:
+        with with_callbacks(study, lock, store, progress_on, request.command) as callbacks:
             callbacks.artifacts.start()
             if left:
                 dispatcher_for = partial(AnalysisDispatcher, study, prepared, left, callbacks)
@@ -80,13 +85,20 @@ def _on_record(study: Study, fresh: AnalysisRun) -> AnalysisRun:
     earlier = study.analysis_runs.get(fresh.key)
     if earlier is None or earlier.fingerprint != fresh.fingerprint:
         return fresh
-    return fresh if earlier.worth_retrying else earlier
+    if not earlier.worth_retrying:
+        return earlier
+    return fresh.model_copy(update={"attempt": earlier.attempt + 1})
 
 
 def _record(study: Study, analysis: str, analysis_runs: Sequence[AnalysisRun]) -> None:
     """Save all the planned runs at once, so that a report can say which have not finished."""
     asked = {run.key: run for run in analysis_runs}
     inputs = {(run.task, run.variant): run.inputs for run in asked.values()}
+    for file in lost_analysis_runs(study):
+        file.unlink(missing_ok=True)
+        if file.relative_to(study.path).as_posix().removesuffix(".json") not in asked:
+            user_log.warning(f"{file} was lost, and this command does not measure it again.")
+    study.damaged.clear()
     replaced = 0
     for earlier in [run for run in study.analysis_runs.values() if run.analysis == analysis]:
         seed = study.runs.get(earlier.seed_key)
@@ -107,3 +119,4 @@ def _record(study: Study, analysis: str, analysis_runs: Sequence[AnalysisRun]) -
             run.interrupt()
         if not run.ended:
             study.save(run)
+    study.update(analysis_runs=sorted(study.analysis_runs))

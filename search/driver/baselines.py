@@ -1,31 +1,53 @@
 """Score the baselines that a study asks for and does not have yet."""
 
+from functools import partial
+
 import torch
 
+from infotune.heartbeat import AbandonedError, call_until
 from infotune.messages import user_log
 from infotune.search.driver.lifecycle import Callbacks, RunContext
 from infotune.search.planning.prepare import cpu_has_bfloat16
 from infotune.study.folder import Study
 from infotune.study.runs import Baseline
-from infotune.tasks.baseline import fit_baseline, too_many_classes
+from infotune.tasks.baseline import fit_baseline, missing_baselines
 from infotune.tasks.chat import ChatClient, ChatError
 from infotune.tasks.zero_shot import score_zero_shot
 from infotune.trainables.frozen_baseline import fit_frozen_baseline
 from infotune.trainables.word_baselines import fit_word_baseline
 
+_SHARE_OF_TIME_LEFT = 0.5  # for all baselines together
+_LEAST_SECONDS = 15  # for each
+
 
 def fit_baselines(study: Study, context: RunContext, callbacks: Callbacks) -> None:
-    for task, dataset in context.prepared.datasets.items():
-        for name in [] if too_many_classes(dataset.target) else study.plan.baselines:
-            if (task, name) in study.baselines:
-                continue
-            callbacks.progress.doing(f"fitting the baseline {name} for {task}")
-            try:
-                study.save_baseline(_fit(name, task, study, context, callbacks))
-            except ChatError as error:  # the report will name it as missing
-                user_log.warning(f"{error}. The study goes on, and `infotune resume` asks again.")
-            callbacks.interruption.check()
+    deadline, clock = context.options.deadline, context.options.clock
+    end = deadline and clock.now() + _SHARE_OF_TIME_LEFT * (deadline - clock.now())
+    for task, name in missing_baselines(study):
+        callbacks.progress.doing(f"fitting the baseline {name} for {task}")
+        try:
+            study.save_baseline(_fit_by(end, name, task, study, context, callbacks))
+        except ChatError as error:  # the report will name it as missing
+            user_log.warning(
+                f"{error}. The study goes on, and `{study.resume_command}` asks again."
+            )
+        except AbandonedError:
+            user_log.warning(
+                f"the baseline {name} for {task} is left out, since it would use up the time "
+                f"limit. `{study.resume_command}` adds it later."
+            )
+        callbacks.interruption.check()
     torch.cuda.empty_cache()  # the workers need the GPU's memory
+
+
+def _fit_by(
+    end: float | None, name: str, task: str, study: Study, context: RunContext, callbacks: Callbacks
+) -> Baseline:
+    fit, clock = partial(_fit, name, task, study, context, callbacks), context.options.clock
+    if end is None:
+        return fit()
+    latest = max(end, clock.now() + _LEAST_SECONDS)
+    return call_until(fit, lambda: clock.now() > latest)
 
 
 def _fit(name: str, task: str, study: Study, context: RunContext, callbacks: Callbacks) -> Baseline:

@@ -19,12 +19,14 @@ from infotune.search.execution.executor import Executor
 from infotune.search.execution.in_process import InProcessExecutor
 from infotune.search.execution.monitor import Monitor
 from infotune.search.execution.ray_tune import RayTuneExecutor
+from infotune.search.execution.watchdog import Watchdog
 from infotune.search.planning.prepare import Prepared
 from infotune.search.request import RunOptions
 from infotune.study.folder import Study
 from infotune.study.runs import Run
 from infotune.study.storage import StorageError
 from infotune.tracking.logger import MlflowLogger
+from infotune.tracking.store import Store
 from infotune.trainables.job import Files
 from infotune.trainables.trainable import JobTrainable
 
@@ -67,20 +69,20 @@ class Callbacks:
 def with_callbacks(
     study: Study,
     lock: StudyLock,
-    tracking_uri: str,
+    store: Store,
     progress_on: Callable[[TextIO], Progress],
     resume_command: str,
 ) -> Iterator[Callbacks]:
     """Start the callbacks, and record any interruption. Errors name `resume_command`."""
     with (
         _with_resume_hint(resume_command),
-        Interruption() as interruption,
+        Interruption().listening() as interruption,
         output_to(study.log_file) as terminal,
         progress_on(terminal) as progress,
         messages_to(progress.show),
     ):
         artifacts = ArtifactStore(study, lock)
-        mlflow_logger = MlflowLogger(tracking_uri, study)
+        mlflow_logger = MlflowLogger(store, study)
         callbacks = Callbacks(progress, mlflow_logger, artifacts, interruption)
         try:
             yield callbacks
@@ -109,7 +111,6 @@ def run_on_workers(
     )
     callbacks.progress.doing("starting the workers")
     with _executor(context) as executor:
-        callbacks.interruption.listen()
         shared = lock.storage is not None
         dispatcher = dispatcher_for(
             cluster.for_workers(callbacks.artifacts.storage, shared), executor
@@ -117,11 +118,13 @@ def run_on_workers(
         trial_bytes = prepared.bytes_per_trial
         deadline, clock = context.options.deadline, context.options.clock
         monitor = Monitor(study, dispatcher, cluster.nodes, trial_bytes, deadline, resources, clock)
+        watchdog = Watchdog(study, dispatcher, executor, context.options, prepared.pause_seconds())
 
         def tick(on_workers: int) -> None:
             callbacks.interruption.check_once_saved(dispatcher.pause_all, clock)
             lock.check()
             monitor.tick(on_workers)
+            watchdog.tick(monitor.is_out_of_time)
 
         executor.run(dispatcher, resources, tick)
     callbacks.interruption.check()

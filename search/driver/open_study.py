@@ -1,7 +1,6 @@
 """Open an existing study for writing, from its folder or its storage."""
 
 import json
-import os
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -13,14 +12,18 @@ from infotune.search.driver.artifacts import StudyLock, lock_study
 from infotune.search.request import ResumeRequest
 from infotune.study.folder import Study, check_unused
 from infotune.study.mirror import fetch_study
+from infotune.study.moved import after_move
 from infotune.study.plan import FORMAT, Resume, now
 from infotune.study.storage import Storage, StorageError
 from infotune.study.versions import recorded_versions
-from infotune.tracking.client import RUNS_FOLDER, resolve_uri, without_password
+from infotune.tracking.store import RUNS_FOLDER, Store
 
 
 def reopen(request: ResumeRequest, stack: ExitStack) -> tuple[Study, StudyLock]:
-    """Lock and open the study, after fetching any newer copy. The lock lasts as long as `stack`."""
+    """Lock and open the study, after fetching any newer copy. The lock lasts as long as `stack`.
+
+    The caller must deal with `Study.damaged`.
+    """
     try:
         folder, storage = _locate(request)
         lock = stack.enter_context(lock_study(folder, storage, request.clock))
@@ -29,13 +32,13 @@ def reopen(request: ResumeRequest, stack: ExitStack) -> tuple[Study, StudyLock]:
             fetch_study(storage, folder)
     except StorageError as error:
         raise UsageError(f"{error}. Check its credentials, or pass --storage none.") from error
-    return Study.open(folder), lock
+    return Study.open(folder, skip_damaged=True), lock
 
 
 def note_driver(
     study: Study,
     command: str,
-    tracking_uri: str,
+    store: Store,
     storage: Storage | None,
     trials: int | None = None,
     seeds: int | None = None,
@@ -44,7 +47,7 @@ def note_driver(
 ) -> None:
     """Record this command in the manifest, which lets other copies see that they are behind."""
     resume = Resume(
-        command=without_password(command),
+        command=command,
         created=now(),
         versions=recorded_versions(),
         trials=trials,
@@ -54,7 +57,9 @@ def note_driver(
     study.update(
         format=FORMAT,
         resumes=[*study.manifest.resumes, resume],
-        tracking_uri=without_password(tracking_uri),
+        first_format=study.manifest.begun_in_format,
+        tracking_uri=str(store),
+        experiment=store.experiment,
         storage=storage.uri if storage else None,
         **changes,
     )
@@ -77,10 +82,12 @@ def _locate(request: ResumeRequest) -> tuple[Path, Storage | None]:
         recorded = Study.open_manifest(place.path).storage
         if request.storage:
             return place.path, shared.under(place.name) if shared else None
+        if recorded and "://" not in recorded:
+            recorded = str(after_move(Path(recorded), place.path, least_parts=2))
         return place.path, Storage(recorded) if recorded else None
     folder = persistent_path(request.out or RUNS_FOLDER / place.name)
     if (folder / "study.json").is_file():
-        if Study.open_manifest(folder).id != json.loads(content)["id"]:
+        if Study.open_manifest(folder).id != _manifest_in(place, content)["id"]:
             check_unused(folder)
     elif not (folder / ".copy").is_file():  # else an earlier fetch broke off
         check_unused(folder)
@@ -106,17 +113,16 @@ def _is_ahead(storage: Storage, folder: Path) -> bool:
         return True
     if (content := storage.read("study.json")) is None:
         return False
-    ours, theirs = Study.open_manifest(folder), json.loads(content)
+    ours, theirs = Study.open_manifest(folder), _manifest_in(storage, content)
     if theirs["id"] != ours.id:
         raise UsageError(f"{storage.uri} holds another study. Give --storage another place.")
-    known = [resume.model_dump(mode="json") for resume in ours.resumes]
-    return theirs["resumes"] != known[: len(theirs["resumes"])]
+    resumes = [Resume.model_validate(resume) for resume in theirs["resumes"]]
+    return resumes != ours.resumes[: len(resumes)]
 
 
-def tracking_uri_of(study: Study, given: str | None) -> str:
-    manifest = study.manifest
-    recorded = manifest.tracking_uri or (manifest.tracking and manifest.tracking.uri)
-    # The record holds no password.
-    variable = os.environ.get("MLFLOW_TRACKING_URI", "")
-    same = variable if without_password(variable) == recorded else None
-    return resolve_uri(given or same or recorded or None, persistent_path)
+def _manifest_in(storage: Storage, content: bytes) -> dict[str, Any]:
+    try:
+        return dict(json.loads(content))
+    except ValueError as error:
+        file = storage.under("study.json").uri
+        raise UsageError(f"{file} is damaged. Restore it from a copy.") from error

@@ -1,8 +1,8 @@
 """The stages of a study: the baselines, the trials and seeds, the export and the report."""
 
-import shlex
 from functools import partial
 
+from infotune.errors import StudyFailedError
 from infotune.reports.data.summary import Report
 from infotune.reports.formats.model_card import model_card
 from infotune.reports.writing import write_study_report
@@ -10,23 +10,26 @@ from infotune.search.console.progress import Progress
 from infotune.search.driver.artifacts import ArtifactStore, StudyLock
 from infotune.search.driver.baselines import fit_baselines
 from infotune.search.driver.lifecycle import Callbacks, RunContext, run_on_workers, with_callbacks
+from infotune.search.driver.repair import compare_with_originals
 from infotune.search.execution.executor import Executor
 from infotune.search.execution.jobs import Jobs
 from infotune.search.execution.study_dispatcher import StudyDispatcher, has_runs_left
 from infotune.search.planning.prepare import Prepared
+from infotune.study.damage import damaged_in_encoder, is_whole
 from infotune.study.files import atomically
 from infotune.study.folder import Study
 from infotune.study.runs import best_on_validation
 from infotune.tasks.dataset import SPLITS
+from infotune.tasks.stored import lacks_rows
+from infotune.tracking.store import Store
 from infotune.trainables.export import export_model
 from infotune.trainables.job import Files
 
 
-def execute(study: Study, lock: StudyLock, tracking_uri: str, context: RunContext | None) -> Report:
+def execute(study: Study, lock: StudyLock, store: Store, context: RunContext | None) -> Report:
     """Run the stages that are not done yet. For a complete study, `context` is None."""
-    resume_command = shlex.join(["infotune", "resume", str(study.path)])
     with with_callbacks(
-        study, lock, tracking_uri, partial(Progress, study), resume_command
+        study, lock, store, partial(Progress, study), study.resume_command
     ) as callbacks:
         if context:
             _keep_inputs(study, context)
@@ -34,6 +37,7 @@ def execute(study: Study, lock: StudyLock, tracking_uri: str, context: RunContex
         if context:
             fit_baselines(study, context, callbacks)
             _train(study, context, lock, callbacks)
+            compare_with_originals(study, callbacks.changed)
             callbacks.progress.doing("exporting the models and writing the report")
         callbacks.artifacts.collect_weights()
         if context:
@@ -50,13 +54,14 @@ def _keep_inputs(study: Study, context: RunContext) -> None:
     Of a benchmark it keeps the test rows, for the report.
     """
     for dataset in context.prepared.datasets.values():
-        if not study.rows_file(dataset.name).exists():
+        if lacks_rows(study, dataset.name):
             splits = SPLITS if dataset.custom else ("test",)
             study.save_rows(dataset.name, dataset.records(numbered=True, splits=splits))
     backbone = context.prepared.backbone
     travels = study.manifest.storage or not context.cluster.is_local
-    if travels and backbone.is_folder and not study.backbone_folder.exists():
-        with atomically(study.backbone_folder) as draft:
+    copy = study.backbone_folder
+    if ((travels and backbone.is_folder) or copy.exists()) and damaged_in_encoder(copy):
+        with atomically(copy) as draft:
             backbone.model.save_pretrained(draft)
             backbone.tokenizer.save_pretrained(draft)
 
@@ -75,6 +80,8 @@ def _export(study: Study, prepared: Prepared, artifacts: ArtifactStore) -> None:
         reruns = study.runs_of(arm, "seed")
         if (best := best_on_validation(reruns)) is None:
             continue
+        if not is_whole(study.weights_file(best)):
+            raise StudyFailedError(f"{study.weights_file(best)} is missing or damaged")
         export_model(study, arm, best, prepared.backbones[arm.task], model_card(study, arm))
         if study.plan.keep == "best":
             for run in reruns:

@@ -1,43 +1,69 @@
-"""Resume an interrupted study from its folder, or extend a finished one."""
+"""Resume an interrupted study from its folder, or extend or repair a finished one."""
 
 import sys
 from contextlib import ExitStack
 
-from infotune.cluster.connection import connect
+from infotune.cluster.connection import connect, persistent_path
+from infotune.errors import UsageError
 from infotune.messages import user_log
 from infotune.reports.data.summary import Report
 from infotune.search.console.plan import plan_text
 from infotune.search.driver.lifecycle import RunContext
-from infotune.search.driver.open_study import note_driver, reopen, tracking_uri_of
+from infotune.search.driver.open_study import note_driver, reopen
 from infotune.search.driver.pipeline import execute
+from infotune.search.driver.repair import (
+    LostFile,
+    fetch_lost,
+    lost_files,
+    prepare_repair,
+    restore_model_cards,
+)
 from infotune.search.planning.budget import extended_plan
 from infotune.search.planning.reload import prepare_again, wants_gpu
 from infotune.search.request import ResumeRequest
-from infotune.study.folder import Study, weights_name
-from infotune.study.runs import best_on_validation
-from infotune.study.storage import Storage
+from infotune.study.completeness import check_analyses, check_trials
+from infotune.study.folder import Study
+from infotune.study.storage import Storage, StorageError
 from infotune.study.versions import differing, recorded_versions
+from infotune.tracking.store import store_of
+from infotune.trainables.backbone import quiet_transformers
+
+_MOST_NAMED = 5
 
 
+@quiet_transformers()
 def resume_study(request: ResumeRequest) -> tuple[Study, Report]:
     with ExitStack() as stack:
         study, lock = reopen(request, stack)
-        storage, tracking_uri = lock.storage, tracking_uri_of(study, request.tracking_uri)
-        plan, context = extended_plan(study, request), None
-        if plan != study.plan or study.manifest.status != "completed":
-            cluster = stack.enter_context(connect(request.address))
-            cluster.check(storage, wants_gpu(study, request))
-            prepared = prepare_again(study, plan, request, cluster.nodes())
-            context, plan = RunContext(prepared, cluster, request), prepared.plan
-            _reopen_runs(study, storage)
-            if difference := differing(study.manifest.versions, recorded_versions()):
-                user_log.info(f"this machine has {difference}, so scores may differ a little.")
-        else:
-            user_log.info("the study is complete; bringing its report and MLflow up to date.")
+        storage = lock.storage
+        store = store_of(study, request.tracking_uri, request.experiment, persistent_path)
+        plan = extended_plan(study, request)
+        is_complete = plan == study.plan and study.manifest.status == "completed"
+        study, lost = _with_stored_copies(study, storage, all_weights=is_complete)
+        if not request.trials:  # which replaces a lost trial
+            check_trials(study)
+        check_analyses(study)
+        context = None
+        if lost or not is_complete:
+            try:
+                cluster = stack.enter_context(connect(request.address))
+                cluster.check(storage, wants_gpu(study, request))
+                prepared = prepare_again(study, plan, request, cluster.nodes())
+                context, plan = RunContext(prepared, cluster, request), prepared.plan
+            except UsageError as error:
+                if not is_complete:
+                    raise
+                needed = [each for each in lost if not each.optional]
+                problem = f"cannot make {_named(study, needed or lost)} again, since {error}"
+                if needed:
+                    raise UsageError(problem) from error
+                user_log.warning(problem)
+        if context:
+            _reopen_runs(study)
         note_driver(
             study,
             request.command,
-            tracking_uri,
+            store,
             storage,
             request.trials,
             request.seeds,
@@ -46,34 +72,51 @@ def resume_study(request: ResumeRequest) -> tuple[Study, Report]:
             plan=plan,
         )
         if context:
-            disk = context.prepared.disk_bytes()
-            print(plan_text(study.manifest, study.path, disk), file=sys.stderr)
-            user_log.info(
-                f"{sum(run.ended for run in study.runs.values())} runs have ended, and are kept."
-            )
-        return study, execute(study, lock, tracking_uri, context)
+            prepare_repair(study, lost)
+            _announce(study, context, lost)
+        else:
+            user_log.info("the study is complete; bringing its report and MLflow up to date.")
+            restore_model_cards(study)
+        return study, execute(study, lock, store, context)
 
 
-def _reopen_runs(study: Study, storage: Storage | None) -> None:
-    """Mark the runs that must train again.
+def _with_stored_copies(
+    study: Study, storage: Storage | None, all_weights: bool
+) -> tuple[Study, list[LostFile]]:
+    """Take what is lost from the storage. Return the study, and what it lacks even then."""
+    lost = lost_files(study, all_weights)
+    if storage is None or storage.path == study.path:
+        return study, lost
+    for _ in ("the records", "the files that they call for"):
+        try:
+            if not (lost and fetch_lost(study, lost, storage)):
+                break
+        except StorageError as error:
+            raise UsageError(f"{error}. Check its credentials, or pass --storage none.") from error
+        study = Study.open(study.path, skip_damaged=True)
+        lost = lost_files(study, all_weights)
+    return study, lost
 
-    These are the runs that were cut off, the seeds whose files are missing and, in a failed study,
-    the failed runs that may succeed on a second try.
-    """
-    stored = set(storage.names("weights") if storage else [])
-    for arm in study.plan.arms:
-        best = best_on_validation(study.runs_of(arm, "seed"))
-        for run in study.runs_of(arm, "trial") + study.runs_of(arm, "seed"):
-            again = run.status == "running"
-            if run.status == "failed":
-                again = study.manifest.status == "failed" and run.worth_retrying
-            elif run.stage == "seed" and run.status == "completed":
-                has_weights = weights_name(run) in stored or study.weights_file(run).is_file()
-                files = [study.predictions_file(run)]
-                files += [study.probabilities_file(run)] * (run.calibration_error is not None)
-                again = not all(file.is_file() for file in files) or (
-                    run is best and not has_weights
-                )
-            if again:
-                run.interrupt()
-                study.save(run)
+
+def _reopen_runs(study: Study) -> None:
+    """Mark the runs that were cut off and, in a failed study, those worth a second try."""
+    has_failed = study.manifest.status == "failed"
+    for run in list(study.runs.values()):
+        if run.status == "running" or (has_failed and run.worth_retrying):
+            run.interrupt()
+            study.save(run)
+
+
+def _announce(study: Study, context: RunContext, lost: list[LostFile]) -> None:
+    if difference := differing(study.manifest.versions, recorded_versions()):
+        user_log.info(f"this machine has {difference}, so scores may differ a little.")
+    print(plan_text(study.manifest, study.path, context.prepared.disk_bytes()), file=sys.stderr)
+    user_log.info(f"{sum(run.ended for run in study.runs.values())} runs have ended, and are kept.")
+    if lost:
+        user_log.info(f"making {_named(study, lost)} again.")
+
+
+def _named(study: Study, lost: list[LostFile]) -> str:
+    names = ", ".join(str(each.path.relative_to(study.path)) for each in lost[:_MOST_NAMED])
+    more = f" and {len(lost) - _MOST_NAMED} more" * (len(lost) > _MOST_NAMED)
+    return f"the missing or damaged {names}{more}"

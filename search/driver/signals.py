@@ -1,19 +1,19 @@
-"""Stop a study cleanly on Ctrl-C or SIGTERM."""
+"""Stop a study cleanly on Ctrl-C, SIGTERM or SIGHUP."""
 
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import FrameType
-from typing import Any, Self
+from typing import Self
 
 from infotune.clock import Clock
 from infotune.messages import user_log
-
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+from infotune.process_state import handlers_restored
 
 
 class Interruption:
-    """Delays Ctrl-C and SIGTERM until `check`, so that no record is left half-changed.
+    """Delays a signal to stop until `check`, so that no record is left half-changed.
 
     A second signal interrupts at once.
     """
@@ -21,21 +21,17 @@ class Interruption:
     def __init__(self) -> None:
         self._asked = False
         self._give_up: float | None = None
-        self._earlier: dict[int, Any] = {}
 
-    def __enter__(self) -> Self:
-        self.listen()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        for number, handler in self._earlier.items():
-            signal.signal(number, handler)
-
-    def listen(self) -> None:
-        """Install the handlers. Call it again after `ray.init`, which installs its own."""
-        if threading.current_thread() is threading.main_thread():
-            for number in _STOP_SIGNALS:
-                self._earlier.setdefault(number, signal.signal(number, self._handle))
+    @contextmanager
+    def listening(self) -> Iterator[Self]:
+        numbers = [signal.SIGINT, signal.SIGTERM]
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+            numbers.append(signal.SIGHUP)
+        with handlers_restored(*numbers):
+            if threading.current_thread() is threading.main_thread():
+                for number in numbers:
+                    signal.signal(number, self._handle)
+            yield self
 
     def check(self) -> None:
         if self._asked:
@@ -52,5 +48,6 @@ class Interruption:
             raise KeyboardInterrupt
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
-        self.check()
+        if number != signal.SIGHUP:  # a terminal and its shell each send one
+            self.check()
         self._asked = True

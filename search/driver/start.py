@@ -20,12 +20,14 @@ from infotune.study.plan import Manifest, Plan, now
 from infotune.study.storage import Storage
 from infotune.study.versions import recorded_versions
 from infotune.tasks.chat import ChatClient
-from infotune.tracking.client import RUNS_FOLDER, resolve_uri, without_password
+from infotune.tracking.store import RUNS_FOLDER, choose_store
+from infotune.trainables.backbone import quiet_transformers
 
 
+@quiet_transformers()
 def run_study(request: Request) -> tuple[Study, Report] | None:
     """Run a new study, and return it with its report. A dry run returns None."""
-    tracking_uri = resolve_uri(request.tracking_uri, persistent_path)
+    store = choose_store(request.tracking_uri, request.experiment, persistent_path)
     shared = Storage.chosen(request.storage)
     with connect(request.address) as cluster:
         cluster.check(shared, wants_gpu=request.gpus_per_trial != 0)
@@ -41,14 +43,15 @@ def run_study(request: Request) -> tuple[Study, Report] | None:
         manifest = Manifest(
             id=study_id,
             created=now(),
-            command=without_password(request.command),
+            command=request.command,
             versions=recorded_versions(),
             plan=prepared.plan,
-            tracking_uri=without_password(tracking_uri),
+            tracking_uri=str(store),
+            experiment=store.experiment,
             storage=storage.uri if storage else None,
         )
         if prepared.plan.llm and not request.dry_run:
-            ChatClient(prepared.plan.llm, request.clock).check()
+            ChatClient(prepared.plan.llm, request.clock).check(request.deadline)
         study = None if request.dry_run else Study.create(folder, manifest)
         lines = [as_line(each) for each in sorted(messages, key=lambda each: each.levelno)]
         if request.dry_run and not cost:
@@ -65,7 +68,7 @@ def run_study(request: Request) -> tuple[Study, Report] | None:
             return None
         with lock_study(study.path, storage, request.clock) as lock:
             context = RunContext(prepared, cluster, request)
-            return study, execute(study, lock, tracking_uri, context)
+            return study, execute(study, lock, store, context)
 
 
 def _new_folder(plan: Plan, study_id: str) -> Path:

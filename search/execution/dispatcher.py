@@ -78,7 +78,8 @@ class Dispatcher(ABC, Generic[SomeRun]):
 
     def report(self, trial_id: str, *results: EpochResult) -> bool:
         """Record a worker's results, and return whether the run continues on that worker."""
-        run = self._running[trial_id]
+        if (run := self._running.get(trial_id)) is None:  # it has ended, or been given up
+            return False
         if trial_id in self._saving:
             self._saved(trial_id, results[-1])
             return False
@@ -119,8 +120,15 @@ class Dispatcher(ABC, Generic[SomeRun]):
         return max((2 * pace + _SECONDS_TO_SAVE for pace in paces if pace < longest), default=0)
 
     def crashed(self, trial_id: str, reason: str) -> None:
-        if trial_id in self._running:  # a worker may also fail just after its run has ended
-            self.report(trial_id, EpochResult(failure=reason))
+        self.report(trial_id, EpochResult(failure=reason))
+
+    def run_of(self, trial_id: str) -> SomeRun | None:
+        return self._running.get(trial_id)
+
+    def give_up(self, trial_id: str, reason: str) -> None:
+        """End a run without its worker. It fails for `reason`, or with none is stopped for time."""
+        if self.report(trial_id, EpochResult(failure=reason)):
+            self._saved(trial_id, EpochResult())  # as a finalist, it will be trained again
 
     def lost(self, trial_id: str, with_its_node: bool) -> None:
         """Requeue the run of a worker that is gone. It will continue from its checkpoint."""
@@ -143,9 +151,13 @@ class Dispatcher(ABC, Generic[SomeRun]):
         way = f"goes on after epoch {len(run.epochs)}" if run.epochs else "starts again"
         user_log.warning(f"{run.key} lost its {what}, and {way}.")
 
-    def lost_all(self) -> None:
+    def requeue_all(self) -> None:
+        """Take back every run from an executor that has stopped. None of them is at fault."""
         for trial_id in list(self._running):
-            self.lost(trial_id, with_its_node=False)
+            if trial_id in self._saving:
+                self._saved(trial_id, EpochResult())
+            else:
+                self._requeue(self._release(trial_id))
 
     @abstractmethod
     def _next(self) -> SomeRun | None:

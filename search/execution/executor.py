@@ -1,6 +1,6 @@
 """The interface of what runs a dispatcher's jobs: Ray Tune, or this process."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 from infotune.search.execution.dispatcher import Dispatcher
@@ -17,3 +17,9 @@ class Executor(Protocol):
 
     def run(self, dispatcher: Dispatcher[Any], resources: Resources, tick: Tick) -> None:
         """Run the dispatcher's jobs until every run has ended."""
+
+    def heartbeats(self) -> Mapping[str, object]:
+        """For each trial id that has a worker, return a value that changes while it works."""
+
+    def kill(self, trial_id: str) -> None:
+        """End the worker of a run that the dispatcher has given up."""

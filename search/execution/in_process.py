@@ -34,6 +34,13 @@ class InProcessExecutor:
     def share(self, value: Any) -> Shared:
         return _Local(value)
 
+    def heartbeats(self) -> dict[str, object]:
+        """No worker runs between two ticks, so none can be watched."""
+        return {}
+
+    def kill(self, trial_id: str) -> None:
+        raise KeyError(trial_id)
+
     def run(self, dispatcher: Dispatcher[Any], resources: Resources, tick: Tick) -> None:
         trial_ids = map(str, itertools.count())
         workers: dict[str, Worker] = {}

@@ -1,5 +1,8 @@
 """Build the job that a worker needs for a run, and score the test outputs that it returns."""
 
+import sys
+from pathlib import Path
+
 from numpy.typing import NDArray
 
 from infotune.search.execution.executor import Executor
@@ -64,6 +67,7 @@ class Jobs:
             gpu_share=resources.gpus_per_trial,
             packs_all_families=self._study.plan.packs_all_families,
             small_steps=self._small_steps,
+            import_path=tuple(str(Path(each).resolve()) for each in sys.path) if arm.code else (),
         )
 
     def score_test(self, run: Run, outputs: NDArray) -> None:

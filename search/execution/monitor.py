@@ -14,6 +14,7 @@ from infotune.study.plan import Resources
 
 _SECONDS_BETWEEN_LOOKS = 1
 _SECONDS_BETWEEN_COUNTS = 10
+_LONGEST_GAP = 30
 _PATIENCE_WITHOUT_WORKER = 60
 _PATIENCE_WITHOUT_EPOCH = 1800
 _LONGEST_SILENCE = 3600
@@ -38,18 +39,23 @@ class Monitor:
         self._next_look = self._next_count = 0.0
         self._state: object = None
         self._since, self._warnings = self._clock.now(), 0
+        self.is_out_of_time = False
 
     def tick(self, on_workers: int) -> None:
         if (now := self._clock.now()) < self._next_look:
             return
+        if self._next_look and now - self._next_look > _LONGEST_GAP:  # it was suspended
+            self._since += now - self._next_look
         self._next_look = now + _SECONDS_BETWEEN_LOOKS
         self._study.write_trials()
         if now >= self._next_count:
             self._next_count = now + _SECONDS_BETWEEN_COUNTS
             self._count_slots()
         search = self._dispatcher
-        if self._deadline is not None and isinstance(search, StudyDispatcher) and search.searching:
-            self._keep_time(search, self._deadline - now)
+        if self._deadline is not None and not self.is_out_of_time:
+            if isinstance(search, StudyDispatcher) and search.searching:
+                self._keep_time(search, self._deadline - now)
+            self.is_out_of_time |= now >= self._deadline
         self._tell_of_waits(now, on_workers)
 
     def _count_slots(self) -> None:
@@ -68,7 +74,7 @@ class Monitor:
     def _keep_time(self, search: StudyDispatcher, left: float) -> None:
         if seconds_after_search(self._study, search.slots, _TIME_MARGIN) < left:
             return
-        self._deadline = None
+        self.is_out_of_time = True
         overrun = seconds_after_search(self._study, search.slots, margin=1) - left
         search.end_search()
         late = f", about {overrun:.0f} s past the limit" if overrun > 30 else ""

@@ -11,17 +11,19 @@ from typing import Any
 
 import ray
 from ray import tune
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import RayActorError, RayError, RayTaskError
+from ray.experimental import internal_kv
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
-from infotune.cluster.local import environment
-from infotune.errors import first_line
+from infotune.errors import StudyFailedError, first_line
+from infotune.process_state import environment, log_level
 from infotune.search.execution.dispatcher import Dispatcher
 from infotune.search.execution.executor import Tick
 from infotune.study.plan import Resources
 from infotune.trainables.job import Shared
+from infotune.trainables.trainable import heartbeat_key
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +37,8 @@ _TUNE_SETTINGS = {
 }
 
 _SIGNS_OF_NO_NODE = ("ActorUnavailableError", "node has died", "node was terminated")
+_SIGNS_OF_NO_START = ("raised in its creation task", "failed to import on the worker")
+_MOST_FALSE_STARTS = 3  # of workers before the first one is up, and of Tune with no result
 
 
 @dataclass(frozen=True)
@@ -50,28 +54,45 @@ class RayTuneExecutor:
 
     def __init__(self, trainable: type[tune.Trainable], scratch: Path) -> None:
         self._trainable, self._scratch = trainable, scratch
+        self._on_workers: dict[str, Trial] = {}
 
     def share(self, value: Any) -> Shared:
         return _InObjectStore(ray.put(value))
 
+    def heartbeats(self) -> dict[str, object]:
+        return {
+            name: internal_kv._internal_kv_get(heartbeat_key(name)) for name in self._on_workers
+        }
+
+    def kill(self, trial_id: str) -> None:
+        actor: Any = self._on_workers[trial_id].temporary_state.ray_actor
+        ray.kill(actor)
+
     def run(self, dispatcher: Dispatcher[Any], resources: Resources, tick: Tick) -> None:
-        _run_tuner(dispatcher, self._trainable, resources, self._scratch, tick)
+        false_starts = 0
+        while not dispatcher.finished:
+            self._on_workers.clear()
+            link = _Link(dispatcher, tick, self._on_workers)
+            try:
+                # At the end Tune would complain about the result files that the settings turn off.
+                with (
+                    environment(_TUNE_SETTINGS),
+                    log_level("ray.tune.analysis.experiment_analysis", logging.ERROR),
+                ):
+                    self._tuner(link, resources).fit()
+            except Exception as error:
+                if link.fault:
+                    raise link.fault from link.fault.__cause__
+                false_starts = 0 if link.has_result else false_starts + 1
+                if not isinstance(error.__cause__, RayError) or false_starts >= _MOST_FALSE_STARTS:
+                    raise
+                logger.exception("Ray Tune stopped, and is started again")
+            dispatcher.requeue_all()
 
-
-def _run_tuner(
-    dispatcher: Dispatcher[Any],
-    trainable: type[tune.Trainable],
-    resources: Resources,
-    scratch: Path,
-    tick: Tick,
-) -> None:
-    needs = {"cpu": resources.cpus_per_trial, "gpu": resources.gpus_per_trial}
-    # At the end it would complain about the result files that the settings turn off.
-    logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
-    while not dispatcher.finished:
-        link = _Link(dispatcher, tick)
-        tuner = tune.Tuner(
-            tune.with_resources(trainable, needs),
+    def _tuner(self, link: "_Link", resources: Resources) -> tune.Tuner:
+        needs = {"cpu": resources.cpus_per_trial, "gpu": resources.gpus_per_trial}
+        return tune.Tuner(
+            tune.with_resources(self._trainable, needs),
             tune_config=tune.TuneConfig(
                 search_alg=_Searcher(link),
                 scheduler=_Scheduler(link),
@@ -81,23 +102,12 @@ def _run_tuner(
             ),
             run_config=tune.RunConfig(
                 name="tune",
-                storage_path=str(scratch),
+                storage_path=str(self._scratch),
                 verbose=0,
                 callbacks=[_TuneCallback(link)],
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         )
-        try:
-            with environment(_TUNE_SETTINGS):
-                tuner.fit()
-        except Exception as error:
-            if link.fault:
-                raise link.fault from link.fault.__cause__
-            # Tune gives up on some ways of losing a worker, such as to Ray's memory monitor.
-            if not isinstance(error.__cause__, RayError) or not link.started:
-                raise
-            logger.exception("Ray Tune stopped, and is started again")
-        dispatcher.lost_all()
 
 
 class _Link:
@@ -106,11 +116,17 @@ class _Link:
     It keeps the first error that any of them raises, which Tune would turn into text.
     """
 
-    def __init__(self, dispatcher: Dispatcher[Any], tick: Tick) -> None:
-        self.dispatcher, self.tick = dispatcher, tick
+    def __init__(
+        self, dispatcher: Dispatcher[Any], tick: Tick, on_workers: dict[str, Trial]
+    ) -> None:
+        self.dispatcher, self.tick, self.on_workers = dispatcher, tick, on_workers
         self.fault: Exception | None = None
-        self.started = False
-        self.on_workers: set[str] = set()
+        self.has_result = self.has_had_a_worker = False
+        self.false_starts = 0
+
+    def leave(self, trial: Trial) -> None:
+        self.on_workers.pop(trial.trial_id, None)
+        internal_kv._internal_kv_del(heartbeat_key(trial.trial_id))
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         """Pickle as a placeholder. Tune saves its plug-ins for `Tuner.restore`, which is unused."""
@@ -133,7 +149,6 @@ class _Searcher(Searcher):
     def suggest(self, trial_id: str) -> Any:
         with self._link.noting_faults() as dispatcher:
             if job := dispatcher.start(trial_id):
-                self._link.started = True
                 return {"job": job}
             return Searcher.FINISHED if dispatcher.finished else None
 
@@ -155,6 +170,7 @@ class _Scheduler(FIFOScheduler):
 
     def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
         self._pending.append(trial)
+        _count_any_error_as_a_death(tune_controller._actor_manager)
 
     def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
         """Give a free actor to the newest trial, since an older one has its own on the way."""
@@ -163,6 +179,7 @@ class _Scheduler(FIFOScheduler):
         return self._pending[-1] if self._pending else None
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
+        self._link.has_result = True
         with self._link.noting_faults() as dispatcher:
             goes_on = dispatcher.report(trial.trial_id, *result["steps"])
         if goes_on and dispatcher.should_pause(trial.trial_id):
@@ -183,30 +200,56 @@ class _TuneCallback(tune.Callback):
     def on_trial_start(
         self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
     ) -> None:
-        self._link.on_workers.add(trial.trial_id)
+        self._link.on_workers[trial.trial_id] = trial
+        self._link.has_had_a_worker = True
 
     def on_trial_complete(
         self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
     ) -> None:
-        self._link.on_workers.discard(trial.trial_id)
+        self._link.leave(trial)
         if trial.local_path:
             shutil.rmtree(trial.local_path, ignore_errors=True)  # only tidying an empty folder
 
     def on_trial_error(
         self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
     ) -> None:
-        self._link.on_workers.discard(trial.trial_id)
+        self._link.leave(trial)
         with self._link.noting_faults() as dispatcher:
             # A worker that dies while the study is being stopped has not failed.
             self._link.tick(len(self._link.on_workers))
             error = _error_of(trial)
+            # Of a dead process, its node tells at once. Of a dead node, nothing does.
+            gone = any(sign in f"{type(error).__name__} {error}" for sign in _SIGNS_OF_NO_NODE)
+            if not gone:
+                self._check_workers_can_start(str(error).strip())
             if isinstance(error, RayTaskError) and not isinstance(error.cause, RayError):
                 reason = f"{type(error.cause).__name__}: {first_line(error.cause)}"
                 dispatcher.crashed(trial.trial_id, reason)
             else:
-                # Of a dead process, its node tells at once. Of a dead node, nothing does.
-                gone = any(sign in f"{type(error).__name__} {error}" for sign in _SIGNS_OF_NO_NODE)
                 dispatcher.lost(trial.trial_id, with_its_node=gone)
+
+    def _check_workers_can_start(self, error: str) -> None:
+        """Stop the study if the fault is no run's own, so that no trial is failed for it."""
+        link = self._link
+        link.false_starts += not link.has_had_a_worker
+        if any(sign in error for sign in _SIGNS_OF_NO_START):
+            raise StudyFailedError(f"a worker cannot start: {error.splitlines()[-1]}")
+        if link.false_starts >= _MOST_FALSE_STARTS:
+            raise StudyFailedError(f"{link.false_starts} workers died as they started:\n{error}")
+
+
+def _count_any_error_as_a_death(actors: Any) -> None:
+    """Make Tune fail one trial for an error that it does not know, such as the memory monitor's.
+
+    It would otherwise stop them all, and not say whose error it was.
+    """
+
+    def task_failed(task: Any, error: Exception) -> None:
+        if not isinstance(error, RayActorError | RayTaskError):
+            error = RayActorError(error_msg=str(error))
+        type(actors)._actor_task_failed(actors, task, error)
+
+    actors._actor_task_failed = task_failed
 
 
 def _error_of(trial: Trial) -> object:

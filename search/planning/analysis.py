@@ -87,7 +87,7 @@ def plan_analysis_runs(
         flag = "--searches" if study.plan.arms[0].searches > 1 else "--seeds"
         raise UsageError(
             f"the study has {len(study.plan.seeds)} seed(s). "
-            f"`infotune resume {flag} {request.seeds}` adds more."
+            f"`{study.resume_command} {flag} {request.seeds}` adds more."
         )
     planned, reasons, kept = [], [], {run.key for run in with_weights}
     for arm in _arms_asked(study, request):

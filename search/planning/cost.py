@@ -1,14 +1,17 @@
 """Estimate a study's time and memory from a few real steps on this machine."""
 
+import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 
 from infotune.cluster.resources import DRIVER_BYTES
 from infotune.config import Point
 from infotune.errors import UsageError
+from infotune.heartbeat import AbandonedError
 from infotune.messages import user_log
 from infotune.search.planning.makespan import seconds_in_order, seconds_shared
 from infotune.search.planning.memory import run_memory, weight_bytes
@@ -17,6 +20,7 @@ from infotune.study.plan import Arm, Plan
 from infotune.tasks.dataset import SPLITS
 from infotune.trainables.frozen_baseline import rows_used
 from infotune.trainables.head_start import HEAD_START_ROWS
+from infotune.trainables.objective_check import SECONDS_TO_HANG, unless_hung
 from infotune.trainables.objectives.custom import fault_in, type_of
 from infotune.trainables.timing import EpochCost, time_epoch
 from infotune.trainables.trainer import Trainer
@@ -39,16 +43,16 @@ class Cost:
 ArmCosts = list[list[EpochCost]]  # for each arm, at each point that was timed
 
 
-def estimate_cost(prepared: Prepared) -> Cost | None:
+def estimate_cost(prepared: Prepared, time_limit: float | None = None) -> Cost | None:
     """Time each arm. Returns None if the trials have a GPU and this machine has none."""
-    return cost_of(prepared, time_arms(prepared)) if can_time(prepared.plan) else None
+    return cost_of(prepared, time_arms(prepared, time_limit)) if can_time(prepared.plan) else None
 
 
 def can_time(plan: Plan) -> bool:
     return not plan.resources.gpus_per_trial or torch.cuda.is_available()
 
 
-def time_arms(prepared: Prepared, highest_only: bool = False) -> ArmCosts:
+def time_arms(prepared: Prepared, time_limit: float | None, highest_only: bool = False) -> ArmCosts:
     """Time an epoch of each arm, with its settings at their lowest and at their highest."""
     plan, resources = prepared.plan, prepared.plan.resources
     device = torch.device("cuda" if resources.gpus_per_trial else "cpu")
@@ -59,7 +63,7 @@ def time_arms(prepared: Prepared, highest_only: bool = False) -> ArmCosts:
         for number, arm in enumerate(plan.arms, 1):
             user_log.info(f"timing a few steps of {arm.key} ({number} of {len(plan.arms)})")
             points = _ends(arm)[-1:] if highest_only else _ends(arm)
-            costs.append([_time(prepared, arm, point, device) for point in points])
+            costs.append([_time_safely(prepared, arm, p, device, time_limit) for p in points])
     finally:
         torch.set_num_threads(threads)
         torch.cuda.empty_cache()
@@ -142,6 +146,22 @@ def _ends(arm: Arm) -> list[Point]:
     """Return two points: one with every setting at its lowest, and one at its highest."""
     places = (0, -1) if arm.grid else (0,)
     return [{name: arm.values(name)[at] for name in arm.grid} | arm.fixed for at in places]
+
+
+def _time_safely(
+    prepared: Prepared, arm: Arm, values: Point, device: torch.device, time_limit: float | None
+) -> EpochCost:
+    """Time a point. If a user's objective hangs there, time its lowest, and let the trials tell."""
+    if arm.code is None:
+        return _time(prepared, arm, values, device)
+    seconds = min(SECONDS_TO_HANG, (time_limit or math.inf) / 10)
+    try:
+        return unless_hung(arm.code, partial(_time, prepared, arm, values, device), seconds)
+    except UsageError as error:
+        if not isinstance(error.__cause__, AbandonedError):
+            raise
+    lowest = partial(_time, prepared, arm, _ends(arm)[0], device)
+    return unless_hung(arm.code, lowest, min(SECONDS_TO_HANG, time_limit or math.inf))
 
 
 def _time(prepared: Prepared, arm: Arm, values: Point, device: torch.device) -> EpochCost:

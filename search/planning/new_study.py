@@ -28,7 +28,7 @@ def plan_study(request: Request, nodes: Sequence[Machine], on_this_machine: bool
         backbone = load_backbone(request.model or preset.model)
         with collected_messages() as more:
             prepared = prepare_with(request, preset, datasets, backbone, nodes)
-        cost = estimate_cost(prepared) if request.dry_run else None
+        cost = estimate_cost(prepared, request.time_limit) if request.dry_run else None
         return PlannedStudy(prepared, cost, messages + more)
     choice = PracticalPlanner(request, preset, datasets, nodes, on_this_machine).choose()
     with collected_messages() as more:

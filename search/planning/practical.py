@@ -161,7 +161,8 @@ class PracticalPlanner:
         user_log.info(f"timing a few steps on {recipe.entry.model}")
         with collected_messages():
             # A search may end at its most costly settings, and the seeds must still fit.
-            return _Timed(recipe, prepared, time_arms(prepared, highest_only=True))
+            costs = time_arms(prepared, self._asked.time_limit, highest_only=True)
+        return _Timed(recipe, prepared, costs)
 
     def _spent(self) -> float:
         return self._asked.clock.now() - self._asked.started

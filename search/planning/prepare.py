@@ -1,7 +1,9 @@
 """Check a request and load all that it needs, so that a mistake shows before Ray starts."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import torch
 
@@ -28,7 +30,7 @@ from infotune.tasks.metrics import outputs_for
 from infotune.tasks.selection import load_tasks
 from infotune.trainables.backbone import Backbone, has_dropout, load_backbone
 from infotune.trainables.data import Examples, Tokens, TrainingData, count_cut, tokenize
-from infotune.trainables.objective_check import validate_objective
+from infotune.trainables.objective_check import SECONDS_TO_HANG, unless_hung, validate_objective
 from infotune.trainables.objectives.cifm import Ifm
 from infotune.trainables.objectives.custom import find_objective, type_of
 
@@ -176,7 +178,8 @@ def prepare_with(
             )
             data = prepared.training_data(arm.task, int(values["max_tokens"]))
             model, for_gpu = prepared.backbones[arm.task].model, trials_have_gpu(request, nodes)
-            validate_objective(arm.code, values, model, data, for_gpu)
+            validate = partial(validate_objective, arm.code, values, model, data, for_gpu)
+            unless_hung(arm.code, validate, min(SECONDS_TO_HANG, request.time_limit or math.inf))
     return prepared
 
 

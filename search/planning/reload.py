@@ -11,7 +11,9 @@ from infotune.search.planning.allocation import trials_have_gpu
 from infotune.search.planning.prepare import Prepared, assemble
 from infotune.search.request import ResumeRequest
 from infotune.spaces.presets import load_preset
+from infotune.study.damage import DamagedFileError, damaged_in_encoder
 from infotune.study.folder import Study
+from infotune.study.moved import after_move
 from infotune.study.plan import FORMAT, Plan
 from infotune.tasks.builtin import catalog, load_task
 from infotune.tasks.custom.load import load_custom
@@ -60,8 +62,14 @@ def wants_gpu(study: Study, request: ResumeRequest) -> bool:
 
 def _backbone(study: Study) -> Backbone:
     plan = study.plan
-    gone = study.backbone_folder.is_dir() and not Path(plan.model).is_dir()
-    backbone = load_backbone(str(study.backbone_folder) if gone else plan.model)
+    name = plan.model
+    if Path(name).is_absolute() and not Path(name).is_dir():
+        copy, moved = study.backbone_folder, after_move(Path(name), study.path)
+        damaged = damaged_in_encoder(copy)
+        if copy.is_dir() and damaged and not moved.is_dir():
+            raise DamagedFileError(damaged[0], cure=f"Or put {name} back.")
+        name = str(moved if damaged else copy)
+    backbone = load_backbone(name)
     if backbone.fingerprint() != plan.model_fingerprint:
         then = f" at its revision {plan.model_revision}" if plan.model_revision else ""
         raise UsageError(
@@ -73,7 +81,7 @@ def _backbone(study: Study) -> Backbone:
 
 def _was_read_otherwise(study: Study, name: str) -> bool:
     """Return whether an earlier release read the file. Its rows and splits may not be today's."""
-    return study.manifest.format < FORMAT and study.rows_file(name).exists()
+    return study.manifest.begun_in_format < FORMAT and study.rows_file(name).exists()
 
 
 def _dataset(study: Study, name: str) -> Dataset:

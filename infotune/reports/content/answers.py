@@ -157,7 +157,9 @@ def caveats(report: Report, group: ComparisonGroup) -> list[str]:
 def provenance(report: Report) -> list[str]:
     """Name the preset and backbone, so that nobody mistakes the scores for the papers' setting."""
     lines = [f"Preset {report.preset}, backbone {report.model}."]
-    departures = dict.fromkeys(item for result in report.results for item in result.departures)
+    published = {score.task for score in report.published}
+    on_benchmarks = [result for result in report.results if result.task in published]
+    departures = dict.fromkeys(item for result in on_benchmarks for item in result.departures)
     if departures:
         lines.append(f"Not comparable with the papers' figures: {', '.join(departures)}.")
     return lines

@@ -71,6 +71,8 @@ _ABLATIONS = (
     {"cifm": "", "ifm": "the perturbation", "ce": "InfoNCE too"},
     {"spc": "", "pc": "the batch entropy", "ce": "the Gaussian code too"},
 )
+# Numbers have no batch entropy, so there SPC is PC.
+_REGRESSION_ABLATIONS = _ABLATIONS[:1]
 
 
 class Section(NamedTuple):
@@ -107,7 +109,8 @@ def analysis_text(report: Report, groups: Sequence[ComparisonGroup], analysis: s
 def _ablations(group: ComparisonGroup) -> Iterator[Section]:
     entries = {entry.name: entry for entry in group.entries}
     scores = {name: entry.result.test for name, entry in entries.items()}
-    for steps in _ABLATIONS:
+    is_regression = group.record.target.kind == "regression"
+    for steps in _REGRESSION_ABLATIONS if is_regression else _ABLATIONS:
         if not steps.keys() <= scores.keys():
             continue
         names = list(steps)

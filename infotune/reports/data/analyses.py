@@ -1,11 +1,13 @@
 """What each analysis found, over seeds, as `analyses/NAME.json` holds it."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from infotune.config import Frozen, Value
+from infotune.reports.data.commands import folder_as_given
 from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
 from infotune.reports.data.results import Note, Scores, reasons_of
 from infotune.reports.data.significance import NO_LUCK, Difference, Sample, differences
@@ -195,7 +197,8 @@ def _notes(group: ComparisonGroup, analysis: str) -> list[str]:
 
 def _gaps(entry: ObjectiveResult, analysis: str) -> Iterator[str]:
     analysis_runs, where = _current(entry, analysis), f"{analysis} of {entry.arm.key}"
-    again = f"Run `infotune analyze {analysis}` again."
+    folder = folder_as_given(entry.study.manifest, entry.study.path.name)
+    again = f"Run `infotune analyze {analysis} {shlex.quote(folder)}` again."
     if outdated := len(_analysis_runs(entry, analysis)) - len(analysis_runs):
         yield f"{where}: {outdated} runs are left out, since the settings have changed. {again}"
     if unfinished := sum(not run.ended for run in analysis_runs):

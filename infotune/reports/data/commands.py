@@ -8,6 +8,7 @@ from pathlib import PurePath
 
 from infotune.config import show
 from infotune.spaces.presets import PRACTICAL
+from infotune.study.folder import Study
 from infotune.study.plan import Arm, Manifest
 
 Changes = Mapping[str, object]  # a value of None removes the flag or the setting
@@ -59,6 +60,10 @@ def folder_as_given(manifest: Manifest, name: str) -> str:
     words = [part for word in shlex.split(manifest.command) for part in word.split("=", 1)]
     given = next((after for word, after in pairwise(words) if word == "--out"), f"runs/{name}")
     return given if PurePath(given).name == name else name
+
+
+def resume_as_given(study: Study) -> str:
+    return shlex.join(["infotune", "resume", folder_as_given(study.manifest, study.path.name)])
 
 
 def edited(command: str, flags: Changes, settings: Changes | None = None) -> str:

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from functools import partial
 
 from infotune.config import Range, Settings, Value, describe, show_choices
+from infotune.reports.data.commands import resume_as_given
 from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
 from infotune.study.runs import ENDED_FOR_TIME
-from infotune.tasks.baseline import too_many_classes
+from infotune.tasks.baseline import missing_baselines, too_many_classes
 
 # Pruning and patience make epochs differ a little in every search.
 _NOTABLE_RATIO = 1.25
@@ -103,6 +104,13 @@ def baseline_notes(group: ComparisonGroup) -> list[str]:
             fate = "named no label and did not say none, and count as having none"
         counts = f"{llm.settings['unusable']:,} of the {llm.settings['answers']:,}"
         notes.append(f"{counts} answers of {llm.model} {fate}.")
+    for study in dict.fromkeys(entry.study for entry in group.entries):
+        notes += [
+            f"The baseline {name} is missing. `{resume_as_given(study)}` adds it."
+            for task, name in missing_baselines(study)
+            if task == group.task and name not in (*group.baselines, "llm")
+            if study.manifest.begun_in_format > 1
+        ]
     asked = any(entry.study.plan.baselines for entry in group.entries)
     reason = too_many_classes(group.record.target)
     return [*notes, reason] if asked and reason and not group.baselines else notes

@@ -8,6 +8,7 @@ from infotune.config import decimals_for
 from infotune.errors import UsageError
 from infotune.reports.data.results import Result, result_of, seeds_ran_the_winners
 from infotune.reports.data.significance import NO_LUCK, Sample, Term, search_term
+from infotune.study.completeness import check_records
 from infotune.study.folder import Study
 from infotune.study.plan import Arm, TaskRecord
 from infotune.study.runs import Baseline, Run
@@ -116,6 +117,7 @@ def comparison_groups(studies: Sequence[Study]) -> list[ComparisonGroup]:
     first_with: dict[str, Study] = {}
     names: dict[str, str] = {}  # one backbone may go by a Hub name and by a folder
     for study in studies:
+        check_records(study)
         plan = study.plan
         if plan.model_fingerprint not in names:
             taken = plan.model in names.values()

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Sequence
 from typing import Self
 
 from infotune.config import ERROR_METRICS, Frozen, Point, decimals_for
+from infotune.reports.data.commands import resume_as_given
 from infotune.reports.data.significance import FinalistScores
 from infotune.study.folder import Study
 from infotune.study.plan import Arm
 from infotune.study.runs import Run, best_on_validation
-from infotune.tasks.baseline import too_many_classes
+from infotune.tasks.baseline import missing_baselines
 
 
 class Scores(Frozen):
@@ -189,9 +190,9 @@ def _finalists(study: Study, arm: Arm) -> list[FinalistScores]:
 
 def baseline_failures(study: Study) -> list[str]:
     """Name each task that lacks the one baseline that depends on another machine."""
-    plan = study.plan
     return [
-        f"{task}: the baseline llm has not finished. `infotune resume` asks for the other answers."
-        for task, record in plan.tasks.items()
-        if plan.llm and (task, "llm") not in study.baselines and not too_many_classes(record.target)
+        f"{task}: the baseline llm has not finished. `{resume_as_given(study)}` asks for the other "
+        "answers."
+        for task, name in missing_baselines(study)
+        if name == "llm"
     ]

@@ -60,7 +60,8 @@ def model_card(study: Study, arm: Arm) -> str:
         f"---\n{yaml.safe_dump(front)}---",
         f"# {markdown(arm.task)}, fine-tuned with {markdown(arm.objective)}",
         markdown(
-            f"{result.model}, fine-tuned by infotune for {kind_of(task.target).title} of "
+            f"{front.get('base_model', 'A local encoder')}, fine-tuned by infotune for "
+            f"{kind_of(task.target).title} of "
             f"{'text pairs' if paired else 'texts'}. This is seed {run.seed} at epoch "
             f"{run.best_epoch}, which did best on validation. The test split chose nothing."
         ),

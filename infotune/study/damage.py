@@ -1,0 +1,56 @@
+"""Recognise a file that is missing or cut short, and name it."""
+
+import json
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+
+from infotune.errors import UsageError
+
+_ENCODER_FILES = ("config.json", "model.safetensors", "tokenizer_config.json")
+_OTHER_VOCABULARIES = ("*.model", "vocab.*")  # of a tokenizer that writes no tokenizer.json
+
+
+class DamagedFileError(UsageError):
+    """`study` is the folder whose `resume` can make the file again, if there is one."""
+
+    def __init__(self, file: Path, study: Path | None = None, cure: str = "") -> None:
+        if study:
+            cure = f"Or make it again with `{resume_command(study)}`."
+        state = "damaged" if file.exists() else "missing"
+        super().__init__(f"{file} is {state}. Restore it from a copy. {cure}".strip())
+
+
+def resume_command(study: Path) -> str:
+    return shlex.join(["infotune", "resume", str(study)])
+
+
+def is_whole(file: Path) -> bool:
+    """Check a JSON or safetensors file. The latter's header states its length."""
+    try:
+        if file.suffix == ".json":
+            json.loads(file.read_bytes())
+        else:
+            file.open("rb").close()  # safetensors reports a forbidden file as a missing one
+            with safe_open(file, "numpy"):
+                pass
+    except PermissionError as error:
+        raise unreadable(file, error) from error
+    except (OSError, ValueError, SafetensorError):
+        return False
+    return True
+
+
+def unreadable(file: Path, error: OSError) -> UsageError:
+    return UsageError(f"cannot read {file} ({error.strerror}). Check its permissions.")
+
+
+def damaged_in_encoder(folder: Path, also: Sequence[str] = ()) -> list[Path]:
+    """List the damaged files of an encoder that infotune saved."""
+    names = [*also, *_ENCODER_FILES]
+    has_other = any(any(folder.glob(pattern)) for pattern in _OTHER_VOCABULARIES)
+    if (folder / "tokenizer.json").exists() or not has_other:
+        names.append("tokenizer.json")
+    return [folder / name for name in names if not is_whole(folder / name)]

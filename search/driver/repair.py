@@ -1,0 +1,147 @@
+"""Find what a study has lost, and arrange for it to be made again."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from infotune.config import show_score
+from infotune.messages import user_log
+from infotune.reports.formats.model_card import model_card
+from infotune.study.completeness import (
+    lost_analysis_runs,
+    lost_seeds,
+    lost_trials,
+    unscored_finalists,
+)
+from infotune.study.damage import DamagedFileError, damaged_in_encoder, is_whole
+from infotune.study.files import write_json, write_text
+from infotune.study.folder import Study
+from infotune.study.plan import FORMAT
+from infotune.study.runs import Run, best_on_validation
+from infotune.study.storage import Storage
+from infotune.tasks.baseline import missing_baselines
+from infotune.tasks.builtin import catalog
+from infotune.tasks.stored import lacks_rows
+from infotune.tasks.stored_predictions import stored_predictions
+from infotune.trainables.export import MODEL_FORMAT, damaged_in_model, read_description
+
+_NO_RESULTS: dict[str, Any] = {
+    "nodes": True,
+    "epochs": {"__all__": {"seconds", "other_seconds", "ended_at"}},
+}
+
+
+@dataclass(frozen=True)
+class LostFile:
+    """`seed` is the run that writes it. The study is of use without an optional one."""
+
+    path: Path
+    seed: Run | None = None
+    optional: bool = False
+
+
+def lost_files(study: Study, all_weights: bool) -> list[LostFile]:
+    """List what is missing or damaged. Without `all_weights`, only the exported seeds' count."""
+    records = [*study.damaged, *lost_trials(study), *lost_seeds(study), *lost_analysis_runs(study)]
+    lost = [*map(LostFile, records), *_of_seeds(study, all_weights)]
+    if study.manifest.status == "completed":
+        lost += _of_a_complete_study(study)
+    return list({each.path: each for each in reversed(lost)}.values())[::-1]
+
+
+def fetch_lost(study: Study, lost: list[LostFile], storage: Storage) -> bool:
+    """Take the storage's copies, before the mirror overwrites them. Return whether it had any."""
+    names = {each.path.relative_to(study.path).as_posix() for each in lost} & set(storage.names())
+    for name in names:
+        storage.download(name, study.path / name)
+    return bool(names)
+
+
+def prepare_repair(study: Study, lost: list[LostFile]) -> None:
+    """Clear the damaged records away, and mark the seeds that must train again."""
+    for file in study.damaged:
+        kept = study.path / "superseded" / "damaged" / file.relative_to(study.path)
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        file.replace(kept)
+    study.damaged.clear()
+    for run in {each.seed.key: each.seed for each in lost if each.seed}.values():
+        original = _original_of(study, run)
+        write_json(original, run.model_dump(mode="json"))
+        if study.predictions_file(run).exists():
+            shutil.copy(study.predictions_file(run), original.with_suffix(".csv"))
+        study.weights_file(run).unlink(missing_ok=True)  # or it would hide the storage's new one
+        run.interrupt()
+        study.save(run)
+
+
+def compare_with_originals(study: Study, changed: Callable[[Run], None]) -> None:
+    """Give a seed that repeated itself its first record back, with the times of that run."""
+    for run in list(study.runs.values()):
+        file = _original_of(study, run)
+        if not (run.ended and file.exists() and is_whole(file)):
+            continue
+        original = Run.model_validate_json(file.read_bytes())
+        if original.model_dump(exclude=_NO_RESULTS) == run.model_dump(exclude=_NO_RESULTS):
+            study.save(original)
+            file.with_suffix(".csv").unlink(missing_ok=True)
+            file.unlink()
+        elif run.status == "completed":
+            user_log.warning(
+                f"{run.key} did not repeat itself exactly. The report has its new test score, "
+                f"{show_score(run.test_score)}, and {file} has its first, "
+                f"{show_score(original.test_score)}."
+            )
+            run.attempt += 1
+            study.save(run)
+            changed(run)
+
+
+def restore_model_cards(study: Study) -> None:
+    """Write a card that is missing or cut short. One that the user has edited stays."""
+    for arm in study.plan.reported_arms:
+        folder = study.model_folder(arm)
+        if read_description(folder).format == MODEL_FORMAT:
+            file, card = folder / "README.md", model_card(study, arm)
+            if card.encode().startswith(file.read_bytes() if file.exists() else b""):
+                write_text(file, card)
+
+
+def _original_of(study: Study, run: Run) -> Path:
+    return study.path / "superseded" / f"{run.key}-{run.fingerprint}-attempt-{run.attempt}.json"
+
+
+def _of_seeds(study: Study, all_weights: bool) -> Iterator[LostFile]:
+    for arm in study.plan.arms:
+        seeds = [run for run in study.runs_of(arm, "seed") if run.status == "completed"]
+        best = best_on_validation(seeds)
+        for run in seeds:
+            for read, file in (
+                (stored_predictions, study.predictions_file(run)),
+                (Study.probabilities, study.probabilities_file(run)),
+            ):
+                try:
+                    read(study, run)
+                except DamagedFileError:
+                    yield LostFile(file, run)
+            needs_weights = run is best or (all_weights and study.plan.keep == "all")
+            if needs_weights and not is_whole(study.weights_file(run)):
+                yield LostFile(study.weights_file(run), run, optional=True)
+
+
+def _of_a_complete_study(study: Study) -> Iterator[LostFile]:
+    """List what an unfinished study would make anyway. Earlier formats had less of it."""
+    begun_in = study.manifest.begun_in_format
+    for arm in study.plan.reported_arms:
+        yield from map(LostFile, damaged_in_model(study.model_folder(arm)))
+    for task in study.plan.tasks:
+        file, is_benchmark = study.rows_file(task), task in catalog()
+        if (file.exists() or begun_in == FORMAT or not is_benchmark) and lacks_rows(study, task):
+            yield LostFile(file, optional=is_benchmark and not file.exists())
+    optional = unscored_finalists(study)
+    if begun_in > 1:
+        optional += [study.baseline_file(*missing) for missing in missing_baselines(study)]
+    if study.backbone_folder.exists():
+        optional += damaged_in_encoder(study.backbone_folder)
+    yield from (LostFile(file, optional=True) for file in optional)
