@@ -100,6 +100,9 @@ def _private_settings() -> dict[str, str]:
         "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN),
         # At Ray's default priority, any other busy program brings a trial to a standstill.
         "RAY_worker_niceness": "0",
+        # Or `ray.init` waits for those workers, for ever if they cannot start.
+        "RAY_enable_worker_prestart": "0",
+        "RAY_prestart_worker_first_driver": "0",
         "HF_HUB_OFFLINE": "1",  # workers get the model from the driver
         **gpu.ENVIRONMENT,
     }

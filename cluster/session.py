@@ -1,6 +1,7 @@
 """Start and end this process's connection to Ray, on this machine or on a cluster."""
 
 import gc
+import os
 import re
 import shutil
 import signal
@@ -17,7 +18,7 @@ from ray._private import utils, worker
 from ray.job_config import JobConfig
 
 from infotune.errors import StudyFailedError
-from infotune.process_state import handlers_restored
+from infotune.process_state import environment, handlers_restored
 
 # Ray's sockets lie under its folder, and a socket's path may be about 100 characters. Ray also
 # puts that folder into URIs and shell commands as it is.
@@ -38,6 +39,7 @@ class _JobConfig(JobConfig):
 def start_ray(**options: Any) -> None:
     with (
         handlers_restored(signal.SIGTERM),
+        environment({"PYTHONBREAKPOINT": os.environ.get("PYTHONBREAKPOINT", "")}),  # Ray sets it
         # Ray would record the command line, with any password in it.
         patch.object(utils, "get_entrypoint_name", lambda: "infotune"),
     ):

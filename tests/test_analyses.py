@@ -268,4 +268,4 @@ def test_an_ablation_appears_for_each_family_that_is_whole(tmp_path):
 
 def test_an_unfinished_study_is_not_analysed(tmp_path, cli):
     study_with(tmp_path / "study", {"demo": {"ce": LOW}})
-    assert "Run `infotune resume` on it first" in cli("analyze", "robustness", "study", status=2)[1]
+    assert "/study` first" in cli("analyze", "robustness", "study", status=2)[1]

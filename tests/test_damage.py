@@ -110,7 +110,7 @@ def test_each_kind_of_file_is_made_again_or_named(study, damage, capfd):
         damage(put_back(whole, study) / name, rng)
         status_of("status", "study")
         status_of("report", "study", "--out=elsewhere")
-        status_of("predict", "study", "--text", "my card")
+        status_of("predict", "study", "rows.csv", "--out=labelled.csv", "--overwrite")
         status = status_of("resume", "study", "--storage=none")
         assert status == 2 * any(map(name.match, NOT_REMADE)), name
         if status == 0:
@@ -120,7 +120,7 @@ def test_each_kind_of_file_is_made_again_or_named(study, damage, capfd):
 def test_whole_folders_are_made_again_and_the_seeds_keep_their_records(study, cli):
     for folder in ("models", "weights", "data", "finalists", "floors"):
         shutil.rmtree(study / folder)
-    assert f"{MODEL} is missing" in cli("predict", "study", "--text", "my card", status=2)[1]
+    assert f"{MODEL} is missing" in cli("predict", "study", "rows.csv", "--out=a.csv", status=2)[1]
     assert "finalists/rows/ce/trial-1.json is missing" in cli("report", "study")[1]
     _, err = cli("resume", "study", "--storage=none")
     assert "making the missing or damaged weights/rows/ce/seed-0.safetensors" in err
@@ -184,6 +184,7 @@ def test_without_its_backbone_a_study_still_reports_unless_it_lacks_a_model(cli,
     study = shutil.copytree(FIXTURES / "study-format-1", tmp_path / "study")
     opened = Study.open(study)
     opened.update_plan(model=str(tmp_path / "gone"))
+    shutil.rmtree(study / "weights")
     flags = ("study", "--tracking-uri=runs/mlflow.db")
     assert "warning: cannot make the missing or damaged weights/" in cli("resume", *flags)[1]
     (study / "models/demo/spc/config.json").write_text("{")

@@ -282,10 +282,24 @@ def test_equal_numbers_of_trials_are_not_said_to_differ(tmp_path):
     for arm, values in zip(study.plan.arms, ([0], [0, 1]), strict=True):  # a whole grid, and half
         arms.append(arm.model_copy(update={"trials": 1, "grid": {"beta": values}}))
         study.save(study.runs[f"{arm.key}/seed-0"].model_copy(update={"stage": "trial"}))
-    study.update_plan(arms=arms)
+    study.update_plan(arms=arms, baselines=[])
     report = report_of(study)
     assert [result.budget.trials for result in report.results] == [1, 1]
     assert report.notes == []
+
+
+def test_only_a_benchmark_is_said_not_to_be_comparable(tmp_path):
+    for task, said in (("meld", True), ("demo", False)):
+        report = report_of(study_with(tmp_path / task, {task: {"ce": LOW}}, preset="cpu"))
+        assert ("Not comparable" in answers.provenance(report)[-1]) == said
+
+
+@pytest.mark.usefixtures("no_page")
+def test_numbers_get_no_ablation_of_the_batch_entropy(tmp_path):
+    for task, shown in (("meld", True), ("stsb", False)):
+        study = study_with(tmp_path / task, {task: {"ce": LOW, "pc": HIGH, "spc": HIGH}})
+        write_report([study], study.report_folder)
+        assert ("the batch entropy" in (study.report_folder / "report.md").read_text()) == shown
 
 
 def test_studies_on_other_rows_are_not_joined(cli, tmp_path):

@@ -100,7 +100,7 @@ def test_every_report_names_the_preset_and_backbone(searched, study, results, ti
     for text in (searched[1].stdout, (study / "report/report.md").read_text("utf-8")):
         assert f"{test['mean']:.2f} ± {test['std']:.2f}" in text
         assert f"Preset cpu, backbone {tiny().name}" in text.replace("\\", "")
-        assert "Not comparable with the papers" in text
+        assert "Not comparable with the papers" not in text  # they do not have this task
     assert (results["ce"]["preset"], results["ce"]["model"]) == ("cpu", tiny().name)
 
 

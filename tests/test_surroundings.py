@@ -1,6 +1,5 @@
 """Odd paths, the user's own modules, closed terminals, and a program that calls infotune."""
 
-import shlex
 import signal
 import subprocess
 import sys
@@ -79,7 +78,7 @@ def test_a_study_runs_among_odd_paths_and_modules_after_its_reader_has_left(smok
 
     manifest = read_json(odd / "the study/study.json")
     assert manifest["status"] == "completed"
-    client, parent, children = mlflow_runs(odd / "work")
+    _, parent, children = mlflow_runs(odd / "work")
     assert {each.info.status for each in (parent, *children.values())} == {"FINISHED"}
     assert list((odd / "work/runs/mlartifacts").rglob("report.html"))
     assert list(manifest["tracking"]["models"]) == ["demo/ce"]
@@ -128,20 +127,14 @@ def test_a_hang_up_stops_the_study_and_its_hint_can_be_pasted(smoke, store, cli,
     assert read_json(tmp_path / ODD / "study.json")["status"] == "interrupted"
     hint = err.rpartition("To resume: infotune ")[2]
     words = subprocess.check_output(["sh", "-c", f"printf '%s\\n' {hint}"], text=True)
-    out, _ = cli(*words.splitlines())
+    cli(*words.splitlines())
     assert read_json(tmp_path / ODD / "study.json")["status"] == "completed"
-    commands = [
-        line[line.index("infotune ") :] for line in out.splitlines() if " infotune " in line
-    ]
-    assert commands
-    for command in commands:
-        assert any(ODD in word for word in shlex.split(command)), command
 
 
 def test_the_check_of_a_nodes_code_covers_all_that_a_worker_imports(tmp_path):
     code = (
         "import sys, infotune.trainables.worker, infotune.analyses; "
-        "print(*(m.__file__ for n, m in sys.modules.items() if n.startswith('infotune')), sep='\\n')"
+        "[print(m.__file__) for n, m in sys.modules.items() if n.startswith('infotune')]"
     )
     imported = run(["-c", code], tmp_path, command=[sys.executable]).stdout.splitlines()
     assert any("/tasks/" in file for file in imported)

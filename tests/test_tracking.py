@@ -34,6 +34,7 @@ def test_a_named_experiment_moves_with_its_project_and_a_failed_upload_is_tried_
 ):
     import_mlflow()
     from mlflow import MlflowClient
+    from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
 
     upload, timeouts = MlflowClient.log_model_artifacts, []
 
@@ -54,6 +55,7 @@ def test_a_named_experiment_moves_with_its_project_and_a_failed_upload_is_tried_
     assert timeouts == [1800, 1800]
 
     monkeypatch.chdir(before.rename(after))
+    _artifact_repos_cache.clear()  # as in a new process
     assert "warning" not in cli("resume", "runs/study", "--seeds=2")[1]
     assert not before.exists()
     client, experiment = open_experiment(choose_store(None, "tickets"))

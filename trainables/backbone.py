@@ -54,6 +54,12 @@ class Backbone:
         """Count the parameters outside the embeddings, on which a step's cost depends."""
         return int(self.model.num_parameters(exclude_embeddings=True))
 
+    def save_tokenizer(self, folder: Path) -> None:
+        """Save it without the limit that its latest call has left in it."""
+        if self.tokenizer.is_fast:
+            self.tokenizer.backend_tokenizer.no_truncation()
+        self.tokenizer.save_pretrained(folder)
+
     def fingerprint(self) -> str:
         """Hash the pretrained weights with SHA-256."""
         digest = hashlib.sha256()

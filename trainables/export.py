@@ -124,7 +124,7 @@ def export_model(study: Study, arm: Arm, run: Run, backbone: Backbone, card: str
     )
     with atomically(study.model_folder(arm)) as draft:
         model.save_pretrained(draft)
-        backbone.tokenizer.save_pretrained(draft)
+        backbone.save_tokenizer(draft)
         save_file(under("head.", tensors), draft / HEAD_FILE)
         write_json(draft / "infotune.json", description.model_dump(mode="json"))
         write_text(draft / "README.md", card)

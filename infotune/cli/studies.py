@@ -52,7 +52,10 @@ def list_studies(options: Namespace) -> None:
 
 
 def show_status(options: Namespace) -> None:
-    facts = _facts(Study.open(options.study))
+    study = Study.open(options.study)
+    if not has_driver(study.path):
+        check_records(study)
+    facts = _facts(study)
     if options.json:
         print(json.dumps(facts))
         return
@@ -84,8 +87,6 @@ def _facts(study: Study) -> dict[str, Any]:
     status, driven = study.manifest.status, has_driver(study.path)
     if status == "running" and not driven:  # its driver was killed
         status = "interrupted"
-    if not driven:
-        check_records(study)
     running = [run for run in study.all_runs() if driven and run.status == "running"]
     return {
         "study": str(study.path),

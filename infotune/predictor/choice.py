@@ -17,7 +17,10 @@ def find_model(path: Path, task: str | None, objective: str | None) -> Path:
             raise UsageError(f"{path} is one model. Leave out the task and the objective.")
         return path
     if not (path / "study.json").is_file():
-        raise UsageError(f"{path} is no model or study. Name a folder that infotune wrote.")
+        raise UsageError(
+            f"{path} is no model or study, as it has no infotune.json or study.json. "
+            "Name a folder that infotune wrote."
+        )
     study = Study.open(path, skip_damaged=True)  # only a choice between objectives needs records
     # One whose model is lost must not leave its place to a weaker one.
     is_complete = study.manifest.status == "completed"

@@ -6,7 +6,7 @@ import sqlite3
 import uuid
 from contextlib import AbstractContextManager, closing
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlsplit
 from urllib.request import url2pathname
 
@@ -45,7 +45,10 @@ def mlflow_settings() -> AbstractContextManager[None]:
 
 def import_mlflow() -> None:
     with mlflow_settings():
-        importlib.import_module("mlflow")
+        mlflow = importlib.import_module("mlflow")
+    if "%" in (folder := mlflow.__path__[0]):  # which it gives to configparser unescaped
+        databases: Any = importlib.import_module("mlflow.store.db.utils")
+        databases._get_package_dir = lambda: folder.replace("%", "%%")
 
 
 def uri_for_mlflow(store: Store) -> str:

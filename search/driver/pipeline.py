@@ -63,7 +63,7 @@ def _keep_inputs(study: Study, context: RunContext) -> None:
     if ((travels and backbone.is_folder) or copy.exists()) and damaged_in_encoder(copy):
         with atomically(copy) as draft:
             backbone.model.save_pretrained(draft)
-            backbone.tokenizer.save_pretrained(draft)
+            backbone.save_tokenizer(draft)
 
 
 def _train(study: Study, context: RunContext, lock: StudyLock, callbacks: Callbacks) -> None:

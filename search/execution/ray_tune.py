@@ -3,6 +3,7 @@
 import logging
 import pickle
 import shutil
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
 from infotune.errors import StudyFailedError, first_line
-from infotune.process_state import environment, log_level
+from infotune.process_state import environment, handlers_restored, log_level
 from infotune.search.execution.dispatcher import Dispatcher
 from infotune.search.execution.executor import Tick
 from infotune.study.plan import Resources
@@ -77,6 +78,7 @@ class RayTuneExecutor:
                 # At the end Tune would complain about the result files that the settings turn off.
                 with (
                     environment(_TUNE_SETTINGS),
+                    handlers_restored(signal.SIGUSR1),
                     log_level("ray.tune.analysis.experiment_analysis", logging.ERROR),
                 ):
                     self._tuner(link, resources).fit()
@@ -170,7 +172,7 @@ class _Scheduler(FIFOScheduler):
 
     def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
         self._pending.append(trial)
-        _count_any_error_as_a_death(tune_controller._actor_manager)
+        _count_any_error_as_a_death(tune_controller._tune_controller._actor_manager)
 
     def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
         """Give a free actor to the newest trial, since an older one has its own on the way."""
@@ -244,10 +246,10 @@ def _count_any_error_as_a_death(actors: Any) -> None:
     It would otherwise stop them all, and not say whose error it was.
     """
 
-    def task_failed(task: Any, error: Exception) -> None:
-        if not isinstance(error, RayActorError | RayTaskError):
-            error = RayActorError(error_msg=str(error))
-        type(actors)._actor_task_failed(actors, task, error)
+    def task_failed(tracked_actor_task: Any, exception: Exception) -> None:
+        if not isinstance(exception, RayActorError | RayTaskError):
+            exception = RayActorError(error_msg=str(exception))
+        type(actors)._actor_task_failed(actors, tracked_actor_task, exception)
 
     actors._actor_task_failed = task_failed
 
