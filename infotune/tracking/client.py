@@ -63,6 +63,7 @@ def open_experiment(store: Store) -> tuple["MlflowClient", str]:
     if (database := store.file) is None:
         if store.uri.is_database:
             _check_connects(store)
+            _create_tables(store.uri.whole, Path("mlruns").resolve().as_uri())
         return _open(uri_for_mlflow(store), store.experiment, artifacts=None)
     database.parent.mkdir(parents=True, exist_ok=True)
     # Two processes that create the tables at once both fail.
@@ -73,7 +74,7 @@ def open_experiment(store: Store) -> tuple["MlflowClient", str]:
             for earlier in database.parent.glob(f".{glob.escape(database.name)}.*.new*"):
                 earlier.unlink()
             draft = database.with_name(f".{database.name}.{uuid.uuid4().hex}.new")
-            _open(_sqlite_uri(draft), store.experiment, artifacts)
+            _create_tables(_sqlite_uri(draft), artifacts)
             draft.replace(database)
         client, experiment = _open(_sqlite_uri(database), store.experiment, artifacts)
         before = client.get_experiment(experiment).artifact_location
@@ -84,6 +85,13 @@ def open_experiment(store: Store) -> tuple["MlflowClient", str]:
 
 def _sqlite_uri(file: Path) -> str:
     return f"sqlite:///{quote(str(file))}"
+
+
+def _create_tables(uri: str, artifacts: str) -> None:
+    """Left to itself, MLflow puts the working folder's path into SQL, with any quote unescaped."""
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    SqlAlchemyStore(uri, artifacts).engine.dispose()
 
 
 def _check_connects(store: Store) -> None:

@@ -5,8 +5,9 @@ import os
 import threading
 import time
 import traceback
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
+from importlib import import_module
 
 from infotune.errors import first_line
 from infotune.messages import user_log
@@ -38,6 +39,8 @@ class MlflowLogger:
         self._settings = ExitStack()
         self._settings.enter_context(mlflow_settings())
         import_mlflow()  # two threads that import at once may block each other
+        with suppress(ImportError):  # MLflow imports it late, and matplotlib would meet half of it
+            import_module("IPython")
         self._store, self._study = store, study
         self._writer: MlflowWriter | None = None
         self._unsent: dict[str, Run] = {}
