@@ -16,6 +16,11 @@ set -euo pipefail
 study=$(realpath -m "${1:?name the study folder, and then the flags of infotune search}")
 shift
 
+if [[ $PWD == *[[:space:]\'\"\$\&\;\(\)]* ]]; then
+  echo "error: Ray's nodes cannot start from $PWD. Move the clone to a path with no spaces or quotes." >&2
+  exit 2
+fi
+
 make setup
 export PATH="$PWD/.venv/bin:$PATH"
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')

@@ -27,6 +27,8 @@ _CODE = ["infotune", "search", "trainables", "spaces", "cluster"]
 
 
 def why_no_hosts():
+    if shlex.quote(sys.executable) != sys.executable:
+        return "`ray start` needs an environment whose path has no spaces or quotes"
     if not all(map(shutil.which, ["unshare", "nsenter", "ip"])):
         return "needs unshare, nsenter and ip"
     trial = "ip link add near type veth peer name far && ip link add hub type bridge"

@@ -17,7 +17,7 @@ from ray.autoscaler._private.kuberay.autoscaling_config import (
     _derive_autoscaling_config_from_ray_cr,
 )
 from ray.autoscaler._private.util import prepare_config, validate_config
-from support import ROOT
+from support import ROOT, run
 
 from infotune.cluster.autoscaling import launcher_types, stated_types
 from infotune.cluster.resources import Machine
@@ -129,3 +129,10 @@ def test_gcps_disk_type_is_in_the_clusters_zone():
 def test_the_scripts_pass_shellcheck():
     done = subprocess.run(["shellcheck", *FOLDER.glob("*.sh")], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "")
+
+
+def test_the_slurm_script_refuses_a_path_from_which_ray_starts_no_worker(tmp_path):
+    (tmp_path / "My Projects").mkdir()
+    script = ["bash", ROOT / "cluster/slurm.sh"]
+    done = run(["study"], tmp_path / "My Projects", status=2, command=script)
+    assert "no spaces or quotes" in done.stderr

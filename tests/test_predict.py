@@ -237,7 +237,7 @@ def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch, suffix):
 def test_mistakes_leave_no_output(cli, custom_study, tmp_path, arguments, message):
     (tmp_path / "good.csv").write_text("text,id\nhello,1\n")
     (tmp_path / "broken.csv").write_text('text,id\nhello,1\n"open,2\n')
-    arguments = arguments.format(model=MODEL, study=custom_study / "study").split()
+    arguments = [w.format(model=MODEL, study=custom_study / "study") for w in arguments.split()]
     assert message in cli("predict", *arguments, status=2)[1]
     assert sorted(file.name for file in tmp_path.iterdir()) == ["broken.csv", "good.csv"]
 
