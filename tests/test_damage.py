@@ -1,5 +1,6 @@
 """A finished study that has lost a file, or part of one."""
 
+import json
 import random
 import re
 import shutil
@@ -140,14 +141,21 @@ def test_the_storage_gives_back_even_what_cannot_be_made_again(study, cli, monke
     assert_whole(study)
 
 
-def test_a_seed_that_does_not_repeat_itself_is_told_and_its_first_record_kept(study, cli):
+@pytest.mark.parametrize(
+    ("first", "is_told"),
+    [({"test_metrics": {"macro_f1": 12.5}}, True), ({"temperature": None}, False)],
+    ids=["another score", "an earlier format"],
+)
+def test_a_seed_that_does_not_repeat_itself_keeps_its_first_record(study, cli, first, is_told):
     record = study / "records/rows/ce/seed-1.json"
-    record.write_text(re.sub(r'"test_score": [\d.]+', '"test_score": 12.5', record.read_text()))
+    original = read_json(record) | first
+    record.write_text(json.dumps(original))
     predictions = study / "predictions/rows/ce/seed-1.csv"
     predictions.write_bytes(predictions.read_bytes()[:-1])
-    assert "seed-1 did not repeat itself exactly" in cli("resume", "study", "--storage=none")[1]
-    [first] = study.glob("superseded/rows/ce/seed-1-*.json")
-    assert (read_json(first)["test_score"], read_json(record)["attempt"]) == (12.5, 1)
+    _, err = cli("resume", "study", "--storage=none")
+    assert ("seed-1 did not repeat itself exactly" in err) == is_told
+    [kept] = study.glob("superseded/rows/ce/seed-1-*.json")
+    assert (read_json(kept), read_json(record)["attempt"]) == (original, 1)
 
 
 def test_a_lost_trial_or_measurement_is_named_with_a_way_on(study, cli):

@@ -88,11 +88,13 @@ def compare_with_originals(study: Study, changed: Callable[[Run], None]) -> None
             file.with_suffix(".csv").unlink(missing_ok=True)
             file.unlink()
         elif run.status == "completed":
-            user_log.warning(
-                f"{run.key} did not repeat itself exactly. The report has its new test score, "
-                f"{show_score(run.test_score)}, and {file} has its first, "
-                f"{show_score(original.test_score)}."
-            )
+            # The record of an earlier format differs anyway, since it has no calibration.
+            if original.test_metrics != run.test_metrics or original.merit != run.merit:
+                user_log.warning(
+                    f"{run.key} did not repeat itself exactly. The report has its new test score, "
+                    f"{show_score(run.test_score)}, and {file} has its first, "
+                    f"{show_score(original.test_score)}."
+                )
             run.attempt += 1
             study.save(run)
             changed(run)
