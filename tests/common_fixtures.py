@@ -29,9 +29,22 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)
 gc.set_threshold(100_000)  # as the command does
 
+
+def unset_stores_and_clusters():
+    mlflow = ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "MLFLOW_EXPERIMENT_ID")
+    for name in (*mlflow, "RAY_ADDRESS", "INFOTUNE_STORAGE"):
+        os.environ.pop(name, None)
+
+
 # Tests must never write to the user's own store, or join the user's cluster.
-for name in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "RAY_ADDRESS", "INFOTUNE_STORAGE"):
-    os.environ.pop(name, None)
+unset_stores_and_clusters()
+
+
+@pytest.fixture(autouse=True)
+def no_store_passed_on():
+    """`mlflow.set_tracking_uri`, which Ray's MLflow callback calls, also sets a variable."""
+    yield
+    unset_stores_and_clusters()
 
 
 @pytest.fixture(scope="session")

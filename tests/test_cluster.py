@@ -156,7 +156,8 @@ def test_an_address_with_no_storage_and_what_is_refused_before_training(tmp_path
         check = "from infotune.cluster.connection import connect\n"
         check += "with connect('auto') as c: print([n.gpus for n in c.nodes()]); c.check(None)"
         refusal = head.run(f'cd job && python -c "{check}"', status=1)
-        assert f"the node {worker.address} has transformers 5" in refusal
+        # Both differ from the driver, and Ray lists them in any order.
+        assert any(f"the node {n.address} has transformers 5" in refusal for n in (head, worker))
         assert "[0, 0, 1, 1]" in refusal
 
 

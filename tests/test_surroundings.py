@@ -15,6 +15,7 @@ from support import (
 )
 
 from infotune.cluster.package import copy_package
+from infotune.process_state import handlers_restored
 from infotune.study import versions
 
 ODD = 'My Projects/it\'s "100%20" [é] данные $HOME'
@@ -122,13 +123,22 @@ def test_a_calling_program_is_left_as_it_was(one_layer, store, tmp_path):
 
 @pytest.mark.usefixtures("no_page")
 def test_a_hang_up_stops_the_study_and_its_hint_can_be_pasted(smoke, store, cli, tmp_path):
-    with signal_after_epochs(1, signal.SIGHUP):
+    with handlers_restored(signal.SIGHUP), signal_after_epochs(1, signal.SIGHUP):
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
         _, err = cli(*smoke, "--trials=1", "--out", ODD, status=130)
     assert read_json(tmp_path / ODD / "study.json")["status"] == "interrupted"
     hint = err.rpartition("To resume: infotune ")[2]
     words = subprocess.check_output(["sh", "-c", f"printf '%s\\n' {hint}"], text=True)
     cli(*words.splitlines())
     assert read_json(tmp_path / ODD / "study.json")["status"] == "completed"
+
+
+@pytest.mark.usefixtures("no_page")
+def test_a_study_under_nohup_goes_on_after_a_hang_up(smoke, store, cli, tmp_path):
+    with handlers_restored(signal.SIGHUP), signal_after_epochs(1, signal.SIGHUP):
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        cli(*smoke, "--trials=1", "--out=study")
+    assert read_json(tmp_path / "study/study.json")["status"] == "completed"
 
 
 def test_the_check_of_a_nodes_code_covers_all_that_a_worker_imports(tmp_path):
