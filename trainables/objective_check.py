@@ -1,5 +1,6 @@
 """Try a user's objective on a few rows, so that its mistakes show before any trial starts."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -17,15 +18,14 @@ from infotune.trainables.data import TrainingData
 from infotune.trainables.objectives.custom import fault_in, load_class
 from infotune.trainables.trainer import Trainer
 
-SECONDS_TO_HANG = 180
-_LEAST_SECONDS_TO_HANG = 15
+_LEAST_SECONDS_TO_HANG, _MOST_SECONDS_TO_HANG = 15, 180
 _ROWS = 8
 _MAY_MIX_DEVICES = ("copy_", "index", "index_put", "index_put_", "_index_put_impl_")
 
 
-def unless_hung(code: Code, steps: Callable[[], Result], seconds: float) -> Result:
+def unless_hung(code: Code, steps: Callable[[], Result], time_limit: float | None) -> Result:
     """Take a few steps with a user's objective, and refuse it if one of them does not return."""
-    seconds = max(seconds, _LEAST_SECONDS_TO_HANG)
+    seconds = min(max(time_limit or math.inf, _LEAST_SECONDS_TO_HANG), _MOST_SECONDS_TO_HANG)
     try:
         return call_unless_hung(steps, seconds)
     except AbandonedError as error:

@@ -44,7 +44,7 @@ def find_model(path: Path, task: str | None, objective: str | None) -> Path:
 def _best(study: Study, arms: list[Arm]) -> Arm:
     def validation(arm: Arm) -> float:
         for seed in study.plan.seeds:
-            file = study.path / "records" / arm.key / f"seed-{seed}.json"
+            file = study.record_file(f"{arm.key}/seed-{seed}")
             if file in study.damaged or (
                 study.manifest.status == "completed" and not file.exists()
             ):

@@ -36,13 +36,13 @@ def lost_trials(study: Study) -> list[Path]:
         numbers = {trial.number for trial in study.runs_of(arm, "trial")}
         if len(numbers) < arm.all_trials:
             absent = sorted(set(range(1, arm.all_trials + 1)) - numbers)
-            lost += [study.path / "records" / arm.key / f"trial-{n}.json" for n in absent]
+            lost += [study.record_file(f"{arm.key}/trial-{n}") for n in absent]
     return lost
 
 
 def lost_seeds(study: Study) -> list[Path]:
     return [
-        study.path / "records" / f"{key}.json"
+        study.record_file(key)
         for arm in (study.plan.arms if _is_finished(study) else [])
         if not arm.trials or best_on_validation(study.runs_of(arm, "trial"))
         for seed in study.plan.seeds_of(arm)

@@ -148,6 +148,10 @@ class Study:
     def rows_file(self, task: str) -> Path:
         return self.path / "data" / f"{task}.jsonl"
 
+    def record_file(self, key: str) -> Path:
+        """Return where the trial or seed with this key is recorded."""
+        return self.path / "records" / f"{key}.json"
+
     def baseline_file(self, task: str, name: str) -> Path:
         return self.path / "floors" / ("" if name == "tfidf" else name) / f"{task}.json"
 
@@ -258,7 +262,9 @@ class Study:
         self._trials_written = self.saves
 
     def _record_file(self, run: Run) -> Path:
-        return self.path / ("" if isinstance(run, AnalysisRun) else "records") / f"{run.key}.json"
+        if isinstance(run, AnalysisRun):
+            return self.path / f"{run.key}.json"
+        return self.record_file(run.key)
 
     def _kept_with(self, run: Run) -> dict[str, Any]:
         return self.analysis_runs if isinstance(run, AnalysisRun) else self.runs

@@ -1,7 +1,8 @@
 """Open an existing study for writing, from its folder or its storage."""
 
 import json
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -24,15 +25,21 @@ def reopen(request: ResumeRequest, stack: ExitStack) -> tuple[Study, StudyLock]:
 
     The caller must deal with `Study.damaged`.
     """
-    try:
+    with storage_errors_explained():
         folder, storage = _locate(request)
         lock = stack.enter_context(lock_study(folder, storage, request.clock))
         if storage and _is_ahead(storage, folder):
             user_log.info(f"fetching the study from {storage.uri}.")
             fetch_study(storage, folder)
+    return Study.open(folder, skip_damaged=True), lock
+
+
+@contextmanager
+def storage_errors_explained() -> Iterator[None]:
+    try:
+        yield
     except StorageError as error:
         raise UsageError(f"{error}. Check its credentials, or pass --storage none.") from error
-    return Study.open(folder, skip_damaged=True), lock
 
 
 def note_driver(

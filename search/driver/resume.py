@@ -9,7 +9,7 @@ from infotune.messages import user_log
 from infotune.reports.data.summary import Report
 from infotune.search.console.plan import plan_text
 from infotune.search.driver.lifecycle import RunContext
-from infotune.search.driver.open_study import note_driver, reopen
+from infotune.search.driver.open_study import note_driver, reopen, storage_errors_explained
 from infotune.search.driver.pipeline import execute
 from infotune.search.driver.repair import (
     LostFile,
@@ -23,7 +23,7 @@ from infotune.search.planning.reload import prepare_again, wants_gpu
 from infotune.search.request import ResumeRequest
 from infotune.study.completeness import check_analyses, check_trials
 from infotune.study.folder import Study
-from infotune.study.storage import Storage, StorageError
+from infotune.study.storage import Storage
 from infotune.study.versions import differing, recorded_versions
 from infotune.tracking.store import store_of
 from infotune.trainables.backbone import quiet_transformers
@@ -88,11 +88,9 @@ def _with_stored_copies(
     if storage is None or storage.path == study.path:
         return study, lost
     for _ in ("the records", "the files that they call for"):
-        try:
+        with storage_errors_explained():
             if not (lost and fetch_lost(study, lost, storage)):
                 break
-        except StorageError as error:
-            raise UsageError(f"{error}. Check its credentials, or pass --storage none.") from error
         study = Study.open(study.path, skip_damaged=True)
         lost = lost_files(study, all_weights)
     return study, lost

@@ -1,6 +1,5 @@
 """Estimate a study's time and memory from a few real steps on this machine."""
 
-import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,7 +19,7 @@ from infotune.study.plan import Arm, Plan
 from infotune.tasks.dataset import SPLITS
 from infotune.trainables.frozen_baseline import rows_used
 from infotune.trainables.head_start import HEAD_START_ROWS
-from infotune.trainables.objective_check import SECONDS_TO_HANG, unless_hung
+from infotune.trainables.objective_check import unless_hung
 from infotune.trainables.objectives.custom import fault_in, type_of
 from infotune.trainables.timing import EpochCost, time_epoch
 from infotune.trainables.trainer import Trainer
@@ -154,14 +153,14 @@ def _time_safely(
     """Time a point. If a user's objective hangs there, time its lowest, and let the trials tell."""
     if arm.code is None:
         return _time(prepared, arm, values, device)
-    seconds = min(SECONDS_TO_HANG, (time_limit or math.inf) / 10)
+    seconds = time_limit and time_limit / 10
     try:
         return unless_hung(arm.code, partial(_time, prepared, arm, values, device), seconds)
     except UsageError as error:
         if not isinstance(error.__cause__, AbandonedError):
             raise
     lowest = partial(_time, prepared, arm, _ends(arm)[0], device)
-    return unless_hung(arm.code, lowest, min(SECONDS_TO_HANG, time_limit or math.inf))
+    return unless_hung(arm.code, lowest, time_limit)
 
 
 def _time(prepared: Prepared, arm: Arm, values: Point, device: torch.device) -> EpochCost:

@@ -1,6 +1,5 @@
 """Check a request and load all that it needs, so that a mistake shows before Ray starts."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -30,7 +29,7 @@ from infotune.tasks.metrics import outputs_for
 from infotune.tasks.selection import load_tasks
 from infotune.trainables.backbone import Backbone, has_dropout, load_backbone
 from infotune.trainables.data import Examples, Tokens, TrainingData, count_cut, tokenize
-from infotune.trainables.objective_check import SECONDS_TO_HANG, unless_hung, validate_objective
+from infotune.trainables.objective_check import unless_hung, validate_objective
 from infotune.trainables.objectives.cifm import Ifm
 from infotune.trainables.objectives.custom import find_objective, type_of
 
@@ -179,7 +178,7 @@ def prepare_with(
             data = prepared.training_data(arm.task, int(values["max_tokens"]))
             model, for_gpu = prepared.backbones[arm.task].model, trials_have_gpu(request, nodes)
             validate = partial(validate_objective, arm.code, values, model, data, for_gpu)
-            unless_hung(arm.code, validate, min(SECONDS_TO_HANG, request.time_limit or math.inf))
+            unless_hung(arm.code, validate, request.time_limit)
     return prepared
 
 
