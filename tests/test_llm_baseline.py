@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import requests
-from huggingface_hub import snapshot_download
 from support import ManualClock, read_json, wait_until
 
 from infotune.config import Target
@@ -157,8 +156,7 @@ def test_numbers_are_asked_for_within_the_training_range(server, tmp_path):
 @pytest.mark.slow
 def test_a_real_server_with_a_small_instruction_model(pretrained, train, tmp_path, monkeypatch):
     pretrained("google/bert_uncased_L-2_H-128_A-2")  # skips without the Hub
-    files = ["*.json", "*.txt", "model.safetensors"]
-    model = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files)
+    model = "HuggingFaceTB/SmolLM2-135M-Instruct"
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
