@@ -8,6 +8,21 @@ from pathlib import Path
 
 from infotune.study.versions import package_files
 
+# MLflow puts a model's code first on sys.path, where a partial copy would hide the whole package.
+_PREFER_INSTALLED = """\
+# This copy is partial, so an installed infotune is imported in its place if there is one.
+import importlib.util as _util, pathlib as _pathlib, sys as _sys
+
+_copy, _path = _sys.modules.pop(__name__), _sys.path[:]
+_here = _pathlib.Path(__file__).parent.parent.resolve()
+_sys.path[:] = [_each for _each in _path if _pathlib.Path(_each).resolve() != _here]
+if (_spec := _util.find_spec(__name__)) and _spec.origin:  # not just a folder of that name
+    __import__(__name__)
+else:
+    _sys.modules[__name__], _sys.path[:] = _copy, _path
+
+"""
+
 
 def copy_package(parent: Path, imported_by: str | None = None) -> Path:
     """Copy the package as plain folders, or only what the module `imported_by` needs of it.
@@ -20,6 +35,9 @@ def copy_package(parent: Path, imported_by: str | None = None) -> Path:
         if file in needed and (file.suffix == ".py" or not name.startswith("cluster/")):
             (parent / "infotune" / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, parent / "infotune" / name)
+    if imported_by:
+        init = parent / "infotune" / "__init__.py"
+        init.write_bytes(_PREFER_INSTALLED.encode() + init.read_bytes())
     return parent / "infotune"
 
 

@@ -7,6 +7,7 @@ import shutil
 import signal
 import socket
 import sys
+import sysconfig
 import tracemalloc
 from pathlib import Path
 
@@ -17,7 +18,7 @@ import requests
 import torch
 import yaml
 from custom_study import LABELS
-from support import FIXTURES, finish, read_csv, read_json, start, wait_until
+from support import FIXTURES, ROOT, finish, read_csv, read_json, run, start, wait_until
 from transformers import AutoModel, AutoTokenizer
 
 import infotune
@@ -105,7 +106,19 @@ def test_a_served_mlflow_model_gives_them_too(custom_study, test_rows, tmp_path)
         finish(server)
 
 
-def test_a_logged_pair_model_needs_nothing_that_no_index_has(custom_study, test_rows):
+LOAD_LOGGED = """
+import sys, mlflow.pyfunc, pandas
+model = mlflow.pyfunc.load_model(sys.argv[1])
+model.predict(pandas.read_pickle("rows")).to_pickle("predicted")
+import infotune
+print(infotune.__file__)
+"""
+
+
+@pytest.mark.parametrize("installed", [False, True])
+def test_a_logged_pair_model_neither_needs_nor_hides_an_installed_infotune(
+    custom_study, test_rows, tmp_path, installed
+):
     import mlflow
 
     tracking = read_json(custom_study / "study/study.json")["tracking"]
@@ -117,9 +130,15 @@ def test_a_logged_pair_model_needs_nothing_that_no_index_has(custom_study, test_
     assert (folder / "code/infotune/trainables/encoders/packed.py").is_file()
     rows = pd.DataFrame({"text": test_rows.message, "text_pair": test_rows.reply})
     expected = stored(custom_study, "pairs", "vib")[1].filter(like="prediction")
-    pd.testing.assert_frame_equal(
-        mlflow.pyfunc.load_model(folder).predict(rows), expected, check_exact=True
-    )
+    rows.to_pickle(tmp_path / "rows")
+    if installed:
+        python, home = [sys.executable, "-c", LOAD_LOGGED + "infotune.tune"], ROOT
+    else:  # -S leaves out the editable install
+        python, home = [sys.executable, "-S", "-c", LOAD_LOGGED], folder / "code"
+    done = run([folder], tmp_path, command=python, PYTHONPATH=sysconfig.get_path("purelib"))
+    assert Path(done.stdout.strip()).samefile(home / "infotune/__init__.py")
+    predicted = pd.read_pickle(tmp_path / "predicted")
+    pd.testing.assert_frame_equal(predicted, expected, check_exact=True)
 
 
 def test_words_that_training_never_saw_keep_their_pretrained_embeddings(
