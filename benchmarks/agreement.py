@@ -11,7 +11,7 @@ from random_inputs import random_data, random_model
 
 from infotune.trainables.encoders import Encoder
 from infotune.trainables.objectives import OBJECTIVES
-from infotune.trainables.trainer import Trainer
+from infotune.trainables.training.trainer import Trainer
 
 _OTHER_FAMILIES = ("bert", "distilbert", "electra", "modernbert")
 _TOLERANCES = {"float32": 2e-3, "bfloat16": 0.1}

@@ -11,12 +11,12 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution
 from recorded import Curve, RecordedGrid, Search
 
 from infotune.config import Point
+from infotune.data.builtin import catalog
 from infotune.search.algorithms.arm_search import ArmSearch
 from infotune.search.algorithms.sampler import Sampler, TpeSampler
 from infotune.spaces.published import published_settings
 from infotune.study.plan import Arm
 from infotune.study.runs import Run, merit_after
-from infotune.tasks.builtin import catalog
 
 
 def sampling_with(sampler: type[Sampler]) -> type[ArmSearch]:

@@ -5,10 +5,10 @@ python benchmarks/baselines.py [TASK ...]
 
 import sys
 
+from infotune.baselines.tfidf import fit_baseline
+from infotune.baselines.words import fit_word_baseline
+from infotune.data.builtin import load_task
 from infotune.spaces.scores import published_rows
-from infotune.tasks.baseline import fit_baseline
-from infotune.tasks.builtin import load_task
-from infotune.trainables.word_baselines import fit_word_baseline
 
 
 def main() -> None:

@@ -16,15 +16,15 @@ from safetensors.torch import load_file
 from infotune.cluster.resources import Machine
 from infotune.reports.data.groups import ObjectiveResult, comparison_groups
 from infotune.reports.data.results import Scores
-from infotune.reports.data.significance import Sample, differences
-from infotune.search.planning.prepare import Prepared
-from infotune.search.planning.reload import prepare_again
+from infotune.scoring.metrics import measure, overall, resampled_scores
+from infotune.scoring.significance import Sample, differences
+from infotune.search.plan.prepare import Prepared
+from infotune.search.plan.reload import prepare_again
 from infotune.search.request import ResumeRequest
 from infotune.study.folder import Study
-from infotune.tasks.metrics import measure, overall, resampled_scores
 from infotune.trainables.objectives import objective_type
-from infotune.trainables.trained import Trained
-from infotune.trainables.trainer import OFFSETS
+from infotune.trainables.training.trained import Trained
+from infotune.trainables.training.trainer import OFFSETS
 
 
 def uncorrected(entry: ObjectiveResult, prepared: Prepared) -> Sample:

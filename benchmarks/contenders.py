@@ -19,10 +19,10 @@ from transformers.trainer_pt_utils import LengthGroupedSampler
 from infotune.config import Target
 from infotune.trainables.data import Examples, TrainingData, label_tensor
 from infotune.trainables.encoders.base import padded_places
-from infotune.trainables.memory import keep_freed_memory
 from infotune.trainables.objectives import objective_type
-from infotune.trainables.optimization import MAX_GRADIENT_NORM
-from infotune.trainables.trainer import Trainer
+from infotune.trainables.training.optimization import MAX_GRADIENT_NORM
+from infotune.trainables.training.trainer import Trainer
+from infotune.trainables.worker.memory import keep_freed_memory
 
 
 @dataclass(frozen=True)

@@ -42,9 +42,9 @@ from infotune.study.plan import CHECKPOINT_SECONDS
 from infotune.study.storage import Storage
 from infotune.study.versions import worker_versions
 from infotune.trainables.data import TrainingData
-from infotune.trainables.job import Job, TestSpec
-from infotune.trainables.trainer import Trainer
-from infotune.trainables.worker import Worker
+from infotune.trainables.training.trainer import Trainer
+from infotune.trainables.worker.job import Job, TestSpec
+from infotune.trainables.worker.worker import Worker
 
 _SECONDS_TO_COMPILE = 130  # for each objective, so that all takes under eight minutes
 

@@ -22,7 +22,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from infotune.trainables.objectives import OBJECTIVES
-from infotune.trainables.trainer import Trainer
+from infotune.trainables.training.trainer import Trainer
 
 _ROWS, _TOKENS, _WORDS = 2, 4, 50
 _STEPS, _ROUNDS = 60, 3

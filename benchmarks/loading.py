@@ -12,10 +12,10 @@ from pathlib import Path
 
 import psutil
 
-from infotune.tasks.builtin import load_task
-from infotune.tasks.checks import warnings_about
-from infotune.tasks.custom.load import load_custom
-from infotune.tasks.spec import DataSpec
+from infotune.data.builtin import load_task
+from infotune.data.checks import warnings_about
+from infotune.data.custom.load import load_custom
+from infotune.data.spec import DataSpec
 from infotune.trainables.backbone import load_backbone
 from infotune.trainables.data import tokenize
 

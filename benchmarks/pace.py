@@ -22,14 +22,14 @@ import torch
 from minio_server import CREDENTIALS, serving
 
 from infotune.cluster.resources import Machine
-from infotune.search.planning.prepare import prepare
+from infotune.data.builtin import load_task
+from infotune.data.spec import DataSpec
+from infotune.search.plan.prepare import prepare
 from infotune.search.request import Request
 from infotune.study.folder import Study
-from infotune.tasks.builtin import load_task
-from infotune.tasks.spec import DataSpec
-from infotune.trainables.memory import keep_freed_memory
 from infotune.trainables.objectives import Objective
-from infotune.trainables.trainer import Trainer
+from infotune.trainables.training.trainer import Trainer
+from infotune.trainables.worker.memory import keep_freed_memory
 
 _S3_BYTES_PER_SECOND = 200e6
 _PLAIN_EPOCHS = 20

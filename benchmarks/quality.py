@@ -17,15 +17,15 @@ from typing import Any
 
 import numpy as np
 
+from infotune.data.dataset import Dataset
+from infotune.data.selection import load_tasks
 from infotune.reports.content.answers import headline
 from infotune.reports.data.groups import comparison_groups
 from infotune.reports.data.summary import summarise
+from infotune.scoring.metrics import measure, overall
 from infotune.search.options import names
-from infotune.search.planning.prepare import cpu_has_bfloat16
+from infotune.search.plan.prepare import cpu_has_bfloat16
 from infotune.study.folder import Study
-from infotune.tasks.dataset import Dataset
-from infotune.tasks.metrics import measure, overall
-from infotune.tasks.selection import load_tasks
 
 PEER = Path(__file__).with_name("autogluon_run.py")
 _PEERS_METRICS = {"macro_f1": "f1_macro", "accuracy": "accuracy", "pearson": "pearsonr"}

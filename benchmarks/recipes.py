@@ -16,11 +16,11 @@ import torch
 
 from infotune.cluster.resources import Machine
 from infotune.search.options import assignment, names
-from infotune.search.planning.prepare import Prepared, cpu_has_bfloat16, prepare
+from infotune.search.plan.prepare import Prepared, cpu_has_bfloat16, prepare
 from infotune.search.request import Request
-from infotune.trainables.memory import keep_freed_memory
 from infotune.trainables.objectives import objective_type
-from infotune.trainables.trainer import Trainer
+from infotune.trainables.training.trainer import Trainer
+from infotune.trainables.worker.memory import keep_freed_memory
 
 
 @cache

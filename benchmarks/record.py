@@ -14,21 +14,21 @@ from typing import Any
 import torch
 
 from infotune.config import Point, Value
+from infotune.data.builtin import load_task
+from infotune.scoring.kinds import kind_of
+from infotune.scoring.metrics import measure, overall
 from infotune.search.algorithms.arm_search import TRIAL_SEED_OFFSET
-from infotune.search.planning.recipe import Recipe
-from infotune.search.planning.search_space import plan_arms
+from infotune.search.plan.recipe import Recipe
+from infotune.search.plan.search_space import plan_arms
 from infotune.search.request import Request
 from infotune.spaces.ladder import entry_for
 from infotune.spaces.presets import PRACTICAL, load_preset
 from infotune.study.plan import Arm
-from infotune.tasks.builtin import load_task
-from infotune.tasks.kinds import kind_of
-from infotune.tasks.metrics import measure, overall
 from infotune.trainables.backbone import load_backbone
 from infotune.trainables.data import Examples, TrainingData, tokenize
-from infotune.trainables.memory import keep_freed_memory
 from infotune.trainables.objectives import objective_type
-from infotune.trainables.trainer import Trainer
+from infotune.trainables.training.trainer import Trainer
+from infotune.trainables.worker.memory import keep_freed_memory
 
 FOLDER = Path(__file__).with_name("curves")
 EPOCHS = 8

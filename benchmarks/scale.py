@@ -22,23 +22,23 @@ from ray import tune
 
 from infotune.cluster.local import local_ray
 from infotune.cluster.resources import Machine
+from infotune.data.builtin import catalog
 from infotune.search.console.progress import Progress
 from infotune.search.console.redirect import output_to
 from infotune.search.driver.artifacts import ArtifactStore, StudyLock
 from infotune.search.driver.lifecycle import Callbacks
-from infotune.search.execution.monitor import Monitor
-from infotune.search.execution.ray_tune import RayTuneExecutor
-from infotune.search.execution.study_dispatcher import StudyDispatcher
-from infotune.search.planning.search_space import plan_arms
+from infotune.search.engine.monitor import Monitor
+from infotune.search.engine.ray_tune import RayTuneExecutor
+from infotune.search.engine.study_dispatcher import StudyDispatcher
+from infotune.search.plan.search_space import plan_arms
 from infotune.search.request import Request
 from infotune.spaces.presets import load_preset
 from infotune.study.folder import Study
 from infotune.study.plan import Arm, Manifest, Plan, Resources, TaskRecord, now
 from infotune.study.runs import Epoch, Run
-from infotune.tasks.builtin import catalog
 from infotune.tracking.logger import MlflowLogger
 from infotune.tracking.store import choose_store
-from infotune.trainables.job import EpochResult
+from infotune.trainables.worker.job import EpochResult
 
 
 class Sleeper(tune.Trainable):

@@ -20,13 +20,13 @@ from safetensors.torch import load_file
 
 from infotune.cluster.resources import Machine
 from infotune.reports.data.groups import ObjectiveResult, comparison_groups
-from infotune.search.planning.prepare import Prepared
-from infotune.search.planning.reload import prepare_again
+from infotune.scoring.metrics import measure_outputs, overall
+from infotune.search.plan.prepare import Prepared
+from infotune.search.plan.reload import prepare_again
 from infotune.search.request import ResumeRequest
 from infotune.study.folder import Study
-from infotune.tasks.metrics import measure_outputs, overall
 from infotune.trainables.objectives import objective_type
-from infotune.trainables.trained import Trained
+from infotune.trainables.training.trained import Trained
 
 Seeds = frozenset[int]
 

@@ -17,7 +17,7 @@ from contenders import Case, infotune_step, mean_step, padded_step, trainer_step
 from numpy.typing import NDArray
 
 from infotune.config import Settings
-from infotune.tasks.builtin import load_task
+from infotune.data.builtin import load_task
 from infotune.trainables.backbone import copy_with_dropout, has_dropout, load_backbone
 from infotune.trainables.data import Examples, tokenize
 
@@ -78,7 +78,7 @@ def main() -> None:
         parser.error("--device cuda: PyTorch sees no GPU")
 
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["infotune.trainables.trainer", "transformers.trainer"])
+    context.set_forkserver_preload(["infotune.trainables.training.trainer", "transformers.trainer"])
     with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as fresh:
         print(
             f"{options.model}, batch {options.batch_size}, {options.device}, "

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from recorded import Curve, Infotune, RecordedGrid, replay
 
 from infotune.config import Point
-from infotune.reports.data.significance import (
+from infotune.scoring.resampling import RESAMPLES
+from infotune.scoring.significance import (
     LEVEL,
     FinalistScores,
     Sample,
@@ -24,7 +25,6 @@ from infotune.reports.data.significance import (
 )
 from infotune.search.algorithms.arm_search import ArmSearch
 from infotune.study.plan import FINALISTS
-from infotune.tasks.resampling import RESAMPLES
 
 GRIDS = ("cifm", "spc", "isear-spc")
 TRUE_GAP = 4

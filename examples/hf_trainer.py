@@ -15,7 +15,7 @@ from transformers import AutoModel, AutoTokenizer, Trainer, TrainingArguments, s
 import infotune
 
 NAME = "google/bert_uncased_L-2_H-128_A-2"
-DEMO = files("infotune.tasks") / "catalog/demo"  # model-written customer messages
+DEMO = files("infotune.data") / "catalog/demo"  # model-written customer messages
 
 
 class LearnerTrainer(Trainer):

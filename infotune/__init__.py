@@ -16,7 +16,7 @@ if not (_Path(__file__).parent / "search").is_dir():
 _HOMES = {
     "Batch": "trainables.data",
     "Encoder": "trainables.encoders.base",
-    "Learner": "trainables.learner",
+    "Learner": "trainables.training.learner",
     "Objective": "trainables.objectives.base",
     "Settings": "config",
     "Target": "config",
@@ -54,8 +54,8 @@ if _typing.TYPE_CHECKING:
     from infotune.predictor.model import load_model
     from infotune.trainables.data import Batch, Tokens
     from infotune.trainables.encoders.base import Encoder
-    from infotune.trainables.learner import Learner
     from infotune.trainables.objectives.base import Objective, Terms
+    from infotune.trainables.training.learner import Learner
 else:
 
     def __getattr__(name: str) -> object:

@@ -7,9 +7,9 @@ from typing import Literal
 
 from infotune.clock import SYSTEM_CLOCK, Clock
 from infotune.config import Code, Value
+from infotune.data.spec import DataSpec
 from infotune.errors import UsageError
 from infotune.logins import public_command
-from infotune.tasks.spec import DataSpec
 
 USUAL_SEEDS = 5
 

@@ -4,7 +4,7 @@ import csv
 from pathlib import Path
 
 import infotune
-from infotune.tasks.builtin import load_task
+from infotune.data.builtin import load_task
 
 LABELS = {
     "account": "=HYPERLINK(A1)",

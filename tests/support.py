@@ -26,20 +26,20 @@ from tokenizers.pre_tokenizers import ByteLevel
 from infotune.api import tuning
 from infotune.clock import Clock
 from infotune.config import Target
+from infotune.data.builtin import catalog, load_task
+from infotune.data.dataset import Split
+from infotune.data.stored_predictions import save_predictions
 from infotune.search.driver.start import run_study
-from infotune.search.planning.search_space import plan_arms
+from infotune.search.plan.search_space import plan_arms
 from infotune.search.request import Request
 from infotune.spaces.presets import load_preset
 from infotune.study.folder import Study
 from infotune.study.plan import Manifest, Plan, Resources, TaskRecord
 from infotune.study.runs import Epoch, Run
-from infotune.tasks.builtin import catalog, load_task
-from infotune.tasks.dataset import Split
-from infotune.tasks.stored_predictions import save_predictions
 from infotune.tracking.store import choose_store
 from infotune.trainables.data import Examples, TrainingData, tokenize
 from infotune.trainables.objectives import objective_type
-from infotune.trainables.trainer import Trainer
+from infotune.trainables.training.trainer import Trainer
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = Path(__file__).parent / "fixtures"

@@ -21,9 +21,9 @@ from huggingface_hub.utils import disable_progress_bars
 from transformers import AutoModel, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.initialization import no_init_weights
 
+from infotune.data.dataset import Split
 from infotune.errors import UsageError, first_line
 from infotune.process_state import environment_defaults, log_level
-from infotune.tasks.dataset import Split
 from infotune.trainables.data import tokenize
 from infotune.trainables.encoders import StockEncoder
 

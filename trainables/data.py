@@ -13,7 +13,7 @@ from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
 from infotune.config import Target
-from infotune.tasks.dataset import Split
+from infotune.data.dataset import Split
 
 # The tokenizer's own objects take far more memory than the arrays that we keep.
 _ROWS_PER_CALL, _LONG_ROWS_PER_CALL = 4096, 256

@@ -8,10 +8,10 @@ import numpy as np
 
 from infotune.analyses.variants import Case, Inspection, Rows, Unfit
 from infotune.config import Target
+from infotune.data.custom.labels import label_key
+from infotune.data.dataset import Dataset, Split
 from infotune.study.analysis_runs import Measurement
-from infotune.tasks.custom.labels import label_key
-from infotune.tasks.dataset import Dataset, Split
-from infotune.trainables.trained import Trained
+from infotune.trainables.training.trained import Trained
 
 PAPERS_TARGET = "goemotions"
 _NAMES_SHOWN = 10

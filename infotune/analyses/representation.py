@@ -15,9 +15,9 @@ from sklearn.metrics import silhouette_samples
 from torch.nn import functional
 
 from infotune.analyses.variants import Case, Inspection, Rows
+from infotune.scoring.resampling import Statistic, as_stored, resampled, tally
 from infotune.study.analysis_runs import Measurement
-from infotune.tasks.resampling import Statistic, as_stored, resampled, tally
-from infotune.trainables.trained import Trained
+from infotune.trainables.training.trained import Trained
 
 # Both uniformity and the silhouette visit every pair of rows.
 MOST_ROWS = 50_000

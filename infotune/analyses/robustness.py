@@ -11,14 +11,14 @@ from torch import Tensor
 
 from infotune.analyses.variants import Case, Inspection, Rows
 from infotune.config import Kind, show
+from infotune.scoring.metrics import outputs_for
 from infotune.study.analysis_runs import Measurement
-from infotune.tasks.metrics import outputs_for
 from infotune.trainables.data import Batch, Examples, Tokens, to_device
 from infotune.trainables.encoders import StockEncoder
 from infotune.trainables.encoders.stock import pool
-from infotune.trainables.inference import by_length
 from infotune.trainables.objectives.losses import task_loss
-from infotune.trainables.trained import Trained, finite
+from infotune.trainables.training.inference import by_length
+from infotune.trainables.training.trained import Trained, finite
 
 NORMS = (0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0)
 _ROWS_PER_BATCH = 32

@@ -16,15 +16,15 @@ from torch.nn import functional
 
 from infotune.analyses.variants import Case, Inspection, Rows, Unfit
 from infotune.config import Value
+from infotune.scoring.metrics import outputs_for
+from infotune.scoring.thresholds import label_offsets
 from infotune.study.analysis_runs import Measurement
-from infotune.tasks.metrics import outputs_for
-from infotune.tasks.thresholds import label_offsets
 from infotune.trainables.data import Examples, label_tensor, to_device
 from infotune.trainables.encoders import StockEncoder
 from infotune.trainables.encoders.stock import pool
-from infotune.trainables.inference import by_length
 from infotune.trainables.objectives.losses import task_loss
-from infotune.trainables.trained import Trained, finite
+from infotune.trainables.training.inference import by_length
+from infotune.trainables.training.trained import Trained, finite
 
 # The same for every objective and backbone, so that only the encoders differ.
 _LEARNING_RATE = 2e-3

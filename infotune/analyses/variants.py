@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from numpy.typing import NDArray
 
 from infotune.config import Point, Target, Value
+from infotune.data.dataset import Dataset
+from infotune.scoring.kinds import kind_of
+from infotune.scoring.metrics import measure_outputs, overall, resampled_scores
+from infotune.scoring.resampling import as_stored
 from infotune.study.analysis_runs import Measurement
 from infotune.study.plan import Arm
-from infotune.tasks.dataset import Dataset
-from infotune.tasks.kinds import kind_of
-from infotune.tasks.metrics import measure_outputs, overall, resampled_scores
-from infotune.tasks.resampling import as_stored
 from infotune.trainables.data import Examples, TrainingData
-from infotune.trainables.trained import Trained
+from infotune.trainables.training.trained import Trained
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from typing import Any
 
 from infotune.api.class_source import code_of
 from infotune.config import Code, Value, show
+from infotune.data.spec import column_options, tasks_or_data
 from infotune.errors import UsageError, unknown
 from infotune.search.options import CHOICES, DEFAULT_OBJECTIVES, READERS, assignment, by_name, names
 from infotune.search.request import Request, seeds_for
-from infotune.tasks.spec import column_options, tasks_or_data
 
 _SWITCHES = ("skip_unlabelled", "no_header", "published", "dry_run")
 _ONLY_WITH_SEARCH = (

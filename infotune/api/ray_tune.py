@@ -16,11 +16,11 @@ from infotune.errors import UsageError, unknown
 from infotune.messages import messages_on_stderr
 from infotune.search.algorithms.arm_search import TRIAL_SEED_OFFSET
 from infotune.search.options import CHOICES
-from infotune.search.planning.prepare import keeps_tail, prepare
-from infotune.search.planning.search_space import searched_grid
+from infotune.search.plan.prepare import keeps_tail, prepare
+from infotune.search.plan.search_space import searched_grid
 from infotune.spaces.presets import load_preset
 from infotune.trainables.backbone import quiet_transformers
-from infotune.trainables.config_trainable import FineTuning, TrialInputs
+from infotune.trainables.worker.config_trainable import FineTuning, TrialInputs
 
 
 def trainable(

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from infotune.data.stored import stored_dataset
+from infotune.data.stored_predictions import prediction_columns, stored_predictions
 from infotune.errors import UsageError, unknown
 from infotune.reports.content.answers import headline
 from infotune.reports.data.groups import ComparisonGroup, comparison_groups
@@ -19,8 +21,6 @@ from infotune.reports.formats.csv import COLUMNS, flat_rows
 from infotune.reports.formats.html import render_summary
 from infotune.study.folder import Study
 from infotune.study.runs import Stage
-from infotune.tasks.stored import stored_dataset
-from infotune.tasks.stored_predictions import prediction_columns, stored_predictions
 
 if TYPE_CHECKING:
     import optuna

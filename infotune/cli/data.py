@@ -6,16 +6,16 @@ from typing import Any
 
 from infotune.cli.selection import chosen_tasks
 from infotune.config import show_score
+from infotune.data.checks import ceiling_of, label_counts, overlap, warnings_about
+from infotune.data.dataset import SPLITS, Dataset
+from infotune.data.predictions import read_predictions
+from infotune.data.selection import load_tasks
 from infotune.errors import UsageError
 from infotune.messages import user_log
 from infotune.reports.content.tables import aligned
+from infotune.scoring.kinds import kind_of
+from infotune.scoring.metrics import measure, overall
 from infotune.spaces.scores import published_rows
-from infotune.tasks.checks import ceiling_of, label_counts, overlap, warnings_about
-from infotune.tasks.dataset import SPLITS, Dataset
-from infotune.tasks.kinds import kind_of
-from infotune.tasks.metrics import measure, overall
-from infotune.tasks.predictions import read_predictions
-from infotune.tasks.selection import load_tasks
 
 
 def show_data(options: Namespace) -> None:

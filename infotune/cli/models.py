@@ -5,9 +5,9 @@ from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from infotune.config import show_score
+from infotune.data.spec import ReadOptions, from_flags
 from infotune.errors import UsageError
 from infotune.messages import user_log
-from infotune.tasks.spec import ReadOptions, from_flags
 
 if TYPE_CHECKING:
     from infotune.predictor.model import Model

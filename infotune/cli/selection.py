@@ -3,8 +3,8 @@
 from argparse import Namespace
 from pathlib import Path
 
+from infotune.data.spec import DataSpec, column_options, from_flags, tasks_or_data
 from infotune.errors import UsageError
-from infotune.tasks.spec import DataSpec, column_options, from_flags, tasks_or_data
 
 
 def chosen_tasks(options: Namespace) -> list[str | DataSpec]:
@@ -13,7 +13,7 @@ def chosen_tasks(options: Namespace) -> list[str | DataSpec]:
 
 def chosen_targets(options: Namespace) -> list[str | DataSpec]:
     """Read `--target`. A benchmark's name wins over a folder's, so a folder may need `./NAME`."""
-    from infotune.tasks.builtin import catalog
+    from infotune.data.builtin import catalog
 
     given, whole = column_options(vars(options)), options.target or ""
     names = [whole] if Path(whole).expanduser().is_file() else whole.split(",")

@@ -12,7 +12,7 @@ from infotune.messages import user_log
 from infotune.reports.content.tables import aligned
 from infotune.reports.data.fairness import duration
 from infotune.reports.data.results import result_of, spread
-from infotune.search.execution.eta import seconds_left
+from infotune.search.engine.eta import seconds_left
 from infotune.study.completeness import check_records
 from infotune.study.folder import Study
 from infotune.study.lease import has_driver

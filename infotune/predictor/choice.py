@@ -4,10 +4,10 @@ import statistics
 from pathlib import Path
 
 from infotune.errors import UsageError, unknown
+from infotune.predictor.folder import HEAD_FILE, study_folder_of
 from infotune.study.damage import DamagedFileError
 from infotune.study.folder import Study
 from infotune.study.plan import Arm
-from infotune.trainables.export import HEAD_FILE, study_folder_of
 
 
 def find_model(path: Path, task: str | None, objective: str | None) -> Path:

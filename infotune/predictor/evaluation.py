@@ -8,20 +8,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from infotune.config import Target
+from infotune.data.custom.label_lists import flattened, lists_in, separator_in
+from infotune.data.custom.labels import LabelColumn, label_key, missing_values, read_numbers
+from infotune.data.custom.sources import read_whole
+from infotune.data.custom.table import MissingColumnError, Table, plain
+from infotune.data.spec import ReadOptions
 from infotune.errors import UsageError
 from infotune.messages import user_log
 from infotune.predictor.choice import study_of
 from infotune.predictor.files import input_columns, tell_of_cut_rows
 from infotune.predictor.model import Model
+from infotune.scoring.calibration import calibration_error, confidences
+from infotune.scoring.kinds import kind_of
+from infotune.scoring.metrics import choose_metrics, measure_outputs, overall
 from infotune.study.files import inert
-from infotune.tasks.calibration import calibration_error, confidences
-from infotune.tasks.custom.label_lists import flattened, lists_in, separator_in
-from infotune.tasks.custom.labels import LabelColumn, label_key, missing_values, read_numbers
-from infotune.tasks.custom.sources import read_whole
-from infotune.tasks.custom.table import MissingColumnError, Table, plain
-from infotune.tasks.kinds import kind_of
-from infotune.tasks.metrics import choose_metrics, measure_outputs, overall
-from infotune.tasks.spec import ReadOptions
 
 
 def evaluate_file(

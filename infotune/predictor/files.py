@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from infotune.data.custom.plain_text import read_lines
+from infotune.data.custom.sources import Reader, read_file
+from infotune.data.custom.table import MissingColumnError, TextStream, plain
+from infotune.data.spec import ReadOptions
 from infotune.errors import UsageError
 from infotune.messages import user_log
 from infotune.predictor.model import ROWS_PER_PART, Model
 from infotune.study.files import atomically, inert
-from infotune.tasks.custom.plain_text import read_lines
-from infotune.tasks.custom.sources import Reader, read_file
-from infotune.tasks.custom.table import MissingColumnError, TextStream, plain
-from infotune.tasks.spec import ReadOptions
 
 
 def predict_file(

@@ -13,23 +13,23 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from infotune.config import shared_settings
+from infotune.data.dataset import Split
 from infotune.errors import UsageError, first_line
 from infotune.messages import messages_on_stderr
 from infotune.predictor.choice import find_model
-from infotune.study.damage import DamagedFileError
-from infotune.tasks.dataset import Split
-from infotune.tasks.kinds import kind_of
-from infotune.trainables.backbone import load_backbone, quiet_transformers
-from infotune.trainables.data import count_cut, tokenize
-from infotune.trainables.encoders import encoder_for
-from infotune.trainables.export import (
+from infotune.predictor.folder import (
     HEAD_FILE,
     damaged_in_model,
     read_description,
     study_folder_of,
 )
-from infotune.trainables.inference import outputs_of
+from infotune.scoring.kinds import kind_of
+from infotune.study.damage import DamagedFileError
+from infotune.trainables.backbone import load_backbone, quiet_transformers
+from infotune.trainables.data import count_cut, tokenize
+from infotune.trainables.encoders import encoder_for
 from infotune.trainables.objectives.heads import CalibratedHead
+from infotune.trainables.training.inference import outputs_of
 
 # Rows are sorted by length within such a part, and no more than this are tokenised at once.
 ROWS_PER_PART = 16_384

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from infotune.cluster.package import copy_package
-from infotune.trainables.export import read_description
+from infotune.predictor.folder import read_description
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

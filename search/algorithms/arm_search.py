@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from infotune.config import Point
+from infotune.scoring.metrics import WORST_SCORE
 from infotune.search.algorithms.asha import should_prune
 from infotune.search.algorithms.decision import Decision
 from infotune.search.algorithms.sampler import SAMPLERS, Sampler
 from infotune.search.algorithms.staging import best_shared, grid_around
 from infotune.study.plan import Arm
 from infotune.study.runs import Run, Stage, best_on_validation
-from infotune.tasks.metrics import WORST_SCORE
 
 # Trials train with this plus the search seed, so that no lucky trial is also a reported seed.
 TRIAL_SEED_OFFSET = 10_000

@@ -19,7 +19,7 @@ from optuna.trial import TrialState
 
 from infotune.config import Grid, Point, Range, Value
 from infotune.process_state import log_level
-from infotune.tasks.metrics import WORST_SCORE
+from infotune.scoring.metrics import WORST_SCORE
 
 # A point, with an index for each setting that has a list, and the number itself for a range.
 Place = tuple[float, ...]

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from infotune.config import describe, show_choices
-from infotune.search.execution.eta import seconds_left_of
-from infotune.search.planning.cost import Cost
+from infotune.search.engine.eta import seconds_left_of
+from infotune.search.plan.cost import Cost
 from infotune.study.analysis_runs import AnalysisRun
 from infotune.study.folder import Study
 from infotune.study.plan import Arm, Manifest, Plan, Resources

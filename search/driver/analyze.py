@@ -14,14 +14,14 @@ from infotune.search.console.plan import analysis_text
 from infotune.search.console.progress import AnalysisProgress
 from infotune.search.driver.lifecycle import RunContext, run_on_workers, with_callbacks
 from infotune.search.driver.open_study import note_driver, reopen
-from infotune.search.execution.analysis_dispatcher import AnalysisDispatcher
-from infotune.search.planning.analysis import (
+from infotune.search.engine.analysis_dispatcher import AnalysisDispatcher
+from infotune.search.plan.analysis import (
     check_flags,
     load_targets,
     plan_analysis_runs,
     with_tokens_for,
 )
-from infotune.search.planning.reload import prepare_again, wants_gpu
+from infotune.search.plan.reload import prepare_again, wants_gpu
 from infotune.search.request import AnalysisRequest
 from infotune.study.analysis_runs import AnalysisRun
 from infotune.study.completeness import check_records, lost_analysis_runs

@@ -4,17 +4,18 @@ from functools import partial
 
 import torch
 
+from infotune.baselines.chat import ChatClient, ChatError
+from infotune.baselines.frozen import fit_frozen_baseline
+from infotune.baselines.tfidf import fit_baseline
+from infotune.baselines.words import fit_word_baseline
+from infotune.baselines.zero_shot import score_zero_shot
 from infotune.heartbeat import AbandonedError, call_until
 from infotune.messages import user_log
 from infotune.search.driver.lifecycle import Callbacks, RunContext
-from infotune.search.planning.prepare import cpu_has_bfloat16
+from infotune.search.plan.prepare import cpu_has_bfloat16
+from infotune.study.baselines import missing_baselines
 from infotune.study.folder import Study
 from infotune.study.runs import Baseline
-from infotune.tasks.baseline import fit_baseline, missing_baselines
-from infotune.tasks.chat import ChatClient, ChatError
-from infotune.tasks.zero_shot import score_zero_shot
-from infotune.trainables.frozen_baseline import fit_frozen_baseline
-from infotune.trainables.word_baselines import fit_word_baseline
 
 _SHARE_OF_TIME_LEFT = 0.5  # for all baselines together
 _LEAST_SECONDS = 15  # for each

@@ -14,21 +14,21 @@ from infotune.search.console.progress import Progress
 from infotune.search.console.redirect import output_to
 from infotune.search.driver.artifacts import ArtifactStore, StudyLock
 from infotune.search.driver.signals import Interruption
-from infotune.search.execution.dispatcher import Dispatcher
-from infotune.search.execution.executor import Executor
-from infotune.search.execution.in_process import InProcessExecutor
-from infotune.search.execution.monitor import Monitor
-from infotune.search.execution.ray_tune import RayTuneExecutor
-from infotune.search.execution.watchdog import Watchdog
-from infotune.search.planning.prepare import Prepared
+from infotune.search.engine.dispatcher import Dispatcher
+from infotune.search.engine.executor import Executor
+from infotune.search.engine.in_process import InProcessExecutor
+from infotune.search.engine.monitor import Monitor
+from infotune.search.engine.ray_tune import RayTuneExecutor
+from infotune.search.engine.watchdog import Watchdog
+from infotune.search.plan.prepare import Prepared
 from infotune.search.request import RunOptions
 from infotune.study.folder import Study
 from infotune.study.runs import Run
 from infotune.study.storage import StorageError
 from infotune.tracking.logger import MlflowLogger
 from infotune.tracking.store import Store
-from infotune.trainables.job import Files
-from infotune.trainables.trainable import JobTrainable
+from infotune.trainables.worker.job import Files
+from infotune.trainables.worker.trainable import JobTrainable
 
 logger = logging.getLogger(__name__)
 

@@ -2,7 +2,10 @@
 
 from functools import partial
 
+from infotune.data.dataset import SPLITS
+from infotune.data.stored import lacks_rows
 from infotune.errors import StudyFailedError
+from infotune.predictor.folder import export_model
 from infotune.reports.data.summary import Report
 from infotune.reports.formats.model_card import model_card
 from infotune.reports.writing import write_study_report
@@ -11,19 +14,16 @@ from infotune.search.driver.artifacts import ArtifactStore, StudyLock
 from infotune.search.driver.baselines import fit_baselines
 from infotune.search.driver.lifecycle import Callbacks, RunContext, run_on_workers, with_callbacks
 from infotune.search.driver.repair import compare_with_originals
-from infotune.search.execution.executor import Executor
-from infotune.search.execution.jobs import Jobs
-from infotune.search.execution.study_dispatcher import StudyDispatcher, has_runs_left
-from infotune.search.planning.prepare import Prepared
+from infotune.search.engine.executor import Executor
+from infotune.search.engine.jobs import Jobs
+from infotune.search.engine.study_dispatcher import StudyDispatcher, has_runs_left
+from infotune.search.plan.prepare import Prepared
 from infotune.study.damage import damaged_in_encoder, is_whole
 from infotune.study.files import atomically
 from infotune.study.folder import Study
 from infotune.study.runs import best_on_validation
-from infotune.tasks.dataset import SPLITS
-from infotune.tasks.stored import lacks_rows
 from infotune.tracking.store import Store
-from infotune.trainables.export import export_model
-from infotune.trainables.job import Files
+from infotune.trainables.worker.job import Files
 
 
 def execute(study: Study, lock: StudyLock, store: Store, context: RunContext | None) -> Report:

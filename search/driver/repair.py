@@ -7,8 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from infotune.config import show_score
+from infotune.data.builtin import catalog
+from infotune.data.stored import lacks_rows
+from infotune.data.stored_predictions import stored_predictions
 from infotune.messages import user_log
+from infotune.predictor.folder import MODEL_FORMAT, damaged_in_model, read_description
 from infotune.reports.formats.model_card import model_card
+from infotune.study.baselines import missing_baselines
 from infotune.study.completeness import (
     lost_analysis_runs,
     lost_seeds,
@@ -21,11 +26,6 @@ from infotune.study.folder import Study
 from infotune.study.plan import FORMAT
 from infotune.study.runs import Run, best_on_validation
 from infotune.study.storage import Storage
-from infotune.tasks.baseline import missing_baselines
-from infotune.tasks.builtin import catalog
-from infotune.tasks.stored import lacks_rows
-from infotune.tasks.stored_predictions import stored_predictions
-from infotune.trainables.export import MODEL_FORMAT, damaged_in_model, read_description
 
 _NO_RESULTS: dict[str, Any] = {
     "nodes": True,

@@ -18,8 +18,8 @@ from infotune.search.driver.repair import (
     prepare_repair,
     restore_model_cards,
 )
-from infotune.search.planning.budget import extended_plan
-from infotune.search.planning.reload import prepare_again, wants_gpu
+from infotune.search.plan.budget import extended_plan
+from infotune.search.plan.reload import prepare_again, wants_gpu
 from infotune.search.request import ResumeRequest
 from infotune.study.completeness import check_analyses, check_trials
 from infotune.study.folder import Study

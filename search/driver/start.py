@@ -5,6 +5,7 @@ import uuid
 from datetime import datetime
 from pathlib import Path
 
+from infotune.baselines.chat import ChatClient
 from infotune.cluster.connection import connect, persistent_path
 from infotune.errors import UsageError
 from infotune.messages import as_line
@@ -13,13 +14,12 @@ from infotune.search.console.plan import plan_text
 from infotune.search.driver.artifacts import lock_study
 from infotune.search.driver.lifecycle import RunContext
 from infotune.search.driver.pipeline import execute
-from infotune.search.planning.new_study import plan_study
+from infotune.search.plan.new_study import plan_study
 from infotune.search.request import Request
 from infotune.study.folder import Study
 from infotune.study.plan import Manifest, Plan, now
 from infotune.study.storage import Storage
 from infotune.study.versions import recorded_versions
-from infotune.tasks.chat import ChatClient
 from infotune.tracking.store import RUNS_FOLDER, choose_store
 from infotune.trainables.backbone import quiet_transformers
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from infotune.config import Kind
-from infotune.tasks.kinds import KINDS
+from infotune.scoring.kinds import KINDS
 
 
 def task_loss(

@@ -8,7 +8,7 @@ from infotune.predictor.exports.check import Check
 from infotune.predictor.model import Model
 from infotune.reports.formats.escaping import markdown, markdown_code
 from infotune.reports.formats.model_card import hub_metadata
-from infotune.tasks.kinds import kind_of
+from infotune.scoring.kinds import kind_of
 
 _PIPELINE = """from transformers import pipeline
 

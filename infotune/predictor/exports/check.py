@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from infotune.config import show_score
+from infotune.data.dataset import Split
 from infotune.predictor.model import Model
-from infotune.tasks.dataset import Split
-from infotune.tasks.kinds import kind_of
-from infotune.tasks.metrics import measure, measure_outputs, overall
+from infotune.scoring.kinds import kind_of
+from infotune.scoring.metrics import measure, measure_outputs, overall
 
 _ROWS_TO_WARM_UP = 8
 

@@ -15,7 +15,7 @@ from transformers import get_linear_schedule_with_warmup
 from infotune.predictor.exports.closed_form import Affine, assign
 from infotune.trainables.data import Tokens
 from infotune.trainables.encoders import StockEncoder
-from infotune.trainables.inference import by_length
+from infotune.trainables.training.inference import by_length
 
 _BATCH_SIZE = 32
 _STEPS = 400

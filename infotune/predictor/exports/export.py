@@ -5,6 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from infotune.data.builtin import load_task
+from infotune.data.dataset import Dataset, Split
+from infotune.data.stored import stored_dataset
 from infotune.errors import UsageError, first_line, is_disk_full, unknown
 from infotune.messages import user_log
 from infotune.predictor.choice import study_of
@@ -15,9 +18,6 @@ from infotune.predictor.model import Model
 from infotune.study.files import atomically, write_text
 from infotune.study.folder import check_unused
 from infotune.study.names import EXPORT_FORMATS
-from infotune.tasks.builtin import load_task
-from infotune.tasks.dataset import Dataset, Split
-from infotune.tasks.stored import stored_dataset
 
 _MOST_ROWS_TO_CHECK = 5_000
 # In percent. An exact form may differ only where two classes all but tie.

@@ -15,17 +15,17 @@ from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from infotune.config import Target
+from infotune.data.dataset import Split
 from infotune.errors import UsageError
 from infotune.messages import user_log
 from infotune.predictor.exports.closed_form import Affine, in_closed_form, stock_classifier
 from infotune.predictor.exports.distillation import distil
 from infotune.predictor.exports.quantization import quantize
 from infotune.predictor.model import Model
-from infotune.tasks.dataset import Split
-from infotune.tasks.kinds import kind_of
+from infotune.scoring.kinds import kind_of
 from infotune.trainables.data import tokenize
 from infotune.trainables.encoders.stock import pool
-from infotune.trainables.inference import by_length
+from infotune.trainables.training.inference import by_length
 
 ONNX_FILE = "model.onnx"
 _BATCH_SIZE = 32

@@ -5,9 +5,9 @@ from infotune.reports.content.verdicts import comparisons_in, listed, verdict_li
 from infotune.reports.data.commands import longer_runs_command, stronger_command
 from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
 from infotune.reports.data.summary import Report
+from infotune.scoring.kinds import kind_of
 from infotune.spaces.presets import PRACTICAL
 from infotune.study.runs import Baseline
-from infotune.tasks.kinds import kind_of
 
 METHOD = (
     "Scores are the mean ± sample standard deviation over seeds. They are in percent, but an "

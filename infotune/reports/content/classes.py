@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.metrics import multilabel_confusion_matrix, precision_recall_fscore_support
 
+from infotune.data.stored_predictions import stored_predictions
 from infotune.reports.content.tables import Table
 from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
 from infotune.reports.data.mistakes import TestedRows
 from infotune.reports.data.results import Scores
-from infotune.tasks.stored_predictions import stored_predictions
 
 MOST_IN_MATRIX = 20
 _MOST_PAIRS = 10

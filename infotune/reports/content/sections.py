@@ -10,8 +10,8 @@ from infotune.reports.content.verdicts import allowance
 from infotune.reports.data.analyses import Cell, Findings, Place, order_of
 from infotune.reports.data.groups import ComparisonGroup
 from infotune.reports.data.results import spread
-from infotune.reports.data.significance import differences
 from infotune.reports.data.summary import Report
+from infotune.scoring.significance import differences
 
 
 class Wording(NamedTuple):

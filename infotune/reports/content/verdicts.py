@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from infotune.reports.data.commands import folder_as_given, repeat_command
 from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
-from infotune.reports.data.significance import MOST_SEEDS, Difference, Verdict
 from infotune.reports.data.summary import Comparison, Report
+from infotune.scoring.significance import MOST_SEEDS, Difference, Verdict
 
 _ANSWERS: dict[Verdict, str] = {
     "better": "Yes",

@@ -10,10 +10,10 @@ from infotune.config import Frozen, Value
 from infotune.reports.data.commands import folder_as_given
 from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
 from infotune.reports.data.results import Note, Scores, reasons_of
-from infotune.reports.data.significance import NO_LUCK, Difference, Sample, differences
+from infotune.scoring.resampling import as_stored
+from infotune.scoring.significance import NO_LUCK, Difference, Sample, differences
 from infotune.study.analysis_runs import AnalysisRun, Measurement
 from infotune.study.names import ANALYSES
-from infotune.tasks.resampling import as_stored
 
 ANALYSIS_FORMAT = 1
 AVERAGE = "average of all"  # over transfer's targets, whose names have no spaces

@@ -7,8 +7,8 @@ from functools import partial
 from infotune.config import Range, Settings, Value, describe, show_choices
 from infotune.reports.data.commands import resume_as_given
 from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
+from infotune.study.baselines import missing_baselines, too_many_classes
 from infotune.study.runs import ENDED_FOR_TIME
-from infotune.tasks.baseline import missing_baselines, too_many_classes
 
 # Pruning and patience make epochs differ a little in every search.
 _NOTABLE_RATIO = 1.25

@@ -5,16 +5,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from infotune.config import decimals_for
+from infotune.data.stored import copy_in
+from infotune.data.stored_predictions import stored_predictions
 from infotune.errors import UsageError
 from infotune.reports.data.results import Result, result_of, seeds_ran_the_winners
-from infotune.reports.data.significance import NO_LUCK, Sample, Term, search_term
+from infotune.scoring.metrics import resampled_scores
+from infotune.scoring.significance import NO_LUCK, Sample, Term, search_term
 from infotune.study.completeness import check_records
 from infotune.study.folder import Study
 from infotune.study.plan import Arm, TaskRecord
 from infotune.study.runs import Baseline, Run
-from infotune.tasks.metrics import resampled_scores
-from infotune.tasks.stored import copy_in
-from infotune.tasks.stored_predictions import stored_predictions
 
 _REFERENCE = "ce"
 

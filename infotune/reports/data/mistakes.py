@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from infotune.config import Target
+from infotune.data.dataset import Split
+from infotune.data.stored import copy_in
+from infotune.data.stored_predictions import prediction_columns, stored_predictions
 from infotune.study.folder import Study
 from infotune.study.runs import Run
-from infotune.tasks.dataset import Split
-from infotune.tasks.stored import copy_in
-from infotune.tasks.stored_predictions import prediction_columns, stored_predictions
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,11 @@
 import statistics
 
 from infotune.config import Frozen
+from infotune.data.builtin import catalog
 from infotune.reports.data.groups import ComparisonGroup
 from infotune.spaces.presets import load_preset
 from infotune.spaces.published import PAPERS_BACKBONES
 from infotune.spaces.scores import PublishedRow, published_rows
-from infotune.tasks.builtin import catalog
 
 
 class PublishedScore(Frozen):

@@ -7,11 +7,11 @@ from typing import Self
 
 from infotune.config import ERROR_METRICS, Frozen, Point, decimals_for
 from infotune.reports.data.commands import resume_as_given
-from infotune.reports.data.significance import FinalistScores
+from infotune.scoring.significance import FinalistScores
+from infotune.study.baselines import missing_baselines
 from infotune.study.folder import Study
 from infotune.study.plan import Arm
 from infotune.study.runs import Run, best_on_validation
-from infotune.tasks.baseline import missing_baselines
 
 
 class Scores(Frozen):

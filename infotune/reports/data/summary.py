@@ -16,7 +16,7 @@ from infotune.reports.data.fairness import (
 from infotune.reports.data.groups import ComparisonGroup
 from infotune.reports.data.published import PublishedScore, published_beside
 from infotune.reports.data.results import Note, Result, Scores, baseline_failures, failures_of
-from infotune.reports.data.significance import Difference, differences
+from infotune.scoring.significance import Difference, differences
 from infotune.study.folder import Study
 from infotune.study.plan import Resume, TaskRecord
 from infotune.study.runs import Baseline

@@ -7,9 +7,9 @@ import yaml
 from infotune.config import describe, show_score
 from infotune.reports.data.results import result_of
 from infotune.reports.formats.escaping import markdown, markdown_code, markdown_table
+from infotune.scoring.kinds import kind_of
 from infotune.study.folder import Study
 from infotune.study.plan import Arm
-from infotune.tasks.kinds import kind_of
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?", re.ASCII)
 _USE = """import infotune

@@ -9,12 +9,12 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
 
 from infotune.config import Range, show
+from infotune.data.stored_predictions import stored_predictions
 from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
 from infotune.reports.data.mistakes import TestedRows
 from infotune.reports.plots.canvas import GREY, WIDTH, as_svg, colour_of, panels_for
+from infotune.scoring.calibration import BINS, reliability
 from infotune.study.runs import Run, best_on_validation
-from infotune.tasks.calibration import BINS, reliability
-from infotune.tasks.stored_predictions import stored_predictions
 
 _MARKERS = {"pruned": "x", "failed": "v", "interrupted": "s", "running": ">"}
 _BASELINE_LINES: list[Any] = ["--", ":", "-.", (0, (8, 2)), (0, (1, 3))]

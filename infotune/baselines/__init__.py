@@ -1,0 +1,1 @@
+"""The models that are not fine-tuned, which a fine-tuned one should beat."""

@@ -1,0 +1,65 @@
+"""The tasks in `catalog/`, each described by one YAML file."""
+
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+from infotune.config import Frozen, Target
+from infotune.data.benchmark_readers import READERS, Part
+from infotune.data.dataset import SPLITS, Dataset, Split
+from infotune.data.download import Source, fetch
+from infotune.errors import unknown
+
+CATALOG = Path(__file__).parent / "catalog"
+
+
+class Entry(Frozen):
+    title: str  # as the papers spell it
+    target: Target
+    markers: tuple[str, ...] = ()
+    in_papers: bool = True
+    unlike_papers: bool = False  # the papers' rows or splits are not known to be these
+    licence: str = ""
+    citation: list[str]
+    reader: str
+    splits: dict[str, list[str]]
+    source: Source | None = None  # without one, the files lie in the catalogue
+
+    def parts(self, split: str) -> list[Part]:
+        locate = partial(fetch, self.source) if self.source else CATALOG.joinpath
+        return [Part(locate, path, split, self.target.names) for path in self.splits[split]]
+
+
+@cache
+def catalog() -> dict[str, Entry]:
+    files = sorted(CATALOG.glob("*.yaml"))
+    return {file.stem: Entry.model_validate(yaml.safe_load(file.read_bytes())) for file in files}
+
+
+def papers_tasks() -> list[str]:
+    return [name for name, entry in catalog().items() if entry.source and entry.in_papers]
+
+
+def resolve_task(name: str) -> str:
+    for key, entry in catalog().items():
+        if name.lower() in (key, entry.title.lower()):
+            return key
+    raise unknown("task", name, [*catalog(), "all", "a YAML file"])
+
+
+def load_task(name: str) -> Dataset:
+    name = resolve_task(name)
+    entry = catalog()[name]
+    credit = " ".join([*entry.citation, *([f"Licence: {entry.licence}."] if entry.licence else [])])
+    splits = {split: _read(entry, split) for split in SPLITS}
+    columns = ("text",) if splits["train"].pairs is None else ("text", "text_pair")
+    return Dataset(name, entry.target, splits, credit, entry.markers, columns=columns)
+
+
+def _read(entry: Entry, split: str) -> Split:
+    rows = [row for part in entry.parts(split) for row in READERS[entry.reader](part)]
+    pairs = [row.pair.strip() for row in rows if row.pair is not None]
+    labels = np.array([row.label for row in rows])
+    return Split([row.text.strip() for row in rows], pairs or None, labels, np.arange(len(rows)))

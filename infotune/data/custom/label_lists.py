@@ -1,0 +1,201 @@
+"""From cells with several labels, or columns of 0 and 1, to each row's list of labels."""
+
+import ast
+import json
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from infotune.config import Kind
+from infotune.data.custom.labels import LabelColumn, as_number, label_key, read_classes
+from infotune.errors import UsageError
+from infotune.messages import user_log
+
+MAX_LABELS = 1000
+_SEPARATORS = ",;|"
+_RARE_SEPARATORS = "+/& "  # which the names of classes often hold
+_SWITCHES = {
+    **dict.fromkeys(["1", "true", "yes"], True),
+    **dict.fromkeys(["0", "false", "no"], False),
+}
+_ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d+(?:\.\d*)?"""
+# As Python and NumPy print a list, a tuple or a set. NumPy leaves out the commas.
+_PRINTED = re.compile(rf"[\[({{]\s*(?:(?:{_ITEM})(?:\s*,\s*|\s+|(?=[\])}}])))*+[\])}}]")
+
+Lists = list[list[str]]
+
+
+def as_list(cell: str) -> list[Any]:
+    return value if isinstance(value := _parsed(cell), list) else _split(cell, ",")
+
+
+def lists_in(
+    columns: Sequence[LabelColumn], kind: Kind | None, separator: str | None
+) -> Lists | None:
+    """Give each row's labels. Returns None if the cells are plain classes or numbers."""
+    if kind == "regression":
+        if separator:
+            raise UsageError("--label-separator is for several labels. Leave out --kind.")
+        return None
+    if len(columns) > 1:
+        lists = _from_switches(columns, required=kind is not None)
+    else:
+        lists = _from_cells(columns[0], kind, separator)
+    for row, names in enumerate(lists or [] if kind == "classification" else []):
+        if len(names) != 1:
+            raise columns[0].error(row, f"this row has {len(names)} labels, and not one class.")
+    return lists
+
+
+def _from_cells(column: LabelColumn, kind: Kind | None, separator: str | None) -> Lists | None:
+    distinct = [cell for cell in dict.fromkeys(column.cells) if cell]
+    parsed = {cell: _parsed(cell) for cell in distinct}
+    if any(value is not None for value in parsed.values()) and not separator:
+        by_cell = _from_collections(column, parsed, kind)
+    elif separator:
+        by_cell = {cell: _split(cell, separator) for cell in distinct}
+    elif kind == "multilabel":
+        by_cell = {cell: [cell] for cell in distinct}
+    else:
+        return None
+    return [by_cell.get(cell, []) for cell in column.cells]
+
+
+def separator_in(column: LabelColumn, kind: Kind | None) -> str | None:
+    """Find what joins several labels in a cell: its parts are labels by themselves elsewhere."""
+    cells = [cell for cell in dict.fromkeys(column.cells) if cell]
+    if any(_parsed(cell) is not None for cell in cells):
+        return None
+    if kind == "multilabel":
+        used = [mark for mark in _SEPARATORS if any(mark in cell for cell in cells)]
+        if len(used) > 1:
+            cure = "Name one with --label-separator."
+            cell = next(cell for cell in cells if used[1] in cell)
+            raise column.refuse(cell, f"may be split at {' or '.join(map(repr, used))}. {cure}")
+        if used:
+            return used[0]
+    if kind not in (None, "multilabel"):
+        return None
+    alone = set(map(label_key, cells))
+    for mark in _SEPARATORS + _RARE_SEPARATORS:
+        parts = {cell: [*map(label_key, _split(cell, mark))] for cell in cells if mark in cell}
+        joined = [cell for cell, keys in parts.items() if len(keys) > 1 and alone.issuperset(keys)]
+        if all(as_number(cell) is not None for cell in cells):
+            _refuse_if_ids(column, joined, parts)
+        elif joined and (mark in _SEPARATORS or kind):
+            return mark
+        elif doubtful := joined or (mark in _SEPARATORS and _sharing_parts(parts)):
+            user_log.warning(
+                f"'{doubtful[0][:40]}' in '{column.name}' is taken as one class. If it is several "
+                f"labels, pass --label-separator '{mark}'."
+            )
+            return None
+    return None
+
+
+def read_lists(
+    column: LabelColumn, lists: Lists, declared: Sequence[str]
+) -> tuple[tuple[str, ...], NDArray]:
+    """Return the labels' names, and which ones each row has, (rows, labels)."""
+    rows = np.repeat(np.arange(len(lists)), [len(each) for each in lists])
+    if not rows.size:
+        raise column.error(0, f"no row has any label in '{column.name}'. Name another --label.")
+    names, ids = read_classes(flattened(column, lists), declared)
+    if len(names) > MAX_LABELS:
+        raise UsageError(
+            f"'{column.name}' has {len(names):,} labels, which is over the limit of "
+            f"{MAX_LABELS:,} for multi-label data. Remove the rare ones."
+        )
+    labels = np.zeros((len(lists), len(names)), bool)
+    labels[rows, ids] = True
+    return names, labels
+
+
+def flattened(column: LabelColumn, lists: Lists) -> LabelColumn:
+    """Make a column of every row's labels, one after another."""
+    rows = [row for row, names in enumerate(lists) for _ in names]
+    cells = [name for names in lists for name in names]
+    return replace(column, cells=cells, error=lambda at, text: column.error(rows[at], text))
+
+
+def _switch(cell: str) -> bool | None:
+    number = as_number(cell)
+    return bool(number) if number in (0, 1) else _SWITCHES.get(label_key(cell))
+
+
+def _split(cell: str, separator: str) -> list[str]:
+    inside = cell[1:-1] if cell[0] + cell[-1] in ("[]", "{}") else cell
+    return [part.strip() for part in inside.split(separator) if part.strip()]
+
+
+def _sharing_parts(parts: dict[str, list[str]]) -> list[str]:
+    uses = Counter(key for keys in parts.values() for key in set(keys))
+    return [cell for cell, keys in parts.items() if any(uses[key] > 1 for key in keys)]
+
+
+def _refuse_if_ids(column: LabelColumn, joined: list[str], parts: dict[str, list[str]]) -> None:
+    """Refuse `8,20` where it could be two ids. Decimals would have `3,3`, or only `,5`."""
+    pairs = [parts[cell] for cell in joined]
+    varied = len({second for _, second in pairs}) > 1 and 2 * len(joined) > len(parts)
+    if varied and all(first != second for first, second in pairs):
+        cure = "Pass --kind multilabel or --kind regression."
+        raise column.refuse(joined[0], f"may be two labels or one number. {cure}")
+
+
+def _parsed(cell: str) -> Any:
+    """Read a list or a mapping, as JSON or Python writes it. Anything else gives None."""
+    if not cell.startswith(("[", "(", "{")):
+        return None
+    with suppress(ValueError, RecursionError):
+        return json.loads(cell)
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        if _PRINTED.fullmatch(cell) and (cell[0] != "(" or "," in cell or cell == "()"):
+            items = re.findall(_ITEM, cell)
+            return [ast.literal_eval(item) if item[0] in "'\"" else item for item in items]
+        return value if isinstance(value := ast.literal_eval(cell), dict) else None
+    return None
+
+
+def _from_collections(
+    column: LabelColumn, parsed: dict[str, Any], kind: Kind | None
+) -> dict[str, list[str]]:
+    by_cell = {}
+    for cell, value in parsed.items():
+        if isinstance(value, dict):
+            switches = {name: _switch(str(v)) for name, v in value.items()}
+            if None in switches.values():
+                raise column.refuse(cell, "maps a label to something other than 0 or 1. Fix it.")
+            value = [name for name, on in switches.items() if on]
+        value = [cell] if value is None else value
+        if not all(isinstance(each, str | int | float) and str(each).strip() for each in value):
+            raise column.refuse(cell, "is no plain list of labels. Give names or ids.")
+        by_cell[cell] = [str(each).strip() for each in value]
+    keys = {cell: [label_key(each) for each in names] for cell, names in by_cell.items()}
+    every = {key for each in keys.values() for key in each}
+    if every <= _SWITCHES.keys() and len(widths := set(map(len, keys.values()))) == 1 < min(widths):
+        user_log.info(f"the lists in '{column.name}' are read as a 0 or 1 for each label.")
+        return {c: [str(i) for i, k in enumerate(each) if _SWITCHES[k]] for c, each in keys.items()}
+    fractions = {key for key in every if not (as_number(key) or 0.0).is_integer()}
+    if fractions and kind is None:
+        cell = next(cell for cell, each in keys.items() if fractions.intersection(each))
+        raise column.refuse(cell, "is a list of numbers. Give each target a column of its own.")
+    return by_cell
+
+
+def _from_switches(columns: Sequence[LabelColumn], required: bool) -> Lists | None:
+    lists: Lists = [[] for _ in columns[0].cells]
+    for column in columns:
+        switches = {cell: _switch(cell) for cell in dict.fromkeys(column.cells)}
+        if others := [cell for cell, on in switches.items() if on is None]:
+            if required:
+                raise column.refuse(others[0], "is not 0 or 1, as a column for each label needs.")
+            return None
+        for names, cell in zip(lists, column.cells, strict=True):
+            names += [column.name] * bool(switches[cell])
+    return lists

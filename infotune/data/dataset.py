@@ -1,0 +1,104 @@
+"""A task's rows in memory."""
+
+import hashlib
+import json
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from infotune.config import Target
+from infotune.scoring.kinds import kind_of
+
+SPLITS = ("train", "validation", "test")
+_INVISIBLE = re.compile("[\\s\u00ad\u200b-\u200f\u2060\ufe0f\ufeff]+")
+
+
+@dataclass(frozen=True)
+class Split:
+    texts: list[str]
+    pairs: list[str] | None
+    labels: NDArray  # in the form of the task's kind
+    rows: NDArray  # each row's place in the whole split
+    groups: NDArray | None = None  # a number for each row's group, with --group
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def take(self, rows: NDArray) -> "Split":
+        pairs = None if self.pairs is None else [self.pairs[row] for row in rows]
+        texts, groups = [self.texts[row] for row in rows], self.groups
+        return Split(
+            texts,
+            pairs,
+            self.labels[rows],
+            self.rows[rows],
+            None if groups is None else groups[rows],
+        )
+
+    def renumbered(self) -> "Split":
+        return replace(self, rows=np.arange(len(self)))
+
+    @cached_property
+    def keys(self) -> list[str]:
+        """Each row's input, without its case, its spacing and its Unicode form."""
+        inputs = (
+            self.texts
+            if self.pairs is None
+            else map("\0".join, zip(self.texts, self.pairs, strict=True))
+        )
+        return [
+            _INVISIBLE.sub("", unicodedata.normalize("NFKC", each).casefold()) for each in inputs
+        ]
+
+    def inputs(self) -> list[str] | list[tuple[str, str]]:
+        """What the model is shown of each row."""
+        return self.texts if self.pairs is None else list(zip(self.texts, self.pairs, strict=True))
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    target: Target
+    splits: Mapping[str, Split]
+    credit: str = ""  # who made the data, and its licence
+    markers: tuple[str, ...] = ()  # special tokens in the texts, which the backbone must gain
+    custom: bool = False  # the user's data, which a study keeps a copy of
+    columns: tuple[str, ...] = ("text",)  # the names of the text and of any second text
+    source: dict[str, Any] | None = None  # of the user's data, as in a task file
+    label_columns: tuple[str, ...] = ()  # of the user's data
+    notes: tuple[str, ...] = ()  # what was passed over, merged or warned about
+
+    def records(
+        self, numbered: bool = False, splits: Sequence[str] = SPLITS
+    ) -> Iterator[dict[str, Any]]:
+        """Every row, with its class's name, its labels' names or its numbers."""
+        for name in splits:
+            split = self.splits[name]
+            for row, label in enumerate(kind_of(self.target).values(split.labels)):
+                pair = None if split.pairs is None else split.pairs[row]
+                record = {"split": name, "text": split.texts[row], "text_pair": pair}
+                place = {"row": int(split.rows[row])} if numbered else {}
+                group = {} if split.groups is None else {"group": int(split.groups[row])}
+                yield record | {"label": label} | group | place
+
+    def sample(self, limit: int) -> "Dataset":
+        """At most `limit` rows of each split: always the same ones, in their own order."""
+        splits = {}
+        for name, split in self.splits.items():
+            rows = np.random.default_rng(0).permutation(len(split))[:limit]
+            splits[name] = split.take(np.sort(rows))
+        return replace(self, splits=splits)
+
+    def fingerprint(self) -> str:
+        """SHA-256 of the label names and of every row."""
+        digest = hashlib.sha256(json.dumps(self.target.names).encode())
+        for split in (self.splits[name] for name in SPLITS if name in self.splits):
+            labels = np.argwhere(split.labels) if split.labels.dtype == bool else split.labels
+            digest.update(json.dumps([split.texts, split.pairs, labels.tolist()]).encode())
+        return digest.hexdigest()

@@ -1,0 +1,49 @@
+"""Load the tasks that a command names."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from infotune.data.builtin import catalog, load_task, papers_tasks, resolve_task
+from infotune.data.custom.load import load_custom
+from infotune.data.dataset import Dataset
+from infotune.data.spec import DataSpec, read_task_file
+from infotune.errors import UsageError
+from infotune.messages import recorded_messages
+from infotune.scoring.metrics import choose_metrics
+
+
+def load_tasks(
+    tasks: Sequence[str | DataSpec],
+    metrics: Sequence[str],
+    test_only: bool = False,
+) -> dict[str, Dataset]:
+    """Load each task. Any `metrics` replace its own. For `test_only`, see `load_custom`."""
+    # Every name is checked before the first download.
+    resolved = [found for task in tasks for found in _resolve(task)]
+    datasets: dict[str, Dataset] = {}
+    for task in (task for place, task in enumerate(resolved) if task not in resolved[:place]):
+        with recorded_messages() as notes:
+            dataset = load_task(task) if isinstance(task, str) else load_custom(task, test_only)
+        dataset = replace(dataset, notes=tuple(notes))
+        if dataset.custom and dataset.name.lower() in catalog():
+            # Or it would be given that benchmark's published settings and scores.
+            dataset = replace(dataset, name=f"own-{dataset.name}")
+        if dataset.name.lower() in map(str.lower, datasets):
+            raise UsageError(f"two tasks are named '{dataset.name}'. Give one another `name:`.")
+        if metrics:
+            target = dataset.target
+            chosen = choose_metrics(metrics, target.kind, target.names)
+            dataset = replace(dataset, target=target.model_copy(update={"metrics": chosen}))
+        datasets[dataset.name] = dataset
+    return datasets
+
+
+def _resolve(task: str | DataSpec) -> Sequence[str | DataSpec]:
+    if isinstance(task, DataSpec):
+        return [task]
+    if task.lower().endswith((".yaml", ".yml")):
+        return [read_task_file(Path(task).expanduser())]
+    if task.lower() == "all":
+        return papers_tasks()
+    return [resolve_task(task)]

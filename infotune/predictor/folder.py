@@ -1,0 +1,138 @@
+"""A model folder that plain `transformers` can load: writing one, and reading its description."""
+
+import copy
+import json
+from pathlib import Path
+
+from safetensors.torch import load_file, save_file
+
+from infotune.config import REDEFINABLE, Code, Frozen, Point, Settings, Target, redefined_settings
+from infotune.errors import UsageError
+from infotune.study.damage import DamagedFileError, damaged_in_encoder
+from infotune.study.files import atomically, write_json, write_text
+from infotune.study.folder import Study
+from infotune.study.plan import Arm
+from infotune.study.runs import Run
+from infotune.trainables.backbone import Backbone
+from infotune.trainables.objectives.base import Objective
+from infotune.trainables.objectives.custom import load_class, type_of
+from infotune.trainables.objectives.heads import LinearHead
+from infotune.trainables.training.checkpoint import under
+from infotune.trainables.training.trainer import OFFSETS, TEMPERATURE
+
+MODEL_FORMAT = 3
+LOCAL_BACKBONE = "a local encoder"  # in place of its path, which is no part of a model
+HEAD_FILE = "head.safetensors"
+# `pipeline` would draw a random head and use it. With no labels it fails, and quotes this text.
+_FAILS_IN_PIPELINE = {
+    "id2label": {},
+    "label2id": {},
+    "function_to_apply": "this folder has no classifier for pipeline. Make one with "
+    "`infotune export FOLDER --format transformers --out DIR`.",
+}
+
+
+class Description(Frozen):
+    """`infotune.json`."""
+
+    format: int = MODEL_FORMAT
+    backbone: str
+    target: Target
+    task: str
+    objective: str
+    seed: int
+    settings: Point
+    columns: tuple[str, ...] = ()  # of the text and any second text; format 1 does not say
+    label_columns: tuple[str, ...] = ()  # of the user's data; formats 1 and 2 do not say
+    revision: str | None = None  # the backbone's commit on the Hub
+    own_objective: bool = False
+    own_settings: tuple[str, ...] | None = None  # that it redefines; formats 1 and 2 do not say
+    head_code: Code | None = None  # only if a user's objective has a head of its own
+    offsets: tuple[float, ...] = ()  # the prior correction or threshold, added to the logits
+    temperature: float | None = None  # that then divides them
+
+    def head_maker(self, trust_code: bool) -> type[Objective]:
+        if self.head_code and not trust_code:
+            raise UsageError(
+                f"this model's head is made by {self.head_code.file}, whose code it carries in "
+                "infotune.json. If you trust it, pass --trust-code (trust_code=True in Python)."
+            )
+        if self.own_objective and not self.head_code:
+            return Objective
+        return type_of(self.objective, self.head_code, self.target.kind)
+
+    def settings_for(self, objective: type[Objective]) -> Settings:
+        """Read the settings that `objective`, which `head_maker` gave, has in common with these."""
+        known = set(objective.settings_type.model_fields)
+        if self.own_objective and not self.head_code:
+            # Before format 3, any setting with such a name was the objective's own.
+            known -= REDEFINABLE if self.own_settings is None else set(self.own_settings)
+        values = {name: value for name, value in self.settings.items() if name in known}
+        return objective.settings_type.model_validate(values)
+
+    def check_inputs(self, paired: bool) -> None:
+        if self.columns and paired != (len(self.columns) == 2):
+            if paired:
+                raise UsageError("this model was trained on single texts. Give no second text.")
+            raise UsageError("this model was trained on pairs. Give each text a second one.")
+
+
+def study_folder_of(model: Path) -> Path | None:
+    """Return the study that a model's folder lies in, if it still lies in one."""
+    above = model.resolve().parents
+    inside = len(above) > 2 and above[1].name == "models" and (above[2] / "study.json").is_file()
+    return above[2] if inside else None
+
+
+def damaged_in_model(folder: Path) -> list[Path]:
+    return damaged_in_encoder(folder, also=["infotune.json", HEAD_FILE])
+
+
+def read_description(folder: Path) -> Description:
+    file = folder / "infotune.json"
+    try:
+        content = json.loads(file.read_bytes())
+        if content["format"] > MODEL_FORMAT:
+            raise UsageError(
+                f"{folder} has format {content['format']}, and this version of infotune reads "
+                f"up to {MODEL_FORMAT}. Upgrade infotune."
+            )
+        return Description.model_validate(content)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise DamagedFileError(file, study_folder_of(folder)) from error
+
+
+def export_model(study: Study, arm: Arm, run: Run, backbone: Backbone, card: str) -> None:
+    task = study.plan.tasks[arm.task]
+    tensors = load_file(study.weights_file(run))
+    model = copy.deepcopy(backbone.model)
+    model.load_state_dict(under("encoder.", tensors))
+    model.config.update(_FAILS_IN_PIPELINE)
+    objective = type_of(arm.objective, arm.code, task.target.kind)
+    description = Description(
+        backbone=study.plan.model if not Path(study.plan.model).is_absolute() else LOCAL_BACKBONE,
+        target=task.target,
+        columns=task.columns,
+        label_columns=task.label_columns,
+        revision=study.plan.model_revision,
+        own_objective=arm.code is not None,
+        own_settings=tuple(sorted(redefined_settings(objective.settings_type))),
+        head_code=_head_code(arm.code, run.settings, model.config.hidden_size, task.target),
+        offsets=tuple(tensors[OFFSETS].tolist()) if OFFSETS in tensors else (),
+        temperature=tensors[TEMPERATURE].item() if TEMPERATURE in tensors else None,
+        **run.model_dump(include={"task", "objective", "seed", "settings"}),
+    )
+    with atomically(study.model_folder(arm)) as draft:
+        model.save_pretrained(draft)
+        backbone.save_tokenizer(draft)
+        save_file(under("head.", tensors), draft / HEAD_FILE)
+        write_json(draft / "infotune.json", description.model_dump(mode="json"))
+        write_text(draft / "README.md", card)
+
+
+def _head_code(code: Code | None, settings: Point, width: int, target: Target) -> Code | None:
+    if code is None:
+        return None
+    objective = load_class(code)
+    head = objective(objective.settings_type.model_validate(settings), width, target).head
+    return None if type(head) is LinearHead else code

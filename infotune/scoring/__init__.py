@@ -1,0 +1,1 @@
+"""The kinds of task, their metrics, the decision rule and the statistics."""

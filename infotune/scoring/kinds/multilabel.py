@@ -1,0 +1,126 @@
+"""Tasks in which a row has any number of labels. Labels are booleans, (rows, labels)."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+from sklearn.svm import LinearSVC
+
+from infotune.config import Point
+from infotune.scoring.kinds.base import RANKINGS, Columns, TaskKind
+from infotune.scoring.resampling import Statistic, ranking
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class Multilabel(TaskKind):
+    """A label is predicted where its output is above 0. Thresholds are added as offsets."""
+
+    title = "multi-label classification"
+    loss_title = "binary cross-entropy"
+    problem_type = "multi_label_classification"
+    tfidf_method = "tfidf-svm"
+    default_metrics = ("macro_f1", "micro_f1")
+    metrics = ("macro_f1", "micro_f1", "weighted_f1", "accuracy", *RANKINGS)
+    class_metrics = ("f1", "precision", "recall", *RANKINGS)
+
+    @staticmethod
+    def loss(outputs: "Tensor", labels: "Tensor", weights: "Tensor | None") -> "Tensor":
+        from torch.nn import functional
+
+        wanted = labels.to(outputs.dtype)
+        return functional.binary_cross_entropy_with_logits(outputs, wanted, pos_weight=weights)
+
+    def balancing_weights(self, labels: NDArray) -> NDArray:
+        with_it = labels.sum(axis=0)
+        return np.asarray(np.maximum(len(labels) - with_it, 1) / np.maximum(with_it, 1))
+
+    def predictions(self, outputs: NDArray) -> NDArray:
+        return outputs > 0
+
+    def scorable(self, outputs: NDArray) -> NDArray:
+        return outputs if self.needs_probabilities else self.predictions(outputs)
+
+    def measure(self, labels: NDArray, given: NDArray) -> dict[str, float]:
+        once = np.ones((1, len(labels)))
+        return {name: float(value[0]) for name, value in self._scores(labels, given, once).items()}
+
+    def statistic(self, labels: NDArray, given: NDArray) -> Statistic:
+        return lambda counts: np.mean(list(self._scores(labels, given, counts).values()), axis=0)
+
+    def values(self, labels: NDArray) -> list[Any]:
+        return [[self.names[index] for index in np.flatnonzero(row)] for row in labels]
+
+    def from_values(self, values: Sequence[Any]) -> NDArray:
+        ids = {name: index for index, name in enumerate(self.names)}
+        labels = np.zeros((len(values), len(ids)), bool)
+        for row, names in zip(labels, values, strict=True):
+            row[[ids[name] for name in names]] = True
+        return labels
+
+    def columns(self, name: str, labels: NDArray) -> Columns:
+        return {name: self.values(labels)}
+
+    def from_cells(self, cells: Sequence[Sequence[str]]) -> NDArray:
+        return self.from_values([json.loads(cell) for [cell] in cells])
+
+    def probabilities(self, outputs: NDArray) -> NDArray:
+        return np.asarray(special.expit(outputs.astype(np.float64)))
+
+    def counts(self, labels: NDArray) -> NDArray:
+        return np.asarray(labels.sum(axis=0))
+
+    def strata(self, labels: NDArray) -> NDArray:
+        """Give each row its rarest label, or −1 if it has none."""
+        rarest_first = np.argsort(self.counts(labels), kind="stable")
+        return np.where(labels.any(axis=1), labels[:, rarest_first].argmax(axis=1), -1)
+
+    def linear_models(self, labels: NDArray) -> Iterator[tuple[Point, Any]]:
+        for c in (0.1, 1.0):
+            yield {"C": c}, _SvmForEachLabel(c)
+
+    def linear_outputs(self, model: Any, features: Any) -> NDArray:
+        return np.asarray(features @ model.weights + model.biases)
+
+    def _scores(self, labels: NDArray, given: NDArray, counts: NDArray) -> dict[str, NDArray]:
+        """Compute each metric, where each row counts as often as `counts` says."""
+        guesses = given > 0
+        right, true, guessed = (counts @ each for each in (labels & guesses, labels, guesses))
+        by_label = {
+            "f1": 2 * right / np.maximum(true + guessed, 1),
+            "precision": right / np.maximum(guessed, 1),
+            "recall": right / np.maximum(true, 1),
+        }
+        of_all = {
+            "macro_f1": by_label["f1"].mean(axis=1),
+            "micro_f1": 2 * right.sum(axis=1) / np.maximum((true + guessed).sum(axis=1), 1),
+            "weighted_f1": (by_label["f1"] * true).sum(axis=1) / np.maximum(true.sum(axis=1), 1),
+            "accuracy": counts @ (labels == guesses).all(axis=1) / counts.sum(axis=1),
+        }
+        scores = {}
+        for metric in self.target.metrics:
+            kind, of_one, name = metric.partition(":")
+            asked = [self.names.index(name)] if of_one else range(len(self.names))
+            if kind in RANKINGS:
+                ranked = ((labels[:, index], 1.0 * given[:, index]) for index in asked)
+                scores[metric] = 100 * ranking(kind, ranked, counts)
+            else:
+                scores[metric] = 100 * (by_label[kind][:, asked[0]] if of_one else of_all[kind])
+        return scores
+
+
+class _SvmForEachLabel:
+    def __init__(self, c: float) -> None:
+        self._c = c
+
+    def fit(self, features: Any, labels: NDArray) -> "_SvmForEachLabel":
+        self.weights = np.zeros((features.shape[1], labels.shape[1]))
+        self.biases = np.where(labels[0], 1.0, -1.0)  # which stand where all rows agree
+        for index in np.flatnonzero(labels.any(axis=0) & ~labels.all(axis=0)):
+            svm = LinearSVC(C=self._c, dual=True, random_state=0).fit(features, labels[:, index])
+            self.weights[:, index], self.biases[index] = svm.coef_[0], svm.intercept_[0]
+        return self

@@ -1,0 +1,75 @@
+"""Choose and compute a task's metrics: percentages, and errors in the labels' own units."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from infotune.config import ERROR_METRICS, Kind, Target
+from infotune.errors import UsageError, unknown
+from infotune.scoring.kinds import KINDS, kind_of
+from infotune.scoring.resampling import resampled
+
+WORST_SCORE = -100.0
+
+_ALIASES = {"auc": "roc_auc", "matthews": "mcc", "matthews_correlation": "mcc"}
+
+
+def choose_metrics(asked: Sequence[str], kind: Kind, names: Sequence[str]) -> tuple[str, ...]:
+    """Check the metrics that were asked for. With none, return the default for the kind."""
+    if not asked:
+        return KINDS[kind].default_metrics
+    general, of_one = KINDS[kind].metrics, KINDS[kind].class_metrics
+    known = [*general, *(f"{metric}:{name}" for metric in of_one for name in names)]
+    spelled = {_plain(metric): metric for metric in known}
+    chosen = []
+    for metric in asked:
+        plain = _plain(metric)
+        found = metric if metric in known else spelled.get(_ALIASES.get(plain, plain))
+        if found is None:
+            of_classes = [f"{each}:{name}" for each in of_one[:3] for name in names[:4]]
+            raise unknown("metric", metric, [*general, *of_classes], owner=kind)
+        # As in scikit-learn, the second of two classes is the positive one.
+        positive = (found, kind, len(names)) == ("average_precision", "classification", 2)
+        chosen.append(f"{found}:{names[1]}" if positive else found)
+    if len({metric in ERROR_METRICS for metric in chosen}) > 1:
+        raise UsageError(
+            f"a score is the mean of its metrics, and {', '.join(chosen)} mixes errors with "
+            "correlations. Give --metric only one of the two kinds."
+        )
+    return tuple(dict.fromkeys(chosen))
+
+
+def outputs_for(labels: NDArray, target: Target) -> NDArray:
+    """Put labels on the scale that the head learns."""
+    return (labels - target.center) / target.spread if target.center else labels
+
+
+def measure_outputs(target: Target, labels: NDArray, outputs: NDArray) -> dict[str, float]:
+    return measure(target, labels, kind_of(target).scorable(outputs))
+
+
+def measure(target: Target, labels: NDArray, predictions: NDArray) -> dict[str, float]:
+    """Compute each of the task's metrics, and for numbers once for each target.
+
+    In place of classes or labels, `predictions` may hold a score for each, (rows, classes).
+    """
+    return kind_of(target).measure(labels, predictions)
+
+
+def overall(values: dict[str, float]) -> float:
+    """Combine the metrics into the one score that ranks a model."""
+    return float(np.mean(list(values.values())))
+
+
+def resampled_scores(
+    target: Target, labels: NDArray, predictions: Sequence[NDArray], groups: NDArray | None = None
+) -> NDArray:
+    """Score what `measure` takes of several runs on each resample, (runs, RESAMPLES)."""
+    statistics = [kind_of(target).statistic(labels, each) for each in predictions]
+    return resampled(len(labels), statistics, groups)
+
+
+def _plain(metric: str) -> str:
+    return re.sub("[ -]", "_", metric.lower())

@@ -1,1 +1,0 @@
-"""Tasks: what the data is, where it comes from, and how predictions are scored."""

@@ -1,0 +1,262 @@
+"""The executor that runs all trials and seeds in one Ray Tune experiment, on reused actors."""
+
+import logging
+import pickle
+import shutil
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import tune
+from ray.exceptions import RayActorError, RayError, RayTaskError
+from ray.experimental import internal_kv
+from ray.tune.experiment import Trial
+from ray.tune.schedulers import FIFOScheduler, TrialScheduler
+from ray.tune.search import Searcher
+
+from infotune.errors import StudyFailedError, first_line
+from infotune.process_state import environment, handlers_restored, log_level
+from infotune.search.engine.dispatcher import Dispatcher
+from infotune.search.engine.executor import Tick
+from infotune.study.plan import Resources
+from infotune.trainables.worker.job import Shared
+from infotune.trainables.worker.trainable import heartbeat_key
+
+logger = logging.getLogger(__name__)
+
+_TUNE_SETTINGS = {
+    # With Tune's own handler, `fit` returns after Ctrl-C as if the search had ended.
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "RAY_AIR_NEW_OUTPUT": "0",  # the new one prints tables however quiet it is asked to be
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_MAX_PENDING_TRIALS_PG": "100000",  # the dispatcher sets the limit
+    "TUNE_GLOBAL_CHECKPOINT_S": "1e9",  # the study folder is the record
+}
+
+_SIGNS_OF_NO_NODE = ("ActorUnavailableError", "node has died", "node was terminated")
+_SIGNS_OF_NO_START = ("raised in its creation task", "failed to import on the worker")
+_MOST_FALSE_STARTS = 3  # of workers before the first one is up, and of Tune with no result
+
+
+@dataclass(frozen=True)
+class _InObjectStore:
+    reference: ray.ObjectRef
+
+    def get(self) -> Any:
+        return ray.get(self.reference)
+
+
+class RayTuneExecutor:
+    """Needs a running Ray. Tune keeps its own files in `scratch`, and they are thrown away."""
+
+    def __init__(self, trainable: type[tune.Trainable], scratch: Path) -> None:
+        self._trainable, self._scratch = trainable, scratch
+        self._on_workers: dict[str, Trial] = {}
+
+    def share(self, value: Any) -> Shared:
+        return _InObjectStore(ray.put(value))
+
+    def heartbeats(self) -> dict[str, object]:
+        return {
+            name: internal_kv._internal_kv_get(heartbeat_key(name)) for name in self._on_workers
+        }
+
+    def kill(self, trial_id: str) -> None:
+        actor: Any = self._on_workers[trial_id].temporary_state.ray_actor
+        ray.kill(actor)
+
+    def run(self, dispatcher: Dispatcher[Any], resources: Resources, tick: Tick) -> None:
+        false_starts = 0
+        while not dispatcher.finished:
+            self._on_workers.clear()
+            link = _Link(dispatcher, tick, self._on_workers)
+            try:
+                # At the end Tune would complain about the result files that the settings turn off.
+                with (
+                    environment(_TUNE_SETTINGS),
+                    handlers_restored(signal.SIGUSR1),
+                    log_level("ray.tune.analysis.experiment_analysis", logging.ERROR),
+                ):
+                    self._tuner(link, resources).fit()
+            except Exception as error:
+                if link.fault:
+                    raise link.fault from link.fault.__cause__
+                false_starts = 0 if link.has_result else false_starts + 1
+                if not isinstance(error.__cause__, RayError) or false_starts >= _MOST_FALSE_STARTS:
+                    raise
+                logger.exception("Ray Tune stopped, and is started again")
+            dispatcher.requeue_all()
+
+    def _tuner(self, link: "_Link", resources: Resources) -> tune.Tuner:
+        needs = {"cpu": resources.cpus_per_trial, "gpu": resources.gpus_per_trial}
+        return tune.Tuner(
+            tune.with_resources(self._trainable, needs),
+            tune_config=tune.TuneConfig(
+                search_alg=_Searcher(link),
+                scheduler=_Scheduler(link),
+                num_samples=-1,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                name="tune",
+                storage_path=str(self._scratch),
+                verbose=0,
+                callbacks=[_TuneCallback(link)],
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            ),
+        )
+
+
+class _Link:
+    """The state that the searcher, scheduler and callback share.
+
+    It keeps the first error that any of them raises, which Tune would turn into text.
+    """
+
+    def __init__(
+        self, dispatcher: Dispatcher[Any], tick: Tick, on_workers: dict[str, Trial]
+    ) -> None:
+        self.dispatcher, self.tick, self.on_workers = dispatcher, tick, on_workers
+        self.fault: Exception | None = None
+        self.has_result = self.has_had_a_worker = False
+        self.false_starts = 0
+
+    def leave(self, trial: Trial) -> None:
+        self.on_workers.pop(trial.trial_id, None)
+        internal_kv._internal_kv_del(heartbeat_key(trial.trial_id))
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """Pickle as a placeholder. Tune saves its plug-ins for `Tuner.restore`, which is unused."""
+        return object, ()
+
+    @contextmanager
+    def noting_faults(self) -> Iterator[Dispatcher[Any]]:
+        try:
+            yield self.dispatcher
+        except Exception as error:
+            self.fault = self.fault or error
+            raise
+
+
+class _Searcher(Searcher):
+    def __init__(self, link: _Link) -> None:
+        super().__init__()
+        self._link = link
+
+    def suggest(self, trial_id: str) -> Any:
+        with self._link.noting_faults() as dispatcher:
+            if job := dispatcher.start(trial_id):
+                return {"job": job}
+            return Searcher.FINISHED if dispatcher.finished else None
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        """The scheduler has already passed the result on."""
+
+    def save(self, checkpoint_path: str) -> None:
+        """There is nothing to save."""
+
+
+class _Scheduler(FIFOScheduler):
+    def __init__(self, link: _Link) -> None:
+        super().__init__()
+        self._link = link
+        self._pending: list[Trial] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+    def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
+        self._pending.append(trial)
+        _count_any_error_as_a_death(tune_controller._tune_controller._actor_manager)
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
+        """Give a free actor to the newest trial, since an older one has its own on the way."""
+        # Not the controller's list, which has every trial that ever ran.
+        self._pending = [trial for trial in self._pending if trial.status == Trial.PENDING]
+        return self._pending[-1] if self._pending else None
+
+    def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
+        self._link.has_result = True
+        with self._link.noting_faults() as dispatcher:
+            goes_on = dispatcher.report(trial.trial_id, *result["steps"])
+        if goes_on and dispatcher.should_pause(trial.trial_id):
+            # An actor takes its calls in order, so this one comes before Tune's next step.
+            actor: Any = trial.temporary_state.ray_actor
+            actor.pause.remote(dispatcher.best_epoch_to_save(trial.trial_id))
+        return TrialScheduler.CONTINUE if goes_on else TrialScheduler.STOP
+
+
+class _TuneCallback(tune.Callback):
+    def __init__(self, link: _Link) -> None:
+        self._link = link
+
+    def on_step_begin(self, iteration: int, trials: list[Trial], **info: Any) -> None:
+        with self._link.noting_faults():
+            self._link.tick(len(self._link.on_workers))
+
+    def on_trial_start(
+        self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
+    ) -> None:
+        self._link.on_workers[trial.trial_id] = trial
+        self._link.has_had_a_worker = True
+
+    def on_trial_complete(
+        self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
+    ) -> None:
+        self._link.leave(trial)
+        if trial.local_path:
+            shutil.rmtree(trial.local_path, ignore_errors=True)  # only tidying an empty folder
+
+    def on_trial_error(
+        self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
+    ) -> None:
+        self._link.leave(trial)
+        with self._link.noting_faults() as dispatcher:
+            # A worker that dies while the study is being stopped has not failed.
+            self._link.tick(len(self._link.on_workers))
+            error = _error_of(trial)
+            # Of a dead process, its node tells at once. Of a dead node, nothing does.
+            gone = any(sign in f"{type(error).__name__} {error}" for sign in _SIGNS_OF_NO_NODE)
+            if not gone:
+                self._check_workers_can_start(str(error).strip())
+            if isinstance(error, RayTaskError) and not isinstance(error.cause, RayError):
+                reason = f"{type(error.cause).__name__}: {first_line(error.cause)}"
+                dispatcher.crashed(trial.trial_id, reason)
+            else:
+                dispatcher.lost(trial.trial_id, with_its_node=gone)
+
+    def _check_workers_can_start(self, error: str) -> None:
+        """Stop the study if the fault is no run's own, so that no trial is failed for it."""
+        link = self._link
+        link.false_starts += not link.has_had_a_worker
+        if any(sign in error for sign in _SIGNS_OF_NO_START):
+            raise StudyFailedError(f"a worker cannot start: {error.splitlines()[-1]}")
+        if link.false_starts >= _MOST_FALSE_STARTS:
+            raise StudyFailedError(f"{link.false_starts} workers died as they started:\n{error}")
+
+
+def _count_any_error_as_a_death(actors: Any) -> None:
+    """Make Tune fail one trial for an error that it does not know, such as the memory monitor's.
+
+    It would otherwise stop them all, and not say whose error it was.
+    """
+
+    def task_failed(tracked_actor_task: Any, exception: Exception) -> None:
+        if not isinstance(exception, RayActorError | RayTaskError):
+            exception = RayActorError(error_msg=str(exception))
+        type(actors)._actor_task_failed(actors, tracked_actor_task, exception)
+
+    actors._actor_task_failed = task_failed
+
+
+def _error_of(trial: Trial) -> object:
+    """Load a failed trial's error. Tune has already put the traceback in the log."""
+    # Not `get_pickled_error`, which looks in a storage folder that these files have not reached.
+    if trial.pickled_error_file:
+        return pickle.loads(Path(trial.pickled_error_file).read_bytes())
+    return Path(trial.error_file).read_text() if trial.error_file else ""

@@ -1,0 +1,110 @@
+"""Load a study's data and backbone again, and refuse them if they have changed."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from infotune.cluster.resources import Machine
+from infotune.data.builtin import catalog, load_task
+from infotune.data.custom.load import load_custom
+from infotune.data.dataset import Dataset
+from infotune.data.spec import DataSpec
+from infotune.data.stored import copy_in
+from infotune.errors import UsageError
+from infotune.messages import collected_messages, user_log
+from infotune.search.plan.allocation import trials_have_gpu
+from infotune.search.plan.prepare import Prepared, assemble
+from infotune.search.request import ResumeRequest
+from infotune.spaces.presets import load_preset
+from infotune.study.damage import DamagedFileError, damaged_in_encoder
+from infotune.study.folder import Study
+from infotune.study.moved import after_move
+from infotune.study.plan import FORMAT, Plan
+from infotune.trainables.backbone import Backbone, load_backbone
+
+
+def prepare_again(
+    study: Study, plan: Plan, request: ResumeRequest, nodes: Sequence[Machine]
+) -> Prepared:
+    datasets = {name: _dataset(study, name) for name in plan.tasks}
+    # The share stays unless it is given, since the number of threads changes a score.
+    earlier = plan.resources
+    gpus: float | None = (
+        earlier.gpus_per_trial if request.gpus_per_trial is None else request.gpus_per_trial
+    )
+    if earlier.share_follows_memory and trials_have_gpu(request, nodes):
+        gpus = request.gpus_per_trial  # these GPUs may be others
+    every = request.checkpoint_every
+    options = replace(
+        request,
+        concurrency=request.concurrency or earlier.concurrency_asked,
+        cpus_per_trial=request.cpus_per_trial or earlier.cpus_per_trial,
+        gpus_per_trial=gpus,
+        checkpoint_every=earlier.checkpoint_seconds if every is None else every,
+    )
+    backbone = _backbone(study)
+    with collected_messages():  # they were shown when the study began
+        return assemble(
+            backbone,
+            datasets,
+            plan.arms,
+            options,
+            nodes,
+            lambda resources: plan.model_copy(update={"resources": resources}),
+            len(plan.seeds),
+        )
+
+
+def wants_gpu(study: Study, request: ResumeRequest) -> bool:
+    asked = request.gpus_per_trial
+    return bool(study.plan.resources.gpus_per_trial if asked is None else asked)
+
+
+def _backbone(study: Study) -> Backbone:
+    plan = study.plan
+    name = plan.model
+    if Path(name).is_absolute() and not Path(name).is_dir():
+        copy, moved = study.backbone_folder, after_move(Path(name), study.path)
+        damaged = damaged_in_encoder(copy)
+        if copy.is_dir() and damaged and not moved.is_dir():
+            raise DamagedFileError(damaged[0], cure=f"Or put {name} back.")
+        name = str(moved if damaged else copy)
+    backbone = load_backbone(name)
+    if backbone.fingerprint() != plan.model_fingerprint:
+        then = f" at its revision {plan.model_revision}" if plan.model_revision else ""
+        raise UsageError(
+            f"the weights of {backbone.name} have changed since the study began{then}. "
+            "Restore them, or begin a new study."
+        )
+    return backbone
+
+
+def _was_read_otherwise(study: Study, name: str) -> bool:
+    """Return whether an earlier release read the file. Its rows and splits may not be today's."""
+    return study.manifest.begun_in_format < FORMAT and study.rows_file(name).exists()
+
+
+def _dataset(study: Study, name: str) -> Dataset:
+    record = study.plan.tasks[name]
+    source = DataSpec.model_validate(record.source) if record.source else None
+    cure = "Restore it, or begin a new study."
+    if name in catalog():
+        what, dataset = f"the task {name}", load_task(name)
+    elif source and Path(source.data).exists() and not _was_read_otherwise(study, name):
+        what = source.data
+        cure = "Restore it, or move it away to go on with the study's own copy."
+        try:
+            with collected_messages():
+                dataset = load_custom(source)
+        except UsageError as error:
+            raise UsageError(
+                f"{what} has changed since the study began. {cure}\n{error}"
+            ) from error
+    else:
+        what, dataset = str(study.rows_file(name)), copy_in(study, name)
+        user_log.info(f"{name} is read from the study's own copy.")
+    if rows := load_preset(study.plan.preset, has_gpu=False).rows:
+        dataset = dataset.sample(rows)
+    if dataset.fingerprint() != record.fingerprint:
+        raise UsageError(f"{what} has changed since the study began. {cure}")
+    return replace(dataset, name=name, target=record.target)

@@ -1,0 +1,134 @@
+"""`evaluate`, `predict`'s ranks, and the mistakes that a study shows."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import metrics
+from support import FIXTURES
+
+import infotune
+from infotune.data.builtin import load_task
+from infotune.reports.content import classes
+from infotune.reports.data.mistakes import TestedRows as Rows
+from infotune.study.folder import Study
+
+ROWS = pd.DataFrame(load_task("demo").records(splits=["test"]))[["text", "label"]]
+
+
+@pytest.fixture
+def study(searched):
+    return infotune.load_study(searched[0] / "study")
+
+
+def test_the_test_split_gets_the_score_that_the_report_gives_its_model(cli, study):
+    ROWS.to_csv("a.csv", index=False)
+    found = json.loads(cli("evaluate", study.path, "a.csv", "--json")[0])
+    [named] = json.loads((study.path / "report/report.json").read_text())["models_to_use"]
+    assert study.path / named["folder"] == study.best_model().path
+    assert found["score"] == pytest.approx(named["test_score"])
+    assert found["calibration_error"] == pytest.approx(named["calibration_error"], abs=0.01)
+
+
+def test_a_file_with_few_classes_is_scored_as_scikit_learn_does(cli, study):
+    rows = ROWS.assign(guess=study.best_model().predict(ROWS.text))
+    common = rows.guess.mode()[0]
+    rows = rows[
+        (rows.guess == common) & rows.label.isin([common, ROWS.label[ROWS.label != common].iloc[0]])
+    ]
+    rows.assign(Topic=rows.label.str.upper()).drop(columns="label").to_excel("a.xlsx")
+    out, err = cli("evaluate", study.path, "a.xlsx", "--label=topic", "--json")
+    wanted = 100 * metrics.f1_score(rows.label, rows.guess, average="macro")
+    assert json.loads(out)["score"] == pytest.approx(wanted)
+    assert "do not count in macro_f1" in err
+
+
+@pytest.mark.parametrize(
+    ("label", "message"),
+    [
+        ("refund", "line 5: 'refund' in 'label' is a label that the model never saw"),
+        ("0", "never saw"),
+        ("", "line 5: the column 'label' has no label. Fill it in, or pass --skip-unlabelled"),
+    ],
+)
+def test_a_label_that_cannot_be_scored(cli, study, label, message):
+    ROWS.assign(label=ROWS.label.mask(ROWS.index == 3, label)).to_csv("a.csv", index=False)
+    assert message in cli("evaluate", study.path, "a.csv", status=2)[1]
+    if not label:
+        assert "rows: 63" in cli("evaluate", study.path, "a.csv", "--skip-unlabelled")[0]
+
+
+def test_a_column_without_any_text_gets_no_score(cli, study):
+    ROWS.assign(text="").to_csv("a.csv", index=False)
+    assert "empty throughout" in cli("evaluate", study.path, "a.csv", status=2)[1]
+
+
+def test_pairs_and_several_targets_are_found_by_their_own_columns(cli, custom_study):
+    rows = pd.read_csv(custom_study / "rows.csv")
+    folder = custom_study / "study/models/pairs/vib"
+    out, _ = cli("evaluate", folder, custom_study / "rows.csv", "--metric=mae", "--json")
+    guesses = infotune.load_model(folder).predict(rows.message, rows.reply)
+    wanted = metrics.mean_absolute_error(rows[["asks", "size"]], guesses)
+    assert json.loads(out)["score"] == pytest.approx(wanted)
+    flags = ["--task=topics", "--objective=vib"]
+    assert (
+        "rows: 320" in cli("evaluate", custom_study / "study", custom_study / "rows.csv", *flags)[0]
+    )
+
+
+def test_confidence_and_ranks(cli, study):
+    ROWS.to_csv("a.csv", index=False)
+    cli("predict", study.path, "a.csv", "--out=all.csv")
+    cli("predict", study.path, "a.csv", "--out=top.csv", "--top-k=2")
+    every, top = pd.read_csv("all.csv"), pd.read_csv("top.csv")
+    assert list(top) == ["text", "prediction", "confidence", "prediction:2", "confidence:2"]
+    assert list(every.confidence) == list(every.filter(like="probability").max(axis=1))
+    for (_, row), (_, ranked) in zip(every.iterrows(), top.iterrows(), strict=True):
+        best = row.filter(like="probability").astype(float).nlargest(2)
+        assert [f"probability:{n}" for n in ranked.filter(like="prediction")] == list(best.index)
+        assert list(ranked.filter(like="confidence")) == list(best)
+
+
+def test_errors_are_the_best_models_mistakes_from_the_most_confident(study):
+    probabilities = study.best_model().predict_proba(ROWS.text)
+    rows = ROWS.assign(prediction=probabilities.idxmax(axis=1), sure=probabilities.max(axis=1))
+    wanted, errors = rows[rows.label != rows.prediction], study.errors()
+    assert errors.confidence.is_monotonic_decreasing
+    errors = errors.set_index("row").sort_index()
+    for column in ("text", "label", "prediction"):
+        assert errors[column].to_dict() == wanted[column].to_dict()
+    np.testing.assert_allclose(errors.confidence, wanted.sure, atol=1e-4)
+    with pytest.raises(infotune.UsageError, match="unknown seed '9'"):
+        study.errors(seed=9)
+
+
+def test_errors_of_numbers_and_of_an_old_study(custom_study):
+    study = infotune.load_study(custom_study / "study")
+    with pytest.raises(infotune.UsageError, match="give task="):
+        study.errors()
+    errors = study.errors("pairs")
+    assert errors.error.is_monotonic_decreasing
+    assert list(errors["label:size"]) == list(errors.text.str.len())
+    old = infotune.load_study(FIXTURES / "study-format-1")
+    errors = old.errors(old.results.task[0])
+    assert len(errors)
+    assert errors.text.str.len().all()
+
+
+def test_every_class_is_listed_with_the_worst_first(study):
+    record = Study.open(study.path)
+    tested = Rows.of(record, record.runs["demo/cifm/seed-1"])
+    rows = study.predictions("demo", "cifm", 1)
+    wanted = metrics.classification_report(rows.label, rows.prediction, output_dict=True)
+    table = classes.class_details(tested).rows
+    assert [float(row[1]) for row in table] == sorted(float(row[1]) for row in table)
+    assert len(table) == 4
+    for name, f1, _, recall, support, predicted, _ in table:
+        own = wanted[name]
+        assert (f1, recall) == (f"{100 * own['f1-score']:.1f}", f"{100 * own['recall']:.1f}")
+        assert (int(support), int(predicted)) == (own["support"], sum(rows.prediction == name))
+    counts = rows.query("label != prediction").value_counts(["label", "prediction"])
+    pairs = classes.confused_pairs(tested).rows
+    assert [int(row[2]) for row in pairs] == list(counts[:10])
+    assert all(counts[label, guess] == int(count) for label, guess, count, _ in pairs)

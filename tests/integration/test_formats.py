@@ -1,0 +1,182 @@
+"""Every format that a release wrote must keep opening. The fixtures are never rewritten."""
+
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import FIXTURES, read_csv, read_json
+
+import infotune
+from infotune.data.builtin import load_task
+from infotune.errors import UsageError
+from infotune.reports.writing import write_report
+from infotune.study.folder import Study
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return shutil.copytree(FIXTURES / "study-format-1", tmp_path / "study")
+
+
+def test_the_report_can_be_rebuilt_from_the_record(folder):
+    stored = read_json(folder / "report/report.json")
+    shutil.rmtree(folder / "report")
+    write_report([Study.open(folder)], folder / "report")
+    rebuilt = read_json(folder / "report/report.json")
+    assert len(stored["results"]) == 2
+    for old, new in zip(stored["results"], rebuilt["results"], strict=True):
+        assert old.pop("search").items() <= new["search"].items()
+        assert old.items() <= new.items()
+
+
+def test_the_exported_models_give_their_stored_predictions(folder):
+    texts = load_task("demo").splits["test"].texts
+    for objective in ("cifm", "spc"):
+        model = infotune.load_model(folder, objective=objective)
+        seed = read_json(model.path / "infotune.json")["seed"]
+        stored = read_csv(folder / f"predictions/demo/{objective}/seed-{seed}.csv")
+        assert model.predict(texts) == [row["prediction"] for row in stored]
+
+
+def test_a_failed_seed_is_named_and_not_passed_over(folder):
+    study = Study.open(folder)
+    seed = study.runs["demo/spc/seed-1"]
+    seed.status, seed.reason = "failed", "diverged: <b>nan</b>"
+    report = write_report([study], study.report_folder)
+    assert (report.results[1].seeds, report.results[1].failed_seeds) == ([0], [1])
+    assert "1 of 2 seeds failed" in report.failures[0]
+    text = (folder / "report/report.md").read_text("utf-8")
+    assert "| 1 of 2 |" in text
+    assert "<b>" not in text
+
+
+def test_a_later_format_or_a_damaged_file_is_refused(folder):
+    (folder / "records/demo/spc/seed-0.json").write_text("{")
+    with pytest.raises(UsageError, match=r"seed-0\.json is damaged"):
+        Study.open(folder)
+    (folder / "study.json").write_text(json.dumps({"format": 99}))
+    with pytest.raises(UsageError, match="Upgrade infotune"):
+        Study.open(folder)
+
+
+@pytest.fixture
+def second(tmp_path):
+    """Own data and objectives, ranges, floors, and a third seed that was cut off."""
+    return shutil.copytree(FIXTURES / "study-format-2", tmp_path / "study")
+
+
+def test_the_second_format_gives_its_report_and_its_predictions(second):
+    stored = read_json(second / "report/report.json")
+    rebuilt = write_report([Study.open(second)], second / "report").model_dump(mode="json")
+    for part in ("comparisons", "floors"):
+        assert len(rebuilt[part]) == 2
+        for old, new in zip(stored[part], rebuilt[part], strict=True):
+            if part == "comparisons":  # its test allowed for the seeds alone
+                assert new["covers"] == ["seeds", "rows"]
+                old["p_welch"] = old.pop("p_value")
+                del old["interval"], old["p_adjusted"], old["seeds_needed"]
+            assert all(new[name] == pytest.approx(value) for name, value in old.items())
+    study = infotune.load_study(second)
+    for result in stored["results"]:
+        task, objective = result["task"], result["objective"]
+        rows = pd.read_json(second / f"data/{task}.jsonl", lines=True).query("split == 'test'")
+        model = infotune.load_model(second, task=task, objective=objective, trust_code=True)
+        expected = study.predictions(task, objective, result["exported_seed"])
+        if task == "topics":
+            assert model.predict(rows.text) == list(expected.prediction)
+        else:
+            found = model.predict(rows.text, rows.text_pair)
+            np.testing.assert_allclose(found, expected.filter(like="prediction"), atol=1e-3)
+
+
+def test_a_study_from_before_a_setting_ran_as_its_default_does(second):
+    for arm in Study.open(second).plan.arms:
+        assert "cpu_bf16" not in arm.fixed
+        assert (arm.choices("cpu_bf16"), arm.margin) == ([False], 0)
+
+
+def test_the_second_format_resumes_from_its_checkpoint(second, cli, store):
+    [before] = [each for each in Study.open(second).runs.values() if not each.ended]
+    flags = ["--storage=none", "--tracking-uri=runs/mlflow.db", "--concurrency=1"]
+    assert "warning" not in cli("resume", "study", *flags)[1]
+    after = Study.open(second).runs[before.key]
+    assert (after.status, after.epochs[: len(before.epochs)]) == ("completed", before.epochs)
+    assert before.epochs
+
+
+def test_the_first_format_of_analyses_gives_its_figures_again(tmp_path):
+    folder = shutil.copytree(FIXTURES / "analyses-format-1", tmp_path / "study")
+    rebuilt = write_report([Study.open(folder)], folder / "report").analyses
+    assert len(rebuilt) == 7
+    for findings in rebuilt:
+        stored = read_json(folder / f"analyses/{findings.analysis}.json")
+        for old, new in zip(stored["results"], findings.results, strict=True):
+            assert old.items() <= new.model_dump().items()
+        for old, new in zip(stored["comparisons"], findings.comparisons, strict=True):
+            assert new.p_welch == pytest.approx(old["p_value"])
+
+
+@pytest.mark.parametrize(
+    ("reason", "retried"), [("diverged: the loss term 'task' is nan", False), ("OSError: x", True)]
+)
+def test_an_old_records_failure_gets_its_cause_from_its_reason(second, reason, retried):
+    file = second / "records/topics/vib/seed-0.json"
+    file.write_text(json.dumps(read_json(file) | {"status": "failed", "reason": reason}))
+    assert Study.open(second).runs["topics/vib/seed-0"].worth_retrying == retried
+
+
+def test_the_third_format_of_models_keeps_its_pooling_and_its_prior_correction():
+    model = infotune.load_model(FIXTURES / "model-format-3")
+    expected = pd.read_csv(FIXTURES / "model-format-3.csv")
+    assert model.predict(expected.text) == list(expected.prediction)
+    np.testing.assert_allclose(model.predict_proba(expected.text).rare, expected.rare, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "study-format-2-in-search",
+        "study-format-3",
+        "study-format-3-in-stages",
+        "study-format-3-with-finalists",
+        "study-format-2-distilbert",
+    ],
+)
+@pytest.mark.usefixtures("no_page")
+def test_a_search_that_was_cut_off_ends_as_its_own_release_would_have(name, cli, store, tmp_path):
+    """`undisturbed.json` holds the runs of the same command, by that release, never cut off."""
+    folder = shutil.copytree(FIXTURES / name, tmp_path / "study")
+    before, expected = Study.open(folder).runs, read_json(folder / "undisturbed.json")
+    assert [run.status for run in before.values()].count("interrupted") == 1
+    assert len(before) <= len(expected) - 3
+
+    _, err = cli("resume", "study", "--storage=none", "--tracking-uri=runs/mlflow.db")
+
+    after = Study.open(folder).runs
+    assert "checkpoint" not in err
+    assert "trained again" not in err
+    assert len(Study.open(folder).finalists) == 4 * ("finalists" in name)
+    assert all(after[key].epochs[: len(run.epochs)] == run.epochs for key, run in before.items())
+    assert after.keys() == expected.keys()
+    # Another CPU rounds differently. The head start's L-BFGS enlarges that to 0.5% of a loss,
+    # which may change one test row's class. That is up to 4 points with 11 rows of the rare one.
+    rounding, points = (1e-2, 4) if "stages" in name else (1e-3, 0.05)
+    for key, (settings, status, losses, test_score) in expected.items():
+        assert (after[key].settings, after[key].status) == (settings, status)
+        found = [epoch.validation_loss for epoch in after[key].epochs]
+        assert found == pytest.approx(losses, rel=rounding)
+        assert after[key].test_score == pytest.approx(test_score, abs=points)
+
+
+def test_the_third_format_keeps_several_labels_groups_and_the_ends_of_texts(tmp_path):
+    folder = shutil.copytree(FIXTURES / "study-format-3-multilabel", tmp_path / "study")
+    stored = read_json(folder / "report/report.json")
+    rebuilt = write_report([Study.open(folder)], folder / "report").model_dump(mode="json")
+    assert rebuilt["results"][0]["test"] == stored["results"][0]["test"]
+    rows = pd.read_json(folder / "data/rows.jsonl", lines=True).query("split == 'test'")
+    seed = stored["results"][0]["exported_seed"]
+    expected = infotune.load_study(folder).predictions("rows", "ce", seed).prediction
+    assert infotune.load_model(folder).predict(rows.text) == list(expected)
+    assert len(set(map(tuple, expected))) > 2

@@ -1,0 +1,199 @@
+"""Sharing a GPU, unfit GPUs and buckets. The GPUs are stand-ins, and the S3 server is real."""
+
+import platform
+import threading
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import requests
+import torch
+from moto.server import create_backend_app
+from werkzeug.serving import make_server
+
+from infotune import gpu
+from infotune.cluster.local import ThisMachine
+from infotune.cluster.resources import Machine, gpu_share
+from infotune.errors import UsageError
+from infotune.search.plan.prepare import prepare
+from infotune.search.request import Request
+from infotune.study import storage
+from infotune.study.storage import Storage
+
+GB = 1e9
+
+
+@pytest.mark.parametrize(
+    ("nodes", "runs", "on_one"),
+    [
+        pytest.param([Machine(16, 1, 128 * GB, 80 * GB)], 48, 9, id="the GPU's memory"),
+        pytest.param([Machine(16, 1, 20 * GB, 80 * GB)], 48, 3, id="the host's memory"),
+        pytest.param([Machine(8, 4, 128 * GB, 80 * GB)], 48, 2, id="the cores"),
+        pytest.param([Machine(64, 8, 512 * GB, 80 * GB)], 16, 2, id="no GPU is left idle"),
+        pytest.param(
+            [Machine(0, 0), Machine(8, 1, 99 * GB, 80 * GB), Machine(8, 1, 99 * GB, 23 * GB)],
+            48,
+            2,
+            id="the smallest GPU",
+        ),
+        pytest.param([Machine(16, 1, 128 * GB, 6 * GB)], 48, 1, id="too small for one"),
+        pytest.param([Machine(16, 1)], 48, 1, id="unknown"),
+    ],
+)
+def test_as_many_runs_share_a_gpu_as_fit(nodes, runs, on_one):
+    share = gpu_share(nodes, cpus=1, host_bytes=6 * GB, gpu_bytes=8 * GB, runs=runs)
+    assert (share * on_one <= 1, share * (on_one + 1) > 1) == (True, True)
+    assert nodes[-1].slots(1, share, 6 * GB) == nodes[-1].gpus * on_one
+
+
+@pytest.mark.parametrize(
+    ("asked", "expected"),
+    [({}, (8, 0.125)), ({"gpus_per_trial": 1}, (1, 1)), ({"concurrency": 2}, (2, 0.5))],
+)
+def test_a_plan_shares_a_gpu_unless_told_otherwise(tiny, asked, expected):
+    request = Request(["demo"], ["cifm"], model=tiny().name, preset="cpu", **asked)
+    resources = prepare(request, [Machine(8, 1, 64 * GB, 24 * GB)]).plan.resources
+    assert (resources.concurrency, resources.gpus_per_trial) == expected
+
+
+@pytest.mark.parametrize(("share", "runs"), [(0.5, 2), (0.4, 2), (0.3333, 3), (1, 0)])
+def test_the_caps_and_contexts_of_a_gpus_runs_add_up_to_its_memory(monkeypatch, share, runs):
+    caps = []
+    monkeypatch.setattr(
+        torch.cuda, "get_device_properties", lambda index: SimpleNamespace(total_memory=24 * GB)
+    )
+    monkeypatch.setattr(torch.cuda, "set_per_process_memory_fraction", caps.append)
+    gpu.cap_memory(share)
+    totals = [runs * (cap * 24 * GB + gpu.CONTEXT_BYTES) for cap in caps]
+    assert totals == [pytest.approx(24 * GB)] * bool(runs)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_a_gpu_that_pytorch_cannot_see_gets_a_warning(monkeypatch, tmp_path, messages):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(gpu, "_DRIVER_FILE", tmp_path / "nvidiactl")
+    ThisMachine().check(None)
+    (tmp_path / "nvidiactl").touch()
+    ThisMachine().check(None, wants_gpu=False)
+    assert messages == []
+    ThisMachine().check(None)
+    assert "driver 580" in messages[0]
+
+
+def test_a_gpu_that_cannot_run_a_kernel_is_refused_before_any_trial(monkeypatch):
+    def no_kernel(*arguments, **options):
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
+
+    monkeypatch.setattr(Machine, "detect", lambda: Machine(8, 1))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "ones", no_kernel)
+    with pytest.raises(UsageError, match=r"no kernel image.*Turing.*--gpus-per-trial 0"):
+        ThisMachine().check(None)
+    ThisMachine().check(None, wants_gpu=False)
+
+
+OBJECTIVE = """
+import torch, infotune
+
+class Mine(infotune.Objective):
+    def terms(self, encoder, batch):
+        logits = self.head(encoder(batch.tokens))
+        return {{"task": self.task_loss({}, batch.labels)}}
+"""
+
+
+@pytest.mark.parametrize(
+    ("logits", "refused", "noted"),
+    [
+        ("logits @ torch.eye(4)", True, False),
+        ("logits + torch.zeros(4)", True, False),
+        ("logits @ torch.eye(4, device=encoder.device) * torch.tensor(2.0)", False, False),
+        ("logits[torch.arange(len(logits))]", False, False),
+        ("logits / logits.abs().max().item()", False, True),
+    ],
+)
+def test_a_users_stray_cpu_tensor_is_found_without_a_gpu(
+    tiny, tmp_path, messages, logits, refused, noted
+):
+    (tmp_path / "mine.py").write_text(OBJECTIVE.format(logits))
+    request = Request(["demo"], [f"{tmp_path}/mine.py:Mine"], model=tiny().name, preset="cpu")
+    prepare(request, [Machine(4, 0)])
+    if refused:
+        with pytest.raises(UsageError, match=r"mine.py, line 7: .* is on the CPU"):
+            prepare(request, [Machine(4, 1)])
+    else:
+        prepare(request, [Machine(4, 1)])
+    assert any("could not be checked" in line for line in messages) == noted
+
+
+@pytest.mark.parametrize(
+    ("family", "objectives", "overrides", "expected"),
+    [
+        ("modernbert", ["ce", "cifm"], {}, 0.1),
+        ("albert", ["ifm"], {}, 0.1),
+        ("modernbert", ["cifm"], {"backbone_dropout": ["0.05"]}, 0.05),
+        ("modernbert", ["ce", "spc"], {}, "pretrained"),
+        ("distilbert", ["cifm"], {}, "pretrained"),
+    ],
+)
+def test_a_backbone_with_no_dropout_gets_some_for_two_views(
+    tiny, messages, family, objectives, overrides, expected
+):
+    request = Request(
+        ["demo"], objectives, model=tiny(family).name, preset="cpu", overrides=overrides
+    )
+    arms = prepare(request, [Machine(2, 0)]).plan.arms
+    assert {arm.fixed["backbone_dropout"] for arm in arms} == {expected}
+    assert any("has no dropout" in line for line in messages) == (expected == 0.1)
+
+
+def test_windows_is_refused_before_anything_is_written(cli, monkeypatch, tmp_path):
+    monkeypatch.setattr(platform, "system", lambda: "Windows")
+    assert "WSL" in cli("search", "--task=demo", "--out=study", status=2)[1]
+    assert "WSL" in cli("ui", status=2)[1]
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.fixture
+def s3(monkeypatch):
+    """A bucket on loopback, and the methods of the requests that it has served."""
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.setenv(name, "test")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    moto, methods = create_backend_app("s3"), []
+
+    def counted(request, respond):
+        methods.append(request["REQUEST_METHOD"])
+        return moto(request, respond)
+
+    server = make_server("127.0.0.1", 0, counted, threaded=True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    address = f"127.0.0.1:{server.port}"
+    requests.put(f"http://{address}/bucket", timeout=60).raise_for_status()
+    uri = f"s3://bucket/x?endpoint_override={address}&scheme=http&region=us-east-1"
+    yield Storage.parse(uri), methods
+    server.shutdown()
+
+
+def test_a_large_file_goes_to_a_bucket_in_parts_and_comes_back_in_one_request(monkeypatch, s3):
+    bucket, methods = s3
+    monkeypatch.setattr(storage, "_MOST_BYTES_UNSENT", 6e6)
+    parts = list(np.random.default_rng(0).integers(256, size=(6, 4_000_000), dtype=np.uint8))
+    methods.clear()
+    bucket.write("large", parts)
+    assert methods.count("PUT") > 1
+    bucket.write("empty", b"")
+    methods.clear()
+    assert bucket.read("large") == b"".join(parts)
+    assert methods.count("GET") == 1
+    assert (bucket.read("empty"), bucket.read("missing")) == (b"", None)
+
+
+def test_gcs_gives_up_after_seconds_unless_told_otherwise():
+    def limit(options):
+        system, _ = storage._system_of(
+            f"gs://anonymous@bucket/x?endpoint_override=127.0.0.1:9{options}"
+        )
+        return system.__reduce__()[1][0]["retry_time_limit"].total_seconds()
+
+    assert (limit(""), limit("&retry_limit_seconds=99")) == (10, 99)

@@ -1,0 +1,167 @@
+"""Splits that can be trusted, and what a study says of its data."""
+
+import hashlib
+import json
+import shutil
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import FIXTURES, read_json, split_of
+
+from infotune.config import Target
+from infotune.data.custom.splitting import cut
+from infotune.scoring.metrics import resampled_scores
+from infotune.study.folder import Study
+from infotune.trainables.data import count_cut, tokenize
+
+CHATS = pd.DataFrame(
+    {"text": f"my order {n}", "label": "ab"[n % 3 == 0], "user": f"u{n % 40}"} for n in range(400)
+)
+
+
+def splits_by(rows, key):
+    found = defaultdict(set)
+    for row in rows:
+        found[key(row)].add(row["split"])
+    return found.values()
+
+
+def test_texts_that_differ_in_case_spacing_or_unicode_form_stay_together(cli, rows_of):
+    rows = rows_of("--data", FIXTURES / "cases/near-duplicates/near.csv")
+    assert set(map(len, splits_by(rows, lambda row: "".join(row["text"].lower().split())))) == {1}
+    forms = ["café {}", "CAFE\u0301  {}", "Café\xa0{}", "ｃａｆé {}"]
+    table = pd.DataFrame(
+        {"text": form.format(n), "label": "ab"[n % 2], "part": part}
+        for n in range(30)
+        for form, part in zip(forms, ["train", "train", "dev", "test"], strict=True)
+    )
+    table.to_csv("a.csv")
+    rows = rows_of("--data=a.csv")
+    assert set(map(len, splits_by(rows, lambda row: row["text"].split()[-1]))) == {1}
+    facts = json.loads(cli("data", "--data=a.csv", "--split-column=part", "--json")[0])
+    assert set(facts["overlap"].values()) == {30}
+
+
+def test_an_ordinary_file_keeps_the_splits_that_it_was_released_with(rows_of):
+    """Predictions that were made for those splits must still fit `infotune score`."""
+    numbers = np.arange(1003) % 700
+    pd.DataFrame({"text": [f"r {n}" for n in numbers], "label": numbers * 7 % 11 / 3}).to_csv(
+        "a.csv"
+    )
+    splits = " ".join(row["split"] + row["text"] for row in rows_of("--data=a.csv"))
+    assert hashlib.sha256(splits.encode()).hexdigest().startswith("ebb70b9d1c8b")
+
+
+def test_a_group_stays_in_one_split(cli, rows_of):
+    CHATS.to_csv("a.csv")
+
+    def user(row):
+        return int(row["text"].split()[-1]) % 40
+
+    assert max(map(len, splits_by(rows_of("--data=a.csv"), user))) > 1
+    rows = rows_of("--data=a.csv", "--group=user")
+    assert set(map(len, splits_by(rows, user))) == {1}
+    assert Counter(row["split"] for row in rows) == {"train": 320, "validation": 40, "test": 40}
+    assert "the test split has only 4 group(s)" in cli("data", "--data=a.csv", "--group=user")[1]
+    CHATS.assign(part=["train"] * 300 + ["dev"] * 50 + ["test"] * 50).to_csv("b.csv")
+    err = cli("data", "--data=b.csv", "--group=user", "--split-column=part")[1]
+    assert "50 of 50 test rows share a group with train" in err
+
+
+def test_sizes_and_the_seed_can_be_set(cli, rows_of):
+    CHATS.to_csv("a.csv")
+    flags = ["--data=a.csv", "--validation-size=0.25", "--test-size=120"]
+    rows, other = rows_of(*flags), rows_of(*flags, "--split-seed=1")
+    for each in (rows, other):
+        assert Counter(r["split"] for r in each) == {"train": 180, "validation": 100, "test": 120}
+    assert rows == rows_of(*flags, "--split-seed=0") != other
+    assert "has only" not in cli("data", *flags)[1]
+    assert "has only 40 row(s), so chance" in cli("data", "--data=a.csv")[1]
+    assert "leave none of the 400 rows" in cli("data", *flags, "--test-size=0.8", status=2)[1]
+    assert "--test-size: 1 is no share" in cli("data", *flags, "--test-size=1", status=2)[1]
+
+
+@given(st.lists(st.tuples(st.integers(0, 40), st.integers(0, 4)), min_size=1), st.booleans())
+def test_any_cut_keeps_units_whole_and_every_class_in_train(rows, grouped):
+    units, strata = np.array(rows).T
+    chosen = np.array(cut(units, strata, {"validation": 0.2, "test": 0.3}, grouped=grouped))
+    assert all(len(set(chosen[units == unit])) == 1 for unit in units)
+    assert set(strata[chosen == "train"]) == set(strata)
+
+
+def test_a_groups_rows_are_resampled_together():
+    """Ten copies of each of 200 rows know as much as the 200."""
+    target = Target(kind="classification", names=("a", "b"), metrics=("accuracy",))
+    groups = np.repeat(np.arange(200), 10)
+    labels, guesses = np.zeros(2000, int), [(groups % 5 == 0).astype(int)]
+    error = 100 * np.sqrt(0.8 * 0.2 / 200)
+    together, apart = (resampled_scores(target, labels, guesses, g) for g in (groups, None))
+    assert np.std(together) == pytest.approx(error, rel=0.12)
+    assert np.std(apart) == pytest.approx(error / np.sqrt(10), rel=0.12)
+
+
+@pytest.mark.parametrize("family", ["bert", "roberta"])
+def test_a_long_text_keeps_its_start_and_its_end(tiny, family):
+    tokenizer = tiny(family).tokenizer
+    texts = ["my order " * 20 + "is late and the card " * 20, "my card"]
+    whole, short = tokenizer(texts)["input_ids"]
+    split = split_of(texts)
+    tokens = tokenize(tokenizer, split, 18, keep_tail=True)
+    assert tokens.ids.tolist() == whole[:5] + whole[-13:] + short
+    assert count_cut(tokenizer, split, tokens, 18) == (1, len(whole) - 18)
+    pair = tokenize(tokenizer, split_of(texts[1:], texts[:1]), 32, keep_tail=True).ids.tolist()
+    assert (len(pair), pair[: len(short)], pair[-8:]) == (32, short, whole[-8:])
+
+
+def test_a_study_keeps_what_was_said_of_its_data_and_reads_long_texts_ends(cli, one_layer, store):
+    """The label is a text's last word, which only `keep_tail` lets a model see."""
+    start = [" ".join(np.random.default_rng(n).choice(["my", "the", "a"], 30)) for n in range(200)]
+    words = ["card", "parcel"] * 100
+    table = pd.DataFrame({"text": [f"{a} {b}" for a, b in zip(start, words, strict=True)]})
+    table = table.assign(label=words, user=np.arange(200) // 2)
+    table.loc[200] = [table.text[0], "PARCEL", 0]
+    Path("a.csv").write_text("Exported on Monday\n" + table.to_csv(index=False))
+    flags = ["--preset=smoke", "--model", one_layer.name, "--seeds=1", "--out=s", "--set"]
+    flags += ["max_tokens=12", "keep_tail=true", "epochs=12", "batch_size=16", "learning_rate=0.01"]
+    cli("train", "--data=a.csv", "--group=user", "--objective=ce", *flags, "patience=12")
+    Path("a.csv").unlink()
+    cli("report", "s")
+    for name in ("report.md", "report.html"):
+        report = Path("s/report", name).read_text("utf-8")
+        for said in (
+            "passed over 1 line(s) above the header",
+            "are merged as",
+            "1 text(s) occur with different labels, in 2 rows",
+            "the test split has only 10 group(s)",
+            "They lose 4,221 tokens, which is 63.6% of the data",
+        ):
+            assert said in report.replace("\\", "")
+    table[:200].to_csv("b.csv")
+    assert json.loads(cli("evaluate", "s", "b.csv", "--json")[0])["score"] > 95
+    assert "only its start" in cli("export", "s", "--format=transformers", "--out=out")[1]
+
+
+@pytest.mark.usefixtures("no_page")
+def test_a_released_study_resumes_with_the_splits_that_it_cut(cli, rows_of, store):
+    """Its file has texts that differ in case alone, which that release cut apart."""
+    folder = Path(shutil.copytree(FIXTURES / "study-format-2-own-splits", "study"))
+    manifest = read_json(folder / "study.json")
+    manifest["plan"]["tasks"]["rows"]["source"]["data"] = str(folder.resolve() / "rows.csv")
+    (folder / "study.json").write_text(json.dumps(manifest))
+    stored = (folder / "data/rows.jsonl").read_text()
+    old = {row["text"]: row["split"] for row in map(json.loads, stored.splitlines())}
+    assert old != {row["text"]: row["split"] for row in rows_of("--data=study/rows.csv")}
+    assert Study.open(folder).manifest.status == "interrupted"
+
+    cli("resume", "study", "--storage=none", "--tracking-uri=runs/mlflow.db")
+
+    assert (folder / "data/rows.jsonl").read_text() == stored
+    runs, expected = Study.open(folder).runs, read_json(folder / "undisturbed.json")
+    assert runs.keys() == expected.keys()
+    for key, losses in expected.items():
+        assert [each.validation_loss for each in runs[key].epochs] == pytest.approx(losses, 1e-3)

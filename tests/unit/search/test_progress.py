@@ -1,0 +1,43 @@
+import os
+import pty
+import termios
+from contextlib import suppress
+
+import pytest
+from support import FIXTURES
+
+from infotune.search.console.progress import Progress
+from infotune.search.engine.eta import seconds_left
+from infotune.study.folder import Study
+
+
+@pytest.fixture
+def study():
+    return Study.open(FIXTURES / "study-format-1")
+
+
+def test_time_left_is_the_missing_epochs_at_the_pace_so_far(study):
+    assert seconds_left(study) == 0
+    missing = study.runs.pop("demo/spc/seed-1")
+    assert seconds_left(study) == pytest.approx(study.runs["demo/spc/seed-0"].seconds)
+    study.runs = {missing.key: missing.model_copy(update={"epochs": [], "status": "running"})}
+    assert seconds_left(study) is None
+
+
+def test_a_terminal_gets_a_table_that_fits_and_keeps_the_running_trial(study, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    reader, writer = pty.openpty()
+    termios.tcsetwinsize(writer, (9, 100))
+    running = study.runs["demo/cifm/seed-0"]
+    running.status = "running"
+    with os.fdopen(writer, "w") as terminal, Progress(study, terminal) as progress:
+        progress.update(running)
+    shown = b""
+    with suppress(OSError):  # how a terminal tells its end
+        while part := os.read(reader, 2**16):
+            shown += part
+    os.close(reader)
+    screen = shown.decode()
+    assert "demo/cifm/seed-0" in screen
+    assert "demo/cifm/seed-1" not in screen
+    assert "7 of 8 runs ended" in screen

@@ -1,0 +1,66 @@
+"""The manual's commands for the papers' tables, and the costs that it gives them."""
+
+import re
+import shlex
+from string import Template
+
+import pytest
+from support import ROOT
+
+from infotune.analyses import ANALYSES
+from infotune.analyses.variants import Case, Retraining
+from infotune.cli.commands import request_from
+from infotune.cli.parser import build_parser
+from infotune.data.builtin import catalog, load_task, papers_tasks
+from infotune.search.plan.search_space import plan_arms
+from infotune.spaces.presets import load_preset
+
+PAGE = (ROOT / "docs/reproduction.md").read_text("utf-8")
+VARIABLES = dict(re.findall(r"^([A-Z]+)=(\S+)$", PAGE, re.MULTILINE))
+ROWS = re.findall(r"^\|.*?\| (`infotune .*`) \| ([\d,]*\d)", PAGE, re.MULTILINE)
+
+
+def parsed(cell):
+    commands = re.findall("`infotune (.*?)`", Template(cell).substitute(VARIABLES))
+    first, *_ = (build_parser().parse_args(shlex.split(command)) for command in commands)
+    return first
+
+
+def arms_of(options):
+    tasks = papers_tasks() if options.task == ["all"] else options.task
+    kinds = {task: catalog()[task].target.kind for task in tasks}
+    preset = load_preset(options.preset, has_gpu=True)
+    return plan_arms(request_from(options, ""), preset, options.model or preset.model, kinds)
+
+
+@pytest.mark.parametrize(("cell", "runs"), ROWS, ids=range(len(ROWS)))
+def test_a_command_takes_the_runs_that_the_manual_says(cell, runs, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    options, count = parsed(cell), 0
+    if options.subcommand in ("search", "train"):
+        count = sum(arm.trials + request_from(options, "").seeds for arm in arms_of(options))
+    elif options.subcommand == "analyze":
+        [study] = [parsed(other) for other, _ in ROWS if f"--out {options.study}`" in other]
+        for arm in arms_of(study):
+            if arm.objective in (options.objective or [arm.objective]):
+                chosen = arm.fixed | {name: values[0] for name, values in arm.grid.items()}
+                case = Case(load_task("demo"), arm, chosen, vary=dict(options.vary))
+                variants = ANALYSES[options.analysis].variants(case)
+                count += request_from(study, "").seeds * sum(
+                    isinstance(each, Retraining) for each in variants
+                )
+    assert f"{count:,}" == runs
+
+
+def test_no_command_was_passed_over():
+    assert len(ROWS) == PAGE.count("| `infotune ") > 10
+
+
+def test_the_command_for_the_whole_table_keeps_to_the_papers_protocol():
+    [command] = re.findall("^infotune train .* --out table$", PAGE, re.MULTILINE)
+    options = parsed(f"`{command}`")
+    arms = arms_of(options)
+    assert (
+        f"which is {sum(arm.trials + request_from(options, '').seeds for arm in arms)} runs" in PAGE
+    )
+    assert not any(arm.departures for arm in arms)

@@ -1,0 +1,103 @@
+"""Take a few real steps, and work out from them what an epoch costs."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from infotune.study.plan import CHECKPOINT_SECONDS
+from infotune.trainables.data import Batch
+from infotune.trainables.training.inference import outputs_of
+from infotune.trainables.training.trainer import Trainer
+
+_FEW_ROWS = 2
+# Batches grow only until they take this long, so that a large model costs seconds and little
+# memory. Time and memory are then scaled up by the tokens.
+_LONG_STEP_SECONDS = 0.5
+_TIMED_STEPS = 5
+
+
+@dataclass(frozen=True)
+class EpochCost:
+    seconds: float  # to train, to score, and for its share of a checkpoint
+    activation_bytes: float  # that the largest batch keeps for its backward pass
+    seconds_per_scored_token: float = 0
+
+    def slower_by(self, factor: float) -> "EpochCost":
+        scoring = factor * self.seconds_per_scored_token
+        return EpochCost(factor * self.seconds, self.activation_bytes, scoring)
+
+
+def time_epoch(trainer: Trainer) -> EpochCost:
+    """Estimate an epoch's cost. The steps change `trainer`, so discard it afterwards."""
+    train, device = trainer.data.train, trainer.device
+    lengths, rng = train.tokens.lengths, np.random.default_rng(0)
+    size = min(trainer.settings.batch_size, len(lengths))
+
+    def draw(rows: int) -> Batch:
+        return train.batch(rng.permutation(len(lengths))[:rows], device)
+
+    def step(rows: int) -> tuple[float, int]:
+        batch = draw(rows)
+        return _seconds(lambda: trainer.step(batch), device), len(batch.tokens.ids)
+
+    rows = min(_FEW_ROWS, size)
+    # The first step also creates the optimiser's state.
+    small, small_tokens = min(step(rows) for _ in range(3))
+    seconds = small
+    while rows < size and seconds - small < _LONG_STEP_SECONDS:
+        rows = min(size, 4 * rows)
+        seconds, _ = step(rows)
+    # The median, since a step may do more by chance, as CIFM's does below a rate of 1.
+    timed = sorted((step(rows) for _ in range(_TIMED_STEPS)), key=lambda pair: pair[0] / pair[1])
+    seconds, tokens = timed[_TIMED_STEPS // 2]
+    per_token = max(0.0, seconds - small) / max(1, tokens - small_tokens)
+    per_step = max(0.0, seconds - per_token * tokens)
+    total = math.ceil(len(lengths) / size) * per_step + per_token * lengths.sum()
+
+    few, many = draw(min(_FEW_ROWS, size)), draw(rows)
+    kept_by_few, kept = (_kept_for_backward(trainer, batch) for batch in (few, many))
+    tokens = len(many.tokens.ids)
+    kept_per_token = max(0, kept - kept_by_few) / max(1, tokens - len(few.tokens.ids))
+    activation_bytes = kept + kept_per_token * (_largest_batch(lengths, size) - tokens)
+
+    total += _seconds(trainer.state, device) * min(1, total / CHECKPOINT_SECONDS)
+    # On training rows, whose words the narrowed embeddings have.
+    encoder, head = trainer.encoder.eval(), trainer.objective.head.eval()
+    scoring = _seconds(lambda: outputs_of(encoder, head, many.tokens, rows), device)
+    total += scoring * len(trainer.data.validation.tokens.ids) / tokens
+    return EpochCost(float(total), activation_bytes, scoring / tokens)
+
+
+def _kept_for_backward(trainer: Trainer, batch: Batch) -> int:
+    """Count the bytes of the activations that a batch keeps for its backward pass."""
+    sizes: dict[int, int] = {}
+
+    def keep(tensor: Tensor) -> Tensor:
+        storage = tensor.untyped_storage()
+        sizes[storage.data_ptr()] = storage.nbytes()
+        return tensor.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+        trainer.objective.terms(trainer.encoder, batch)
+    weights = {tensor.untyped_storage().data_ptr() for tensor in trainer.encoder.parameters()}
+    return sum(size for address, size in sizes.items() if address not in weights)
+
+
+def _largest_batch(lengths: NDArray, size: int) -> int:
+    """Count the tokens of the largest batch in one shuffled epoch."""
+    shuffled = np.random.default_rng(0).permutation(lengths)
+    return int(np.add.reduceat(shuffled, np.arange(0, len(shuffled), size)).max())
+
+
+def _seconds(work: Callable[[], object], device: torch.device) -> float:
+    started = time.perf_counter()
+    work()
+    if device.type == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter() - started

@@ -1,0 +1,1 @@
+"""The jobs that the driver sends, and the worker and Tune trainables that run them."""
