@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
+from infotune.search.request import ResumeRequest
 from safetensors.torch import load_file
 
 from infotune.cluster.resources import Machine
@@ -20,7 +21,6 @@ from infotune.scoring.metrics import measure, overall, resampled_scores
 from infotune.scoring.significance import Sample, differences
 from infotune.search.plan.prepare import Prepared
 from infotune.search.plan.reload import prepare_again
-from infotune.search.request import ResumeRequest
 from infotune.study.folder import Study
 from infotune.trainables.objectives import objective_type
 from infotune.trainables.training.trained import Trained

@@ -19,13 +19,13 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from infotune.search.request import Request
 from minio_server import CREDENTIALS, serving
 
 from infotune.cluster.resources import Machine
 from infotune.data.builtin import load_task
 from infotune.data.spec import DataSpec
 from infotune.search.plan.prepare import prepare
-from infotune.search.request import Request
 from infotune.study.folder import Study
 from infotune.trainables.objectives import Objective
 from infotune.trainables.training.trainer import Trainer

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from infotune.search.options import names
 
 from infotune.data.dataset import Dataset
 from infotune.data.selection import load_tasks
@@ -23,7 +24,6 @@ from infotune.reports.content.answers import headline
 from infotune.reports.data.groups import comparison_groups
 from infotune.reports.data.summary import summarise
 from infotune.scoring.metrics import measure, overall
-from infotune.search.options import names
 from infotune.search.plan.prepare import cpu_has_bfloat16
 from infotune.study.folder import Study
 

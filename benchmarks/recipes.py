@@ -13,11 +13,11 @@ from functools import cache
 from multiprocessing import get_context
 
 import torch
+from infotune.search.options import assignment, names
+from infotune.search.request import Request
 
 from infotune.cluster.resources import Machine
-from infotune.search.options import assignment, names
 from infotune.search.plan.prepare import Prepared, cpu_has_bfloat16, prepare
-from infotune.search.request import Request
 from infotune.trainables.objectives import objective_type
 from infotune.trainables.training.trainer import Trainer
 from infotune.trainables.worker.memory import keep_freed_memory

@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from infotune.search.request import Request
+from infotune.spaces.ladder import entry_for
 
 from infotune.config import Point, Value
 from infotune.data.builtin import load_task
@@ -20,8 +22,6 @@ from infotune.scoring.metrics import measure, overall
 from infotune.search.algorithms.arm_search import TRIAL_SEED_OFFSET
 from infotune.search.plan.recipe import Recipe
 from infotune.search.plan.search_space import plan_arms
-from infotune.search.request import Request
-from infotune.spaces.ladder import entry_for
 from infotune.spaces.presets import PRACTICAL, load_preset
 from infotune.study.plan import Arm
 from infotune.trainables.backbone import load_backbone

@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 import psutil
+from infotune.search.request import Request
 from ray import tune
 
 from infotune.cluster.local import local_ray
@@ -31,7 +32,6 @@ from infotune.search.engine.monitor import Monitor
 from infotune.search.engine.ray_tune import RayTuneExecutor
 from infotune.search.engine.study_dispatcher import StudyDispatcher
 from infotune.search.plan.search_space import plan_arms
-from infotune.search.request import Request
 from infotune.spaces.presets import load_preset
 from infotune.study.folder import Study
 from infotune.study.plan import Arm, Manifest, Plan, Resources, TaskRecord, now

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from infotune.search.request import ResumeRequest
 from numpy.typing import NDArray
 from safetensors.torch import load_file
 
@@ -23,7 +24,6 @@ from infotune.reports.data.groups import ObjectiveResult, comparison_groups
 from infotune.scoring.metrics import measure_outputs, overall
 from infotune.search.plan.prepare import Prepared
 from infotune.search.plan.reload import prepare_again
-from infotune.search.request import ResumeRequest
 from infotune.study.folder import Study
 from infotune.trainables.objectives import objective_type
 from infotune.trainables.training.trained import Trained

@@ -30,6 +30,7 @@ from infotune.study.storage import Storage
 # Ray reads its token once in a process, so every local cluster of this process shares one.
 _TOKEN = secrets.token_hex(32)
 _SMALLEST_OBJECT_STORE = 256 * 2**20
+_MOST_OF_THE_MEMORY = 0.4
 
 
 class ThisMachine:
@@ -61,6 +62,7 @@ class ThisMachine:
 @contextmanager
 def local_ray(machine: Machine, shared_bytes: int) -> Iterator[Path]:
     """Run Ray, with room to share `shared_bytes`. Yields a scratch folder that ends with it."""
+    room = min(2 * shared_bytes, _MOST_OF_THE_MEMORY * machine.memory)  # the rest goes to disk
     with (
         scratch_folder() as scratch,
         environment(_private_settings()),
@@ -77,7 +79,7 @@ def local_ray(machine: Machine, shared_bytes: int) -> Iterator[Path]:
                     address="local",
                     num_cpus=int(machine.cpus),
                     num_gpus=int(machine.gpus),
-                    object_store_memory=_SMALLEST_OBJECT_STORE + 2 * shared_bytes,
+                    object_store_memory=_SMALLEST_OBJECT_STORE + int(room),
                     include_dashboard=False,
                     _temp_dir=str(scratch),
                 )

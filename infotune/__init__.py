@@ -22,7 +22,7 @@ _HOMES = {
     "Target": "config",
     "Terms": "trainables.objectives.base",
     "Tokens": "trainables.data",
-    "load_model": "predictor.model",
+    "load_model": "api.model",
     "load_study": "api.results",
     "search_space": "api.ray_tune",
     "trainable": "api.ray_tune",
@@ -47,11 +47,11 @@ __all__ = [
 ]
 
 if _typing.TYPE_CHECKING:
+    from infotune.api.model import load_model
     from infotune.api.ray_tune import search_space, trainable
     from infotune.api.results import load_study
     from infotune.api.tuning import tune
     from infotune.config import Settings, Target
-    from infotune.predictor.model import load_model
     from infotune.trainables.data import Batch, Tokens
     from infotune.trainables.encoders.base import Encoder
     from infotune.trainables.objectives.base import Objective, Terms

@@ -1,6 +1,5 @@
 """Configuration that every layer shares: a task's target, a run's settings, and YAML files."""
 
-import inspect
 import math
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -14,6 +13,7 @@ from infotune.errors import UsageError, first_line, unknown
 Kind = Literal["classification", "regression", "multilabel"]
 Value = bool | int | float | str
 Point = dict[str, Value]
+LayerCount = Annotated[int, Field(ge=1)] | Literal["all"]
 ERROR_METRICS = ("rmse", "mae")
 _MOST_YAML_VALUES = 100_000
 
@@ -73,6 +73,12 @@ class Target(Frozen):
         """Whether the score is an error, in the labels' own units."""
         return any(metric in ERROR_METRICS for metric in self.metrics)
 
+    def scaled_to(self, labels: Any) -> Self:
+        """Take the centre and the spread from these numbers, (rows, targets)."""
+        spreads = [float(each.std()) if each.max() > each.min() else 1.0 for each in labels.T]
+        scaling = {"center": tuple(labels.mean(axis=0).tolist()), "spread": tuple(spreads)}
+        return self.model_copy(update=scaling)
+
     def merit(self, score: float) -> float:
         """Put a score on a scale of percent on which higher is better, for choosing by it."""
         if not self.lower_is_better:
@@ -98,12 +104,18 @@ class Settings(Frozen):
         keep_tail: Whether a long text loses its middle, and not its end. A quarter of the tokens
             then come from its start.
         recipe: `"paper"` follows the papers' equations, and `"released"` their authors' code.
-        cpu_bf16: Whether `precision="auto"` means bfloat16 on a CPU, as on a GPU.
         optimizer: `"adamax"` or `"adamw"`.
         schedule: After warm-up the rate stays `"constant"`, or falls to 0 by a `"linear"` or
             `"cosine"` curve.
         pooling: `z` is the last hidden state of the `"first"` token, or the `"mean"` of all.
-        head_start: The head starts at `"random"`, or from a `"linear"` model on the frozen encoder.
+        layers: How many of the backbone's layers are kept, from the bottom, or `"all"`.
+        trained_layers: How many of those are trained, from the top. With `"all"`, or as many as
+            are kept, the embeddings are trained too.
+        native_head: Whether `z` passes through the dense layer and the activation with which the
+            backbone's family begins its own classification head.
+        head_start: The head starts at `"random"`, at random but with the labels' `"prior"` as its
+            bias, or from a `"linear"` model on the frozen encoder.
+        head_rate: The head's learning rate, as a multiple of `learning_rate`.
         class_weight: `"balanced"` gives each class the same weight in the task loss.
         prior_correction: Whether to favour rare classes as far as that helps on validation.
         tuned_threshold: With two classes, whether validation chooses the threshold between them.
@@ -126,16 +138,28 @@ class Settings(Frozen):
     max_tokens: int = Field(default=128, ge=8)
     keep_tail: bool = False
     recipe: Literal["paper", "released"] = "paper"
-    cpu_bf16: bool = False
     optimizer: Literal["adamax", "adamw"] = "adamax"
     schedule: Literal["constant", "linear", "cosine"] = "constant"
     pooling: Literal["first", "mean"] = "first"
-    head_start: Literal["random", "linear"] = "random"
+    layers: LayerCount = "all"
+    trained_layers: LayerCount = "all"
+    native_head: bool = False
+    head_start: Literal["random", "prior", "linear"] = "random"
+    head_rate: float = Field(default=1.0, gt=0)
     class_weight: Literal["none", "balanced"] = "none"
     prior_correction: bool = False
     tuned_threshold: bool = False
     backbone_dropout: Annotated[float, Field(ge=0, lt=1)] | Literal["pretrained"] = "pretrained"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
+
+    def kept_layers(self, depth: int) -> int:
+        """Count the layers that a run keeps of a backbone that has `depth` of them."""
+        return depth if self.layers == "all" else self.layers
+
+    def frozen_layers(self, depth: int) -> int:
+        """Count the lowest of those, which it does not train."""
+        trained = self.trained_layers
+        return 0 if trained == "all" else max(0, self.kept_layers(depth) - trained)
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], objective: str) -> Self:
@@ -156,25 +180,6 @@ class Settings(Frozen):
             raise UsageError(
                 f"{fault['loc'][0]}={fault['input']} is not allowed: {rule}."
             ) from None
-
-
-# A user's objective may be older than these settings, and use their names for its own.
-REDEFINABLE = {
-    *("optimizer", "schedule", "pooling", "head_start", "keep_tail"),
-    *("class_weight", "prior_correction", "tuned_threshold", "backbone_dropout", "precision"),
-}
-
-
-def redefined_settings(schema: type[Settings]) -> set[str]:
-    """Name the shared settings that a subclass declares again, and so keeps for its own use."""
-    classes = (each for each in schema.__mro__ if each is not Settings)
-    return REDEFINABLE & {name for each in classes for name in inspect.get_annotations(each)}
-
-
-def shared_settings(settings: Settings) -> Settings:
-    """Return the settings that infotune acts on, with the default for any redefined one."""
-    names = Settings.model_fields.keys() - redefined_settings(type(settings))
-    return Settings.model_construct(**{name: getattr(settings, name) for name in names})
 
 
 def describe(point: Mapping[str, Value]) -> str:

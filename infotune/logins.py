@@ -1,7 +1,6 @@
 """Keep the secret parts of a URI apart from those that may be shown or recorded."""
 
 import re
-import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Self
@@ -112,10 +111,6 @@ def without_secrets(text: str, words: Iterable[str]) -> str:
         if found := _URI.search(word):
             text = text.replace(found[0], public_form(found[0]))
     return text
-
-
-def public_command(command: str) -> str:
-    return shlex.join(map(public_form, shlex.split(command))) if "://" in command else command
 
 
 def _is_plainly_a_host(scheme: str, authority: str) -> bool:

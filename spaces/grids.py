@@ -44,11 +44,14 @@ def load_grid(
         for name, values in {**part, **part.get(kind, {})}.items():
             if name not in get_args(Kind):
                 grid[str(name)] = _choices(str(name), values)
-    if space == "wide":
-        # Through text, so that 0.2 times 5e-5 is 1e-5 and not 1.0000000000000001e-5.
-        grid["learning_rate"] = [float(f"{k * learning_rate:.6g}") for k in _WIDE_RATE_FACTORS]
-        grid["dropout"] = _WIDE_DROPOUTS
-    return grid
+    return grid | wide_grid(learning_rate) if space == "wide" else grid
+
+
+def wide_grid(learning_rate: float) -> Grid:
+    """Return what the space `wide` adds to the papers' grids."""
+    # Through text, so that 0.2 times 5e-5 is 1e-5 and not 1.0000000000000001e-5.
+    rates: list[Value] = [float(f"{k * learning_rate:.6g}") for k in _WIDE_RATE_FACTORS]
+    return {"learning_rate": rates, "dropout": _WIDE_DROPOUTS}
 
 
 def section_names(space: str) -> list[str]:

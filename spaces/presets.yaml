@@ -3,18 +3,28 @@
 # `margin` is how far a trial may be behind at a rung, in standard errors of a validation score.
 # Without `grace`, the first rung comes after a quarter of the epochs.
 practical:
-  model: sentence-transformers/all-MiniLM-L6-v2
-  trials: 15
-  baselines: [tfidf, frozen]
+  trials: 16
+  baselines: [ce, tfidf, frozen]
   settings:
-    learning_rate: 0.0001
+    optimizer: adamw
     weight_decay: 0.01
     dropout: 0.1
     schedule: linear
-    head_start: linear
+    native_head: true
+    head_start: prior
+    head_rate: 10
     prior_correction: true
+  # A single layer takes InfoNCE and the perturbation more strongly than a whole encoder does.
+  objective_settings:
+    ifm: {beta: 0.01}
+    cifm: {beta: 0.01, radius: 0.1}
+    cifm-mine: {beta: 0.01, radius: 0.1}
+    ce-at: {radius: 0.1}
+    pc: {beta: 0.01}
+    spc: {beta: 0.01}
+  # AdamW shrinks a weight by this times the learning rate, so the papers' values would do nothing.
   shared_grid:
-    dropout: [0, 0.1, 0.2]
+    weight_decay: [0.01, 0.3, 1, 3]
 paper:
   model: FacebookAI/roberta-base
   trials: 16

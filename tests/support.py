@@ -21,6 +21,7 @@ import psutil
 import pytest
 import torch
 import transformers
+from infotune.search.request import Request
 from tokenizers.pre_tokenizers import ByteLevel
 
 from infotune.api import tuning
@@ -31,7 +32,6 @@ from infotune.data.dataset import Split
 from infotune.data.stored_predictions import save_predictions
 from infotune.search.driver.start import run_study
 from infotune.search.plan.search_space import plan_arms
-from infotune.search.request import Request
 from infotune.spaces.presets import load_preset
 from infotune.study.folder import Study
 from infotune.study.plan import Manifest, Plan, Resources, TaskRecord

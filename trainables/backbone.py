@@ -2,8 +2,8 @@
 
 import copy
 import hashlib
+import json
 import logging
-import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -18,18 +18,19 @@ import torch
 import transformers
 from huggingface_hub.errors import GatedRepoError
 from huggingface_hub.utils import disable_progress_bars
+from tokenizers import Tokenizer
 from transformers import AutoModel, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
-from transformers.initialization import no_init_weights
 
+from infotune.config import Value
 from infotune.data.dataset import Split
 from infotune.errors import UsageError, first_line
 from infotune.process_state import environment_defaults, log_level
 from infotune.trainables.data import tokenize
 from infotune.trainables.encoders import StockEncoder
+from infotune.trainables.layers import depth_of, layer_stack
 
 _CURE = "Give --model a text encoder's name on the Hugging Face Hub, or a folder that holds one."
 _CURE_IF_GATED = "Accept its terms on the Hugging Face Hub, and put your access token in HF_TOKEN."
-_OF_A_HEAD = re.compile("classif|summary|qa_|pooler")
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,10 @@ class Backbone:
             return None
         cached = huggingface_hub.try_to_load_from_cache(self.name, "config.json")
         return Path(cached).parent.name if isinstance(cached, str) else None
+
+    @property
+    def depth(self) -> int:
+        return depth_of(self.model)
 
     def layer_parameters(self) -> int:
         """Count the parameters outside the embeddings, on which a step's cost depends."""
@@ -80,6 +85,27 @@ class Backbone:
                 model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
         return Backbone(self.name, model, tokenizer)
 
+    def with_prefix(self, prefix: str) -> "Backbone":
+        """Return a copy whose tokenizer puts `prefix` after the first token of every row.
+
+        It is part of the tokenizer's own template, so it travels with a saved or exported model.
+        """
+        if not prefix:
+            return self
+        old = self.tokenizer
+        content = json.loads(old.backend_tokenizer.to_str())
+        first = content["post_processor"]["special_tokens"][old.cls_token]
+        first["tokens"] += old.tokenize(prefix)
+        first["ids"] = old.convert_tokens_to_ids(first["tokens"])
+        # Of the general class, since a family's own would write its usual template again.
+        tokenizer = transformers.PreTrainedTokenizerFast(
+            tokenizer_object=Tokenizer.from_str(json.dumps(content)),
+            model_max_length=old.model_max_length,
+            model_input_names=old.model_input_names,
+            **old.special_tokens_map,
+        )
+        return Backbone(self.name, self.model, tokenizer)
+
     def token_limit(self) -> int:
         """Return the length of the longest row that the model has positions for."""
         limit = self.tokenizer.model_max_length
@@ -88,6 +114,15 @@ class Backbone:
             reserved = 0 if positions.padding_idx is None else positions.padding_idx + 1
             limit = min(limit, positions.num_embeddings - reserved)
         return int(limit)
+
+    def check_layers(self, layers: Value, trained: Value) -> None:
+        kept = self.depth if layers == "all" else int(layers)
+        if kept > self.depth:
+            raise UsageError(f"layers={layers} is more than the {self.depth} of {self.name}.")
+        if trained != "all" and int(trained) > kept:
+            raise UsageError(f"trained_layers={trained} is more than the {kept} that are kept.")
+        if trained not in ("all", kept) and layer_stack(self.model) is None:
+            raise UsageError(f"{self.name} shares its layers' weights. Set trained_layers=all.")
 
     def check_can_read(self, max_tokens: int) -> None:
         if max_tokens > self.token_limit():
@@ -134,35 +169,6 @@ def load_backbone(name: str) -> Backbone:
         cure = _CURE_IF_GATED if isinstance(error.__cause__, GatedRepoError) else _CURE
         raise UsageError(f"cannot use the model '{name}': {first_line(error)}.\n{cure}") from error
     return backbone
-
-
-def copy_with_dropout(
-    model: PreTrainedModel, rate: float | str, device: torch.device
-) -> PreTrainedModel:
-    """Copy a model to `device`, with every dropout at `rate` unless that is `"pretrained"`."""
-    if rate == "pretrained":
-        moved = {  # straight there, with no copy on the host
-            id(tensor): torch.nn.Parameter(tensor.data.to(device, copy=True), tensor.requires_grad)
-            for tensor in model.parameters()
-        }
-        return copy.deepcopy(model, moved)
-    config = copy.deepcopy(model.config)
-    config.update(dict.fromkeys(_dropout_rates(model), rate))
-    # Built anew, since a model whose rate is 0 may have no dropout layers to change.
-    with _seeded(), no_init_weights():
-        rebuilt = type(model)(config)
-    rebuilt.load_state_dict(model.state_dict())
-    return rebuilt
-
-
-def has_dropout(model: PreTrainedModel) -> bool:
-    """Return whether two training passes over a text would differ."""
-    return any(rate for name, rate in _dropout_rates(model).items() if not _OF_A_HEAD.search(name))
-
-
-def _dropout_rates(model: PreTrainedModel) -> dict[str, Any]:
-    settings = model.config.to_dict().items()
-    return {name: rate for name, rate in settings if re.search("dropout(_prob)?$", name)}
 
 
 @contextmanager

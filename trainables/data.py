@@ -1,6 +1,6 @@
 """Tokenised rows, stored end to end with no padding, and batches of them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, groupby
@@ -26,6 +26,9 @@ class Tokens:
     ids: NDArray  # (tokens,)
     segments: NDArray  # (tokens,) BERT's token types: 1 in the second text of a pair
     lengths: NDArray  # (rows,)
+    # For each row, its hidden states after the backbone's first `depth` layers, (length, width).
+    states: NDArray | None = field(default=None, repr=False)
+    depth: int = 0
     # What encoders have worked out for these rows, for a second pass or ahead of the first.
     layouts: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
@@ -44,7 +47,19 @@ class Tokens:
     def take(self, rows: NDArray) -> "Tokens":
         lengths = self.lengths[rows]
         places = np.repeat(self.starts[rows], lengths) + places_in_row(lengths)
-        return Tokens(self.ids[places], self.segments[places], lengths)
+        states = None if self.states is None else self.states[rows]
+        return Tokens(self.ids[places], self.segments[places], lengths, states, self.depth)
+
+    def with_states(self, chunks: Sequence[NDArray], depth: int) -> "Tokens":
+        """Attach states, without copying them. Each chunk has some whole rows, end to end."""
+        states, row = np.empty(len(self), object), 0
+        lengths = self.lengths.tolist()
+        for chunk in chunks:
+            start = 0
+            while start < len(chunk):
+                states[row] = chunk[start : (start := start + lengths[row])]
+                row += 1
+        return Tokens(self.ids, self.segments, self.lengths, states, depth)
 
 
 @dataclass(frozen=True)
@@ -77,6 +92,10 @@ class TrainingData:
     target: Target
     train: Examples
     validation: Examples
+
+    def with_tokens(self, train: Tokens, validation: Tokens) -> "TrainingData":
+        parts = Examples(train, self.train.labels), Examples(validation, self.validation.labels)
+        return TrainingData(self.target, *parts)
 
 
 def label_tensor(labels: NDArray) -> Tensor:

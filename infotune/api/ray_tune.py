@@ -4,19 +4,19 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, get_args
 
 import ray
 from ray import tune
 
-from infotune.api.keywords import request_from_keywords
+from infotune.api.tuning import request_from
 from infotune.cluster.resources import Machine
 from infotune.config import Kind, Range, Value
+from infotune.data.names import resolve_tasks
 from infotune.errors import UsageError, unknown
 from infotune.messages import messages_on_stderr
 from infotune.search.algorithms.arm_search import TRIAL_SEED_OFFSET
-from infotune.search.options import CHOICES
-from infotune.search.plan.prepare import keeps_tail, prepare
+from infotune.search.plan.planner import plan_without_time
 from infotune.search.plan.search_space import searched_grid
 from infotune.spaces.presets import load_preset
 from infotune.trainables.backbone import quiet_transformers
@@ -73,21 +73,21 @@ def trainable(
         >>> tuner.fit().get_best_result().config
     """
     keywords = dict(locals())
-    del keywords["settings"], keywords["seed"]
+    del keywords["seed"]
     if isinstance(seed, bool) or not isinstance(seed, int) or seed < 0:
         raise UsageError(f"seed={seed!r} is not allowed. Give a whole number of at least 0.")
-    request = request_from_keywords(keywords, settings or {}, search=False)
-    if len(request.tasks) > 1 or len(request.objectives) > 1 or request.tasks == ["all"]:
+    request = request_from(keywords | {"search": False, "baselines": "none"})
+    if len(resolve_tasks(request.task)) > 1 or len(request.objective) > 1:
         raise UsageError("a trainable has one task and one objective. Make one for each.")
-    if several := [name for name, values in request.overrides.items() if len(values) > 1]:
+    if several := [name for name, values in request.settings.items() if len(values) > 1]:
         raise UsageError(f"settings gives {several[0]} several values. Put them in param_space.")
     gpus = float(_has_gpu()) if request.gpus_per_trial is None else request.gpus_per_trial
     # Tune places the trials, so the plan only needs a machine that fits one.
     machine = Machine(request.cpus_per_trial or 1, math.ceil(gpus))
     with messages_on_stderr(), quiet_transformers():
-        prepared = prepare(replace(request, gpus_per_trial=gpus), [machine])
-    [arm] = prepared.plan.arms
-    dataset, max_tokens = prepared.datasets[arm.task], int(arm.fixed["max_tokens"])
+        prepared = plan_without_time(request.changed(gpus_per_trial=gpus), [machine])
+    [arm], [view] = prepared.plan.arms, prepared.tokens
+    dataset = prepared.datasets[arm.task]
     inputs = TrialInputs(
         backbone=prepared.backbones[arm.task],
         dataset=replace(dataset, splits={n: dataset.splits[n] for n in ("train", "validation")}),
@@ -95,7 +95,7 @@ def trainable(
         code=arm.code,
         defaults=arm.fixed,
         seed=seed,
-        tokenized={(max_tokens, keeps_tail([arm])): prepared.training_data(arm.task, max_tokens)},
+        tokenized={(view.max_tokens, view.keep_tail): prepared.training_data(view)},
     )
     bound = tune.with_parameters(FineTuning, inputs=inputs)
     sized: type[tune.Trainable] = tune.with_resources(bound, {"cpu": machine.cpus, "gpu": gpus})
@@ -121,8 +121,8 @@ def search_space(
         >>> space = infotune.search_space("spc")
         >>> space["learning_rate"] = ray.tune.loguniform(1e-5, 1e-4)
     """
-    if kind not in CHOICES["kind"]:
-        raise unknown("kind", kind, CHOICES["kind"])
+    if kind not in get_args(Kind):
+        raise unknown("kind", kind, get_args(Kind))
     grid = searched_grid(objective, kind, os.fspath(space), load_preset(preset, _has_gpu()))
     return {name: _domain(values) for name, values in grid.items()}
 

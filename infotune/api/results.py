@@ -25,7 +25,7 @@ from infotune.study.runs import Stage
 if TYPE_CHECKING:
     import optuna
 
-    from infotune.predictor.model import Model
+    from infotune.api.model import Model
 
 _RUN = ["task", "objective", "stage", "number"]
 
@@ -135,7 +135,7 @@ class StudyResults:
         runs = {str(run.seed): run for run in entry.seeds}
         run = entry.exported if seed is None else runs[_one_of("seed", str(seed), runs)]
         rows = TestedRows.of(self._study, run)
-        if rows.split is None:  # the formats 1 and 2 keep no rows of a benchmark
+        if rows.split is None:
             rows = replace(rows, split=stored_dataset(self._study, group.task).splits["test"])
         return pd.DataFrame(rows.mistakes())
 
@@ -151,7 +151,7 @@ class StudyResults:
         Example:
             >>> study.best_model().predict(["Where is my parcel?"])
         """
-        from infotune.predictor.model import load_model
+        from infotune.api.model import load_model
 
         return load_model(self.path, task=task, device=device, trust_code=trust_code)
 

@@ -35,10 +35,10 @@ class ChatClient:
         self.endpoint, self._clock = endpoint, clock
         self._key = os.environ.get(KEY_VARIABLE, "").strip()
 
-    def check(self, deadline: float | None = None) -> None:
+    def check(self, seconds_left: float = inf) -> None:
         """Ask one question that holds none of the user's data."""
         begun = self._clock.now()
-        patience = max(_SHARE_OF_TIME * (deadline - begun), _LEAST_SECONDS) if deadline else inf
+        patience = max(_SHARE_OF_TIME * seconds_left, _LEAST_SECONDS)
         cure = f"Check --llm-url, --llm-model and {KEY_VARIABLE}."
         try:
             ask = partial(self.ask, "Say yes.", retries=2)

@@ -11,9 +11,9 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 from infotune.config import Point
 from infotune.data.dataset import SPLITS, Dataset, Split
+from infotune.scoring.decision import DecisionRule
 from infotune.scoring.kinds import kind_of
 from infotune.scoring.metrics import measure, overall
-from infotune.scoring.thresholds import label_offsets
 from infotune.study.runs import Baseline
 
 # Scripts without spaces give a token for each character, as do punctuation and emoji.
@@ -44,9 +44,10 @@ def fit_baseline(dataset: Dataset) -> Baseline:
     def fitted(settings: Point, model: Any) -> tuple[float, Point, dict[str, NDArray]]:
         model.fit(features["train"], train.labels)
         outputs = {name: kind.linear_outputs(model, features[name]) for name in SPLITS[1:]}
-        if target.kind == "multilabel":
-            offsets = label_offsets(target, outputs["validation"], labels["validation"])
-            outputs = {name: each + offsets for name, each in outputs.items()}
+        seen = outputs["validation"], labels["validation"]
+        # An SVM has its own class weights, in place of the prior correction.
+        rule = DecisionRule.fit(target, train.labels, *seen, prior_correction=False)
+        outputs = {name: rule.apply(each) for name, each in outputs.items()}
         score = overall(measure(target, labels["validation"], outputs["validation"]))
         return score, settings, outputs
 

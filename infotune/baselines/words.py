@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from infotune.baselines.word_models import WORD_MODELS, WordModel
 from infotune.config import Point
 from infotune.data.dataset import Dataset, Split
+from infotune.scoring.decision import DecisionRule
 from infotune.scoring.metrics import measure_outputs, outputs_for, overall
-from infotune.scoring.prior import baseline_offsets
 from infotune.study.runs import Baseline
 from infotune.trainables.data import label_tensor
 from infotune.trainables.objectives.losses import task_loss
@@ -53,15 +53,15 @@ class _Network(nn.Module):
 def fit_word_baseline(
     name: str, dataset: Dataset, check_interruption: Callable[[], None] = lambda: None
 ) -> Baseline:
-    """Fit the baseline. Validation picks its epoch and its offsets."""
+    """Fit the baseline. Validation picks its epoch and its rule."""
     started, target = time.perf_counter(), dataset.target
     train, test = dataset.sample(_MOST_ROWS).splits["train"], dataset.splits["test"]
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         encoder = WORD_MODELS[name](train.texts + (train.pairs or []))
         network = _Network(encoder, train.pairs is not None, len(target.names))
-        validation, settings, offsets = _train(network, dataset, train, check_interruption)
-    metrics = measure_outputs(target, test.labels, network.outputs(network.read(test)) + offsets)
+        validation, settings, rule = _train(network, dataset, train, check_interruption)
+    metrics = measure_outputs(target, test.labels, rule.apply(network.outputs(network.read(test))))
     return Baseline(
         task=dataset.name,
         method=name,
@@ -76,8 +76,8 @@ def fit_word_baseline(
 
 def _train(
     network: _Network, dataset: Dataset, train: Split, check_interruption: Callable[[], None]
-) -> tuple[float, Point, NDArray]:
-    """Leave the network at its best epoch. Return that epoch's score, settings and offsets."""
+) -> tuple[float, Point, DecisionRule]:
+    """Leave the network at its best epoch. Return that epoch's score, settings and rule."""
     target, validation = dataset.target, dataset.splits["validation"]
     ids, validation_ids = network.read(train), network.read(validation)
     labels = label_tensor(outputs_for(train.labels, target))
@@ -85,7 +85,7 @@ def _train(
     rate = network.encoder.learning_rate
     optimizers = [torch.optim.SparseAdam([embeddings], rate), torch.optim.Adam(others, rate)]
     rng, steps, best_epoch, state = np.random.default_rng(0), 0, 0, {}
-    best: tuple[float, Point, NDArray] = (0, {}, np.zeros(1))
+    best: tuple[float, Point, DecisionRule] = (0, {}, DecisionRule())
     for epoch in range(1, _MOST_EPOCHS + 1):
         network.train()
         for rows in _batches(rng.permutation(len(train)), _BATCH):
@@ -96,10 +96,10 @@ def _train(
             steps += 1
             check_interruption()
         outputs = network.outputs(validation_ids)
-        chosen, offsets = baseline_offsets(target, train.labels, outputs, validation.labels)
-        score = overall(measure_outputs(target, validation.labels, outputs + offsets))
+        rule = DecisionRule.fit(target, train.labels, outputs, validation.labels)
+        score = overall(measure_outputs(target, validation.labels, rule.apply(outputs)))
         if not best_epoch or target.merit(score) > target.merit(best[0]):
-            best, best_epoch = (score, {"epoch": epoch} | chosen, offsets), epoch
+            best, best_epoch = (score, {"epoch": epoch} | rule.chosen, rule), epoch
             state = copy.deepcopy(network.state_dict())
         elif epoch - best_epoch >= _PATIENCE and steps >= _LEAST_STEPS:
             break

@@ -4,13 +4,10 @@ import atexit
 import gc
 import io
 import os
-import shlex
 import sys
 from collections.abc import Sequence
 
 from infotune import gpu
-from infotune.cli.config_file import with_config
-from infotune.cli.parser import build_parser
 from infotune.clock import SYSTEM_CLOCK, Clock
 from infotune.errors import StudyFailedError, UsageError, is_disk_full
 from infotune.logins import without_secrets
@@ -38,14 +35,12 @@ def main(
     """Run a command, and return its exit status. Tests pass `in_process` to do without Ray."""
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        parser = build_parser()
-        arguments = with_config(parser, arguments)  # so the recorded command needs no file
-        options = parser.parse_args(arguments)
-        options.in_process, options.clock = in_process, clock
-        from infotune.cli.commands import COMMANDS
+        from infotune.cli.commands import execute
+        from infotune.cli.parser import parse
 
-        with messages_on_stderr():
-            COMMANDS[options.subcommand](options, shlex.join(["infotune", *arguments]))
+        if request := parse(arguments):
+            with messages_on_stderr():
+                execute(request, clock, in_process)
     except (UsageError, StudyFailedError) as error:
         print(f"error: {without_secrets(str(error), arguments)}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1

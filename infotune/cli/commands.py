@@ -1,88 +1,54 @@
-"""What each command does with its flags."""
+"""Run a request. Each command's code is imported only when it is needed."""
 
-from argparse import Namespace
-from collections.abc import Callable
-from dataclasses import fields
 from importlib import import_module
-from typing import Any
 
-from infotune.cli.selection import chosen_targets, chosen_tasks
-from infotune.search.options import by_name
-from infotune.search.request import AnalysisRequest, Request, ResumeRequest, RunOptions, seeds_for
-from infotune.study.folder import check_unused
+from infotune.clock import Clock
+from infotune.data.names import resolve_tasks
+from infotune.request.base import Request
+from infotune.request.data import TaskFlags
+from infotune.request.results import UiRequest
+from infotune.request.training import AnalysisRequest, ResumeRequest, StudyRequest
+from infotune.search.budget import TimeBudget
+
+# The module and the function of each command that trains nothing.
+_HANDLERS = {
+    "report": ("outputs", "report"),
+    "predict": ("models", "predict"),
+    "evaluate": ("models", "evaluate"),
+    "export": ("models", "export"),
+    "list": ("studies", "list_studies"),
+    "status": ("studies", "show_status"),
+    "data": ("data", "show_data"),
+    "score": ("data", "score"),
+}
 
 
-def _study(options: Namespace, command: str) -> None:
-    request = request_from(options, command)
-    from infotune.cli.outputs import show_outcome
+def execute(request: Request, clock: Clock, in_process: bool) -> None:
+    if isinstance(request, TaskFlags):
+        resolve_tasks(request.task)  # a misspelt name must not wait for the imports
+    if request.name in _HANDLERS:
+        module, function = _HANDLERS[request.name]
+        getattr(import_module(f"infotune.cli.{module}"), function)(request)
+    elif isinstance(request, UiRequest):
+        from infotune.tracking.ui import serve_ui
+
+        serve_ui(request.study, request.tracking_uri, request.experiment, request.port)
+    else:
+        _train(request, TimeBudget.of(getattr(request, "time_limit", None), clock), in_process)
+
+
+def _train(request: Request, budget: TimeBudget, in_process: bool) -> None:
+    from infotune.cli.outputs import show_analysis, show_outcome
+    from infotune.search.driver.analyze import analyze_study
+    from infotune.search.driver.resume import resume_study
     from infotune.search.driver.start import run_study
 
-    if outcome := run_study(request):
-        show_outcome(*outcome)
-
-
-def _resume(options: Namespace, command: str) -> None:
-    request = ResumeRequest(**_fields_in(options, ResumeRequest), command=command)
-    from infotune.cli.outputs import show_outcome
-    from infotune.search.driver.resume import resume_study
-
-    show_outcome(*resume_study(request))
-
-
-def _analyze(options: Namespace, command: str) -> None:
-    given = _fields_in(options, AnalysisRequest)
-    given["vary"] = by_name("--vary", options.vary)
-    request = AnalysisRequest(**given, targets=chosen_targets(options), command=command)
-    from infotune.cli.outputs import show_analysis
-    from infotune.search.driver.analyze import analyze_study
-
-    if outcome := analyze_study(request):
-        show_analysis(request.analysis, *outcome)
-
-
-def _fields_in(options: Namespace, request: type[RunOptions]) -> dict[str, Any]:
-    same_name = vars(options).keys() & {field.name for field in fields(request)}
-    return {name: getattr(options, name) for name in same_name}
-
-
-def request_from(options: Namespace, command: str) -> Request:
-    if options.out:
-        check_unused(options.out)
-    given = _fields_in(options, Request)
-    given["seeds"] = seeds_for(given.get("searches", 1), options.seeds)
-    return Request(
-        **given,
-        command=command,
-        tasks=chosen_tasks(options),
-        objectives=options.objective,
-        search=options.subcommand == "search",
-        overrides=by_name("--set", options.set),
-    )
-
-
-def _in(module: str, name: str) -> Callable[[Namespace, str], None]:
-    """Refer to a command that needs only its flags, and import it when it runs."""
-    return lambda options, _: getattr(import_module(f"infotune.cli.{module}"), name)(options)
-
-
-def _ui(options: Namespace, command: str) -> None:
-    from infotune.tracking.ui import serve_ui
-
-    serve_ui(options.study, options.tracking_uri, options.experiment, options.port)
-
-
-COMMANDS: dict[str, Callable[[Namespace, str], None]] = {
-    "search": _study,
-    "train": _study,
-    "resume": _resume,
-    "analyze": _analyze,
-    "report": _in("outputs", "report"),
-    "predict": _in("models", "predict"),
-    "evaluate": _in("models", "evaluate"),
-    "export": _in("models", "export"),
-    "list": _in("studies", "list_studies"),
-    "status": _in("studies", "show_status"),
-    "data": _in("data", "show_data"),
-    "score": _in("data", "score"),
-    "ui": _ui,
-}
+    match request:
+        case StudyRequest():
+            if outcome := run_study(request, budget, in_process):
+                show_outcome(*outcome)
+        case ResumeRequest():
+            show_outcome(*resume_study(request, budget, in_process))
+        case AnalysisRequest():
+            if analysed := analyze_study(request, budget, in_process):
+                show_analysis(request.analysis, *analysed)

@@ -1,50 +1,50 @@
 """The commands that need no training: `data` and `score`."""
 
 import json
-from argparse import Namespace
 from typing import Any
 
-from infotune.cli.selection import chosen_tasks
 from infotune.config import show_score
 from infotune.data.checks import ceiling_of, label_counts, overlap, warnings_about
 from infotune.data.dataset import SPLITS, Dataset
 from infotune.data.predictions import read_predictions
 from infotune.data.selection import load_tasks
+from infotune.data.spec import tasks_of
 from infotune.errors import UsageError
 from infotune.messages import user_log
 from infotune.reports.content.tables import aligned
+from infotune.request.data import DataRequest, ScoreRequest
 from infotune.scoring.kinds import kind_of
 from infotune.scoring.metrics import measure, overall
 from infotune.spaces.scores import published_rows
 
 
-def show_data(options: Namespace) -> None:
-    datasets = list(load_tasks(chosen_tasks(options), options.metric).values())
-    if options.rows:
+def show_data(request: DataRequest) -> None:
+    datasets = list(load_tasks(tasks_of(request), request.metric).values())
+    if request.rows:
         for row in _only(datasets, "--rows").records():
             print(json.dumps(row))
     for dataset in datasets:
-        if options.json:
+        if request.as_json:
             print(json.dumps(_facts(dataset)))
-        elif not options.rows:
+        elif not request.rows:
             print(_description(dataset), flush=True)
         for warning in warnings_about(dataset):
             user_log.warning(warning)
 
 
-def score(options: Namespace) -> None:
-    datasets = list(load_tasks(chosen_tasks(options), options.metric).values())
+def score(request: ScoreRequest) -> None:
+    datasets = list(load_tasks(tasks_of(request), request.metric).values())
     dataset = _only(datasets, "score")
     if kind_of(dataset.target).needs_probabilities:
         raise UsageError(
             f"{', '.join(dataset.target.metrics)} needs probabilities, and a file of predictions "
             "has none. Give another --metric, or score a model with `infotune evaluate`."
         )
-    predictions = read_predictions(options.file, dataset)
+    predictions = read_predictions(request.files, dataset)
     metrics = measure(dataset.target, dataset.splits["test"].labels, predictions)
     if 0 in label_counts(dataset).get("test", []) and (ceiling := ceiling_of(dataset, "test")):
         user_log.warning(f"a class has no test row, and counts as 0. {ceiling}")
-    if options.json:
+    if request.as_json:
         print(json.dumps({"score": overall(metrics), "metrics": metrics}))
     else:
         shown = metrics | {"mean": overall(metrics)} if len(metrics) > 1 else metrics

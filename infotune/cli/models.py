@@ -1,46 +1,32 @@
 """The commands that use a trained model: `predict`, `evaluate` and `export`."""
 
 import json
-from argparse import Namespace
-from typing import TYPE_CHECKING
 
 from infotune.config import show_score
-from infotune.data.spec import ReadOptions, from_flags
 from infotune.errors import UsageError
 from infotune.messages import user_log
+from infotune.predictor.choice import find_model
+from infotune.predictor.evaluation import evaluate_file
+from infotune.predictor.files import predict_file
+from infotune.predictor.predictor import Predictor
+from infotune.request.results import EvaluateRequest, ExportRequest, ModelRequest, PredictRequest
 
-if TYPE_CHECKING:
-    from infotune.predictor.model import Model
 
-
-def predict(options: Namespace) -> None:
-    out = options.out
+def predict(request: PredictRequest) -> None:
+    out = request.out
     if out.suffix.lower() != ".csv":
         raise UsageError(f"--out {out}: the output is CSV. Give it a name that ends in .csv.")
-    if out.exists() and not options.overwrite:
+    if out.exists() and not request.overwrite:
         raise UsageError(f"{out} already exists. Give --out a new name, or pass --overwrite.")
-    if out.exists() and options.file.exists() and out.samefile(options.file):
+    if out.exists() and request.file.exists() and out.samefile(request.file):
         raise UsageError(f"{out} is the input too. Give --out another name.")
-    from infotune.predictor.files import predict_file
-
-    reading = from_flags(ReadOptions, vars(options))
-    model, texts = _model(options, options.device), (options.text, options.text_pair)
-    count = predict_file(model, options.file, reading, out, *texts, options.copy, options.top_k)
+    count = predict_file(_model(request, request.device), request)
     print(f"Wrote {count:,} predictions to {out}")
 
 
-def evaluate(options: Namespace) -> None:
-    from infotune.predictor.evaluation import evaluate_file
-
-    reading = from_flags(ReadOptions, vars(options))
-    model, columns = (
-        _model(options, options.device),
-        (options.text, options.text_pair, options.label),
-    )
-    found = evaluate_file(
-        model, options.file, reading, *columns, options.metric, options.skip_unlabelled
-    )
-    if options.json:
+def evaluate(request: EvaluateRequest) -> None:
+    found = evaluate_file(_model(request, request.device), request)
+    if request.as_json:
         print(json.dumps(found))
         return
     shown = found["metrics"] | ({"mean": found["score"]} if len(found["metrics"]) > 1 else {})
@@ -50,16 +36,17 @@ def evaluate(options: Namespace) -> None:
     print(f"rows: {found['rows']:,}")
 
 
-def export(options: Namespace) -> None:
-    folder = _model(options, "cpu").export(options.out, format=options.format, int8=options.int8)
-    print(f"Wrote {folder}")
+def export(request: ExportRequest) -> None:
+    from infotune.predictor.exports.export import export
+
+    folder = request.out.expanduser()
+    check = export(_model(request, "cpu"), folder, request.format, request.int8)
+    print(*check.sentences(), f"Wrote {folder}", sep="\n")
 
 
-def _model(options: Namespace, device: str | None) -> "Model":
-    from infotune.predictor.model import load_model
-
-    chosen = {name: getattr(options, name) for name in ("task", "objective", "trust_code")}
-    model = load_model(options.model, device=device, **chosen)
-    if model.path != options.model and not options.objective:
-        user_log.info(f"using {model.path}, the study's best on validation.")
+def _model(request: ModelRequest, device: str | None) -> Predictor:
+    folder = find_model(request.model.expanduser(), request.task, request.objective)
+    model = Predictor(folder, device, request.trust_code)
+    if folder != request.model and not request.objective:
+        user_log.info(f"using {folder}, the study's best on validation.")
     return model

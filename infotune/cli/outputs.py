@@ -1,7 +1,6 @@
 """The `report` command, and the summary that ends a study or an analysis."""
 
 import sys
-from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from infotune.reports.data.groups import comparison_groups
 from infotune.reports.data.results import reasons_of
 from infotune.reports.data.summary import Report
 from infotune.reports.writing import write_report
+from infotune.request.results import ReportRequest
 from infotune.study.analysis_runs import AnalysisRun
 from infotune.study.completeness import check_records, unscored_finalists
 from infotune.study.folder import Study
@@ -54,15 +54,15 @@ def show_analysis(
         )
 
 
-def report(options: Namespace) -> None:
-    studies = [Study.open(path) for path in dict.fromkeys(p.resolve() for p in options.studies)]
+def report(request: ReportRequest) -> None:
+    studies = [Study.open(path) for path in dict.fromkeys(p.resolve() for p in request.studies)]
     for study in studies:
         check_records(study)
         for file in unscored_finalists(study):
             user_log.warning(f"{file} is missing. `{study.resume_command}` scores that finalist.")
-    if len(studies) > 1 and not options.out:
+    if len(studies) > 1 and not request.out:
         raise UsageError("a joined report belongs to none of its studies. Give it --out DIR.")
-    folder = options.out or studies[0].report_folder
+    folder = request.out or studies[0].report_folder
     try:
         written = write_report(studies, folder)
     except OSError as error:

@@ -1,23 +1,36 @@
-"""The commands, and the flags of the small ones."""
+"""Derive the command line from the requests. Cyclopts reads the words, and pydantic the values."""
 
-import argparse
+import inspect
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Annotated, Any, get_args, get_origin
+
+from cyclopts import App, CycloptsError, Group, Parameter
 
 import infotune
-from infotune.cli.data_flags import add_task_flags
-from infotune.cli.flag_types import checked
-from infotune.cli.model_flags import add_evaluate_flags, add_export_flags, add_predict_flags
-from infotune.cli.study_flags import (
-    add_analyze_flags,
-    add_resume_flags,
-    add_study_flags,
-    add_tracking_flags,
-)
-from infotune.errors import UsageError
-from infotune.search.options import number
+from infotune.config import read_yaml
+from infotune.errors import UsageError, unknown
+from infotune.request import data, results, training
+from infotune.request.base import Request
+from infotune.request.values import by_name
 
-_EXAMPLES = """examples:
+REQUESTS: dict[str, type[Request]] = {
+    "search": training.StudyRequest,
+    "train": training.StudyRequest,
+    **{
+        each.name: each
+        for each in (
+            *(training.ResumeRequest, training.AnalysisRequest, results.ReportRequest),
+            *(results.PredictRequest, results.EvaluateRequest, results.ExportRequest),
+            *(results.ListRequest, results.StatusRequest, results.UiRequest),
+            *(data.DataRequest, data.ScoreRequest),
+        )
+    },
+}
+_TRAIN_HELP = "Train given settings on five seeds and write the report, with no search."
+_CONFIG_HELP = "Any of these flags, as YAML. Those on the command line win."
+_LAST = (data.Columns.heading, data.FileOptions.heading, "Flags in a file")
+_EXAMPLES = """Examples:
   infotune search --task demo --objective cifm --preset smoke
   infotune search --task meld --time-limit 1h
   infotune search --data reviews.csv --text review --label stars --objective ce,spc
@@ -27,79 +40,125 @@ _EXAMPLES = """examples:
   infotune export runs/STUDY --format onnx --out classifier"""
 
 
-class _Parser(argparse.ArgumentParser):
-    def __init__(self, **options: Any) -> None:
-        # An abbreviation that works today would break when a later release adds a flag.
-        formatter = argparse.RawDescriptionHelpFormatter
-        super().__init__(allow_abbrev=False, formatter_class=formatter, **options)
+def parse(arguments: Sequence[str]) -> Request | None:
+    """Return the checked request, or None once the help or the version has been printed."""
+    command = arguments[0] if arguments and arguments[0] in REQUESTS else ""
+    see = f"See `{' '.join(['infotune', command]).strip()} --help`."
+    if not arguments:
+        raise UsageError(f"give a command, such as search. {see}")
+    try:
+        call, bound, _ = _app().parse_args(list(arguments), print_error=False, exit_on_error=False)
+    except CycloptsError as error:
+        raise UsageError(f"{' '.join(str(error).split())} {see}") from None
+    if call.__module__ != __name__:
+        call(*bound.args, **bound.kwargs)
+        return None
+    values = {name: value for name, value in bound.arguments.items() if value is not None}
+    if file := values.pop("config", None):
+        values = _over(_read_config(Path(file), command), values)
+    return REQUESTS[command].checked(values | ({"search": False} if command == "train" else {}))
 
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message}. See `{self.prog} --help`.")
+
+def _app() -> App:
+    app = App(
+        name="infotune",
+        help=infotune.__doc__,
+        help_epilogue=_EXAMPLES,
+        help_format="plaintext",
+        version=infotune.__version__,
+        default_parameter=Parameter(negative=(), show_default=False),
+    )
+    for place, (command, kind) in enumerate(REQUESTS.items()):
+        about = _TRAIN_HELP if command == "train" else kind.__doc__
+        options: dict[str, Any] = {"sort_key": place, "version_flags": [], "help_epilogue": ""}
+        app.command(_function_for(command), name=command, help=about, **options)
+    return app
 
 
-def build_parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="infotune", description=infotune.__doc__, epilog=_EXAMPLES)
-    parser.add_argument("--version", action="version", version=infotune.__version__)
-    commands = parser.add_subparsers(dest="subcommand", required=True, metavar="COMMAND")
+def _fields_of(command: str) -> list[str]:
+    return [name for name, how in REQUESTS[command].flags().items() if how.only in ("", command)]
 
-    def command(name: str, job: str) -> argparse.ArgumentParser:
-        added = commands.add_parser(name, help=job, description=f"{job[0].upper()}{job[1:]}.")
-        added.add_argument(
-            "--config",
-            default=argparse.SUPPRESS,
-            metavar="FILE",
-            help="any of these flags, as YAML; those on the command line win",
+
+def _function_for(command: str) -> Callable[..., None]:
+    """Make the signature from which Cyclopts takes a command's flags."""
+    kind, groups, parameters = REQUESTS[command], dict[str, Group](), []
+
+    def add(field: str, form: Any, heading: str, positional: bool = False, **options: Any) -> None:
+        group = groups.setdefault(heading, Group(heading, sort_key=(heading in _LAST, len(groups))))
+        style = inspect.Parameter.POSITIONAL_ONLY if positional else inspect.Parameter.KEYWORD_ONLY
+        annotation = Annotated[form | None, Parameter(group=group, **options)]
+        parameters.append(inspect.Parameter(field, style, default=None, annotation=annotation))
+
+    flags = kind.flags()
+    for name in sorted(_fields_of(command), key=lambda n: (-flags[n].positional, -flags[n].common)):
+        how, field = flags[name], kind.model_fields[name]
+        owner: Any = next(each for each in kind.__mro__ if name in inspect.get_annotations(each))
+        heading = (
+            "Positional arguments"
+            if how.positional
+            else "Common flags"
+            if how.common
+            else owner.heading
         )
-        return added
+        held = _container(field.annotation)
+        options = {"name": kind.spelled(name), "help": field.description}
+        options |= {"metavar": how.value} if how.value and not how.positional else {}
+        form = bool if field.annotation is bool else list[str] if held else str
+        add(
+            name,
+            form,
+            heading,
+            how.positional,
+            consume_multiple=1 if held is dict else False,
+            **options,
+        )
+    add("config", str, "Flags in a file", metavar="FILE", help=_CONFIG_HELP)
 
-    search = command("search", "search for the best settings, re-run them on five seeds, report")
-    add_study_flags(search, searches=True)
-    train = command("train", "train given settings on five seeds and report, with no search")
-    add_study_flags(train, searches=False)
+    def function(*_: Any, **__: Any) -> None:
+        """Only its signature is read."""
 
-    add_resume_flags(command("resume", "finish an interrupted study, or extend a finished one"))
-    add_analyze_flags(command("analyze", "add one of the papers' analyses to a study's report"))
+    annotations = {each.name: each.annotation for each in parameters}
+    function.__dict__["__signature__"] = inspect.Signature(parameters)
+    function.__annotations__ = annotations
+    return function
 
-    report = command("report", "rebuild a study's report, or join several studies into one")
-    report.add_argument("studies", nargs="+", type=Path, metavar="STUDY")
-    report.add_argument("--out", type=Path, metavar="DIR", help="default: the study's report/")
-    add_predict_flags(command("predict", "label the texts of a file with an exported model"))
-    add_evaluate_flags(command("evaluate", "score a model on every row of a labelled file"))
-    add_export_flags(command("export", "write a model in a form that runs without infotune"))
 
-    add = command("list", "list studies and their results").add_argument
-    add("folders", nargs="*", type=Path, metavar="DIR", help="default: runs/ and this folder")
-    add("--json", action="store_true", help="print them as JSON")
-    add = command(
-        "status", "show what a study is doing, and the time that it has left"
-    ).add_argument
-    add("study", type=Path, metavar="STUDY")
-    add("--json", action="store_true", help="print it as JSON")
+def _container(annotation: Any) -> Any:
+    """Return `list` or `dict` if a field holds several values, and so may be repeated."""
+    if get_origin(annotation) in (list, dict):
+        return get_origin(annotation)
+    return next(filter(None, map(_container, get_args(annotation))), None)
 
-    data = command("data", "show a task's splits, labels, overlap, licence and published scores")
-    add_task_flags(data)
-    form = data.add_mutually_exclusive_group().add_argument
-    form("--json", action="store_true", help="print the counts as JSON, a line for each task")
-    form("--rows", action="store_true", help="print every row as a line of JSON")
 
-    score = command("score", "score predictions for a task's test split")
-    add_task_flags(score)
-    score.add_argument(
-        "file",
-        nargs="+",
-        type=Path,
-        metavar="FILE",
-        help="a label's name or id, or numbers, on each line; several files are joined",
-    )
-    score.add_argument("--json", action="store_true", help="print the score as JSON")
+def _read_config(file: Path, command: str) -> dict[str, Any]:
+    content, kind = read_yaml(file.expanduser()), REQUESTS[command]
+    if not isinstance(content, dict):
+        raise UsageError(f"{file} has no flags. Give it lines such as `trials: 8`.")
+    fields = {
+        key: name
+        for name in _fields_of(command)
+        if not kind.flags()[name].positional
+        for key in (name.replace("_", "-"), kind.spelled(name)[2:])
+    }
+    values: dict[str, Any] = {}
+    for written, value in content.items():
+        if (key := str(written).removeprefix("--").replace("_", "-")) not in fields:
+            raise unknown("key", key, fields, owner=str(file))
+        if fields[key] in values:
+            raise UsageError(f"{file} gives '{key}' twice. Keep one.")
+        values[fields[key]] = value
+    return values
 
-    ui = command("ui", "serve the MLflow UI, and print the link to the runs")
-    ui.add_argument("study", nargs="?", type=Path, help="use the store that this study logged to")
-    add_tracking_flags(ui.add_argument)
-    ui.add_argument(
-        "--port",
-        type=checked(number(int, 1, 65535)),
-        metavar="N",
-        help="default: 5000, or a free one",
-    )
-    return parser
+
+def _over(in_file: dict[str, Any], typed: dict[str, Any]) -> dict[str, Any]:
+    """Let the command line win over the file, and within `--set` one setting at a time."""
+    if typed.keys() & {"task", "data"}:
+        in_file = {name: value for name, value in in_file.items() if name not in ("task", "data")}
+    values = in_file | typed
+    for name in ("settings", "vary"):
+        if in_file.get(name) and name in typed:
+            try:
+                values[name] = by_name(in_file[name]) | by_name(typed[name])
+            except ValueError as error:
+                raise UsageError(f"{error}.") from None
+    return values

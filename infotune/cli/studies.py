@@ -1,8 +1,6 @@
 """The commands that look at studies: `list` and `status`."""
 
 import json
-import shlex
-from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +10,10 @@ from infotune.messages import user_log
 from infotune.reports.content.tables import aligned
 from infotune.reports.data.fairness import duration
 from infotune.reports.data.results import result_of, spread
-from infotune.search.engine.eta import seconds_left
+from infotune.request.results import ListRequest, StatusRequest
+from infotune.search.forecast import seconds_left
 from infotune.study.completeness import check_records
+from infotune.study.damage import resume_command
 from infotune.study.folder import Study
 from infotune.study.lease import has_driver
 from infotune.study.plan import Arm
@@ -22,11 +22,11 @@ from infotune.study.runs import best_on_validation
 _USUAL_FOLDERS = (Path("runs"), Path())
 
 
-def list_studies(options: Namespace) -> None:
-    for folder in options.folders:
+def list_studies(request: ListRequest) -> None:
+    for folder in request.folders:
         if not folder.is_dir():
             raise UsageError(f"{folder} is no folder. Name one that holds studies, such as runs.")
-    folders = options.folders or _USUAL_FOLDERS
+    folders = request.folders or _USUAL_FOLDERS
     studies: list[dict[str, Any]] = []
     files = (f for top in folders for name in ("", "*/") for f in top.glob(f"{name}study.json"))
     for file in dict.fromkeys(files):
@@ -35,7 +35,7 @@ def list_studies(options: Namespace) -> None:
         except UsageError as error:
             user_log.warning(f"{file.parent} is not listed: {error}")
     studies.sort(key=lambda facts: (facts["created"], facts["study"]))
-    if options.json:
+    if request.as_json:
         print(json.dumps(studies))
         return
     if not studies:
@@ -51,17 +51,17 @@ def list_studies(options: Namespace) -> None:
     print(aligned(["study", "begun", "status", "task", "objective", "metric", "test"], rows))
 
 
-def show_status(options: Namespace) -> None:
-    study = Study.open(options.study)
+def show_status(request: StatusRequest) -> None:
+    study = Study.open(request.study)
     if not has_driver(study.path):
         check_records(study)
     facts = _facts(study)
-    if options.json:
+    if request.as_json:
         print(json.dumps(facts))
         return
     left = facts["seconds_left"]
     print(
-        f"{options.study} is {facts['status']}"
+        f"{request.study} is {facts['status']}"
         + (f", with about {duration(left)} left.\n" if left else ".\n")
     )
     rows = [
@@ -80,7 +80,7 @@ def show_status(options: Namespace) -> None:
             f"{run['run']} is running, and has done {run['epochs']} of {run['most_epochs']} epochs."
         )
     if facts["status"] in ("interrupted", "failed"):
-        print(f"\nTo go on: {shlex.join(['infotune', 'resume', str(options.study)])}")
+        print(f"\nTo go on: {resume_command(request.study)}")
 
 
 def _facts(study: Study) -> dict[str, Any]:

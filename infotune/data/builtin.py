@@ -1,18 +1,14 @@
 """The tasks in `catalog/`, each described by one YAML file."""
 
 from functools import cache, partial
-from pathlib import Path
 
 import numpy as np
-import yaml
 
 from infotune.config import Frozen, Target
 from infotune.data.benchmark_readers import READERS, Part
 from infotune.data.dataset import SPLITS, Dataset, Split
 from infotune.data.download import Source, fetch
-from infotune.errors import unknown
-
-CATALOG = Path(__file__).parent / "catalog"
+from infotune.data.names import CATALOG, catalog_files, resolve_tasks
 
 
 class Entry(Frozen):
@@ -34,23 +30,11 @@ class Entry(Frozen):
 
 @cache
 def catalog() -> dict[str, Entry]:
-    files = sorted(CATALOG.glob("*.yaml"))
-    return {file.stem: Entry.model_validate(yaml.safe_load(file.read_bytes())) for file in files}
-
-
-def papers_tasks() -> list[str]:
-    return [name for name, entry in catalog().items() if entry.source and entry.in_papers]
-
-
-def resolve_task(name: str) -> str:
-    for key, entry in catalog().items():
-        if name.lower() in (key, entry.title.lower()):
-            return key
-    raise unknown("task", name, [*catalog(), "all", "a YAML file"])
+    return {name: Entry.model_validate(entry) for name, entry in catalog_files().items()}
 
 
 def load_task(name: str) -> Dataset:
-    name = resolve_task(name)
+    [name] = resolve_tasks([name])
     entry = catalog()[name]
     credit = " ".join([*entry.citation, *([f"Licence: {entry.licence}."] if entry.licence else [])])
     splits = {split: _read(entry, split) for split in SPLITS}

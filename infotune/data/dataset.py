@@ -87,12 +87,14 @@ class Dataset:
                 group = {} if split.groups is None else {"group": int(split.groups[row])}
                 yield record | {"label": label} | group | place
 
-    def sample(self, limit: int) -> "Dataset":
+    def sample(self, limit: int | Mapping[str, int]) -> "Dataset":
         """At most `limit` rows of each split: always the same ones, in their own order."""
         splits = {}
         for name, split in self.splits.items():
-            rows = np.random.default_rng(0).permutation(len(split))[:limit]
-            splits[name] = split.take(np.sort(rows))
+            most = limit if isinstance(limit, int) else limit.get(name)
+            splits[name] = split.take(
+                np.sort(np.random.default_rng(0).permutation(len(split))[:most])
+            )
         return replace(self, splits=splits)
 
     def fingerprint(self) -> str:

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from infotune.data.builtin import catalog, load_task, papers_tasks, resolve_task
+from infotune.data.builtin import catalog, load_task
 from infotune.data.custom.load import load_custom
 from infotune.data.dataset import Dataset
+from infotune.data.names import is_task_file, resolve_tasks
 from infotune.data.spec import DataSpec, read_task_file
 from infotune.errors import UsageError
 from infotune.messages import recorded_messages
@@ -42,8 +43,6 @@ def load_tasks(
 def _resolve(task: str | DataSpec) -> Sequence[str | DataSpec]:
     if isinstance(task, DataSpec):
         return [task]
-    if task.lower().endswith((".yaml", ".yml")):
-        return [read_task_file(Path(task).expanduser())]
-    if task.lower() == "all":
-        return papers_tasks()
-    return [resolve_task(task)]
+    return (
+        [read_task_file(Path(task).expanduser())] if is_task_file(task) else resolve_tasks([task])
+    )

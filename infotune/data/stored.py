@@ -20,7 +20,7 @@ def stored_dataset(study: Study, task: str) -> Dataset:
     """Load the rows that a study trained and scored on, without the user's own files."""
     record = study.plan.tasks[task]
     dataset = load_task(task) if task in catalog() else copy_in(study, task)
-    dataset = dataset.sample(max(record.rows.values()))  # as a preset may have
+    dataset = dataset.sample(record.rows)  # as a preset may have
     if dataset.fingerprint() != record.fingerprint:
         raise UsageError(f"the rows of {task} have changed since the study began. Restore them.")
     return replace(dataset, target=record.target)

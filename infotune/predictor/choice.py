@@ -24,7 +24,7 @@ def find_model(path: Path, task: str | None, objective: str | None) -> Path:
     study = Study.open(path, skip_damaged=True)  # only a choice between objectives needs records
     # One whose model is lost must not leave its place to a weaker one.
     is_complete = study.manifest.status == "completed"
-    arms = [a for a in study.plan.reported_arms if is_complete or study.model_folder(a).is_dir()]
+    arms = [a for a in study.plan.exported_arms if is_complete or study.model_folder(a).is_dir()]
     if not arms:
         raise UsageError(f"{path} has no model yet: the study is {study.manifest.status}.")
     for what, name in (("task", task), ("objective", objective)):

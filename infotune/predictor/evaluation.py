@@ -12,35 +12,30 @@ from infotune.data.custom.label_lists import flattened, lists_in, separator_in
 from infotune.data.custom.labels import LabelColumn, label_key, missing_values, read_numbers
 from infotune.data.custom.sources import read_whole
 from infotune.data.custom.table import MissingColumnError, Table, plain
-from infotune.data.spec import ReadOptions
+from infotune.data.spec import label_readings
 from infotune.errors import UsageError
 from infotune.messages import user_log
 from infotune.predictor.choice import study_of
 from infotune.predictor.files import input_columns, tell_of_cut_rows
-from infotune.predictor.model import Model
+from infotune.predictor.predictor import Predictor
+from infotune.request.data import ReadOptions
+from infotune.request.results import EvaluateRequest
 from infotune.scoring.calibration import calibration_error, confidences
 from infotune.scoring.kinds import kind_of
 from infotune.scoring.metrics import choose_metrics, measure_outputs, overall
 from infotune.study.files import inert
 
 
-def evaluate_file(
-    model: Model,
-    file: Path,
-    options: ReadOptions,
-    text: str | None,
-    text_pair: str | None,
-    label: str | None,
-    metrics: Sequence[str],
-    skip_unlabelled: bool,
-) -> dict[str, Any]:
+def evaluate_file(model: Predictor, request: EvaluateRequest) -> dict[str, Any]:
     """Score every row, and return what `--json` prints."""
-    target = model._about.target
-    if metrics:
-        chosen = choose_metrics(metrics, target.kind, target.names)
+    file, options = request.file, request.part(ReadOptions)
+    target = model.about.target
+    if request.metric:
+        chosen = choose_metrics(request.metric, target.kind, target.names)
         target = target.model_copy(update={"metrics": chosen})
-    inputs = input_columns(model, text, text_pair)
-    table = _read(file, options, [(a, b) for a in inputs for b in _label_columns(model, label)])
+    inputs = input_columns(model, request.text, request.text_pair)
+    labelled = _label_columns(model, request.label)
+    table = _read(file, options, [(a, b) for a in inputs for b in labelled])
     texts, names = table.wanted[: len(inputs[0])], table.wanted[len(inputs[0]) :]
     whole = LabelColumn(names[0], table.columns[names[0]], table.error_in_row)
     separator, empty_is_none = options.label_separator, False
@@ -49,7 +44,7 @@ def evaluate_file(
         if not known.issuperset(map(label_key, set(whole.cells) - {""})):
             separator = separator or separator_in(whole, target.kind)
         empty_is_none = not any(cell.startswith(("[", "{")) for cell in whole.cells)
-    rows = _labelled_rows(table, names, target, skip_unlabelled, empty_is_none)
+    rows = _labelled_rows(table, names, target, request.skip_unlabelled, empty_is_none)
     cells = {name: [column[row] for row in rows] for name, column in table.columns.items()}
     columns = [
         LabelColumn(name, cells[name], lambda at, text: table.error_in_row(rows[at], text))
@@ -62,7 +57,7 @@ def evaluate_file(
     if empty := cells[texts[0]].count(""):
         user_log.info(f"{empty:,} row(s) have an empty text, and are scored all the same.")
     labels = _labels(columns, target, separator)
-    outputs = model._outputs(cells[texts[0]], cells[texts[1]] if texts[1:] else None)
+    outputs = model.outputs(cells[texts[0]], cells[texts[1]] if texts[1:] else None)
     tell_of_cut_rows(model)
     values, more = measure_outputs(target, labels, outputs), {}
     guesses = kind_of(target).predictions(outputs)
@@ -73,18 +68,18 @@ def evaluate_file(
     return {"score": overall(values), "metrics": values, "rows": len(rows), **more}
 
 
-def _label_columns(model: Model, given: str | None) -> list[list[str]]:
-    target = model._about.target
+def _label_columns(model: Predictor, given: list[str] | None) -> list[list[str]]:
+    target = model.about.target
     if len(target.names) > 1 and target.kind == "regression":
-        names = [name.strip() for name in given.split(",")] if given else list(target.names)
-        if len(names) != len(target.names):
+        readings = label_readings(given) if given else [list(target.names)]
+        if not (readings := [names for names in readings if len(names) == len(target.names)]):
             raise UsageError(f"give --label a column for each of: {', '.join(target.names)}.")
-        return [list(target.names) if set(names) == set(target.names) else names]
+        return [list(target.names) if set(each) == set(target.names) else each for each in readings]
     if given:
-        return [[given], *([[name.strip() for name in given.split(",")]] * ("," in given))]
-    trained_on = list(model._about.label_columns)
+        return label_readings(given)
+    trained_on = list(model.about.label_columns)
     if not trained_on and (study := study_of(model.path)):
-        trained_on = (study.plan.tasks[model._about.task].source or {}).get("label", [])
+        trained_on = (study.plan.tasks[model.about.task].source or {}).get("label", [])
     return [*filter(None, [trained_on]), ["label"]]
 
 

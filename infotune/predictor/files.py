@@ -2,7 +2,6 @@
 
 import csv
 import sys
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,29 +12,23 @@ from tqdm import tqdm
 from infotune.data.custom.plain_text import read_lines
 from infotune.data.custom.sources import Reader, read_file
 from infotune.data.custom.table import MissingColumnError, TextStream, plain
-from infotune.data.spec import ReadOptions
 from infotune.errors import UsageError
 from infotune.messages import user_log
-from infotune.predictor.model import ROWS_PER_PART, Model
+from infotune.predictor.predictor import ROWS_PER_PART, Predictor
+from infotune.request.data import ReadOptions
+from infotune.request.results import PredictRequest
 from infotune.study.files import atomically, inert
 
 
-def predict_file(
-    model: Model,
-    file: Path,
-    options: ReadOptions,
-    out: Path,
-    text: str | None,
-    text_pair: str | None,
-    copied: Sequence[str],
-    top_k: int | None = None,
-) -> int:
-    """Label each row of `file`, write `out` atomically, and return the number of rows."""
+def predict_file(model: Predictor, request: PredictRequest) -> int:
+    """Label each row of the file, write the output atomically, and return the number of rows."""
+    file, out, options = request.file, request.out, request.part(ReadOptions)
+    text, text_pair, copied, top_k = request.text, request.text_pair, request.copied, request.top_k
     candidates = input_columns(model, text, text_pair)
     paired = len(candidates[0]) == 2
-    if top_k and model._about.target.kind == "regression":
+    if top_k and model.about.target.kind == "regression":
         raise UsageError("this model predicts numbers, which have no ranks. Leave out --top-k.")
-    if top_k and model._about.target.kind == "multilabel":
+    if top_k and model.about.target.kind == "multilabel":
         raise UsageError("this model gives each text as many labels as fit. Leave out --top-k.")
     bare_lines = not (text or paired or copied or options.delimiter)
     read = partial(read_file, readers={".txt": read_lines} if bare_lines else None)
@@ -45,14 +38,11 @@ def predict_file(
     inputs = checked.wanted[len(copied) :]
 
     def predicted(texts: list[str], pairs: list[str] | None) -> dict[str, list[Any]]:
-        columns = model._columns(texts, pairs)
-        if model._about.target.kind != "classification":
+        columns = model.columns(texts, pairs)
+        if model.about.target.kind != "classification":
             return columns
         ranked = _ranked(columns, model.labels, top_k or 1)
-        if top_k:
-            return ranked
-        # Programs may already copy a column of this name.
-        return columns if "confidence" in checked.wanted else columns | ranked
+        return ranked if top_k else columns | ranked
 
     outputs = list(predicted([], [] if paired else None))
     if clash := [name for name in checked.wanted if name in outputs]:
@@ -89,20 +79,20 @@ def predict_file(
     return rows.count
 
 
-def input_columns(model: Model, text: str | None, text_pair: str | None) -> list[list[str]]:
+def input_columns(model: Predictor, text: str | None, text_pair: str | None) -> list[list[str]]:
     """List the texts' columns to look for: those that the model was trained on, then the usual."""
-    trained_on, usual = list(model._about.columns), ["text", "text_pair"]
+    trained_on, usual = list(model.about.columns), ["text", "text_pair"]
     paired = bool(text_pair) or len(trained_on) == 2
-    model._about.check_inputs(paired)
+    model.about.check_inputs(paired)
     return [
         [text or first, text_pair or second][: 1 + paired]
         for first, second in (trained_on + usual[len(trained_on) :], usual)
     ]
 
 
-def tell_of_cut_rows(model: Model) -> None:
-    if cut := model._rows_cut:
-        user_log.info(f"{cut:,} row(s) were cut at {model._settings.max_tokens} tokens.")
+def tell_of_cut_rows(model: Predictor) -> None:
+    if cut := model.rows_cut:
+        user_log.info(f"{cut:,} row(s) were cut at {model.settings.max_tokens} tokens.")
 
 
 def _ranked(columns: dict[str, list[Any]], names: list[str], count: int) -> dict[str, list[Any]]:

@@ -1,28 +1,30 @@
 """A model folder that plain `transformers` can load: writing one, and reading its description."""
 
-import copy
 import json
 from pathlib import Path
 
 from safetensors.torch import load_file, save_file
 
-from infotune.config import REDEFINABLE, Code, Frozen, Point, Settings, Target, redefined_settings
+from infotune.config import Code, Frozen, Point, Settings, Target
 from infotune.errors import UsageError
-from infotune.study.damage import DamagedFileError, damaged_in_encoder
+from infotune.scoring.decision import DecisionRule
+from infotune.study.damage import DamagedFileError, check_format, damaged_in_encoder
 from infotune.study.files import atomically, write_json, write_text
 from infotune.study.folder import Study
+from infotune.study.migrate import MODEL_FORMAT, migrated_model
 from infotune.study.plan import Arm
 from infotune.study.runs import Run
 from infotune.trainables.backbone import Backbone
+from infotune.trainables.layers import with_weights
 from infotune.trainables.objectives.base import Objective
 from infotune.trainables.objectives.custom import load_class, type_of
 from infotune.trainables.objectives.heads import LinearHead
 from infotune.trainables.training.checkpoint import under
-from infotune.trainables.training.trainer import OFFSETS, TEMPERATURE
+from infotune.trainables.training.weights import rule_in
 
-MODEL_FORMAT = 3
 LOCAL_BACKBONE = "a local encoder"  # in place of its path, which is no part of a model
 HEAD_FILE = "head.safetensors"
+NATIVE = "native."  # begins the names, in that file, of the layer before the head
 # `pipeline` would draw a random head and use it. With no labels it fails, and quotes this text.
 _FAILS_IN_PIPELINE = {
     "id2label": {},
@@ -42,14 +44,17 @@ class Description(Frozen):
     objective: str
     seed: int
     settings: Point
-    columns: tuple[str, ...] = ()  # of the text and any second text; format 1 does not say
-    label_columns: tuple[str, ...] = ()  # of the user's data; formats 1 and 2 do not say
+    columns: tuple[str, ...] = ()  # of the text and any second text, if known
+    label_columns: tuple[str, ...] = ()  # of the user's data, if known
     revision: str | None = None  # the backbone's commit on the Hub
     own_objective: bool = False
-    own_settings: tuple[str, ...] | None = None  # that it redefines; formats 1 and 2 do not say
     head_code: Code | None = None  # only if a user's objective has a head of its own
     offsets: tuple[float, ...] = ()  # the prior correction or threshold, added to the logits
     temperature: float | None = None  # that then divides them
+
+    @property
+    def rule(self) -> DecisionRule:
+        return DecisionRule(offsets=self.offsets, temperature=self.temperature)
 
     def head_maker(self, trust_code: bool) -> type[Objective]:
         if self.head_code and not trust_code:
@@ -63,10 +68,7 @@ class Description(Frozen):
 
     def settings_for(self, objective: type[Objective]) -> Settings:
         """Read the settings that `objective`, which `head_maker` gave, has in common with these."""
-        known = set(objective.settings_type.model_fields)
-        if self.own_objective and not self.head_code:
-            # Before format 3, any setting with such a name was the objective's own.
-            known -= REDEFINABLE if self.own_settings is None else set(self.own_settings)
+        known = objective.settings_type.model_fields
         values = {name: value for name, value in self.settings.items() if name in known}
         return objective.settings_type.model_validate(values)
 
@@ -92,12 +94,8 @@ def read_description(folder: Path) -> Description:
     file = folder / "infotune.json"
     try:
         content = json.loads(file.read_bytes())
-        if content["format"] > MODEL_FORMAT:
-            raise UsageError(
-                f"{folder} has format {content['format']}, and this version of infotune reads "
-                f"up to {MODEL_FORMAT}. Upgrade infotune."
-            )
-        return Description.model_validate(content)
+        check_format(content["format"], MODEL_FORMAT, folder)
+        return Description.model_validate(migrated_model(content))
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise DamagedFileError(file, study_folder_of(folder)) from error
 
@@ -105,10 +103,10 @@ def read_description(folder: Path) -> Description:
 def export_model(study: Study, arm: Arm, run: Run, backbone: Backbone, card: str) -> None:
     task = study.plan.tasks[arm.task]
     tensors = load_file(study.weights_file(run))
-    model = copy.deepcopy(backbone.model)
-    model.load_state_dict(under("encoder.", tensors))
+    layers = Settings.model_validate({"layers": run.settings["layers"]}).layers
+    model = with_weights(backbone.model, layers, under("encoder.", tensors))
+    native = {name: tensor for name, tensor in tensors.items() if name.startswith(NATIVE)}
     model.config.update(_FAILS_IN_PIPELINE)
-    objective = type_of(arm.objective, arm.code, task.target.kind)
     description = Description(
         backbone=study.plan.model if not Path(study.plan.model).is_absolute() else LOCAL_BACKBONE,
         target=task.target,
@@ -116,16 +114,14 @@ def export_model(study: Study, arm: Arm, run: Run, backbone: Backbone, card: str
         label_columns=task.label_columns,
         revision=study.plan.model_revision,
         own_objective=arm.code is not None,
-        own_settings=tuple(sorted(redefined_settings(objective.settings_type))),
         head_code=_head_code(arm.code, run.settings, model.config.hidden_size, task.target),
-        offsets=tuple(tensors[OFFSETS].tolist()) if OFFSETS in tensors else (),
-        temperature=tensors[TEMPERATURE].item() if TEMPERATURE in tensors else None,
+        **rule_in(tensors).model_dump(include={"offsets", "temperature"}),
         **run.model_dump(include={"task", "objective", "seed", "settings"}),
     )
     with atomically(study.model_folder(arm)) as draft:
         model.save_pretrained(draft)
         backbone.save_tokenizer(draft)
-        save_file(under("head.", tensors), draft / HEAD_FILE)
+        save_file(under("head.", tensors) | native, draft / HEAD_FILE)
         write_json(draft / "infotune.json", description.model_dump(mode="json"))
         write_text(draft / "README.md", card)
 

@@ -4,16 +4,16 @@ from pathlib import Path
 
 import pandas as pd
 
-from infotune.predictor.model import Model
+from infotune.predictor.predictor import Predictor
 
 
 class _Served:
     def __init__(self, folder: Path) -> None:
         # Whoever serves an MLflow model already runs the code that it carries.
-        self._model = Model(folder, device=None, trust_code=True)
+        self._model = Predictor(folder, device=None, trust_code=True)
 
     def predict(self, rows: pd.DataFrame) -> pd.DataFrame:
-        return pd.DataFrame(self._model._columns(rows["text"], rows.get("text_pair")))
+        return pd.DataFrame(self._model.columns(rows["text"], rows.get("text_pair")))
 
 
 def _load_pyfunc(path: str) -> _Served:

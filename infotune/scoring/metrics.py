@@ -63,6 +63,12 @@ def overall(values: dict[str, float]) -> float:
     return float(np.mean(list(values.values())))
 
 
+def quick_score(target: Target, labels: NDArray, outputs: NDArray) -> float:
+    """Compute the overall score without scikit-learn's checks, for a search among many rules."""
+    kind = kind_of(target)
+    return float(kind.statistic(labels, kind.scorable(outputs))(np.ones((1, len(labels))))[0])
+
+
 def resampled_scores(
     target: Target, labels: NDArray, predictions: Sequence[NDArray], groups: NDArray | None = None
 ) -> NDArray:

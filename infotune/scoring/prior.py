@@ -10,11 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from infotune.config import Point, Target
+from infotune.config import Target
 from infotune.scoring.kinds import kind_of
-from infotune.scoring.kinds.classification import class_shares
-from infotune.scoring.metrics import measure_outputs, overall
-from infotune.scoring.thresholds import label_offsets
+from infotune.scoring.metrics import quick_score
 
 STRENGTHS = np.arange(11) / 10
 # A score jumps with single rows, so each strength is judged together with its neighbours.
@@ -34,25 +32,14 @@ def offsets_for(shares: NDArray, strength: float) -> NDArray:
 
 def choose_strength(target: Target, shares: NDArray, logits: NDArray, labels: NDArray) -> float:
     """Return the lowest τ that scores about as well as the best, on these validation rows."""
-    scores = np.array([_score(target, labels, logits + offsets_for(shares, s)) for s in STRENGTHS])
+    scores = np.array(
+        [quick_score(target, labels, logits + offsets_for(shares, s)) for s in STRENGTHS]
+    )
     smoothed = _smoothed(STRENGTHS, scores, STRENGTHS, _SMOOTHING)
     good = smoothed >= smoothed.max() - _least_gain(labels)
     # Smoothing must not lead to a strength that is worse than no correction at all.
     safe = good & (scores >= scores[0])
     return float(STRENGTHS[safe.argmax()])
-
-
-def baseline_offsets(
-    target: Target, train_labels: NDArray, outputs: NDArray, labels: NDArray
-) -> tuple[Point, NDArray]:
-    """Choose a baseline's offsets on validation rows, and give the settings to record."""
-    if target.kind == "multilabel":
-        return {}, label_offsets(target, outputs, labels)
-    if target.kind == "regression":
-        return {}, np.zeros(1, np.float32)
-    shares = class_shares(train_labels, len(target.names))
-    strength = choose_strength(target, shares, outputs, labels)
-    return {"prior_strength": strength}, offsets_for(shares, strength)
 
 
 def threshold_offsets(threshold: float) -> NDArray:
@@ -65,19 +52,19 @@ def choose_threshold(target: Target, logits: NDArray, labels: NDArray) -> float:
         return 0.0  # no threshold changes a ranking
     margins = logits[:, 1] - logits[:, 0]
     thresholds = np.quantile(margins, special.expit(_QUANTILES))
-    scores = np.array([_score(target, labels, logits + threshold_offsets(t)) for t in thresholds])
+    scores = np.array(
+        [quick_score(target, labels, logits + threshold_offsets(t)) for t in thresholds]
+    )
     place_of_zero = special.logit(np.clip(np.mean(margins <= 0), *special.expit([-6, 6])))
     places = np.append(_QUANTILES, place_of_zero)
     *smoothed, at_zero = _smoothed(_QUANTILES, scores, places, _QUANTILE_SMOOTHING)
     best = int(np.argmax(smoothed))
     gains = smoothed[best] > at_zero + _least_gain(labels)
     return (
-        float(thresholds[best]) if gains and scores[best] > _score(target, labels, logits) else 0.0
+        float(thresholds[best])
+        if gains and scores[best] > quick_score(target, labels, logits)
+        else 0.0
     )
-
-
-def _score(target: Target, labels: NDArray, logits: NDArray) -> float:
-    return overall(measure_outputs(target, labels, logits))
 
 
 def _smoothed(places: NDArray, scores: NDArray, wanted: NDArray, width: float) -> NDArray:

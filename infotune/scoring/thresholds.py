@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from infotune.config import Target
-from infotune.scoring.metrics import measure_outputs, overall
+from infotune.scoring.metrics import quick_score
 
 _LOG_RATIOS = np.linspace(-1.5, 1.5, 61)  # of predicted rows to true ones
 _SMOOTHING = 0.1
@@ -26,7 +26,7 @@ def label_offsets(target: Target, outputs: NDArray, labels: NDArray) -> NDArray:
     choices = [-each for each in (np.zeros(count), shared, _best_for_f1(outputs, labels))]
     return max(
         (each.astype(np.float32) for each in choices),
-        key=lambda offsets: overall(measure_outputs(target, labels, outputs + offsets)),
+        key=lambda offsets: quick_score(target, labels, outputs + offsets),
     )
 
 

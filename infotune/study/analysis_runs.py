@@ -1,9 +1,7 @@
 """The record of one run of an analysis, on one seed of one objective."""
 
-import hashlib
-
 from infotune.config import Frozen, Value
-from infotune.study.runs import Run
+from infotune.study.runs import Run, short_hash
 
 
 class Measurement(Frozen):
@@ -36,7 +34,5 @@ class AnalysisRun(Run):
     def key(self) -> str:
         return f"analyses/{self.analysis}/{self.task}/{self.objective}/{self.variant}/{self.name}"
 
-    @property
-    def fingerprint(self) -> str:
-        facts = f"{super().fingerprint} {self.basis} {self.inputs}"
-        return hashlib.sha256(facts.encode()).hexdigest()[:16]
+    def _hashed_inputs(self) -> str:
+        return short_hash(f"{super()._hashed_inputs()} {self.basis} {self.inputs}")

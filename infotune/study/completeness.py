@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from infotune.study.damage import DamagedFileError
+from infotune.request.training import AnalysisRequest
+from infotune.study.damage import DamagedFileError, resume_command
 from infotune.study.folder import Study
 from infotune.study.runs import best_on_validation
 
@@ -20,14 +21,15 @@ def check_records(study: Study, remade_analysis: str | None = None) -> None:
 def check_trials(study: Study) -> None:
     for file in lost_trials(study):
         trials = max(arm.trials for arm in study.plan.arms)
-        command = f"{study.resume_command} --trials {trials}"
+        command = resume_command(study.path, trials=trials)
         raise DamagedFileError(file, cure=f"Or try a new trial in its place with `{command}`.")
 
 
 def check_analyses(study: Study, remade: str | None = None) -> None:
     for file in lost_analysis_runs(study):
         if (analysis := file.relative_to(study.analyses_folder).parts[0]) != remade:
-            raise DamagedFileError(file, cure=f"Or run `infotune analyze {analysis}` again.")
+            command = AnalysisRequest.model_construct(analysis=analysis, study=study.path).command()
+            raise DamagedFileError(file, cure=f"Or run `{command}` again.")
 
 
 def lost_trials(study: Study) -> list[Path]:

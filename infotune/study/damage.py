@@ -1,13 +1,14 @@
 """Recognise a file that is missing or cut short, and name it."""
 
 import json
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
 from infotune.errors import UsageError
+from infotune.request.training import ResumeRequest
 
 _ENCODER_FILES = ("config.json", "model.safetensors", "tokenizer_config.json")
 _OTHER_VOCABULARIES = ("*.model", "vocab.*")  # of a tokenizer that writes no tokenizer.json
@@ -23,8 +24,16 @@ class DamagedFileError(UsageError):
         super().__init__(f"{file} is {state}. Restore it from a copy. {cure}".strip())
 
 
-def resume_command(study: Path) -> str:
-    return shlex.join(["infotune", "resume", str(study)])
+def resume_command(study: Path | str, **totals: Any) -> str:
+    return ResumeRequest(study=str(study), **totals).command()
+
+
+def check_format(number: int, latest: int, folder: Path) -> None:
+    if number > latest:
+        raise UsageError(
+            f"{folder} has format {number}, and this version of infotune reads "
+            f"up to {latest}. Upgrade infotune."
+        )
 
 
 def is_whole(file: Path) -> bool:

@@ -36,6 +36,8 @@ def atomically(path: Path) -> Iterator[Path]:
             path.replace(replaced)
         draft.replace(path)
     finally:
+        if replaced.exists() and not path.exists():
+            replaced.replace(path)
         for leftover in (draft, replaced):
             if leftover.is_dir():
                 shutil.rmtree(leftover)

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from infotune.errors import UsageError
 from infotune.study.analysis_runs import AnalysisRun
-from infotune.study.damage import DamagedFileError, resume_command, unreadable
+from infotune.study.damage import DamagedFileError, check_format, resume_command, unreadable
 from infotune.study.files import (
     atomically,
     csv_lines,
@@ -21,6 +21,7 @@ from infotune.study.files import (
     write_json,
     write_text,
 )
+from infotune.study.migrate import migrated_manifest, migrated_run
 from infotune.study.plan import FORMAT, Arm, Manifest, Plan
 from infotune.study.runs import Baseline, Finalist, Run, Stage, ranked_on_validation
 
@@ -39,10 +40,6 @@ _TRIAL_COLUMNS = (
 
 
 Record = TypeVar("Record", bound=BaseModel)
-
-
-class _Format(BaseModel):
-    format: int
 
 
 def check_unused(path: Path) -> None:
@@ -94,7 +91,7 @@ class Study:
             # macOS leaves hidden files of the same names on other systems' disks.
             for file in sorted(study.path.glob(f"{folders}/[!.]*.json")):
                 try:
-                    yield _read(kind, file)
+                    yield read_record(kind, file, study.plan)
                 except DamagedFileError:
                     if skip_damaged:
                         study.damaged.append(file)
@@ -114,12 +111,7 @@ class Study:
         file = path / "study.json"
         if not file.is_file():
             raise UsageError(f"{path} has no study.json. Name a folder that infotune wrote.")
-        if (number := _read(_Format, file).format) > FORMAT:
-            raise UsageError(
-                f"{path} has format {number}, and this version of infotune reads "
-                f"up to {FORMAT}. Upgrade infotune."
-            )
-        return _read(Manifest, file)
+        return read_manifest(_bytes_of(file), file)
 
     @property
     def plan(self) -> Plan:
@@ -240,7 +232,7 @@ class Study:
         write_bytes(self.probabilities_file(run), content)
 
     def probabilities(self, run: Run) -> dict[str, NDArray]:
-        """Read what `save_probabilities` wrote. Numbers have none, and nor do formats 1 and 2."""
+        """Read what `save_probabilities` wrote. A run may have none."""
         file = self.probabilities_file(run)
         saved = run.calibration_error is not None or run.kept_epoch.label_offsets
         try:
@@ -289,10 +281,27 @@ def _trial_line(run: Run) -> str:
     return csv_lines([[*about, *figures, json.dumps(run.settings), run.reason]])
 
 
-def _read(kind: type[Record], file: Path) -> Record:
+def read_manifest(content: bytes, file: Path) -> Manifest:
     try:
-        return kind.model_validate_json(file.read_bytes())
-    except ValueError as error:
+        stored = json.loads(content)
+        check_format(stored["format"], FORMAT, file.parent)
+        return Manifest.model_validate(migrated_manifest(stored))
+    except (ValueError, LookupError, TypeError) as error:
         raise DamagedFileError(file) from error
+
+
+def read_record(kind: type[Record], file: Path, plan: Plan) -> Record:
+    try:
+        stored = json.loads(_bytes_of(file))
+        if issubclass(kind, Run):
+            stored = migrated_run(dict(stored), kind, plan)
+        return kind.model_validate(stored)
+    except (ValueError, LookupError, TypeError) as error:
+        raise DamagedFileError(file) from error
+
+
+def _bytes_of(file: Path) -> bytes:
+    try:
+        return file.read_bytes()
     except OSError as error:
         raise unreadable(file, error) from error

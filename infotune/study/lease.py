@@ -1,6 +1,7 @@
 """One driver at a time: a lock on the study's folder, and a lease on its storage."""
 
 import json
+import os
 import socket
 import threading
 import time
@@ -46,13 +47,16 @@ def has_driver(folder: Path) -> bool:
     with suppress(OSError):  # only a storage has a lease
         if time.time() - (folder / LEASE_FILE).stat().st_mtime < _SECONDS_OF_SILENCE:
             return True
+    if os.name == "nt":  # where no driver runs
+        return False
+    import fcntl
+
     try:
-        with FileLock(folder / ".lock", blocking=False):
-            return False
-    except Timeout:
-        return True
-    except OSError:  # we may not write here, so we cannot tell, and go by the record
-        return True
+        with (folder / ".lock").open("rb") as file:  # only read, since the folder may be read-only
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 class Lease:

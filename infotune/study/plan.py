@@ -1,22 +1,19 @@
 """A study's plan and status, as `study.json` holds them."""
 
+import itertools
 import math
 from datetime import datetime
-from typing import Annotated, Any, Literal
-
-from pydantic import AfterValidator
+from typing import Any, Literal
 
 from infotune.config import Code, Frozen, Grid, Point, Range, Settings, Target, Value
-from infotune.logins import public_command
+from infotune.request.training import StudyRequest
 
-FORMAT = 3
+FORMAT = 4
 CHECKPOINT_SECONDS = 60.0
 FINALISTS = 4
 EXPERIMENT = "infotune"  # in MLflow, unless the user names another
 # The papers search the first, and have both recipes behind them. A GPU trains in bf16 anyway.
-_OUTSIDE_PROTOCOL = ("weight_decay", "recipe", "cpu_bf16", "precision")
-# Formats 1 and 2 may hold a secret, which must not reach a report.
-_Command = Annotated[str, AfterValidator(public_command)]
+_OUTSIDE_PROTOCOL = ("weight_decay", "recipe", "precision")
 
 
 class Arm(Frozen):
@@ -38,11 +35,9 @@ class Arm(Frozen):
     margin: float = 0  # the points by which it may be behind there
     counts_gain: bool = True  # whether its latest gain counts once more there
     departures: list[str]  # from the papers' protocol, in words for the report
-    # In a staged search, `ce` tunes the shared settings and lends its best to the other objectives.
-    opening: list[Point] = []  # the points that `ce` tries before the sampler's
-    borrowed: list[str] = []  # the settings that this arm takes from `ce`
-    search_only: bool = False  # `ce` was not asked for, so it has no seeds and no result
-    epoch_seconds: float | None = None  # as timed for the plan
+    is_baseline: bool = False  # it was not asked for, so it is compared with but not exported
+    search_only: bool = False  # it has trials, but no seeds and no result
+    epoch_seconds: float | None = None  # as timed for the plan, at its most costly settings
 
     @property
     def key(self) -> str:
@@ -91,13 +86,17 @@ class Arm(Frozen):
         return min(budget, self.points or budget)
 
     def choices(self, setting: str) -> list[Value] | Range:
-        # A study from before a shared setting existed ran as its default does.
-        return self.grid.get(setting) or [(Settings().model_dump() | self.fixed)[setting]]
+        return self.grid.get(setting) or [self.fixed[setting]]
 
     def values(self, setting: str) -> list[Value]:
         """List the values that a setting may take in this arm. For a range, list its ends."""
         choices = self.choices(setting)
         return [choices.low, choices.high] if isinstance(choices, Range) else choices
+
+    def combinations(self, *settings: str) -> list[Point]:
+        """List every way in which these settings may be set together."""
+        every = itertools.product(*map(self.values, settings))
+        return [dict(zip(settings, values, strict=True)) for values in every]
 
     def searched(self, settings: Point) -> Point:
         return {name: settings[name] for name in self.grid}
@@ -113,6 +112,7 @@ class TaskRecord(Frozen):
     label_columns: tuple[str, ...] = ()  # of the user's data
     grouped: bool = False  # the rows come in groups, which the study's copy of them numbers
     notes: tuple[str, ...] = ()  # what was passed over, merged or warned about
+    has_copy: bool = True  # the study keeps the user's rows, or a benchmark's test rows
 
 
 class Resources(Frozen):
@@ -124,6 +124,14 @@ class Resources(Frozen):
     share_follows_memory: bool = False  # `gpus_per_trial` was not asked for
     checkpoint_seconds: float = CHECKPOINT_SECONDS
 
+    @property
+    def device_type(self) -> str:
+        return "cuda" if self.gpus_per_trial else "cpu"
+
+    @property
+    def threads(self) -> int:
+        return max(1, int(self.cpus_per_trial))
+
 
 class Endpoint(Frozen):
     """The OpenAI-compatible server of the baseline `llm`. Its key is never recorded."""
@@ -132,28 +140,42 @@ class Endpoint(Frozen):
     model: str
 
 
+class Candidate(Frozen):
+    """A backbone and a depth that `practical` tried, in a short run of `ce` on a sample."""
+
+    model: str
+    layers: int
+    trained_layers: int
+    validation_score: float  # over several tasks, the mean of `Target.merit`
+    chosen: bool = False
+
+
 class Plan(Frozen):
     preset: str
     model: str
     model_fingerprint: str
     model_revision: str | None = None  # its commit on the Hub
+    prefix: str = ""  # that the backbone expects before a text
     tasks: dict[str, TaskRecord]
     arms: list[Arm]
     search_seed: int
     seeds: list[int]
+    seeds_asked: int | None = None  # if a time limit has dropped some
     keep: Literal["all", "best"]
     resources: Resources
     baselines: list[str] = ["tfidf"]
     llm: Endpoint | None = None
     steps: int | None = None  # that a run takes at least, under `practical`
     reasons: list[str] = []  # for what `practical` chose, in sentences
-    # An older study trains DistilBERT, ELECTRA and ModernBERT through the stock model, whose
-    # dropout masks differ.
-    packs_all_families: bool = False
+    candidates: list[Candidate] = []
 
     @property
     def reported_arms(self) -> list[Arm]:
         return [arm for arm in self.arms if not arm.search_only]
+
+    @property
+    def exported_arms(self) -> list[Arm]:
+        return [arm for arm in self.reported_arms if not arm.is_baseline]
 
     @property
     def trains_in_bfloat16(self) -> bool:
@@ -162,11 +184,6 @@ class Plan(Frozen):
 
     def seeds_of(self, arm: Arm) -> list[int]:
         return [] if arm.search_only else self.seeds
-
-    def lender_of(self, arm: Arm) -> Arm | None:
-        """Return the arm that tunes the shared settings for this one, if any does."""
-        own = (other for other in self.arms if other.task == arm.task and other.opening)
-        return next(own) if arm.borrowed else None
 
 
 class Tracking(Frozen):
@@ -181,7 +198,7 @@ class Tracking(Frozen):
 class Resume(Frozen):
     """A later command that resumed, extended or analysed the study."""
 
-    command: _Command
+    command: str
     created: str
     versions: dict[str, str]
     trials: int | None  # if it changed the budget
@@ -194,7 +211,8 @@ class Manifest(Frozen):
     status: Literal["running", "completed", "failed", "interrupted"] = "running"
     id: str
     created: str
-    command: _Command
+    request: dict[str, Any]  # as `StudyRequest.recorded` gives it
+    command: str  # the same, for a person who reads this file
     versions: dict[str, str]
     plan: Plan
     tracking: Tracking | None = None  # once MLflow has been reached
@@ -202,12 +220,13 @@ class Manifest(Frozen):
     experiment: str = EXPERIMENT
     storage: str | None = None  # where its copy is kept
     resumes: list[Resume] = []
-    first_format: int | None = None  # once a later command has written to the study
+    ends_by: float | None = None  # Unix time, if the latest command has a time limit
     analysis_runs: list[str] = []  # their keys, which tell a missing record
 
     @property
-    def begun_in_format(self) -> int:
-        return self.first_format or self.format
+    def asked(self) -> StudyRequest:
+        """The request, unchecked, from which to write commands."""
+        return StudyRequest.model_construct(**self.request)
 
 
 def now() -> str:

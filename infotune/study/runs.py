@@ -5,9 +5,10 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict
 
 from infotune.config import Frozen, Point
+from infotune.study.plan import FORMAT
 
 Stage = Literal["trial", "seed"]
 # Only an analysis puts runs on the record that are still `waiting` to begin.
@@ -16,6 +17,7 @@ Status = Literal["waiting", "running", "completed", "pruned", "failed", "interru
 FailureCause = Literal["diverged", "error"]
 
 ENDED_FOR_TIME = "the time limit ended the search"  # a pruned trial's reason
+SHORTENED_FOR_TIME = "the time limit shortened it"  # a completed seed's
 _IDENTITY = ("task", "objective", "stage", "number")
 
 
@@ -46,6 +48,7 @@ class Epoch(Frozen):
 class Run(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
+    format: int = FORMAT
     task: str
     objective: str
     stage: Stage
@@ -53,9 +56,8 @@ class Run(BaseModel):
     seed: int
     settings: Point
     search: int = 0  # which of the arm's independent searches it belongs to
-    lent: Point = {}  # `ce`'s best shared settings when this trial began, in a staged search
     status: Status = "running"
-    reason: str = ""  # why it failed, or was pruned at no rung
+    reason: str = ""  # why it failed, or ended early at no rung
     failure: FailureCause | None = None
     attempt: int = 0  # how many earlier results this one replaces
     nodes: list[str] = []  # the addresses of those that it ran on
@@ -65,13 +67,8 @@ class Run(BaseModel):
     # Of a classifier's seed: what divides its logits, and then the error on test in percent.
     temperature: float | None = None
     calibration_error: float | None = None
-
-    @model_validator(mode="after")
-    def _add_failure_cause(self) -> Self:
-        """Formats 1 and 2 stored the cause only as the first word of the reason."""
-        if self.status == "failed" and self.failure is None:
-            self.failure = "diverged" if self.reason.startswith("diverged") else "error"
-        return self
+    # From before a migration changed its settings. Its files and its analyses go by that one.
+    first_fingerprint: str = ""
 
     @property
     def name(self) -> str:
@@ -93,8 +90,10 @@ class Run(BaseModel):
     @property
     def fingerprint(self) -> str:
         """A hash that tells this run from one with the same key and other settings."""
-        facts = json.dumps([self.key, self.seed, self.settings], sort_keys=True)
-        return hashlib.sha256(facts.encode()).hexdigest()[:16]
+        return self.first_fingerprint or self._hashed_inputs()
+
+    def _hashed_inputs(self) -> str:
+        return short_hash(json.dumps([self.key, self.seed, self.settings], sort_keys=True))
 
     @property
     def best_epoch(self) -> int | None:
@@ -135,8 +134,8 @@ class Run(BaseModel):
     def start(self) -> None:
         self.status = "running"
 
-    def complete(self) -> None:
-        self.status = "completed"
+    def complete(self, reason: str = "") -> None:
+        self.status, self.reason = "completed", reason
 
     def prune(self, reason: str = "") -> None:
         self.status, self.reason = "pruned", reason
@@ -187,6 +186,10 @@ class Baseline(Frozen):
     @property
     def name(self) -> str:
         return self.method.partition("-")[0]
+
+
+def short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def _longer_by(epoch: Epoch, seconds: float) -> Epoch:

@@ -1,6 +1,7 @@
 """Log to MLflow from a thread, so that a store that is slow or down never delays a study."""
 
 import logging
+import math
 import os
 import threading
 import time
@@ -60,16 +61,18 @@ class MlflowLogger:
         with self._guard:
             self._unsent[run.key] = run.model_copy(update={"epochs": list(run.epochs)})
 
-    def finish(self, report: Report | None) -> None:
-        """Catch up, log the report, and end the parent run in the study's state."""
-        self._report = report
+    def finish(self, report: Report | None, seconds: float = math.inf) -> None:
+        """Catch up, log the report, and end the parent run, within so many `seconds`."""
+        self._report, latest = report, time.monotonic() + seconds
         self._allow("failing" if self._failing else "working")
         self._ending.set()
         with self._settings:
-            self._thread.join(min(_SECONDS_BEFORE_A_NOTE, self._deadline - time.monotonic()))
+            self._thread.join(
+                min(_SECONDS_BEFORE_A_NOTE, seconds, self._deadline - time.monotonic())
+            )
             if self._thread.is_alive() and not self._failing:
                 user_log.info(f"the study is saved. Waiting for MLflow at {self._store}.")
-            while self._thread.is_alive() and time.monotonic() < self._deadline:
+            while self._thread.is_alive() and time.monotonic() < min(self._deadline, latest):
                 self._thread.join(0.1)
         if self._failing or self._thread.is_alive():
             user_log.warning(

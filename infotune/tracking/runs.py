@@ -54,8 +54,7 @@ class _Logged:
             info.run_id,
             info.start_time,
             status if _STATES.get(status) == info.status else "",
-            # Format 1 left no such tag.
-            int(tags.get("epochs", -1)),
+            int(tags.get("epochs", 0)),
             tags.get("fingerprint"),
             int(tags.get("attempt", 0)),
             bool(run.data.params),
@@ -78,7 +77,7 @@ class MlflowWriter:
             self._log(self._parent, tags=tags)
         if not self._parent.has_params:
             plan = study.plan
-            objectives = ",".join(dict.fromkeys(arm.objective for arm in plan.reported_arms))
+            objectives = ",".join(dict.fromkeys(arm.objective for arm in plan.exported_arms))
             params: dict[str, Value] = {"task": ",".join(plan.tasks), "objective": objectives}
             params |= {"seeds": len(plan.seeds), "search_seed": plan.search_seed}
             if samplers := dict.fromkeys(arm.sampler for arm in plan.arms if arm.trials):
@@ -96,14 +95,9 @@ class MlflowWriter:
     def sync(self, run: Run) -> None:
         logged = self._logged.get(run.key)
         # MLflow cannot delete a metric, so another attempt gets another run.
-        if logged and (
-            logged.fingerprint not in (None, run.fingerprint) or logged.attempt != run.attempt
-        ):
+        if logged and (logged.fingerprint, logged.attempt) != (run.fingerprint, run.attempt):
             self.supersede(run.key)
         logged = self._logged.get(run.key) or self._create_child(run)
-        if logged.epochs < 0:
-            history = self._client.get_metric_history(logged.run_id, "validation/score")
-            logged.epochs = len(history)
         if (logged.status, logged.has_params) == (run.status, True) and logged.epochs >= len(
             run.epochs
         ):
@@ -148,7 +142,8 @@ class MlflowWriter:
                 self._client.log_artifact(parent.run_id, str(file), "analyses")
             models = {}
             for result in report.results:
-                arm = self._arms[result.task, result.objective]
+                if (arm := self._arms[result.task, result.objective]).is_baseline:
+                    continue
                 source = self._logged[f"{arm.key}/seed-{result.exported_seed}"].run_id
                 folder = study.model_folder(arm)
                 with uploading():
@@ -224,7 +219,7 @@ class MlflowWriter:
 
 
 def _ends_of_epochs(run: Run, started: int) -> list[int]:
-    """Return when each epoch ended, in milliseconds. Formats 1 and 2 have only their lengths."""
+    """Return when each epoch ended, in milliseconds. Without that time, add up their lengths."""
     lengths = accumulate(epoch.seconds + epoch.other_seconds for epoch in run.epochs)
     return [
         round(1000 * epoch.ended_at if epoch.ended_at else started + 1000 * seconds)

@@ -6,8 +6,7 @@ from infotune.config import Point
 from infotune.scoring.metrics import WORST_SCORE
 from infotune.search.algorithms.asha import should_prune
 from infotune.search.algorithms.decision import Decision
-from infotune.search.algorithms.sampler import SAMPLERS, Sampler
-from infotune.search.algorithms.staging import best_shared, grid_around
+from infotune.search.algorithms.sampler import SAMPLERS
 from infotune.study.plan import Arm
 from infotune.study.runs import Run, Stage, best_on_validation
 
@@ -18,9 +17,8 @@ TRIAL_SEED_OFFSET = 10_000
 class ArmSearch:
     """Runs an arm's trials, and then the winner's seeds.
 
-    `earlier` holds the runs of a study that is being resumed. The unfinished ones go first. In a
-    staged search, `lender` is the search that tunes the shared settings. `siblings` is the list of
-    the arm's independent searches, to which the caller then adds this one.
+    `earlier` holds the runs of a study that is being resumed. The unfinished ones go first.
+    `siblings` is the list of the arm's independent searches, to which the caller adds this one.
     """
 
     def __init__(
@@ -29,22 +27,19 @@ class ArmSearch:
         search_seed: int,
         seeds: list[int],
         earlier: Sequence[Run] = (),
-        lender: "ArmSearch | None" = None,
         siblings: "list[ArmSearch] | None" = None,
     ) -> None:
         self.number = len(siblings or [])
         self._siblings = [self] if siblings is None else siblings
         search_seed += self.number
-        self._lender, self._search_seed = lender, search_seed
         self.arm = arm
         self.trials = [run for run in earlier if run.stage == "trial"]
         self.reruns = [run for run in earlier if run.stage == "seed"]
         self._seeds = seeds
         self._trial_seed = TRIAL_SEED_OFFSET + search_seed
-        self._sampler = self._new_sampler(search_seed)
+        self._sampler = SAMPLERS[arm.sampler](arm.grid, arm.trials, search_seed, arm.first)
         self._waiting = [run for run in earlier if not run.ended]
         self._open_trials = len(self.trials)
-        self._out_of_time = False
         self._choice: list[Point | None] = []  # once the search has ended
         for trial in self.trials:
             self._sampler.mark_tried(trial.settings)
@@ -66,18 +61,12 @@ class ArmSearch:
             return waiting
         if len(self.trials) >= self.arm.trials:
             return None
-        lent = best_shared(self.arm, self._lender.trials) if self._lender else {}
-        point = self._staged_point(lent)
-        if point is None:
-            point = self._sampler.ask()
-        else:
-            self._sampler.mark_tried(point)
+        point = self._sampler.ask()
         assert point is not None, "a plan never has more trials than points"
         # A record that was copied from the storage may have a gap.
         numbers = (trial.number for search in self._siblings for trial in search.trials)
         number = max(numbers, default=0) + 1
         self.trials.append(self._run("trial", number, self._trial_seed, point | self.arm.fixed))
-        self.trials[-1].lent = lent
         self._open_trials += 1
         return self.trials[-1]
 
@@ -116,8 +105,6 @@ class ArmSearch:
             return Decision.COMPLETE
         if run.stage == "trial" and self._falls_behind(run):
             return Decision.PRUNE
-        if run.stage == "trial" and self._out_of_time:
-            return Decision.STOP_FOR_TIME
         return Decision.CONTINUE
 
     def observe(self, run: Run) -> None:
@@ -125,46 +112,22 @@ class ArmSearch:
         if run.stage != "trial":
             return
         self._open_trials -= run.ended
-        self._tell(self._sampler, run)
+        if run.ended or self._has_reached_a_rung(run):
+            # A failure counts as the worst score, so that the sampler steers away from it.
+            self._sampler.tell(run.settings, WORST_SCORE if run.merit is None else run.merit)
 
     def requeue(self, run: Run) -> None:
         self._waiting.append(run)
 
     def end_search(self) -> None:
-        """Stop the search for the time limit.
-
-        Each running trial ends after its next epoch. A trial still starts if there has been none.
-        """
-        self._out_of_time = True
+        """Begin no further trial, for the time limit. One still starts if there has been none."""
         begun = max(len(search.trials) for search in self._siblings)
         if (trials := max(1, begun)) < self.arm.trials:
             changes = {"trials": trials, "trials_asked": self.arm.trials}
             self.arm = self.arm.model_copy(update=changes)
 
-    def _new_sampler(self, seed: int) -> Sampler:
-        return SAMPLERS[self.arm.sampler](self.arm.grid, self.arm.trials, seed, self.arm.first)
-
-    def _tell(self, sampler: Sampler, trial: Run) -> None:
-        if trial.ended or self._has_reached_a_rung(trial):
-            # A failure counts as the worst score, so that the sampler steers away from it.
-            sampler.tell(trial.settings, WORST_SCORE if trial.merit is None else trial.merit)
-
-    def _staged_point(self, lent: Point) -> Point | None:
-        """Choose the next point of a staged search. None leaves it to the usual sampler."""
-        arm = self.arm
-        if self._lender is None:
-            tried = [arm.searched(trial.settings) for trial in self.trials if arm.opening]
-            return next((point for point in arm.opening if point not in tried), None)
-        # No worker waits for the lender. Until it has a score, its first point stands in.
-        shared = lent or {name: self._lender.arm.opening[0][name] for name in arm.borrowed}
-        grid = grid_around(arm.grid, shared)
-        first = arm.first | shared if arm.first and not self.trials else None
-        sampler = SAMPLERS[arm.sampler](grid, arm.trials, self._search_seed, first)
-        for trial in self.trials:
-            if all(trial.settings[name] in grid[name] for name in shared):
-                sampler.mark_tried(trial.settings)
-                self._tell(sampler, trial)
-        return sampler.ask()
+    def keep_seeds(self, seeds: list[int]) -> None:
+        self._seeds = [seed for seed in self._seeds if seed in seeds]
 
     def _falls_behind(self, trial: Run) -> bool:
         arm = self.arm

@@ -7,4 +7,3 @@ class Decision(Enum):
     CONTINUE = auto()
     COMPLETE = auto()  # it has used its epochs or its patience
     PRUNE = auto()  # it is too far behind the other trials
-    STOP_FOR_TIME = auto()  # the time limit has ended the search

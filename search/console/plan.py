@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from infotune.config import describe, show_choices
-from infotune.search.engine.eta import seconds_left_of
+from infotune.reports.data.fairness import layers_in_words
+from infotune.search.forecast import seconds_left_of
 from infotune.search.plan.cost import Cost
 from infotune.study.analysis_runs import AnalysisRun
 from infotune.study.folder import Study
@@ -17,6 +18,7 @@ def plan_text(
 ) -> str:
     plan = manifest.plan
     rows = [("Preset", f"{plan.preset}, with {plan.model}")]
+    rows += [("", text) for text in filter(None, [layers_in_words(plan.arms[0])])]
     rows += [("", reason) for reason in plan.reasons]
     for name, task in plan.tasks.items():
         counts = " / ".join(f"{count:,} {split}" for split, count in task.rows.items())
@@ -112,10 +114,8 @@ def _arm_rows(arm: Arm, train_rows: int) -> list[tuple[str, str]]:
         budget += (
             ", the published settings first" if arm.first_is_published else ", the defaults first"
         )
-    if arm.borrowed:
-        budget += f", from ce's best {' and '.join(arm.borrowed)} and the neighbouring rates"
-    if arm.search_only:
-        budget += ", only to tune the shared settings"
+    if arm.is_baseline:
+        budget += ", as a baseline"
     if arm.rungs:
         budget += f"; weak trials stop after epoch {', '.join(map(str, arm.rungs))}"
         if arm.margin:

@@ -15,7 +15,7 @@ from rich.text import Text
 
 from infotune.config import describe, show_score
 from infotune.messages import as_line, user_log
-from infotune.search.engine.eta import seconds_left, seconds_left_of
+from infotune.search.forecast import seconds_left, seconds_left_of
 from infotune.study.analysis_runs import AnalysisRun
 from infotune.study.folder import Study
 from infotune.study.runs import Run
@@ -72,8 +72,8 @@ class Progress:
 
     def doing(self, activity: str) -> None:
         """Show what the driver is doing while no run trains."""
-        self._doing = activity
-        if not self._live:
+        is_new, self._doing = activity != self._doing, activity
+        if is_new and not self._live:
             self._console.print(f"[{self._times()}] {activity}", soft_wrap=True)
 
     def update(self, run: Run) -> None:

@@ -10,11 +10,15 @@ from infotune.errors import UsageError
 from infotune.messages import user_log
 from infotune.reports.data.summary import Report
 from infotune.reports.writing import write_study_report
+from infotune.request.training import AnalysisRequest
+from infotune.search.budget import TimeBudget
 from infotune.search.console.plan import analysis_text
 from infotune.search.console.progress import AnalysisProgress
 from infotune.search.driver.lifecycle import RunContext, run_on_workers, with_callbacks
 from infotune.search.driver.open_study import note_driver, reopen
 from infotune.search.engine.analysis_dispatcher import AnalysisDispatcher
+from infotune.search.engine.executor import Executor
+from infotune.search.engine.jobs import Jobs
 from infotune.search.plan.analysis import (
     check_flags,
     load_targets,
@@ -22,7 +26,6 @@ from infotune.search.plan.analysis import (
     with_tokens_for,
 )
 from infotune.search.plan.reload import prepare_again, wants_gpu
-from infotune.search.request import AnalysisRequest
 from infotune.study.analysis_runs import AnalysisRun
 from infotune.study.completeness import check_records, lost_analysis_runs
 from infotune.study.folder import Study, weights_name
@@ -31,11 +34,13 @@ from infotune.trainables.backbone import quiet_transformers
 
 
 @quiet_transformers()
-def analyze_study(request: AnalysisRequest) -> tuple[Study, Report, list[AnalysisRun]] | None:
+def analyze_study(
+    request: AnalysisRequest, budget: TimeBudget, in_process: bool = False
+) -> tuple[Study, Report, list[AnalysisRun]] | None:
     """Return the study, its updated report and the analysis's runs. A dry run returns None."""
     check_flags(request)
     with ExitStack() as stack:
-        study, lock = reopen(request, stack)
+        study, lock = reopen(request, stack, budget.clock)
         if study.manifest.status not in ("completed", "failed"):
             raise UsageError(
                 f"{study.path} is not finished, so its settings may still change. "
@@ -64,16 +69,22 @@ def analyze_study(request: AnalysisRequest) -> tuple[Study, Report, list[Analysi
         if request.dry_run:
             return None
 
-        note_driver(study, request.command, store, lock.storage)
+        note_driver(study, request.command(), store, lock.storage)
         _record(study, request.analysis, analysis_runs)
         progress_on = partial(AnalysisProgress, study, analysis_runs, resources.concurrency)
-        with with_callbacks(study, lock, store, progress_on, request.command) as callbacks:
+        with with_callbacks(
+            study, lock, store, progress_on, request.command(), budget
+        ) as callbacks:
             callbacks.artifacts.start()
             if left:
-                dispatcher_for = partial(AnalysisDispatcher, study, prepared, left, callbacks)
-                run_on_workers(
-                    study, RunContext(prepared, cluster, request), lock, callbacks, dispatcher_for
-                )
+                context = RunContext(prepared, cluster, budget, in_process)
+                read = {prepared.rows_for(each.run) for each in left if each.run.trains}
+                states = sorted((view, depth) for view, depth in read if depth)
+
+                def dispatcher(jobs: Jobs, _: object, executor: Executor) -> AnalysisDispatcher:
+                    return AnalysisDispatcher(study, prepared, left, callbacks, jobs, executor)
+
+                run_on_workers(study, context, lock, callbacks, states, dispatcher)
             callbacks.progress.doing("writing the report")
             callbacks.artifacts.collect_weights()
             callbacks.report = report = write_study_report(study)
@@ -83,7 +94,8 @@ def analyze_study(request: AnalysisRequest) -> tuple[Study, Report, list[Analysi
 def _on_record(study: Study, fresh: AnalysisRun) -> AnalysisRun:
     """Return the earlier run with the same inputs if it can be reused, and else the fresh one."""
     earlier = study.analysis_runs.get(fresh.key)
-    if earlier is None or earlier.fingerprint != fresh.fingerprint:
+    inputs = {"seed", "settings", "basis", "inputs"}
+    if earlier is None or earlier.model_dump(include=inputs) != fresh.model_dump(include=inputs):
         return fresh
     if not earlier.worth_retrying:
         return earlier

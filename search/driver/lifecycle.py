@@ -10,6 +10,7 @@ from infotune.cluster.connection import Cluster
 from infotune.errors import StudyFailedError, is_disk_full
 from infotune.messages import messages_to, user_log
 from infotune.reports.data.summary import Report
+from infotune.search.budget import TimeBudget
 from infotune.search.console.progress import Progress
 from infotune.search.console.redirect import output_to
 from infotune.search.driver.artifacts import ArtifactStore, StudyLock
@@ -17,17 +18,17 @@ from infotune.search.driver.signals import Interruption
 from infotune.search.engine.dispatcher import Dispatcher
 from infotune.search.engine.executor import Executor
 from infotune.search.engine.in_process import InProcessExecutor
+from infotune.search.engine.inputs import SharedInputs
+from infotune.search.engine.jobs import Jobs
 from infotune.search.engine.monitor import Monitor
 from infotune.search.engine.ray_tune import RayTuneExecutor
 from infotune.search.engine.watchdog import Watchdog
-from infotune.search.plan.prepare import Prepared
-from infotune.search.request import RunOptions
+from infotune.search.plan.prepared import Prepared, View
 from infotune.study.folder import Study
 from infotune.study.runs import Run
 from infotune.study.storage import StorageError
 from infotune.tracking.logger import MlflowLogger
 from infotune.tracking.store import Store
-from infotune.trainables.worker.job import Files
 from infotune.trainables.worker.trainable import JobTrainable
 
 logger = logging.getLogger(__name__)
@@ -35,11 +36,12 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class RunContext:
-    """The loaded inputs, the cluster and the options that training needs."""
+    """The loaded inputs, the cluster and the time that training needs."""
 
     prepared: Prepared
     cluster: Cluster
-    options: RunOptions
+    budget: TimeBudget
+    in_process: bool = False  # train without Ray, as most tests do
 
 
 @dataclass
@@ -72,6 +74,7 @@ def with_callbacks(
     store: Store,
     progress_on: Callable[[TextIO], Progress],
     resume_command: str,
+    budget: TimeBudget,
 ) -> Iterator[Callbacks]:
     """Start the callbacks, and record any interruption. Errors name `resume_command`."""
     with (
@@ -92,7 +95,7 @@ def with_callbacks(
             if stopped:
                 raise KeyboardInterrupt from error
             raise
-        mlflow_logger.finish(callbacks.report)
+        mlflow_logger.finish(callbacks.report, budget.left_with_grace())
         artifacts.stop()
 
 
@@ -101,41 +104,45 @@ def run_on_workers(
     context: RunContext,
     lock: StudyLock,
     callbacks: Callbacks,
-    dispatcher_for: Callable[[Files, Executor], Dispatcher[Any]],
+    states: list[tuple[View, int]],
+    dispatcher_for: Callable[[Jobs, SharedInputs, Executor], Dispatcher[Any]],
 ) -> None:
-    """Start the executor, make a dispatcher for it, and run until every run has ended."""
-    prepared, cluster, resources = (
-        context.prepared,
-        context.cluster,
-        context.prepared.plan.resources,
-    )
+    """Start the executor, compute the `states`, make a dispatcher, and run every run."""
+    prepared, cluster, budget = context.prepared, context.cluster, context.budget
+    resources, clock = prepared.plan.resources, budget.clock
+
+    def computing(share: float) -> None:
+        callbacks.interruption.check()
+        lock.check()
+        callbacks.progress.doing(f"computing the frozen layers' states: {int(10 * share) * 10}%")
+
     callbacks.progress.doing("starting the workers")
-    with _executor(context) as executor:
-        shared = lock.storage is not None
-        dispatcher = dispatcher_for(
-            cluster.for_workers(callbacks.artifacts.storage, shared), executor
+    with _executor(context, prepared.state_bytes(states)) as executor:
+        inputs = SharedInputs(prepared, executor)
+        inputs.compute_states(states, computing)
+        files = cluster.for_workers(callbacks.artifacts.storage, shared=lock.storage is not None)
+        dispatcher = dispatcher_for(Jobs(prepared, study, files, inputs), inputs, executor)
+        monitor = Monitor(
+            study, dispatcher, cluster.nodes, prepared.bytes_per_trial, resources, clock
         )
-        trial_bytes = prepared.bytes_per_trial
-        deadline, clock = context.options.deadline, context.options.clock
-        monitor = Monitor(study, dispatcher, cluster.nodes, trial_bytes, deadline, resources, clock)
-        watchdog = Watchdog(study, dispatcher, executor, context.options, prepared.pause_seconds())
+        watchdog = Watchdog(study, dispatcher, executor, budget, prepared.pause_seconds())
 
         def tick(on_workers: int) -> None:
             callbacks.interruption.check_once_saved(dispatcher.pause_all, clock)
             lock.check()
             monitor.tick(on_workers)
-            watchdog.tick(monitor.is_out_of_time)
+            watchdog.tick()
 
         executor.run(dispatcher, resources, tick)
     callbacks.interruption.check()
 
 
 @contextmanager
-def _executor(context: RunContext) -> Iterator[Executor]:
-    if context.options.in_process:
-        yield InProcessExecutor(context.options.clock)
+def _executor(context: RunContext, state_bytes: int) -> Iterator[Executor]:
+    if context.in_process:
+        yield InProcessExecutor(context.budget.clock)
     else:
-        with context.cluster.running(context.prepared.shared_bytes()) as scratch:
+        with context.cluster.running(context.prepared.shared_bytes() + state_bytes) as scratch:
             yield RayTuneExecutor(JobTrainable, scratch)
 
 

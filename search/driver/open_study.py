@@ -1,33 +1,34 @@
 """Open an existing study for writing, from its folder or its storage."""
 
-import json
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from infotune.clock import Clock
 from infotune.cluster.connection import persistent_path
 from infotune.errors import UsageError
 from infotune.messages import user_log
+from infotune.request.training import Reopening
 from infotune.search.driver.artifacts import StudyLock, lock_study
-from infotune.search.request import ResumeRequest
-from infotune.study.folder import Study, check_unused
+from infotune.study.damage import DamagedFileError
+from infotune.study.folder import Study, check_unused, read_manifest
 from infotune.study.mirror import fetch_study
 from infotune.study.moved import after_move
-from infotune.study.plan import FORMAT, Resume, now
+from infotune.study.plan import Manifest, Resume, now
 from infotune.study.storage import Storage, StorageError
 from infotune.study.versions import recorded_versions
 from infotune.tracking.store import RUNS_FOLDER, Store
 
 
-def reopen(request: ResumeRequest, stack: ExitStack) -> tuple[Study, StudyLock]:
+def reopen(request: Reopening, stack: ExitStack, clock: Clock) -> tuple[Study, StudyLock]:
     """Lock and open the study, after fetching any newer copy. The lock lasts as long as `stack`.
 
     The caller must deal with `Study.damaged`.
     """
     with storage_errors_explained():
         folder, storage = _locate(request)
-        lock = stack.enter_context(lock_study(folder, storage, request.clock))
+        lock = stack.enter_context(lock_study(folder, storage, clock))
         if storage and _is_ahead(storage, folder):
             user_log.info(f"fetching the study from {storage.uri}.")
             fetch_study(storage, folder)
@@ -62,9 +63,7 @@ def note_driver(
         searches=searches,
     )
     study.update(
-        format=FORMAT,
         resumes=[*study.manifest.resumes, resume],
-        first_format=study.manifest.begun_in_format,
         tracking_uri=str(store),
         experiment=store.experiment,
         storage=storage.uri if storage else None,
@@ -72,7 +71,7 @@ def note_driver(
     )
 
 
-def _locate(request: ResumeRequest) -> tuple[Path, Storage | None]:
+def _locate(request: Reopening) -> tuple[Path, Storage | None]:
     """Find the study's folder on this machine, and its storage."""
     given, shared = request.study, Storage.chosen(request.storage)
     stored = "://" in given or request.out is not None
@@ -94,7 +93,7 @@ def _locate(request: ResumeRequest) -> tuple[Path, Storage | None]:
         return place.path, Storage(recorded) if recorded else None
     folder = persistent_path(request.out or RUNS_FOLDER / place.name)
     if (folder / "study.json").is_file():
-        if Study.open_manifest(folder).id != _manifest_in(place, content)["id"]:
+        if Study.open_manifest(folder).id != _manifest_in(place, content).id:
             check_unused(folder)
     elif not (folder / ".copy").is_file():  # else an earlier fetch broke off
         check_unused(folder)
@@ -121,15 +120,14 @@ def _is_ahead(storage: Storage, folder: Path) -> bool:
     if (content := storage.read("study.json")) is None:
         return False
     ours, theirs = Study.open_manifest(folder), _manifest_in(storage, content)
-    if theirs["id"] != ours.id:
+    if theirs.id != ours.id:
         raise UsageError(f"{storage.uri} holds another study. Give --storage another place.")
-    resumes = [Resume.model_validate(resume) for resume in theirs["resumes"]]
-    return resumes != ours.resumes[: len(resumes)]
+    return theirs.resumes != ours.resumes[: len(theirs.resumes)]
 
 
-def _manifest_in(storage: Storage, content: bytes) -> dict[str, Any]:
+def _manifest_in(storage: Storage, content: bytes) -> Manifest:
+    file = storage.under("study.json").uri
     try:
-        return dict(json.loads(content))
-    except ValueError as error:
-        file = storage.under("study.json").uri
+        return read_manifest(content, Path(file))
+    except DamagedFileError as error:
         raise UsageError(f"{file} is damaged. Restore it from a copy.") from error

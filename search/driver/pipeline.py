@@ -9,33 +9,36 @@ from infotune.predictor.folder import export_model
 from infotune.reports.data.summary import Report
 from infotune.reports.formats.model_card import model_card
 from infotune.reports.writing import write_study_report
+from infotune.search.budget import TimeBudget
 from infotune.search.console.progress import Progress
 from infotune.search.driver.artifacts import ArtifactStore, StudyLock
 from infotune.search.driver.baselines import fit_baselines
 from infotune.search.driver.lifecycle import Callbacks, RunContext, run_on_workers, with_callbacks
 from infotune.search.driver.repair import compare_with_originals
 from infotune.search.engine.executor import Executor
+from infotune.search.engine.inputs import SharedInputs
 from infotune.search.engine.jobs import Jobs
 from infotune.search.engine.study_dispatcher import StudyDispatcher, has_runs_left
-from infotune.search.plan.prepare import Prepared
+from infotune.search.plan.prepared import Prepared
+from infotune.study.baselines import missing_baselines
 from infotune.study.damage import damaged_in_encoder, is_whole
 from infotune.study.files import atomically
 from infotune.study.folder import Study
 from infotune.study.runs import best_on_validation
 from infotune.tracking.store import Store
-from infotune.trainables.worker.job import Files
 
 
-def execute(study: Study, lock: StudyLock, store: Store, context: RunContext | None) -> Report:
+def execute(
+    study: Study, lock: StudyLock, store: Store, budget: TimeBudget, context: RunContext | None
+) -> Report:
     """Run the stages that are not done yet. For a complete study, `context` is None."""
     with with_callbacks(
-        study, lock, store, partial(Progress, study), study.resume_command
+        study, lock, store, partial(Progress, study), study.resume_command, budget
     ) as callbacks:
         if context:
             _keep_inputs(study, context)
         callbacks.artifacts.start()
         if context:
-            fit_baselines(study, context, callbacks)
             _train(study, context, lock, callbacks)
             compare_with_originals(study, callbacks.changed)
             callbacks.progress.doing("exporting the models and writing the report")
@@ -67,12 +70,19 @@ def _keep_inputs(study: Study, context: RunContext) -> None:
 
 
 def _train(study: Study, context: RunContext, lock: StudyLock, callbacks: Callbacks) -> None:
-    def dispatcher(files: Files, executor: Executor) -> StudyDispatcher:
-        jobs = Jobs(context.prepared, study, files, executor)
-        return StudyDispatcher(study, jobs, callbacks, context.prepared.pause_seconds())
+    prepared, missing = context.prepared, missing_baselines(study)
+    states = prepared.states_of_arms() if has_runs_left(study) else []
+    # The frozen baseline goes on from the states, if there will be any.
+    later = [(task, name) for task, name in missing if name == "frozen" and states]
+    first = [each for each in missing if each not in later]
+    fit_baselines(first, study, context, callbacks, prepared.tokens.__getitem__)
+
+    def dispatcher(jobs: Jobs, inputs: SharedInputs, _: Executor) -> StudyDispatcher:
+        fit_baselines(later, study, context, callbacks, inputs.deepest_tokens)
+        return StudyDispatcher(study, jobs, callbacks, context.budget, prepared.pause_seconds())
 
     if has_runs_left(study):
-        run_on_workers(study, context, lock, callbacks, dispatcher)
+        run_on_workers(study, context, lock, callbacks, states, dispatcher)
 
 
 def _export(study: Study, prepared: Prepared, artifacts: ArtifactStore) -> None:
@@ -82,7 +92,8 @@ def _export(study: Study, prepared: Prepared, artifacts: ArtifactStore) -> None:
             continue
         if not is_whole(study.weights_file(best)):
             raise StudyFailedError(f"{study.weights_file(best)} is missing or damaged")
-        export_model(study, arm, best, prepared.backbones[arm.task], model_card(study, arm))
+        if not arm.is_baseline:
+            export_model(study, arm, best, prepared.backbones[arm.task], model_card(study, arm))
         if study.plan.keep == "best":
             for run in reruns:
                 if run is not best:

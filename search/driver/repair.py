@@ -11,7 +11,7 @@ from infotune.data.builtin import catalog
 from infotune.data.stored import lacks_rows
 from infotune.data.stored_predictions import stored_predictions
 from infotune.messages import user_log
-from infotune.predictor.folder import MODEL_FORMAT, damaged_in_model, read_description
+from infotune.predictor.folder import damaged_in_model
 from infotune.reports.formats.model_card import model_card
 from infotune.study.baselines import missing_baselines
 from infotune.study.completeness import (
@@ -22,8 +22,7 @@ from infotune.study.completeness import (
 )
 from infotune.study.damage import DamagedFileError, damaged_in_encoder, is_whole
 from infotune.study.files import write_json, write_text
-from infotune.study.folder import Study
-from infotune.study.plan import FORMAT
+from infotune.study.folder import Study, read_record
 from infotune.study.runs import Run, best_on_validation
 from infotune.study.storage import Storage
 
@@ -82,13 +81,12 @@ def compare_with_originals(study: Study, changed: Callable[[Run], None]) -> None
         file = _original_of(study, run)
         if not (run.ended and file.exists() and is_whole(file)):
             continue
-        original = Run.model_validate_json(file.read_bytes())
+        original = read_record(Run, file, study.plan)
         if original.model_dump(exclude=_NO_RESULTS) == run.model_dump(exclude=_NO_RESULTS):
             study.save(original)
             file.with_suffix(".csv").unlink(missing_ok=True)
             file.unlink()
         elif run.status == "completed":
-            # The record of an earlier format differs anyway, since it has no calibration.
             if original.test_metrics != run.test_metrics or original.merit != run.merit:
                 user_log.warning(
                     f"{run.key} did not repeat itself exactly. The report has its new test score, "
@@ -102,12 +100,10 @@ def compare_with_originals(study: Study, changed: Callable[[Run], None]) -> None
 
 def restore_model_cards(study: Study) -> None:
     """Write a card that is missing or cut short. One that the user has edited stays."""
-    for arm in study.plan.reported_arms:
-        folder = study.model_folder(arm)
-        if read_description(folder).format == MODEL_FORMAT:
-            file, card = folder / "README.md", model_card(study, arm)
-            if card.encode().startswith(file.read_bytes() if file.exists() else b""):
-                write_text(file, card)
+    for arm in study.plan.exported_arms:
+        file, card = study.model_folder(arm) / "README.md", model_card(study, arm)
+        if card.encode().startswith(file.read_bytes() if file.exists() else b""):
+            write_text(file, card)
 
 
 def _original_of(study: Study, run: Run) -> Path:
@@ -133,17 +129,15 @@ def _of_seeds(study: Study, all_weights: bool) -> Iterator[LostFile]:
 
 
 def _of_a_complete_study(study: Study) -> Iterator[LostFile]:
-    """List what an unfinished study would make anyway. Earlier formats had less of it."""
-    begun_in = study.manifest.begun_in_format
-    for arm in study.plan.reported_arms:
+    """List what an unfinished study would make anyway."""
+    for arm in study.plan.exported_arms:
         yield from map(LostFile, damaged_in_model(study.model_folder(arm)))
-    for task in study.plan.tasks:
+    for task, record in study.plan.tasks.items():
         file, is_benchmark = study.rows_file(task), task in catalog()
-        if (file.exists() or begun_in == FORMAT or not is_benchmark) and lacks_rows(study, task):
+        if (file.exists() or record.has_copy) and lacks_rows(study, task):
             yield LostFile(file, optional=is_benchmark and not file.exists())
     optional = unscored_finalists(study)
-    if begun_in > 1:
-        optional += [study.baseline_file(*missing) for missing in missing_baselines(study)]
+    optional += [study.baseline_file(*missing) for missing in missing_baselines(study)]
     if study.backbone_folder.exists():
         optional += damaged_in_encoder(study.backbone_folder)
     yield from (LostFile(file, optional=True) for file in optional)

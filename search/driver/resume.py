@@ -7,6 +7,8 @@ from infotune.cluster.connection import connect, persistent_path
 from infotune.errors import UsageError
 from infotune.messages import user_log
 from infotune.reports.data.summary import Report
+from infotune.request.training import ResumeRequest
+from infotune.search.budget import TimeBudget
 from infotune.search.console.plan import plan_text
 from infotune.search.driver.lifecycle import RunContext
 from infotune.search.driver.open_study import note_driver, reopen, storage_errors_explained
@@ -18,9 +20,9 @@ from infotune.search.driver.repair import (
     prepare_repair,
     restore_model_cards,
 )
-from infotune.search.plan.budget import extended_plan
+from infotune.search.forecast import Forecast
 from infotune.search.plan.reload import prepare_again, wants_gpu
-from infotune.search.request import ResumeRequest
+from infotune.search.plan.trials import extended_plan
 from infotune.study.completeness import check_analyses, check_trials
 from infotune.study.folder import Study
 from infotune.study.storage import Storage
@@ -32,9 +34,11 @@ _MOST_NAMED = 5
 
 
 @quiet_transformers()
-def resume_study(request: ResumeRequest) -> tuple[Study, Report]:
+def resume_study(
+    request: ResumeRequest, budget: TimeBudget, in_process: bool = False
+) -> tuple[Study, Report]:
     with ExitStack() as stack:
-        study, lock = reopen(request, stack)
+        study, lock = reopen(request, stack, budget.clock)
         storage = lock.storage
         store = store_of(study, request.tracking_uri, request.experiment, persistent_path)
         plan = extended_plan(study, request)
@@ -49,7 +53,7 @@ def resume_study(request: ResumeRequest) -> tuple[Study, Report]:
                 cluster = stack.enter_context(connect(request.address))
                 cluster.check(storage, wants_gpu(study, request))
                 prepared = prepare_again(study, plan, request, cluster.nodes())
-                context, plan = RunContext(prepared, cluster, request), prepared.plan
+                context, plan = RunContext(prepared, cluster, budget, in_process), prepared.plan
             except UsageError as error:
                 if not is_complete:
                     raise
@@ -59,10 +63,11 @@ def resume_study(request: ResumeRequest) -> tuple[Study, Report]:
                     raise UsageError(problem) from error
                 user_log.warning(problem)
         if context:
+            budget.require(Forecast(plan, study.runs.values()).least())
             _reopen_runs(study)
         note_driver(
             study,
-            request.command,
+            request.command(),
             store,
             storage,
             request.trials,
@@ -70,6 +75,7 @@ def resume_study(request: ResumeRequest) -> tuple[Study, Report]:
             request.searches,
             status="running" if context else "completed",
             plan=plan,
+            ends_by=budget.ends_by(),
         )
         if context:
             prepare_repair(study, lost)
@@ -77,7 +83,7 @@ def resume_study(request: ResumeRequest) -> tuple[Study, Report]:
         else:
             user_log.info("the study is complete; bringing its report and MLflow up to date.")
             restore_model_cards(study)
-        return study, execute(study, lock, store, context)
+        return study, execute(study, lock, store, budget, context)
 
 
 def _with_stored_copies(

@@ -10,13 +10,14 @@ from infotune.cluster.connection import connect, persistent_path
 from infotune.errors import UsageError
 from infotune.messages import as_line
 from infotune.reports.data.summary import Report
+from infotune.request.training import StudyRequest
+from infotune.search.budget import TimeBudget
 from infotune.search.console.plan import plan_text
 from infotune.search.driver.artifacts import lock_study
 from infotune.search.driver.lifecycle import RunContext
 from infotune.search.driver.pipeline import execute
-from infotune.search.plan.new_study import plan_study
-from infotune.search.request import Request
-from infotune.study.folder import Study
+from infotune.search.plan.planner import plan_study
+from infotune.study.folder import Study, check_unused
 from infotune.study.plan import Manifest, Plan, now
 from infotune.study.storage import Storage
 from infotune.study.versions import recorded_versions
@@ -25,13 +26,18 @@ from infotune.trainables.backbone import quiet_transformers
 
 
 @quiet_transformers()
-def run_study(request: Request) -> tuple[Study, Report] | None:
+def run_study(
+    request: StudyRequest, budget: TimeBudget, in_process: bool = False
+) -> tuple[Study, Report] | None:
     """Run a new study, and return it with its report. A dry run returns None."""
+    if request.out:
+        check_unused(request.out)
     store = choose_store(request.tracking_uri, request.experiment, persistent_path)
     shared = Storage.chosen(request.storage)
     with connect(request.address) as cluster:
         cluster.check(shared, wants_gpu=request.gpus_per_trial != 0)
-        prepared, cost, messages = plan_study(request, cluster.nodes(), cluster.is_local)
+        planned = plan_study(request, cluster.nodes(), budget, cluster.is_local)
+        prepared, budget, cost, messages = planned
         study_id = uuid.uuid4().hex
         folder = persistent_path(request.out or _new_folder(prepared.plan, study_id))
         storage = shared.under(folder.resolve().name) if shared else None
@@ -43,7 +49,9 @@ def run_study(request: Request) -> tuple[Study, Report] | None:
         manifest = Manifest(
             id=study_id,
             created=now(),
-            command=request.command,
+            request=request.recorded(),
+            command=request.command(),
+            ends_by=budget.ends_by(),
             versions=recorded_versions(),
             plan=prepared.plan,
             tracking_uri=str(store),
@@ -51,7 +59,7 @@ def run_study(request: Request) -> tuple[Study, Report] | None:
             storage=storage.uri if storage else None,
         )
         if prepared.plan.llm and not request.dry_run:
-            ChatClient(prepared.plan.llm, request.clock).check(request.deadline)
+            ChatClient(prepared.plan.llm, budget.clock).check(budget.left())
         study = None if request.dry_run else Study.create(folder, manifest)
         lines = [as_line(each) for each in sorted(messages, key=lambda each: each.levelno)]
         if request.dry_run and not cost:
@@ -66,15 +74,15 @@ def run_study(request: Request) -> tuple[Study, Report] | None:
         )
         if study is None:
             return None
-        with lock_study(study.path, storage, request.clock) as lock:
-            context = RunContext(prepared, cluster, request)
-            return study, execute(study, lock, store, context)
+        with lock_study(study.path, storage, budget.clock) as lock:
+            context = RunContext(prepared, cluster, budget, in_process)
+            return study, execute(study, lock, store, budget, context)
 
 
 def _new_folder(plan: Plan, study_id: str) -> Path:
     """Name the study's folder. Part of the id keeps apart two that start in the same minute."""
     tasks = "+".join(plan.tasks) if len(plan.tasks) <= 3 else f"{len(plan.tasks)}-tasks"
-    names = dict.fromkeys(arm.objective for arm in plan.reported_arms)
+    names = dict.fromkeys(arm.objective for arm in plan.exported_arms)
     objectives = "+".join(names) if len(names) <= 4 else f"{len(names)}-objectives"
     started = f"{datetime.now():%Y%m%d-%H%M}"
     return RUNS_FOLDER / f"{tasks}-{objectives}-{plan.preset}-{started}-{study_id[:4]}"

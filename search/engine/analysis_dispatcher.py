@@ -7,15 +7,15 @@ from dataclasses import replace
 from infotune.analyses.variants import Inspection, Retraining, Rows
 from infotune.search.algorithms.decision import Decision
 from infotune.search.engine.dispatcher import Callback, Dispatcher
-from infotune.search.engine.eta import seconds_left_of
 from infotune.search.engine.executor import Executor
 from infotune.search.engine.jobs import Jobs
+from infotune.search.forecast import seconds_left_of
 from infotune.search.plan.analysis import PlannedRun
-from infotune.search.plan.prepare import Prepared
+from infotune.search.plan.prepared import Prepared, View
 from infotune.study.analysis_runs import AnalysisRun, Measurement
-from infotune.study.folder import Study, weights_name
+from infotune.study.folder import Study
 from infotune.trainables.data import Examples
-from infotune.trainables.worker.job import EpochResult, Files, InspectionSpec, Job, Shared
+from infotune.trainables.worker.job import EpochResult, Job, Shared
 
 
 class AnalysisDispatcher(Dispatcher[AnalysisRun]):
@@ -27,15 +27,15 @@ class AnalysisDispatcher(Dispatcher[AnalysisRun]):
         prepared: Prepared,
         planned: Sequence[PlannedRun],
         callback: Callback,
-        files: Files,
+        jobs: Jobs,
         executor: Executor,
     ) -> None:
         super().__init__(study, callback, prepared.plan.resources)
-        self._jobs = Jobs(prepared, study, files, executor)
+        self._jobs = jobs
         self._planned = {each.run.key: each for each in planned}
         analysis_runs = sorted((p.run for p in planned), key=lambda p: -seconds_left_of(study, [p]))
         self._waiting = deque(analysis_runs)
-        self._rows: dict[tuple[str, str, int], Shared] = {}
+        self._rows: dict[tuple[str, View], Shared] = {}
         for each in planned:
             if isinstance(each.variant, Inspection) and each.rows_key not in self._rows:
                 dataset, tokens = each.variant.dataset, prepared.inspected[each.rows_key]
@@ -55,16 +55,13 @@ class AnalysisDispatcher(Dispatcher[AnalysisRun]):
 
     def _job(self, run: AnalysisRun, save_memory: bool) -> Job:
         planned = self._planned[run.key]
-        job, variant = self._jobs.job(planned.arm, run, save_memory), planned.variant
+        arm, variant = planned.arm, planned.variant
         if isinstance(variant, Inspection):
-            weights, rows = weights_name(planned.seed), self._rows[planned.rows_key]
-            return replace(
-                job, test_spec=None, inspection=InspectionSpec(weights, rows, variant.measure)
-            )
-        test_spec = (
-            replace(job.test_spec, weights=None) if job.test_spec and variant.tested else None
-        )
-        return replace(job, test_spec=test_spec, alter=variant.alter)
+            rows = self._rows[planned.rows_key]
+            return self._jobs.to_inspect(arm, planned.seed, rows, variant.measure)
+        job = self._jobs.to_train(arm, run, save_memory)
+        test = job.test if variant.tested else None
+        return replace(job, test=test, weights=None, alter=variant.alter)
 
     def _decide(self, run: AnalysisRun, result: EpochResult) -> Decision:
         return Decision.COMPLETE if result.finished else Decision.CONTINUE

@@ -9,7 +9,7 @@ from infotune.messages import user_log
 from infotune.search.algorithms.decision import Decision
 from infotune.study.folder import Study
 from infotune.study.plan import Resources
-from infotune.study.runs import ENDED_FOR_TIME, Run
+from infotune.study.runs import ENDED_FOR_TIME, SHORTENED_FOR_TIME, Run
 from infotune.trainables.worker.job import EpochResult
 
 # Deaths of a run's worker, on a node that lives on, with no epoch between them.
@@ -31,16 +31,6 @@ class Callback(Protocol):
     def superseded(self, run: Run) -> None: ...
 
     def weights_not_needed(self, trial: Run) -> None: ...
-
-
-def carry_out(decision: Decision, run: Run) -> None:
-    """Change the run's status. A dispatcher then releases the worker of a run that has ended."""
-    if decision is Decision.COMPLETE:
-        run.complete()
-    elif decision is Decision.PRUNE:
-        run.prune()
-    elif decision is Decision.STOP_FOR_TIME:
-        run.prune(ENDED_FOR_TIME)
 
 
 class Dispatcher(ABC, Generic[SomeRun]):
@@ -85,7 +75,7 @@ class Dispatcher(ABC, Generic[SomeRun]):
             return False
         self._heard_from.add(trial_id)
         for result in results:
-            self._take(run, result, is_latest=result is results[-1])
+            self._take(run, result)
             if run.ended:
                 break
         if run.ended and self._wants_weights(run):
@@ -126,7 +116,7 @@ class Dispatcher(ABC, Generic[SomeRun]):
         return self._running.get(trial_id)
 
     def give_up(self, trial_id: str, reason: str) -> None:
-        """End a run without its worker. It fails for `reason`, or with none is stopped for time."""
+        """Let a run fail without a word from its worker."""
         if self.report(trial_id, EpochResult(failure=reason)):
             self._saved(trial_id, EpochResult())  # as a finalist, it will be trained again
 
@@ -192,7 +182,7 @@ class Dispatcher(ABC, Generic[SomeRun]):
         _raise_if_fatal(result)
         self._release(trial_id)
 
-    def _take(self, run: SomeRun, result: EpochResult, is_latest: bool) -> None:
+    def _take(self, run: SomeRun, result: EpochResult) -> None:
         _raise_if_fatal(result)
         for warning in result.warnings:
             user_log.warning(f"{run.key} {warning}.")
@@ -208,9 +198,10 @@ class Dispatcher(ABC, Generic[SomeRun]):
             return
         if result.failure:
             run.fail(result.failure, result.failure_cause)
-        # An epoch that the worker has already trained costs no more time.
-        elif (decision := self._decide(run, result)) is not Decision.STOP_FOR_TIME or is_latest:
-            carry_out(decision, run)
+        elif result.shortened:
+            run.prune(ENDED_FOR_TIME) if run.stage == "trial" else run.complete(SHORTENED_FOR_TIME)
+        elif (decision := self._decide(run, result)) is not Decision.CONTINUE:
+            run.prune() if decision is Decision.PRUNE else run.complete()
         self._observe(run, result)
         self._deaths.pop(run.key, None)
 

@@ -1,6 +1,6 @@
 """The interface of what runs a dispatcher's jobs: Ray Tune, or this process."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Protocol
 
 from infotune.search.engine.dispatcher import Dispatcher
@@ -14,6 +14,11 @@ Tick = Callable[[int], None]
 class Executor(Protocol):
     def share(self, value: Any) -> Shared:
         """Make `value` available to every worker."""
+
+    def map(
+        self, calls: Iterable[Callable[[], Any]], resources: Resources, tick: Callable[[], None]
+    ) -> Iterator[Any]:
+        """Make the calls on the workers, before any job, and yield their results in order."""
 
     def run(self, dispatcher: Dispatcher[Any], resources: Resources, tick: Tick) -> None:
         """Run the dispatcher's jobs until every run has ended."""

@@ -3,6 +3,7 @@
 import itertools
 import logging
 import pickle
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +34,13 @@ class InProcessExecutor:
 
     def share(self, value: Any) -> Shared:
         return _Local(value)
+
+    def map(
+        self, calls: Iterable[Callable[[], Any]], resources: Resources, tick: Callable[[], None]
+    ) -> Iterator[Any]:
+        for call in calls:
+            tick()
+            yield call()
 
     def heartbeats(self) -> dict[str, object]:
         """No worker runs between two ticks, so none can be watched."""

@@ -1,7 +1,10 @@
 """Build the job that a worker needs for a run, and score the test outputs that it returns."""
 
+import math
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from numpy.typing import NDArray
 
@@ -10,65 +13,59 @@ from infotune.scoring.calibration import calibration_error, confidences
 from infotune.scoring.kinds import kind_of
 from infotune.scoring.metrics import measure_outputs, overall, resampled_scores
 from infotune.scoring.resampling import as_stored
-from infotune.search.engine.executor import Executor
-from infotune.search.plan.prepare import Prepared
+from infotune.search.engine.inputs import SharedInputs
+from infotune.search.plan.prepared import Prepared, View
 from infotune.study.folder import Study, best_weights_name, checkpoint_name, weights_name
 from infotune.study.plan import Arm
 from infotune.study.runs import Finalist, Run
 from infotune.study.versions import worker_versions
-from infotune.trainables.worker.job import Files, FinalistSpec, Job, TestSpec
+from infotune.trainables.worker.job import Files, InspectJob, Job, ScoreJob, Shared, TrainJob
 
 _SMALL_STEP = 7e8  # rows × parameters; MiniLM's batches of 64 are just below it
 
 
 class Jobs:
-    def __init__(self, prepared: Prepared, study: Study, files: Files, executor: Executor) -> None:
-        share = executor.share
-        self._datasets, self._study, self._files = prepared.datasets, study, files
-        self._resources = prepared.plan.resources
+    def __init__(
+        self, prepared: Prepared, study: Study, files: Files, inputs: SharedInputs
+    ) -> None:
+        self._prepared, self._datasets = prepared, prepared.datasets
+        self._study, self._files, self._inputs = study, files, inputs
         rows = max(int(size) for arm in prepared.plan.arms for size in arm.values("batch_size"))
         small = rows * prepared.backbone.layer_parameters() <= _SMALL_STEP
         self._small_steps = small and prepared.plan.trains_in_bfloat16
-        shared = {model: share(model) for model in {b.model for b in prepared.backbones.values()}}
-        self._models = {task: shared[b.model] for task, b in prepared.backbones.items()}
-        self._data = {key: share(prepared.training_data(*key)) for key in prepared.tokens}
-        self._test_tokens = {key: share(part["test"]) for key, part in prepared.tokens.items()}
 
-    def job(self, arm: Arm, run: Run, save_memory: bool) -> Job:
-        resources = self._resources
-        key = (run.task, int(run.settings["max_tokens"]))
-        test_spec, finalist = None, None
-        if isinstance(run, Finalist):
-            trial = self._study.runs[run.trial_key]
-            test_spec = TestSpec(self._test_tokens[key], None)
-            finalist = FinalistSpec(best_weights_name(trial), trial.best_epoch or 0)
-        elif run.stage == "seed":
-            test_spec = TestSpec(self._test_tokens[key], weights_name(run))
-        return Job(
-            model=self._models[run.task],
-            data=self._data[key],
-            objective=arm.objective,
-            code=arm.code,
-            settings=run.settings,
-            seed=run.seed,
-            threads=max(1, int(resources.cpus_per_trial)),
-            device="cuda" if resources.gpus_per_trial else "cpu",
-            test_spec=test_spec,
-            finalist=finalist,
-            best_weights=best_weights_name(run) if arm.trials_keep_best and not test_spec else None,
-            files=self._files,
+    def job(self, arm: Arm, run: Run, save_memory: bool, seconds: float = math.inf) -> Job:
+        if not isinstance(run, Finalist):
+            return self.to_train(arm, run, save_memory, seconds)
+        trial, rows = self._study.runs[run.trial_key], self._prepared.rows_for(run)
+        return ScoreJob(
+            **self._common(arm, run, *rows),
+            test=self._inputs.test_tokens(*rows),
+            weights=best_weights_name(trial),
+            epoch=trial.best_epoch or 0,
+        )
+
+    def to_train(
+        self, arm: Arm, run: Run, save_memory: bool, seconds: float = math.inf
+    ) -> TrainJob:
+        rows, is_seed = self._prepared.rows_for(run), run.stage == "seed"
+        for_a_finalist = best_weights_name(run) if arm.trials_keep_best else None
+        return TrainJob(
+            **self._common(arm, run, *rows),
             checkpoint=checkpoint_name(run),
             identity=f"{self._study.manifest.id} {run.fingerprint}",
             recorded_epochs=len(run.epochs),
+            checkpoint_seconds=self._prepared.plan.resources.checkpoint_seconds,
             save_memory=save_memory,
-            versions=worker_versions(),
-            checkpoint_seconds=resources.checkpoint_seconds,
-            rungs=tuple(arm.rungs) if run.stage == "trial" else (),
-            gpu_share=resources.gpus_per_trial,
-            packs_all_families=self._study.plan.packs_all_families,
-            small_steps=self._small_steps,
-            import_path=tuple(str(Path(each).resolve()) for each in sys.path) if arm.code else (),
+            seconds=seconds,
+            rungs=() if is_seed else tuple(arm.rungs),
+            test=self._inputs.test_tokens(*rows) if is_seed else None,
+            weights=weights_name(run) if is_seed else for_a_finalist,
         )
+
+    def to_inspect(self, arm: Arm, seed: Run, rows: Shared, measure: Callable[..., Any]) -> Job:
+        common = self._common(arm, seed, View.of(seed.task, seed.settings), depth=0)
+        return InspectJob(**common, weights=weights_name(seed), rows=rows, measure=measure)
 
     def score_test(self, run: Run, outputs: NDArray) -> None:
         dataset = self._datasets[run.task]
@@ -92,3 +89,21 @@ class Jobs:
         test, target = dataset.splits["test"], dataset.target
         given = kind_of(target).scorable(outputs)
         return as_stored(resampled_scores(target, test.labels, [given], test.groups)[0])
+
+    def _common(self, arm: Arm, run: Run, view: View, depth: int) -> dict[str, Any]:
+        resources = self._prepared.plan.resources
+        return {
+            "model": self._inputs.models[run.task],
+            "data": self._inputs.data(view, depth),
+            "objective": arm.objective,
+            "code": arm.code,
+            "settings": run.settings,
+            "seed": run.seed,
+            "threads": resources.threads,
+            "device": resources.device_type,
+            "files": self._files,
+            "versions": worker_versions(),
+            "gpu_share": resources.gpus_per_trial,
+            "small_steps": self._small_steps,
+            "import_path": tuple(str(Path(e).resolve()) for e in sys.path) if arm.code else (),
+        }

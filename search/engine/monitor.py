@@ -1,4 +1,4 @@
-"""Periodic checks while runs train: the time limit, the number of slots, and long waits."""
+"""Periodic checks while runs train: the number of slots, and long waits."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,8 +7,6 @@ from infotune.clock import SYSTEM_CLOCK, Clock
 from infotune.cluster.resources import Machine
 from infotune.messages import user_log
 from infotune.search.engine.dispatcher import Dispatcher
-from infotune.search.engine.eta import seconds_after_search
-from infotune.search.engine.study_dispatcher import StudyDispatcher
 from infotune.study.folder import Study
 from infotune.study.plan import Resources
 
@@ -18,7 +16,6 @@ _LONGEST_GAP = 30
 _PATIENCE_WITHOUT_WORKER = 60
 _PATIENCE_WITHOUT_EPOCH = 1800
 _LONGEST_SILENCE = 3600
-_TIME_MARGIN = 1.1  # for seeds that are slower than the trials; any more cuts a plan that fits
 
 
 class Monitor:
@@ -28,18 +25,16 @@ class Monitor:
         dispatcher: Dispatcher[Any],
         nodes: Callable[[], list[Machine]],
         bytes_per_trial: float,
-        deadline: float | None,
         resources: Resources | None = None,  # if not the study's own
         clock: Clock = SYSTEM_CLOCK,
     ) -> None:
         self._clock = clock
         self._study, self._dispatcher = study, dispatcher
         self._resources = resources or study.plan.resources
-        self._nodes, self._bytes_per_trial, self._deadline = nodes, bytes_per_trial, deadline
+        self._nodes, self._bytes_per_trial = nodes, bytes_per_trial
         self._next_look = self._next_count = 0.0
         self._state: object = None
         self._since, self._warnings = self._clock.now(), 0
-        self.is_out_of_time = False
 
     def tick(self, on_workers: int) -> None:
         if (now := self._clock.now()) < self._next_look:
@@ -51,11 +46,6 @@ class Monitor:
         if now >= self._next_count:
             self._next_count = now + _SECONDS_BETWEEN_COUNTS
             self._count_slots()
-        search = self._dispatcher
-        if self._deadline is not None and not self.is_out_of_time:
-            if isinstance(search, StudyDispatcher) and search.searching:
-                self._keep_time(search, self._deadline - now)
-            self.is_out_of_time |= now >= self._deadline
         self._tell_of_waits(now, on_workers)
 
     def _count_slots(self) -> None:
@@ -70,17 +60,6 @@ class Monitor:
         )
         slots = sum(n.slots(*share, 0 if asked else self._bytes_per_trial) for n in self._nodes())
         self._dispatcher.slots = max(1, min(asked or slots, slots))
-
-    def _keep_time(self, search: StudyDispatcher, left: float) -> None:
-        if seconds_after_search(self._study, search.slots, _TIME_MARGIN) < left:
-            return
-        self.is_out_of_time = True
-        overrun = seconds_after_search(self._study, search.slots, margin=1) - left
-        search.end_search()
-        late = f", about {overrun:.0f} s past the limit" if overrun > 30 else ""
-        user_log.warning(
-            f"the time limit ends the search here, so that the seeds can finish{late}."
-        )
 
     def _tell_of_waits(self, now: float, on_workers: int) -> None:
         if (state := (bool(on_workers), self._study.saves)) != self._state:

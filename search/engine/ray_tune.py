@@ -1,19 +1,19 @@
 """The executor that runs all trials and seeds in one Ray Tune experiment, on reused actors."""
 
 import logging
-import pickle
 import shutil
 import signal
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import ray
 from ray import tune
-from ray.exceptions import RayActorError, RayError, RayTaskError
-from ray.experimental import internal_kv
+from ray.exceptions import RayError, RayTaskError
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
@@ -22,9 +22,15 @@ from infotune.errors import StudyFailedError, first_line
 from infotune.process_state import environment, handlers_restored, log_level
 from infotune.search.engine.dispatcher import Dispatcher
 from infotune.search.engine.executor import Tick
+from infotune.search.engine.ray_internals import (
+    actor_of,
+    count_any_error_as_a_death,
+    error_of,
+    forget_heartbeat,
+    heartbeat_of,
+)
 from infotune.study.plan import Resources
 from infotune.trainables.worker.job import Shared
-from infotune.trainables.worker.trainable import heartbeat_key
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +45,7 @@ _TUNE_SETTINGS = {
 
 _SIGNS_OF_NO_NODE = ("ActorUnavailableError", "node has died", "node was terminated")
 _SIGNS_OF_NO_START = ("raised in its creation task", "failed to import on the worker")
+_SECONDS_BETWEEN_TICKS = 0.05
 _MOST_FALSE_STARTS = 3  # of workers before the first one is up, and of Tune with no result
 
 
@@ -48,6 +55,10 @@ class _InObjectStore:
 
     def get(self) -> Any:
         return ray.get(self.reference)
+
+
+def _call(function: Callable[[], Any]) -> Any:
+    return function()
 
 
 class RayTuneExecutor:
@@ -60,14 +71,35 @@ class RayTuneExecutor:
     def share(self, value: Any) -> Shared:
         return _InObjectStore(ray.put(value))
 
+    def map(
+        self, calls: Iterable[Callable[[], Any]], resources: Resources, tick: Callable[[], None]
+    ) -> Iterator[Any]:
+        needs = ray.remote(num_cpus=resources.cpus_per_trial, num_gpus=resources.gpus_per_trial)
+        remote, calls = needs(_call), iter(calls)
+        waiting: deque[ray.ObjectRef] = deque()
+        while True:
+            # No more run at once than trials would, which is as many as fit in memory.
+            busy = (
+                ray.wait(list(waiting), num_returns=len(waiting), timeout=0)[1] if waiting else []
+            )
+            waiting += map(remote.remote, islice(calls, resources.concurrency - len(busy)))
+            if not waiting:
+                return
+            tick()
+            if not ray.wait([waiting[0]], timeout=_SECONDS_BETWEEN_TICKS)[0]:
+                continue
+            try:
+                result = ray.get(waiting.popleft())
+            except RayError as error:
+                cause = getattr(error, "cause", error)
+                raise StudyFailedError(f"a worker failed: {first_line(cause)}") from error
+            yield result
+
     def heartbeats(self) -> dict[str, object]:
-        return {
-            name: internal_kv._internal_kv_get(heartbeat_key(name)) for name in self._on_workers
-        }
+        return {name: heartbeat_of(name) for name in self._on_workers}
 
     def kill(self, trial_id: str) -> None:
-        actor: Any = self._on_workers[trial_id].temporary_state.ray_actor
-        ray.kill(actor)
+        ray.kill(actor_of(self._on_workers[trial_id]))
 
     def run(self, dispatcher: Dispatcher[Any], resources: Resources, tick: Tick) -> None:
         false_starts = 0
@@ -128,7 +160,7 @@ class _Link:
 
     def leave(self, trial: Trial) -> None:
         self.on_workers.pop(trial.trial_id, None)
-        internal_kv._internal_kv_del(heartbeat_key(trial.trial_id))
+        forget_heartbeat(trial.trial_id)
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         """Pickle as a placeholder. Tune saves its plug-ins for `Tuner.restore`, which is unused."""
@@ -172,7 +204,7 @@ class _Scheduler(FIFOScheduler):
 
     def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
         self._pending.append(trial)
-        _count_any_error_as_a_death(tune_controller._tune_controller._actor_manager)
+        count_any_error_as_a_death(tune_controller)
 
     def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
         """Give a free actor to the newest trial, since an older one has its own on the way."""
@@ -186,8 +218,7 @@ class _Scheduler(FIFOScheduler):
             goes_on = dispatcher.report(trial.trial_id, *result["steps"])
         if goes_on and dispatcher.should_pause(trial.trial_id):
             # An actor takes its calls in order, so this one comes before Tune's next step.
-            actor: Any = trial.temporary_state.ray_actor
-            actor.pause.remote(dispatcher.best_epoch_to_save(trial.trial_id))
+            actor_of(trial).pause.remote(dispatcher.best_epoch_to_save(trial.trial_id))
         return TrialScheduler.CONTINUE if goes_on else TrialScheduler.STOP
 
 
@@ -219,7 +250,7 @@ class _TuneCallback(tune.Callback):
         with self._link.noting_faults() as dispatcher:
             # A worker that dies while the study is being stopped has not failed.
             self._link.tick(len(self._link.on_workers))
-            error = _error_of(trial)
+            error = error_of(trial)
             # Of a dead process, its node tells at once. Of a dead node, nothing does.
             gone = any(sign in f"{type(error).__name__} {error}" for sign in _SIGNS_OF_NO_NODE)
             if not gone:
@@ -238,25 +269,3 @@ class _TuneCallback(tune.Callback):
             raise StudyFailedError(f"a worker cannot start: {error.splitlines()[-1]}")
         if link.false_starts >= _MOST_FALSE_STARTS:
             raise StudyFailedError(f"{link.false_starts} workers died as they started:\n{error}")
-
-
-def _count_any_error_as_a_death(actors: Any) -> None:
-    """Make Tune fail one trial for an error that it does not know, such as the memory monitor's.
-
-    It would otherwise stop them all, and not say whose error it was.
-    """
-
-    def task_failed(tracked_actor_task: Any, exception: Exception) -> None:
-        if not isinstance(exception, RayActorError | RayTaskError):
-            exception = RayActorError(error_msg=str(exception))
-        type(actors)._actor_task_failed(actors, tracked_actor_task, exception)
-
-    actors._actor_task_failed = task_failed
-
-
-def _error_of(trial: Trial) -> object:
-    """Load a failed trial's error. Tune has already put the traceback in the log."""
-    # Not `get_pickled_error`, which looks in a storage folder that these files have not reached.
-    if trial.pickled_error_file:
-        return pickle.loads(Path(trial.pickled_error_file).read_bytes())
-    return Path(trial.error_file).read_text() if trial.error_file else ""

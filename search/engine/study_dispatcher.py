@@ -7,8 +7,10 @@ from numpy.typing import NDArray
 from infotune.messages import user_log
 from infotune.search.algorithms.arm_search import ArmSearch
 from infotune.search.algorithms.decision import Decision
+from infotune.search.budget import TimeBudget
 from infotune.search.engine.dispatcher import Callback, Dispatcher
 from infotune.search.engine.finalists import Finalists
+from infotune.search.engine.timekeeper import Timekeeper
 from infotune.study.folder import Study
 from infotune.study.plan import Arm
 from infotune.study.runs import Finalist, Run
@@ -16,7 +18,7 @@ from infotune.trainables.worker.job import EpochResult
 
 
 class JobSource(Protocol):
-    def job(self, arm: Arm, run: Run, save_memory: bool) -> Any: ...
+    def job(self, arm: Arm, run: Run, save_memory: bool, seconds: float) -> Any: ...
 
     def score_test(self, run: Run, outputs: NDArray) -> None: ...
 
@@ -25,10 +27,16 @@ class StudyDispatcher(Dispatcher[Run]):
     """`pause_seconds` is about what it costs to save a run, and to restore it."""
 
     def __init__(
-        self, study: Study, jobs: JobSource, callback: Callback, pause_seconds: float = 0
+        self,
+        study: Study,
+        jobs: JobSource,
+        callback: Callback,
+        budget: TimeBudget,
+        pause_seconds: float = 0,
     ) -> None:
         super().__init__(study, callback, study.plan.resources)
-        self._pause_seconds = pause_seconds
+        self._pause_seconds, self._timekeeper = pause_seconds, Timekeeper(study, budget)
+        self._trials_allowed = 1  # in each search, so far
         self._jobs, self._arm_searches = jobs, arm_searches_of(study)
         self._by_arm = {(c.arm.task, c.arm.objective, c.number): c for c in self._arm_searches}
         self._finalists = Finalists(study, lambda trial: callback.weights_not_needed(trial))
@@ -43,14 +51,33 @@ class StudyDispatcher(Dispatcher[Run]):
             each.exhausted and not self._finalists.waiting(each.arm) for each in self._arm_searches
         )
 
-    def end_search(self) -> None:
+    def _keep_trials_in_time(self) -> None:
+        """Before a round of trials, one for each search, ask whether it fits."""
+        counts = [len(e.trials) for e in self._arm_searches if len(e.trials) < e.arm.trials]
+        if not counts or min(counts) < self._trials_allowed:
+            return
+        if self._timekeeper.allows_trials(min(counts) + 1, self.slots):
+            self._trials_allowed = min(counts) + 1
+            return
         for arm_search in self._arm_searches:
             arm_search.end_search()
         arms = {arm_search.arm.key: arm_search.arm for arm_search in self._arm_searches}
         self._study.update_plan(arms=list(arms.values()))
+        user_log.info("the time limit ends the search here, so that the seeds can finish.")
+
+    def _keep_seeds_in_time(self) -> None:
+        plan = self._study.plan
+        if (count := self._timekeeper.seeds_that_fit(self.slots)) < len(plan.seeds):
+            seeds, asked = plan.seeds[:count], plan.seeds_asked or len(plan.seeds)
+            self._study.update_plan(seeds=seeds, seeds_asked=asked)
+            for arm_search in self._arm_searches:
+                arm_search.keep_seeds(seeds)
+            user_log.warning(f"the time limit leaves room for only {count} of {asked} seeds.")
 
     def _job(self, run: Run, save_memory: bool) -> Any:
-        return self._jobs.job(self._arm_search_of(run).arm, run, save_memory)
+        arm = self._arm_search_of(run).arm
+        seconds = self._timekeeper.seconds_for(arm, run, self._trials_allowed, self.slots)
+        return self._jobs.job(arm, run, save_memory, seconds)
 
     def _decide(self, run: Run, result: EpochResult) -> Decision:
         return self._arm_search_of(run).decide(run, result.finished)
@@ -87,19 +114,19 @@ class StudyDispatcher(Dispatcher[Run]):
 
     def _next(self) -> Run | None:
         # Arms take turns, so that a time limit cuts all alike. Seeds fill what trials leave free.
-        # An arm that borrows from `ce` gets a worker once all of `ce`'s trials have begun.
-        for arm_search in sorted(
-            self._arm_searches, key=lambda each: (bool(each.arm.borrowed), len(each.trials))
-        ):
+        self._keep_trials_in_time()
+        for arm_search in sorted(self._arm_searches, key=lambda each: len(each.trials)):
             if run := arm_search.next_trial():
                 return run
         saving = [self._running[trial_id].key for trial_id in self._saving]
         for arm_search in self._arm_searches:
             if not arm_search.searching and (run := self._finalists.next(arm_search.arm, saving)):
                 return run
+        if any(arm_search.epochs_waiting() for arm_search in self._arm_searches):
+            self._keep_seeds_in_time()
         if (urgent := self._most_urgent()) and (run := urgent.longest_seed()):
             return run
-        for arm_search in self._arm_searches:
+        for arm_search in sorted(self._arm_searches, key=lambda each: len(each.reruns)):
             for outdated in arm_search.drop_outdated():
                 self._study.supersede(outdated)
                 self._callback.superseded(outdated)
@@ -148,15 +175,14 @@ class StudyDispatcher(Dispatcher[Run]):
 def arm_searches_of(study: Study) -> list[ArmSearch]:
     plan = study.plan
     searches: dict[str, list[ArmSearch]] = {}
-    for arm in sorted(plan.arms, key=lambda arm: bool(arm.borrowed)):
+    for arm in plan.arms:
         own = searches[arm.key] = []
         trials, reruns = study.runs_of(arm, "trial"), study.runs_of(arm, "seed")
         for number in range(arm.searches):
             seeds = [s for s in plan.seeds_of(arm) if arm.searches == 1 or s == number]
             earlier = [run for run in trials if run.search == number]
             earlier += [run for run in reruns if run.seed in seeds]
-            lender = searches[lending.key][number] if (lending := plan.lender_of(arm)) else None
-            own.append(ArmSearch(arm, plan.search_seed, seeds, earlier, lender, own))
+            own.append(ArmSearch(arm, plan.search_seed, seeds, earlier, own))
     return [search for arm in plan.arms for search in searches[arm.key]]
 
 

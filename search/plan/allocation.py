@@ -5,22 +5,24 @@ from collections.abc import Sequence
 import numpy as np
 
 from infotune.cluster.resources import Machine, allocate_resources, gpu_share
-from infotune.search.plan.memory import RunMemory, likely_activation_bytes, run_memory
-from infotune.search.request import RunOptions
+from infotune.request.training import Placement
+from infotune.request.values import seconds_in
+from infotune.search.plan.memory import RunMemory, likely_activation_bytes, run_memory, weights_of
+from infotune.search.plan.prepared import View
 from infotune.study.plan import Arm, Resources
 from infotune.trainables.backbone import Backbone
 from infotune.trainables.data import Tokens
 
 
-def trials_have_gpu(request: RunOptions, nodes: Sequence[Machine]) -> bool:
+def trials_have_gpu(request: Placement, nodes: Sequence[Machine]) -> bool:
     return any(node.gpus for node in nodes) and request.gpus_per_trial != 0
 
 
 def allocate(
-    options: RunOptions,
+    options: Placement,
     nodes: Sequence[Machine],
     backbone: Backbone,
-    tokens: dict[tuple[str, int], dict[str, Tokens]],
+    tokens: dict[View, dict[str, Tokens]],
     arms: list[Arm],
     seeds: int,
 ) -> tuple[Resources, float]:
@@ -42,13 +44,13 @@ def allocate(
     )
     changes: dict[str, object] = {"share_follows_memory": share_follows_memory}
     if options.checkpoint_every is not None:
-        changes["checkpoint_seconds"] = options.checkpoint_every
+        changes["checkpoint_seconds"] = seconds_in(options.checkpoint_every)
     return resources.model_copy(update=changes), memory.host_bytes
 
 
 def _likely_memory(
     backbone: Backbone,
-    tokens: dict[tuple[str, int], dict[str, Tokens]],
+    tokens: dict[View, dict[str, Tokens]],
     arms: list[Arm],
     on_gpu: bool,
 ) -> RunMemory:
@@ -56,5 +58,6 @@ def _likely_memory(
     rows = max(int(size) for arm in arms for size in arm.values("batch_size"))
     lengths = [splits["train"].lengths for splits in tokens.values()]
     mean, longest = (max(float(measure(each)) for each in lengths) for measure in (np.mean, np.max))
-    activation_bytes = likely_activation_bytes(backbone.model, rows * mean, on_gpu * rows * longest)
-    return run_memory(backbone.model, activation_bytes, on_gpu)
+    weights, width = weights_of(backbone.model, arms), backbone.model.config.hidden_size
+    sizes = (weights.trained_layers, width, rows * mean, on_gpu * rows * longest)
+    return run_memory(weights, likely_activation_bytes(*sizes), on_gpu)

@@ -9,13 +9,15 @@ from infotune.analyses.variants import Case, Inspection, Retraining, Unfit, Vari
 from infotune.data.checks import warnings_about
 from infotune.data.dataset import Dataset
 from infotune.data.selection import load_tasks
-from infotune.data.spec import DataSpec
+from infotune.data.spec import DataSpec, targets_of
 from infotune.errors import UsageError, unknown
 from infotune.messages import user_log
-from infotune.search.plan.prepare import Prepared, keeps_tail, tokenize_splits
-from infotune.search.request import AnalysisRequest
+from infotune.request.training import AnalysisRequest
+from infotune.search.plan.prepare import tokenize_splits
+from infotune.search.plan.prepared import Prepared, View
 from infotune.spaces.presets import load_preset
 from infotune.study.analysis_runs import AnalysisRun
+from infotune.study.damage import resume_command
 from infotune.study.folder import Study
 from infotune.study.plan import Arm
 from infotune.study.runs import Run
@@ -29,13 +31,14 @@ class PlannedRun:
     seed: Run
 
     @property
-    def rows_key(self) -> tuple[str, str, int]:
-        return self.run.task, self.run.variant, int(self.run.settings["max_tokens"])
+    def rows_key(self) -> tuple[str, View]:
+        return self.run.variant, View.of(self.run.task, self.run.settings)
 
 
 def check_flags(request: AnalysisRequest) -> None:
+    targets_of(request)
     given = {
-        "--target": request.targets,
+        "--target": request.target,
         "--metric": request.metric,
         "--levels": request.levels,
         "--vary": request.vary,
@@ -44,7 +47,7 @@ def check_flags(request: AnalysisRequest) -> None:
         if value and flag not in ANALYSES[request.analysis].flags:
             takers = " and ".join(name for name, each in ANALYSES.items() if flag in each.flags)
             raise UsageError(f"{flag} is for {takers}, not {request.analysis}. Leave it out.")
-    if request.analysis == "transfer" and not request.targets:
+    if request.analysis == "transfer" and not request.target:
         raise UsageError(
             "transfer needs a task to transfer to. Give --target a benchmark, all, or your data."
         )
@@ -52,7 +55,7 @@ def check_flags(request: AnalysisRequest) -> None:
 
 def load_targets(study: Study, request: AnalysisRequest) -> list[Dataset]:
     scores_only = request.analysis == "ood"
-    targets = request.targets
+    targets = targets_of(request)
     if scores_only:
         targets = [_with_studys_columns(t, study) for t in targets] or [PAPERS_TARGET]
     datasets = list(load_tasks(targets, request.metric, scores_only).values())
@@ -84,10 +87,10 @@ def plan_analysis_runs(
     if stray := [name for name in request.vary if name not in known]:
         raise unknown("setting", stray[0], known, owner="this study")
     if request.seeds and request.seeds > len(study.plan.seeds):
-        flag = "--searches" if study.plan.arms[0].searches > 1 else "--seeds"
+        more = {"searches" if study.plan.arms[0].searches > 1 else "seeds": request.seeds}
         raise UsageError(
             f"the study has {len(study.plan.seeds)} seed(s). "
-            f"`{study.resume_command} {flag} {request.seeds}` adds more."
+            f"`{resume_command(study.path, **more)}` adds more."
         )
     planned, reasons, kept = [], [], {run.key for run in with_weights}
     for arm in _arms_asked(study, request):
@@ -151,14 +154,13 @@ def _analysis_run(analysis: str, variant: Variant, seed: Run) -> AnalysisRun:
 
 def with_tokens_for(planned: Sequence[PlannedRun], prepared: Prepared) -> Prepared:
     tokens, inspected = dict(prepared.tokens), {}
-    tail = keeps_tail(prepared.plan.arms)
     for each in planned:
-        task, _, limit = each.rows_key
-        backbone = prepared.backbones[task]
+        _, view = each.rows_key
+        backbone, settings = prepared.backbones[view.task], each.run.settings
+        backbone.check_layers(settings["layers"], settings["trained_layers"])
         if isinstance(each.variant, Inspection):
             if each.rows_key not in inspected:
-                dataset = each.variant.dataset
-                inspected[each.rows_key] = tokenize_splits(backbone, dataset, limit, tail)
-        elif (task, limit) not in tokens:
-            tokens[task, limit] = tokenize_splits(backbone, prepared.datasets[task], limit, tail)
+                inspected[each.rows_key] = tokenize_splits(backbone, each.variant.dataset, view)
+        elif view not in tokens:
+            tokens[view] = tokenize_splits(backbone, prepared.datasets[view.task], view)
     return replace(prepared, tokens=tokens, inspected=inspected)

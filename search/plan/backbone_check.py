@@ -8,7 +8,7 @@ import torch
 from infotune.config import Settings
 from infotune.errors import UsageError, first_line
 from infotune.messages import user_log
-from infotune.spaces.ladder import load_ladder
+from infotune.spaces.candidates import load_candidates
 from infotune.study.plan import Arm
 from infotune.trainables.backbone import Backbone
 from infotune.trainables.data import Tokens
@@ -23,17 +23,7 @@ def check_backbone(
 ) -> None:
     """`arms` are those of one task."""
     task, tokenizer, train = arms[0].task, backbone.tokenizer, splits["train"]
-    if empty := sum(int((tokens.lengths == 0).sum()) for tokens in splits.values()):
-        raise UsageError(
-            f"{task} has {empty:,} text(s) for which {backbone.name} has no token at all, such as "
-            f"empty ones. {_OTHER}, or remove those rows."
-        )
-    types = getattr(backbone.model.config, "type_vocab_size", 0)
-    if 0 < types <= train.segments.max():
-        raise UsageError(
-            f"{task} has pairs of texts, and {backbone.name} has no token type for the second. "
-            f"{_OTHER}."
-        )
+    check_rows(backbone, splits, task)
     first, *_, last = tokenizer("a b")["input_ids"]
     reads_first = any("first" in arm.values("pooling") for arm in arms)
     if reads_first and first != last == tokenizer.cls_token_id:
@@ -42,10 +32,23 @@ def check_backbone(
             "Add --set pooling=mean."
         )
     precisions = {value for arm in arms for value in arm.values("precision")}
-    cpu_bf16 = any(True in arm.values("cpu_bf16") for arm in arms)
-    lowered = "bfloat16" in precisions or ((has_gpu or cpu_bf16) and precisions != {"float32"})
+    lowered = "bfloat16" in precisions or (has_gpu and precisions != {"float32"})
     _try_a_step(backbone, train, lowered)
     _warn_of_unknown_tokens(backbone, train, task)
+
+
+def check_rows(backbone: Backbone, splits: Mapping[str, Tokens], task: str) -> None:
+    if empty := sum(int((tokens.lengths == 0).sum()) for tokens in splits.values()):
+        raise UsageError(
+            f"{task} has {empty:,} text(s) for which {backbone.name} has no token at all, such as "
+            f"empty ones. {_OTHER}, or remove those rows."
+        )
+    types = getattr(backbone.model.config, "type_vocab_size", 0)
+    if 0 < types <= splits["train"].segments.max():
+        raise UsageError(
+            f"{task} has pairs of texts, and {backbone.name} has no token type for the second. "
+            f"{_OTHER}."
+        )
 
 
 def _try_a_step(backbone: Backbone, train: Tokens, bfloat16: bool) -> None:
@@ -70,7 +73,7 @@ def _warn_of_unknown_tokens(backbone: Backbone, train: Tokens, task: str) -> Non
     unknown = int(np.count_nonzero(train.ids == tokenizer.unk_token_id))
     known = int(np.count_nonzero(~np.isin(train.ids, tokenizer.all_special_ids)))
     if unknown > _MOST_UNKNOWN_TOKENS * (unknown + known):
-        model = load_ladder().multilingual[-1].model
+        model = load_candidates().multilingual[0].model
         example = f", such as {model}" * (model != backbone.name)
         user_log.warning(
             f"{task}: {backbone.name} reads {unknown / (unknown + known):.0%} of the tokens as "

@@ -1,7 +1,7 @@
 """Estimate a study's time and memory from a few real steps on this machine."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,24 +10,21 @@ import torch
 from infotune.baselines.frozen import rows_used
 from infotune.cluster.resources import DRIVER_BYTES
 from infotune.config import Point
-from infotune.data.dataset import SPLITS
 from infotune.errors import UsageError
 from infotune.heartbeat import AbandonedError
 from infotune.messages import user_log
-from infotune.search.plan.makespan import seconds_in_order, seconds_shared
-from infotune.search.plan.memory import run_memory, weight_bytes
-from infotune.search.plan.prepare import Prepared
+from infotune.search.budget import TimeBudget
+from infotune.search.forecast import Forecast
+from infotune.search.plan.memory import run_memory
+from infotune.search.plan.prepared import Prepared, View
 from infotune.study.plan import Arm, Plan
 from infotune.trainables.objectives.custom import fault_in, type_of
-from infotune.trainables.training.head_start import HEAD_START_ROWS
+from infotune.trainables.training import timing
 from infotune.trainables.training.objective_check import unless_hung
-from infotune.trainables.training.timing import EpochCost, time_epoch
+from infotune.trainables.training.states import cached_depth
 from infotune.trainables.training.trainer import Trainer
 
-_SECONDS_WITHOUT_TRAINING = 35  # imports, Ray's start and end, and the report
-_SHARE_PAST_A_RUNG = 0.8  # about what `benchmarks/replay.py` finds
-_SHARE_PAST_AN_EARLY_RUNG = 0.6
-_TIME_IN_BFLOAT16 = 0.6  # of a forward pass on a CPU, as a share of that in float32
+_SECONDS_TO_START = 15  # MLflow, Ray and its workers
 
 
 @dataclass(frozen=True)
@@ -39,106 +36,78 @@ class Cost:
     gpu_bytes: float  # of one trial
 
 
-ArmCosts = list[list[EpochCost]]  # for each arm, at each point that was timed
+@dataclass(frozen=True)
+class Timings:
+    epochs: dict[str, list[timing.EpochCost]]  # by arm, at each point that was timed
+    layer_seconds: float  # of one token in one frozen layer
+
+    def paced(self, plan: Plan, pick: Callable[[list[float]], float] = max) -> Plan:
+        """Give each arm the time of its epoch."""
+        paces = {key: pick([each.seconds for each in ends]) for key, ends in self.epochs.items()}
+        slower = _runs_per_gpu(plan)
+        arms = [a.model_copy(update={"epoch_seconds": slower * paces[a.key]}) for a in plan.arms]
+        return plan.model_copy(update={"arms": arms})
+
+    def before_runs(self, prepared: Prepared) -> float:
+        """Estimate the time of the start and of the states, which no study can do without."""
+        plan, tokens = prepared.plan, prepared.tokens
+        states = prepared.states_of_arms()
+        work = sum(depth * len(t.ids) for view, depth in states for t in tokens[view].values())
+        workers = plan.resources.concurrency / _runs_per_gpu(plan)
+        return _SECONDS_TO_START + work * self.layer_seconds / workers
+
+    def baselines(self, prepared: Prepared) -> float:
+        plan, cached, work = prepared.plan, dict(prepared.states_of_arms()), 0
+        for view in map(prepared.longest_view, plan.tasks if "frozen" in plan.baselines else []):
+            train, *others = prepared.tokens[view].values()
+            tokens = train.lengths[rows_used(train)].sum() + sum(len(each.ids) for each in others)
+            work += tokens * (prepared.backbone.depth - cached.get(view, 0))
+        cores = torch.get_num_threads() / plan.resources.threads
+        return float(work * self.layer_seconds / (1 if plan.resources.gpus_per_trial else cores))
+
+    def cost(self, prepared: Prepared, budget: TimeBudget) -> Cost:
+        plan, weights = prepared.plan, prepared.weights()
+        besides = budget.spent() + self.before_runs(prepared) + self.baselines(prepared)
+        unpruned = [arm.model_copy(update={"rungs": []}) for arm in plan.arms]
+        ways = [
+            self.paced(plan, statistics.fmean),
+            self.paced(plan, min),
+            self.paced(plan.model_copy(update={"arms": unpruned})),
+        ]
+        seconds = [min(besides + Forecast(each).total(), budget.limit) for each in ways]
+        activations = max(each.activation_bytes for ends in self.epochs.values() for each in ends)
+        memory = run_memory(weights, activations, on_gpu=bool(plan.resources.gpus_per_trial))
+        runs = sum(max(arm.all_trials, len(plan.seeds)) for arm in plan.arms)
+        shared = DRIVER_BYTES + 2 * weights.whole + prepared.state_bytes(prepared.states_of_arms())
+        in_all = shared + min(plan.resources.concurrency, runs) * memory.host_bytes
+        return Cost(seconds[0], seconds[1], seconds[2], in_all, memory.gpu_bytes)
 
 
-def estimate_cost(prepared: Prepared, time_limit: float | None = None) -> Cost | None:
-    """Time each arm. Returns None if the trials have a GPU and this machine has none."""
-    return cost_of(prepared, time_arms(prepared, time_limit)) if can_time(prepared.plan) else None
+def time_arms(prepared: Prepared, budget: TimeBudget, both_ends: bool = False) -> Timings | None:
+    """Time an epoch of each arm with its settings at their highest, and perhaps at their lowest.
 
-
-def can_time(plan: Plan) -> bool:
-    return not plan.resources.gpus_per_trial or torch.cuda.is_available()
-
-
-def time_arms(prepared: Prepared, time_limit: float | None, highest_only: bool = False) -> ArmCosts:
-    """Time an epoch of each arm, with its settings at their lowest and at their highest."""
+    Returns None if the trials have a GPU and this machine has none.
+    """
     plan, resources = prepared.plan, prepared.plan.resources
-    device = torch.device("cuda" if resources.gpus_per_trial else "cpu")
-    threads = torch.get_num_threads()
-    torch.set_num_threads(max(1, int(resources.cpus_per_trial)))
-    costs = []
-    try:
+    if resources.gpus_per_trial and not torch.cuda.is_available():
+        return None
+    device, epochs = torch.device(resources.device_type), {}
+    with timing.torch_threads(resources.threads):
         for number, arm in enumerate(plan.arms, 1):
             user_log.info(f"timing a few steps of {arm.key} ({number} of {len(plan.arms)})")
-            points = _ends(arm)[-1:] if highest_only else _ends(arm)
-            costs.append([_time_safely(prepared, arm, p, device, time_limit) for p in points])
-    finally:
-        torch.set_num_threads(threads)
-        torch.cuda.empty_cache()
-    return costs
+            points = _ends(arm) if both_ends else _ends(arm)[-1:]
+            epochs[arm.key] = [_time_safely(prepared, arm, p, device, budget) for p in points]
+    view = prepared.longest_view(plan.arms[0].task)
+    model, tokens = prepared.backbones[view.task].model, prepared.tokens[view]["train"]
+    layer_seconds = timing.time_a_layer(model, tokens, device, resources.threads)
+    torch.cuda.empty_cache()
+    return Timings(epochs, layer_seconds)
 
 
-def cost_of(prepared: Prepared, costs: ArmCosts) -> Cost:
-    plan = prepared.plan
-    costs = [[cost.slower_by(runs_per_gpu(plan)) for cost in ends] for ends in costs]
-    paces = [[cost.seconds for cost in ends] for ends in costs]
-    model = prepared.backbone.model
-    activation_bytes = max(cost.activation_bytes for ends in costs for cost in ends)
-    memory = run_memory(model, activation_bytes, on_gpu=bool(plan.resources.gpus_per_trial))
-    early = not any(arm.counts_gain for arm in plan.arms)
-    share = _SHARE_PAST_AN_EARLY_RUNG if early else _SHARE_PAST_A_RUNG
-    more = _seconds_besides_epochs(prepared, costs)
-    return Cost(
-        seconds=more + study_seconds(plan, [statistics.fmean(ends) for ends in paces], share),
-        least_seconds=more + study_seconds(plan, [min(ends) for ends in paces], share),
-        most_seconds=more + study_seconds(plan, [max(ends) for ends in paces], 1.0),
-        memory_bytes=DRIVER_BYTES + 2 * weight_bytes(model) + _workers(plan) * memory.host_bytes,
-        gpu_bytes=memory.gpu_bytes,
-    )
-
-
-def study_seconds(plan: Plan, paces: Sequence[float], share_past_a_rung: float) -> float:
-    """Estimate the study's duration from each arm's seconds per epoch, with no early stopping."""
-    trials, seeds = [], []
-    for arm, pace in zip(plan.arms, paces, strict=True):
-        most = statistics.fmean(map(int, arm.values("epochs")))
-        stops = [0, *(rung for rung in arm.rungs if rung < most), most]
-        epochs = sum(
-            (stops[n + 1] - stops[n]) * share_past_a_rung**n for n in range(len(stops) - 1)
-        )
-        # The first trials have no peers to fall behind.
-        spared = min(arm.trials, max(2, plan.resources.concurrency // len(plan.arms)))
-        trials += ([pace * most] * spared + [pace * epochs] * (arm.trials - spared)) * arm.searches
-        seeds += [pace * most] * len(plan.seeds_of(arm))
-    slots = plan.resources.concurrency
-    training = seconds_in_order(trials, slots) + seconds_shared(seeds, slots)
-    return _SECONDS_WITHOUT_TRAINING + training
-
-
-def _seconds_besides_epochs(prepared: Prepared, costs: ArmCosts) -> float:
-    """Estimate the time of the frozen baseline, the head start, the test split and idle workers."""
-    plan, total = prepared.plan, 0.0
-    slots = plan.resources.concurrency
-    for task in plan.tasks:
-        own = [
-            (arm, ends[0]) for arm, ends in zip(plan.arms, costs, strict=True) if arm.task == task
-        ]
-        splits = prepared.longest_tokens(task)
-        train, validation, test = (splits[name].lengths for name in SPLITS)
-        frozen = 0.0
-        if any("linear" in arm.values("head_start") for arm, _ in own):
-            frozen += min(len(train), HEAD_START_ROWS) * train.mean()
-        if "frozen" in plan.baselines:
-            used = train[rows_used(splits["train"])].sum() + validation.sum() + test.sum()
-            frozen += used / (1 if plan.resources.gpus_per_trial else torch.get_num_threads())
-        tested = sum(len(plan.seeds_of(arm)) + arm.scored_finalists for arm, _ in own)
-        tokens = tested * test.sum() / slots
-        tokens += frozen * (_TIME_IN_BFLOAT16 if plan.trains_in_bfloat16 else 1)
-        total += tokens * min(cost.seconds_per_scored_token for _, cost in own)
-    # The last epoch of the search and of the seeds each leave a worker idle for half of it.
-    return float(total + (slots > 1) * max(cost.seconds for ends in costs for cost in ends))
-
-
-def runs_per_gpu(plan: Plan) -> int:
+def _runs_per_gpu(plan: Plan) -> int:
     """Count the runs that take turns on one GPU. Estimates assume that sharing gains nothing."""
     share = plan.resources.gpus_per_trial
     return min(int(1 / share + 1e-9), plan.resources.concurrency) if share else 1
-
-
-def _workers(plan: Plan) -> int:
-    runs = sum(max(arm.all_trials, len(plan.seeds)) for arm in plan.arms)
-    return min(plan.resources.concurrency, runs)
 
 
 def _ends(arm: Arm) -> list[Point]:
@@ -148,28 +117,30 @@ def _ends(arm: Arm) -> list[Point]:
 
 
 def _time_safely(
-    prepared: Prepared, arm: Arm, values: Point, device: torch.device, time_limit: float | None
-) -> EpochCost:
+    prepared: Prepared, arm: Arm, values: Point, device: torch.device, budget: TimeBudget
+) -> timing.EpochCost:
     """Time a point. If a user's objective hangs there, time its lowest, and let the trials tell."""
     if arm.code is None:
         return _time(prepared, arm, values, device)
-    seconds = time_limit and time_limit / 10
     try:
-        return unless_hung(arm.code, partial(_time, prepared, arm, values, device), seconds)
+        highest = partial(_time, prepared, arm, values, device)
+        return unless_hung(arm.code, highest, budget.patience(0, budget.limit))
     except UsageError as error:
         if not isinstance(error.__cause__, AbandonedError):
             raise
-    lowest = partial(_time, prepared, arm, _ends(arm)[0], device)
-    return unless_hung(arm.code, lowest, time_limit)
+    return unless_hung(arm.code, partial(_time, prepared, arm, _ends(arm)[0], device), budget.limit)
 
 
-def _time(prepared: Prepared, arm: Arm, values: Point, device: torch.device) -> EpochCost:
-    data = prepared.training_data(arm.task, int(values["max_tokens"]))
+def _time(prepared: Prepared, arm: Arm, values: Point, device: torch.device) -> timing.EpochCost:
+    model, data = (
+        prepared.backbones[arm.task].model,
+        prepared.training_data(View.of(arm.task, values)),
+    )
+    data = timing.with_any_states(data, cached_depth(model, values), model.config.hidden_size)
     objective = type_of(arm.objective, arm.code, data.target.kind)
     settings = objective.settings_type.parse(values, arm.objective)
     try:
-        model = prepared.backbones[arm.task].model
-        return time_epoch(Trainer(model, data, objective, settings, 0, device))
+        return timing.time_epoch(Trainer(model, data, objective, settings, 0, device))
     except Exception as error:
         if arm.code is None or isinstance(error, UsageError):
             raise

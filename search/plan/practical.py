@@ -1,217 +1,263 @@
-"""Plan the preset `practical`: the strongest backbone and the longest runs that the time allows."""
+"""Choose the backbone and its depth for the preset `practical`, from the data and the time."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 
-from infotune.cluster.resources import Machine
-from infotune.data.dataset import Dataset
+import torch
+
+from infotune.config import Settings
+from infotune.data.dataset import SPLITS, Dataset
 from infotune.messages import collected_messages, user_log
-from infotune.search.plan.allocation import trials_have_gpu
-from infotune.search.plan.cost import ArmCosts, Cost, can_time, cost_of, runs_per_gpu, time_arms
-from infotune.search.plan.language import MOST_UNKNOWN, unknown_share
-from infotune.search.plan.prepare import (
-    Prepared,
-    arms_for,
-    cpu_has_bfloat16,
-    prepare_with,
-)
-from infotune.search.plan.recipe import Recipe
-from infotune.search.request import USUAL_SEEDS, Request
-from infotune.spaces.ladder import LadderEntry, entry_for, load_ladder
+from infotune.request.training import USUAL_SEEDS, StudyRequest
+from infotune.search.budget import TimeBudget
+from infotune.search.forecast import FEWEST_SEEDS
+from infotune.search.plan.prepare import arms_for
+from infotune.search.plan.probe import Probed, cheapest_of_the_best, probe, shape_of_a_probe
+from infotune.search.plan.recipe import Recipe, given
+from infotune.search.plan.shelf import Shelf
+from infotune.search.plan.workload import Option, Workload
+from infotune.spaces.candidates import FEWEST_LAYERS, Entry
 from infotune.spaces.presets import Preset
-from infotune.study.plan import Plan
-from infotune.trainables.backbone import Backbone, load_backbone
+from infotune.study.plan import Candidate, Resources
+from infotune.trainables.backbone import Backbone
+from infotune.trainables.data import tokenize
+from infotune.trainables.encoders import PackedEncoder
+from infotune.trainables.layers import layer_stack
+from infotune.trainables.objectives.custom import type_of
+from infotune.trainables.training.timing import time_a_layer
 
-SECONDS_PER_TASK = 1200
-LEAST_TRIALS = 2
-_SHARE_PLANNED = 0.9  # of the time; the rest allows for error in the estimate
-_BFLOAT16_FROM_PARAMETERS = 3e6  # a smaller model loses more in the casts than it gains
-_ROWS_FOR_LANGUAGE = 500
+FULL_SEARCH = 12  # trials
+# Shares of the time: for the probes, for the states, and for those and the least runs together.
+_FOR_PROBES, _FOR_STATES, _FOR_THE_LEAST = 0.12, 1 / 3, 0.75
+_SECONDS_BESIDES = 30  # for Ray's start and the report
+_EPOCHS_OF_A_TRIAL, _EPOCHS_OF_A_SEED = 3, 4
+_MORE_LAYERS = (4, 2)  # to train, if not all fit
+_SAMPLES = (3000, 2000, 1500, 1000, 600, 300)  # of training rows to probe on
+_FEWEST_ROWS = 500
 
 
 @dataclass(frozen=True)
 class Choice:
-    request: Request
-    preset: Preset
     backbone: Backbone
-    costs: ArmCosts | None  # None if the trials' device cannot be timed
+    option: Option
+    datasets: dict[str, Dataset]  # with fewer rows, if not all fit
+    candidates: list[Candidate]
     reasons: list[str]
 
-    def recorded_in(self, plan: Plan) -> Plan:
-        """Add the reasons and the measured paces to the plan that was made from this choice."""
-        timed = [runs_per_gpu(plan) * ends[0].seconds for ends in self.costs or []]
-        paces = timed if self.costs else [None] * len(plan.arms)
-        arms = [
-            arm.model_copy(update={"epoch_seconds": pace})
-            for arm, pace in zip(plan.arms, paces, strict=True)
-        ]
-        return plan.model_copy(update={"arms": arms, "reasons": self.reasons})
 
-
-@dataclass(frozen=True)
-class _Timed:
-    """A backbone whose steps have been timed, or scaled from another's."""
-
-    recipe: Recipe
-    prepared: Prepared
-    costs: ArmCosts
-
-    def cost(self, steps: int, trials: int) -> Cost:
-        recipe = self.recipe
-        with collected_messages():
-            arms = arms_for(recipe.request, recipe.sized(steps, trials), recipe.datasets)
-        plan = self.prepared.plan.model_copy(update={"arms": arms})
-        return cost_of(replace(self.prepared, plan=plan), self.costs)
-
-    def least_seconds(self) -> float:
-        return self.cost(self.recipe.step_choices()[0], LEAST_TRIALS).seconds
-
-    def scaled_to(self, entry: LadderEntry) -> "_Timed":
-        factor = entry.cost / self.recipe.entry.cost
-        costs = [[cost.slower_by(factor) for cost in ends] for ends in self.costs]
-        return _Timed(replace(self.recipe, entry=entry), self.prepared, costs)
-
-
-class PracticalPlanner:
-    """`on_this_machine` says whether the trials run where this command does."""
+class BackboneChooser:
+    """Plans for the time of `horizon`. Only if that `is_firm` may it cut layers or rows."""
 
     def __init__(
         self,
-        request: Request,
+        request: StudyRequest,
         preset: Preset,
         datasets: dict[str, Dataset],
-        nodes: Sequence[Machine],
-        on_this_machine: bool,
+        resources: Resources,
+        horizon: TimeBudget,
+        is_firm: bool,
     ) -> None:
-        self._asked, self._preset, self._datasets, self._nodes = request, preset, datasets, nodes
-        # More trials, or with no time limit more seeds or searches, must not weaken the model.
-        self._request = replace(request, trials=None)
-        if not request.time_limit:
-            self._request = replace(self._request, seeds=USUAL_SEEDS, searches=1)
-        self._limit = request.time_limit or SECONDS_PER_TASK * len(datasets)
-        on_cpu = not trials_have_gpu(request, nodes)
-        self._bfloat16 = on_cpu and on_this_machine and cpu_has_bfloat16()
-
-    def choose(self) -> Choice:
-        backbone, ladder, reasons = self._candidates()
-        recipe, prepared = self._prepare(backbone)
-        if not can_time(prepared.plan):
-            if ladder and ladder[0].model != backbone.name:
-                backbone = load_backbone(ladder[0].model)
-                recipe = self._recipe(backbone)
-            reasons.append(
-                "The trials have a GPU that this command cannot time, so they get "
-                f"{backbone.name} and runs of the usual length."
-            )
-            return Choice(self._asked, recipe.usual(), backbone, None, reasons)
-        first = timed = self._time(recipe, prepared)
-        stronger = None
-        for entry in ladder:
-            timed = first if entry == recipe.entry else first.scaled_to(entry)
-            # Only a backbone that is likely to fit is worth downloading.
-            if timed is not first and (self._fits(timed) or entry is ladder[-1]):
-                timed = self._time(*self._prepare(load_backbone(entry.model)))
-            if self._fits(timed) or entry is ladder[-1]:
-                break
-            stronger = timed
-        if len(ladder) > 1 and self._fits(timed):
-            work = "a search and the seeds" if self._request.search else "the seeds"
-            reasons.append(
-                f"{timed.recipe.entry.model} is the strongest backbone on which {work} fit in "
-                f"{_minutes(self._limit)} minutes."
-            )
-        return self._sized(timed, stronger, reasons)
-
-    def _candidates(self) -> tuple[Backbone, list[LadderEntry], list[str]]:
-        """Load the backbone to time first, and list the ones to choose from."""
-        if self._request.model:
-            return load_backbone(self._request.model), [], []
-        backbone, ladder = load_backbone(self._preset.model), load_ladder()
-        for name, dataset in self._datasets.items():
-            rows = dataset.sample(_ROWS_FOR_LANGUAGE).splits["train"]
-            share = unknown_share(backbone.tokenizer, rows.texts + (rows.pairs or []))
-            if share > MOST_UNKNOWN:
-                reason = (
-                    f"The backbone is multilingual, since an English vocabulary lacks {share:.0%} "
-                    f"of the words in {name}."
-                )
-                return load_backbone(ladder.multilingual[-1].model), ladder.multilingual, [reason]
-        if any(dataset.splits["train"].pairs for dataset in self._datasets.values()):
-            return backbone, ladder.pairs, ["The backbone is one that has learned to read pairs."]
-        return backbone, ladder.english, []
-
-    def _recipe(self, backbone: Backbone) -> Recipe:
-        parameters = backbone.layer_parameters()
-        precision = (
-            "bfloat16" if self._bfloat16 and parameters > _BFLOAT16_FROM_PARAMETERS else "auto"
-        )
-        if "cpu_bf16" in self._request.overrides:
-            precision = "auto"
-        entry = entry_for(backbone.name, parameters)
-        return Recipe(self._request, self._preset, self._datasets, entry, precision)
-
-    def _prepare(self, backbone: Backbone) -> tuple[Recipe, Prepared]:
-        recipe = self._recipe(backbone)
-        with collected_messages():  # the plan that is chosen gives its own
-            usual = recipe.usual()
-            return recipe, prepare_with(self._request, usual, self._datasets, backbone, self._nodes)
-
-    def _time(self, recipe: Recipe, prepared: Prepared) -> _Timed:
-        user_log.info(f"timing a few steps on {recipe.entry.model}")
+        self._request, self._preset, self._datasets = request, preset, datasets
+        self._resources, self._horizon, self._is_firm = resources, horizon, is_firm
+        self._shelf = Shelf(request.model, datasets)
+        self._reasons = self._shelf.reasons
+        on_gpu = bool(resources.gpus_per_trial)
+        self._device = torch.device("cuda" if on_gpu and torch.cuda.is_available() else "cpu")
+        self._is_timed = self._device.type == resources.device_type
         with collected_messages():
-            # A search may end at its most costly settings, and the seeds must still fit.
-            costs = time_arms(prepared, self._asked.time_limit, highest_only=True)
-        return _Timed(recipe, prepared, costs)
+            arms = arms_for(request, preset, datasets)
+        kinds = (type_of(a.objective, a.code, datasets[a.task].target.kind) for a in arms)
+        self._passes = sum(kind.passes for kind in kinds) / len(datasets)
+        self._work = self._measured()
 
-    def _spent(self) -> float:
-        return self._asked.clock.now() - self._asked.started
+    def choose(self, probes: bool = True) -> Choice:
+        options, tried = self._affordable(), list[Probed]()
+        if len(options) > 1 and probes:
+            tried = self._probed(options)
+        elif len(options) > 1:
+            names = ", ".join(dict.fromkeys(option.entry.model for option in options))
+            self._reasons.append(
+                f"A study first tries {names} at several depths. This assumes one."
+            )
+        usable = [each for each in options if each.entry == options[0].entry]
+        best = self._best(tried) if tried else usable[(len(usable) - 1) // 2]
+        if (deeper := self._deeper(best)) and not self._is_timed:
+            best = deeper
+            self._reasons.append("The trials have a GPU, so they train every layer.")
+        elif deeper and probes:
+            tried = [each for each in tried if each.option != best] + self._probed([best, deeper])
+            best = self._best(tried[-2:])
+        candidates = [
+            Candidate(
+                model=each.option.entry.model,
+                layers=each.option.layers,
+                trained_layers=each.option.trained,
+                validation_score=each.score,
+                chosen=each.option == best,
+            )
+            for each in sorted(tried, key=lambda p: (p.option.entry.model, p.option.layers))
+        ]
+        if (backbone := self._shelf.backbone(best.entry)) is None:  # and so it was never probed
+            self._shelf.entries.remove(best.entry)
+            return self.choose(probes)
+        return Choice(backbone, best, self._datasets, candidates, self._reasons)
 
-    def _budget(self) -> float:
-        return _SHARE_PLANNED * self._limit - self._spent()
+    def _measured(self) -> Workload:
+        backbone = self._shelf.backbone(self._shelf.entries[0])
+        assert backbone, "the shelf begins with one that has been loaded"
+        limit = min(max(given(self._request, "max_tokens"), default=128), backbone.token_limit())
+        sets = self._datasets.values()
+        tokens = [tokenize(backbone.tokenizer, d.sample(500).splits["train"], limit) for d in sets]
+        sizes = [sum(map(len, dataset.splits.values())) for dataset in sets]
+        length = sum(t.lengths.mean() * n for t, n in zip(tokens, sizes, strict=True)) / sum(sizes)
+        seconds = time_a_layer(backbone.model, tokens[0], self._device, self._resources.threads)
+        rows = {split: sum(len(dataset.splits[split]) for dataset in sets) for split in SPLITS}
+        return Workload(rows, float(length), seconds / backbone.model.config.hidden_size**2)
 
-    def _fits(self, timed: _Timed) -> bool:
-        return timed.least_seconds() <= self._budget()
+    def _option(self, entry: Entry, layers: int) -> Option:
+        # The listed candidates are all on the packed path, and need not be loaded to tell.
+        loaded = self._shelf.backbone(entry) if self._request.model else None
+        asked = given(self._request, "trained_layers") or [1]
+        if loaded and layer_stack(loaded.model) is None:
+            asked = ["all"]
+        trained = min(layers, max(layers if count == "all" else count for count in asked))
+        is_packed = not loaded or PackedEncoder.supports(loaded.model)
+        return Option(
+            entry, layers, trained, is_packed, "mean" not in given(self._request, "pooling")
+        )
 
-    def _limit_for(self, seconds: float) -> str:
-        """Give the flag under which a plan of this length would be chosen."""
-        limit = 1.05 * (seconds + self._spent()) / _SHARE_PLANNED
-        return f"--time-limit {_minutes(limit) if limit < 600 else 5 * math.ceil(limit / 300)}m"
+    def _listed(self, entry: Entry) -> list[Option]:
+        depths, deepest = entry.depths, max(entry.depths)
+        if asked := given(self._request, "layers"):
+            depths = [max(deepest if count == "all" else count for count in asked)]
+        trained = [count for count in given(self._request, "trained_layers") if count != "all"]
+        depths = [depth for depth in depths if max(trained, default=0) <= depth <= deepest]
+        return [self._option(entry, depth) for depth in depths]
 
-    def _sized(self, timed: _Timed, stronger: _Timed | None, reasons: list[str]) -> Choice:
-        """Spend the time on longer runs first, and then on more trials."""
-        asked, budget, choices = self._asked, self._budget(), timed.recipe.step_choices()
-        steps, trials = choices[0], LEAST_TRIALS
-        for longer in choices[1:]:
-            if timed.cost(longer, trials).seconds > budget:
+    def _affordable(self) -> list[Option]:
+        """List the options worth trying. A wide backbone must leave time for a whole search."""
+        entries = self._shelf.entries
+        listed = [option for entry in entries for option in self._listed(entry)]
+        if not listed:  # the plan refuses such layers, and says why
+            return [self._option(entries[0], max(entries[0].depths))]
+        narrow = [o for o in listed if o.entry.width == min(e.entry.width for e in listed)]
+        wide = [o for o in listed if o not in narrow and (self._request.model or self._has_time(o))]
+        if options := [o for o in listed if o in narrow + wide and self._is_feasible(o)]:
+            if any(option not in options for option in narrow):
+                self._reasons.append(
+                    "The deeper candidates' states would take too much of the time."
+                )
+            return options
+        cheapest = min(listed, key=self._study_seconds)
+        if not self._is_firm or given(self._request, "layers"):
+            return [cheapest]
+        for layers in range(cheapest.layers - 1, max(FEWEST_LAYERS, cheapest.trained) - 1, -1):
+            if self._is_feasible(cheapest := self._option(cheapest.entry, layers)):
                 break
-            steps = longer
-        most = (asked.trials or self._preset.trials) if asked.search else trials
-        while trials < most and timed.cost(steps, trials + 1).seconds <= budget:
-            trials += 1
-        if asked.trials and asked.time_limit and trials < asked.trials and asked.sampler != "grid":
-            reasons.append(f"Only {trials} of the {asked.trials} trials fit in the time limit.")
-            asked = replace(asked, trials=trials)
+        self._reasons.append(f"The time allows a pass through only {cheapest.layers} layers.")
+        self._drop_rows(cheapest)
+        return [cheapest]
 
-        if not self._fits(timed):
-            reasons.append(
-                f"Even the smallest useful study on {timed.recipe.entry.model} may take over "
-                f"{_minutes(self._limit)} minutes."
-            )
-        if steps < choices[-1] and "epochs" not in asked.overrides:
-            flag = self._limit_for(timed.cost(choices[-1], LEAST_TRIALS).seconds)
-            reasons.append(
-                f"{flag} would allow runs of {choices[-1]:,} steps instead of {steps:,}."
-            )
-        elif trials < most and not asked.trials:
-            flag = self._limit_for(timed.cost(steps, most).seconds)
-            reasons.append(f"{flag} would allow {most} trials instead of {trials}.")
-        if stronger:
-            flag = self._limit_for(stronger.least_seconds())
-            reasons.append(f"About {flag} would allow {stronger.recipe.entry.model}.")
-        preset = timed.recipe.sized(steps, trials)
-        return Choice(asked, preset, timed.prepared.backbone, timed.costs, reasons)
+    def _drop_rows(self, option: Option) -> None:
+        whole, share = self._work, 1.0
+        while not self._is_feasible(option) and share * whole.rows["train"] > _FEWEST_ROWS:
+            share *= 0.9
+            rows = {split: count * share for split, count in whole.rows.items()}
+            self._work = replace(whole, rows=rows | {"test": whole.rows["test"]})
+        for name, dataset in self._datasets.items() if share < 1 else ():
+            sizes = {split: len(dataset.splits[split]) for split in SPLITS[:2]}
+            kept = {split: max(_FEWEST_ROWS, int(share * count)) for split, count in sizes.items()}
+            self._datasets = self._datasets | {name: (sample := dataset.sample(kept))}
+            if (count := len(sample.splits["train"])) < sizes["train"]:
+                self._reasons.append(
+                    f"Even so, only {count:,} of the {sizes['train']:,} training rows of {name} "
+                    "fit in the time. A longer --time-limit uses more."
+                )
 
+    def _deeper(self, option: Option) -> Option | None:
+        """Find the most layers that there is time to train, if that is more than the top one."""
+        if given(self._request, "trained_layers") or len(given(self._request, "layers")) > 1:
+            return None
+        counts = [n for n in (option.layers, *_MORE_LAYERS) if option.trained < n <= option.layers]
+        options = (replace(option, trained=count) for count in counts)
+        return next(filter(self._has_time, options), None)
 
-def _minutes(seconds: float) -> int:
-    return math.ceil(seconds / 60)
+    def _worker_seconds(self) -> float:
+        if not self._is_timed:
+            return math.inf
+        # Runs that share a GPU gain nothing by it.
+        workers = self._resources.concurrency * (self._resources.gpus_per_trial or 1)
+        return (self._horizon.left() - _SECONDS_BESIDES) * workers
+
+    def _is_feasible(self, option: Option) -> bool:
+        states, seconds = self._work.states(option), self._worker_seconds()
+        runs = (1 + FEWEST_SEEDS) * self._passes * self._work.epoch(option)
+        return states <= _FOR_STATES * seconds and states + runs <= _FOR_THE_LEAST * seconds
+
+    def _has_time(self, option: Option) -> bool:
+        return self._study_seconds(option) <= _FOR_THE_LEAST * self._worker_seconds()
+
+    def _study_seconds(self, option: Option) -> float:
+        trials = FULL_SEARCH * self._request.search
+        epochs = trials * _EPOCHS_OF_A_TRIAL + USUAL_SEEDS * _EPOCHS_OF_A_SEED
+        # Small data takes more epochs, to get its steps.
+        recipe = Recipe(self._request, self._preset, self._datasets, option).usual()
+        length = max(int(each["epochs"]) for each in recipe.task_settings.values())
+        runs = epochs * length / _EPOCHS_OF_A_SEED * self._passes
+        return self._work.states(option) + runs * self._work.epoch(option)
+
+    def _best(self, probed: Sequence[Probed]) -> Option:
+        return cheapest_of_the_best(probed, self._study_seconds).option
+
+    def _probed(self, options: Sequence[Option]) -> list[Probed]:
+        """Try the options on the largest sample that their share of the time allows."""
+        seconds = _FOR_PROBES * self._horizon.limit
+        by_entry = [(entry, list(own)) for entry, own in groupby(options, lambda o: o.entry)]
+        fitting = (n for n in _SAMPLES if self._probe_seconds(by_entry, n) <= seconds)
+        rows = next(fitting, _SAMPLES[-1])
+        sizes = {"train": rows, "validation": max(rows // 2, _SAMPLES[-1]), "test": 0}
+        samples = {name: dataset.sample(sizes) for name, dataset in self._datasets.items()}
+        loaded = [(found, own) for entry, own in by_entry if (found := self._shelf.backbone(entry))]
+        # Twice its share, since the sample was sized by arithmetic, and the machine may slow down.
+        part, tried = self._horizon.part(2 * seconds), list[Probed]()
+
+        def settings_for(option: Option, task: str) -> Settings:
+            return self._probe_settings(option, task, len(samples[task].splits["train"]))
+
+        for backbone, own in loaded:
+            for each in probe(backbone, own, samples, settings_for, self._device):
+                tried.append(each)
+                user_log.info(
+                    f"{backbone.name} scores {each.score:.3g} on a sample, with "
+                    f"{each.option.trained} of {each.option.layers} layers trained."
+                )
+                if part.is_spent() and len(tried) > 1:
+                    return tried
+        return tried
+
+    def _probe_seconds(self, by_entry: Iterable[tuple[Entry, list[Option]]], rows: int) -> float:
+        whole, tasks = self._work.rows, len(self._datasets)
+        train, validation = min(whole["train"], rows * tasks), rows * tasks / 2
+        sizes = {"train": train, "validation": min(whole["validation"], validation)}
+        work, (_, epochs) = replace(self._work, rows=sizes), shape_of_a_probe(train / tasks)
+        # The driver has all of this machine's cores, but a small step gains little from them.
+        cores = (
+            torch.get_num_threads() / self._resources.threads if self._device.type == "cpu" else 1
+        )
+        return sum(
+            max(map(work.states, own)) / cores**0.8
+            + epochs * sum(map(work.epoch, own)) / cores**0.3
+            for _, own in by_entry
+        )
+
+    def _probe_settings(self, option: Option, task: str, rows: int) -> Settings:
+        preset = Recipe(self._request, self._preset, self._datasets, option).usual()
+        values = preset.settings_for(task, self._datasets[task].target.kind, "ce")
+        asked = (name for name in self._request.settings if name in Settings.model_fields)
+        values |= {name: each[0] for name in asked if len(each := given(self._request, name)) == 1}
+        batch, epochs = shape_of_a_probe(rows)
+        return Settings.parse(
+            values | option.settings | {"batch_size": batch, "epochs": epochs}, "ce"
+        )

@@ -1,116 +1,59 @@
 """Check a request and load all that it needs, so that a mistake shows before Ray starts."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 
 import torch
 
 from infotune.cluster.resources import Machine
-from infotune.config import redefined_settings
-from infotune.data.builtin import papers_tasks
+from infotune.config import Settings
 from infotune.data.checks import warnings_about
 from infotune.data.dataset import Dataset
+from infotune.data.names import papers_tasks
 from infotune.data.selection import load_tasks
+from infotune.data.spec import tasks_of
 from infotune.errors import UsageError
 from infotune.messages import collected_messages, recorded_messages, user_log
-from infotune.scoring.metrics import outputs_for
+from infotune.request.training import Placement, StudyRequest, seeds_for
+from infotune.search.budget import TimeBudget
 from infotune.search.plan.allocation import allocate, trials_have_gpu
 from infotune.search.plan.backbone_check import check_backbone
-from infotune.search.plan.budget import with_margin
-from infotune.search.plan.memory import (
-    weight_bytes,
-)
-from infotune.search.plan.recipe import Recipe
+from infotune.search.plan.prepared import Prepared, View, views_of
 from infotune.search.plan.search_space import plan_arms
-from infotune.search.request import Request, RunOptions
-from infotune.spaces.ladder import entry_for
+from infotune.search.plan.trials import with_margin
+from infotune.spaces.candidates import rates_for
 from infotune.spaces.presets import PRACTICAL, Preset, load_preset
 from infotune.study.plan import Arm, Endpoint, Plan, Resources, TaskRecord
-from infotune.trainables.backbone import Backbone, has_dropout, load_backbone
-from infotune.trainables.data import Examples, Tokens, TrainingData, count_cut, tokenize
+from infotune.trainables.backbone import Backbone
+from infotune.trainables.data import Tokens, count_cut, tokenize
+from infotune.trainables.layers import has_dropout
 from infotune.trainables.objectives.cifm import Ifm
 from infotune.trainables.objectives.custom import find_objective, type_of
 from infotune.trainables.training.objective_check import unless_hung, validate_objective
 
 _BFLOAT16_INSTRUCTIONS = ("avx512_bf16", "amx_bf16", "bf16")  # the last is ARM's
-_STORAGE_BYTES_PER_SECOND = 200e6
 _DROPOUT_FOR_VIEWS = 0.1
 
 
-@dataclass(frozen=True)
-class Prepared:
-    plan: Plan
-    backbone: Backbone
-    backbones: dict[str, Backbone]  # by task; the same object unless a task has markers
-    datasets: dict[str, Dataset]
-    tokens: dict[tuple[str, int], dict[str, Tokens]]  # by task and max_tokens, then by split
-    bytes_per_trial: float
-    # What an analysis reads, by task, variant and max_tokens.
-    inspected: dict[tuple[str, str, int], dict[str, Tokens]] = field(default_factory=dict)
-
-    def training_data(self, task: str, max_tokens: int) -> TrainingData:
-        dataset, tokens = self.datasets[task], self.tokens[task, max_tokens]
-        train, validation = (
-            Examples(tokens[name], outputs_for(dataset.splits[name].labels, dataset.target))
-            for name in ("train", "validation")
-        )
-        return TrainingData(dataset.target, train, validation)
-
-    def longest_tokens(self, task: str) -> dict[str, Tokens]:
-        """Return a task's splits, cut at the highest `max_tokens` that any arm has."""
-        return self.tokens[max(key for key in self.tokens if key[0] == task)]
-
-    def disk_bytes(self) -> tuple[int, int]:
-        """Estimate the disk space that weights take at the end, and at the peak."""
-        plan, slots = self.plan, self.plan.resources.concurrency
-        arms, seeds = len(plan.reported_arms), len(plan.seeds)
-        runs = sum(max(arm.all_trials, seeds) for arm in plan.arms)
-        # A checkpoint has the weights, Adamax's two moments and the best weights, and for a
-        # moment it lies beside the one that it replaces. A paused seed keeps its own.
-        most = 2 * 4 * min(slots, runs) + 3 * min(slots - 1, max(0, arms * seeds - slots))
-        # Each seed's weights, the exported model and its draft, and a copy of the backbone.
-        most += arms * (seeds + 1) + 2
-        # The best trials' weights so far, until they are scored. One is dropped as another lands.
-        if finalists := sum(arm.scored_finalists for arm in plan.arms):
-            most += finalists + 1
-        at_the_end = arms * (1 + (seeds if plan.keep == "all" else 1))
-        weights = weight_bytes(self.backbone.model)
-        return weights * at_the_end, weights * most
-
-    def pause_seconds(self) -> float:
-        """Estimate the time to write a seed's checkpoint and to read it again."""
-        return 2 * 4 * weight_bytes(self.backbone.model) / _STORAGE_BYTES_PER_SECOND
-
-    def shared_bytes(self) -> int:
-        """Estimate the size of the models and tokens that are sent to the workers."""
-        every = [*self.tokens.values(), *self.inspected.values()]
-        tokens = sum(len(part.ids) for splits in every for part in splits.values())
-        rows = sum(len(part) for splits in every for part in splits.values())
-        models = {backbone.model for backbone in self.backbones.values()}
-        return sum(map(weight_bytes, models)) + 8 * tokens + 64 * rows
-
-
-def prepare(request: Request, nodes: Sequence[Machine]) -> Prepared:
-    """Prepare a study without timing anything, so `practical` keeps its usual backbone and size."""
-    preset, datasets = load_inputs(request, nodes)
-    backbone = load_backbone(request.model or preset.model)
-    if preset.name == PRACTICAL:
-        entry = entry_for(backbone.name, backbone.layer_parameters())
-        preset = Recipe(request, preset, datasets, entry, "auto").usual()
-    return prepare_with(request, preset, datasets, backbone, nodes)
-
-
-def load_inputs(request: Request, nodes: Sequence[Machine]) -> tuple[Preset, dict[str, Dataset]]:
+def load_inputs(
+    request: StudyRequest, nodes: Sequence[Machine]
+) -> tuple[Preset, dict[str, Dataset]]:
     """Load the preset and the tasks, and check the settings before any model is downloaded."""
-    _endpoint(request)
-    datasets = load_tasks(request.tasks, request.metric)
+    datasets = load_tasks(tasks_of(request), request.metric)
     benchmarks_only = all(name in papers_tasks() for name in datasets)
     preset = load_preset(request.preset, trials_have_gpu(request, nodes), benchmarks_only)
     if request.preset == "auto" and preset.name != PRACTICAL:
         user_log.info(f"--preset auto chose '{preset.name}', since this is a benchmark on a GPU.")
     if request.steps and preset.name != PRACTICAL:
         raise UsageError(f"--steps needs --preset practical. Under {preset.name}, --set epochs.")
+    if len(request.model) > 1 and preset.name != PRACTICAL:
+        raise UsageError(f"only --preset practical chooses among models. Give {preset.name} one.")
+    if request.baselines is not None:
+        named = [name for name in dict.fromkeys(request.baselines) if name != "none"]
+        preset = preset.model_copy(update={"baselines": named})
+    if request.model:
+        preset = preset.model_copy(update={"model": request.model[0]})
     for name, dataset in datasets.items():
         warnings = warnings_about(dataset)
         datasets[name] = replace(dataset, notes=(*dataset.notes, *warnings))
@@ -119,7 +62,7 @@ def load_inputs(request: Request, nodes: Sequence[Machine]) -> tuple[Preset, dic
     if preset.rows:
         datasets = {name: dataset.sample(preset.rows) for name, dataset in datasets.items()}
     with collected_messages():
-        arms_for(request, preset.model_copy(update={"shared_grid": {}}), datasets)
+        arms_for(request, preset, datasets)
     return preset, datasets
 
 
@@ -127,22 +70,24 @@ def cpu_has_bfloat16() -> bool:
     return any(map(torch.cpu.get_capabilities().get, _BFLOAT16_INSTRUCTIONS))
 
 
-def arms_for(request: Request, preset: Preset, datasets: Mapping[str, Dataset]) -> list[Arm]:
+def arms_for(request: StudyRequest, preset: Preset, datasets: Mapping[str, Dataset]) -> list[Arm]:
     kinds = {name: dataset.target.kind for name, dataset in datasets.items()}
     return [
         with_margin(arm, preset, len(datasets[arm.task].splits["validation"]))
-        for arm in plan_arms(request, preset, request.model or preset.model, kinds)
+        for arm in plan_arms(request, preset, kinds)
     ]
 
 
 def prepare_with(
-    request: Request,
+    request: StudyRequest,
     preset: Preset,
     datasets: dict[str, Dataset],
     backbone: Backbone,
     nodes: Sequence[Machine],
+    budget: TimeBudget,
 ) -> Prepared:
-    arms = arms_for(_with_dropout_for_views(request, backbone), preset, datasets)
+    arms = arms_for(request, preset, datasets)
+    seeds, url = seeds_for(request.searches, request.seeds), request.llm_url
 
     def plan_with(resources: Resources) -> Plan:
         return Plan(
@@ -153,21 +98,22 @@ def prepare_with(
             tasks={},  # until the tokens are counted
             arms=arms,
             search_seed=request.search_seed,
-            seeds=list(range(request.seeds)),
+            seeds=list(range(seeds)),
             keep=request.keep,
             resources=resources,
-            baselines=preset.baselines if request.baselines is None else request.baselines,
-            llm=_endpoint(request),
+            baselines=[name for name in preset.baselines if name != "ce"],
+            llm=Endpoint(url=url, model=request.llm_model or "") if url else None,
             steps=preset.steps,
-            packs_all_families=True,
         )
 
-    prepared = assemble(backbone, datasets, arms, request, nodes, plan_with, request.seeds)
+    prepared = assemble(backbone, datasets, arms, request, nodes, plan_with, seeds)
     records = {name: _record(dataset) for name, dataset in prepared.datasets.items()}
-    prepared = replace(prepared, plan=prepared.plan.model_copy(update={"tasks": records}))
+    prepared = prepared.with_plan(tasks=records)
     for task, each in prepared.backbones.items():
         own = [arm for arm in arms if arm.task == task]
-        check_backbone(each, prepared.longest_tokens(task), own, trials_have_gpu(request, nodes))
+        check_backbone(
+            each, prepared.tokens[prepared.longest_view(task)], own, trials_have_gpu(request, nodes)
+        )
     _advise(request, prepared.plan, backbone)
     _warn_of_emulated_bfloat16(prepared.plan)
     for arm in arms:
@@ -175,10 +121,10 @@ def prepare_with(
             values = (
                 {name: arm.values(name)[0] for name in arm.grid} | (arm.first or {}) | arm.fixed
             )
-            data = prepared.training_data(arm.task, int(values["max_tokens"]))
+            data = prepared.training_data(View.of(arm.task, values))
             model, for_gpu = prepared.backbones[arm.task].model, trials_have_gpu(request, nodes)
             validate = partial(validate_objective, arm.code, values, model, data, for_gpu)
-            unless_hung(arm.code, validate, request.time_limit)
+            unless_hung(arm.code, validate, budget.limit)
     return prepared
 
 
@@ -186,36 +132,23 @@ def assemble(
     backbone: Backbone,
     datasets: dict[str, Dataset],
     arms: list[Arm],
-    options: RunOptions,
+    options: Placement,
     nodes: Sequence[Machine],
     plan_with: Callable[[Resources], Plan],
     seeds: int,
 ) -> Prepared:
     backbones = {name: backbone.with_markers(dataset.markers) for name, dataset in datasets.items()}
-    needed = {(arm.task, int(limit)) for arm in arms for limit in arm.values("max_tokens")}
+    for arm in arms:
+        for each in arm.combinations("layers", "trained_layers"):
+            backbone.check_layers(each["layers"], each["trained_layers"])
     tokens, notes = {}, {name: list(dataset.notes) for name, dataset in datasets.items()}
-    for task, limit in sorted(needed):
+    for view in sorted({view for arm in arms for view in views_of(arm)}):
         with recorded_messages() as said:
-            tokens[task, limit] = tokenize_splits(
-                backbones[task], datasets[task], limit, keeps_tail(arms)
-            )
-        notes[task] += said
+            tokens[view] = tokenize_splits(backbones[view.task], datasets[view.task], view)
+        notes[view.task] += said
     datasets = {name: replace(each, notes=tuple(notes[name])) for name, each in datasets.items()}
     resources, host_bytes = allocate(options, nodes, backbone, tokens, arms, seeds)
     return Prepared(plan_with(resources), backbone, backbones, datasets, tokens, host_bytes)
-
-
-def _endpoint(request: Request) -> Endpoint | None:
-    if "llm" not in (request.baselines or []):
-        if request.llm_url or request.llm_model:
-            raise UsageError("--llm-url and --llm-model are for a baseline. Add --baselines llm.")
-        return None
-    if not (request.llm_url and request.llm_model):
-        raise UsageError(
-            "the baseline llm needs --llm-url, the server to which it sends the test texts, "
-            "and --llm-model."
-        )
-    return Endpoint(url=request.llm_url, model=request.llm_model)
 
 
 def _record(dataset: Dataset) -> TaskRecord:
@@ -232,9 +165,8 @@ def _record(dataset: Dataset) -> TaskRecord:
     )
 
 
-def tokenize_splits(
-    backbone: Backbone, dataset: Dataset, limit: int, keep_tail: bool = False
-) -> dict[str, Tokens]:
+def tokenize_splits(backbone: Backbone, dataset: Dataset, view: View) -> dict[str, Tokens]:
+    _, limit, keep_tail = view
     backbone.check_can_read(limit)
     splits, tokenizer = dataset.splits, backbone.tokenizer
     tokens = {name: tokenize(tokenizer, split, limit, keep_tail) for name, split in splits.items()}
@@ -252,42 +184,28 @@ def tokenize_splits(
     return tokens
 
 
-def keeps_tail(arms: Sequence[Arm]) -> bool:
-    """Return the setting `keep_tail`, which all runs share, since they share their tokens."""
-    values = {
-        value
-        for arm in arms
-        for schema in [type_of(arm.objective, arm.code, "classification").settings_type]
-        if "keep_tail" not in redefined_settings(schema)
-        for value in arm.values("keep_tail")
-    }
-    if len(values) > 1:
-        raise UsageError("keep_tail cannot be searched. Give it one value for all objectives.")
-    return True in values
-
-
-def _with_dropout_for_views(request: Request, backbone: Backbone) -> Request:
+def with_dropout_for_views(request: StudyRequest, backbone: Backbone) -> StudyRequest:
     """Give a backbone that has no dropout some, if an objective compares two dropout views."""
-    if "backbone_dropout" in request.overrides or has_dropout(backbone.model):
+    if "backbone_dropout" in request.settings or has_dropout(backbone.model):
         return request
-    objectives = (find_objective(name) for name in request.objectives)
+    objectives = (find_objective(name) for name in request.objective)
     if not any(issubclass(type_of(*each, "classification"), Ifm) for each in objectives):
         return request
     user_log.info(
         f"{backbone.name} has no dropout, so the two views of InfoNCE would be equal. To keep the "
         f"comparison fair, every objective gets backbone_dropout={_DROPOUT_FOR_VIEWS}."
     )
-    return replace(
-        request, overrides=request.overrides | {"backbone_dropout": [_DROPOUT_FOR_VIEWS]}
-    )
+    return request.changed(settings=request.settings | {"backbone_dropout": [_DROPOUT_FOR_VIEWS]})
 
 
-def _advise(request: Request, plan: Plan, backbone: Backbone) -> None:
+def _advise(request: StudyRequest, plan: Plan, backbone: Backbone) -> None:
     if request.concurrency and request.concurrency > plan.resources.concurrency:
         user_log.info(f"only {plan.resources.concurrency} trials fit at once.")
     lowest_rate = min(float(rate) for arm in plan.arms for rate in arm.values("learning_rate"))
-    entry = entry_for(backbone.name, backbone.layer_parameters())
-    sound = entry.rates_with(str(plan.arms[0].values("optimizer")[0]))
+    fewest = Settings.model_validate(plan.arms[0].combinations("layers", "trained_layers")[0])
+    trained = fewest.kept_layers(backbone.depth) - fewest.frozen_layers(backbone.depth)
+    optimizer = str(plan.arms[0].values("optimizer")[0])
+    sound = rates_for(backbone.model.config.hidden_size, trained, optimizer)
     if lowest_rate > sound[-1]:
         user_log.info(
             f"learning_rate={lowest_rate:g} may wreck a model as large as {plan.model}. "
@@ -302,9 +220,8 @@ def _advise(request: Request, plan: Plan, backbone: Backbone) -> None:
 
 def _warn_of_emulated_bfloat16(plan: Plan) -> None:
     """Warn if bfloat16 would be slow here. It is no error, since workers may have other CPUs."""
-    asked = plan.trains_in_bfloat16 or any(True in arm.values("cpu_bf16") for arm in plan.arms)
-    if asked and not cpu_has_bfloat16() and not plan.resources.gpus_per_trial:
+    if plan.trains_in_bfloat16 and not cpu_has_bfloat16() and not plan.resources.gpus_per_trial:
         user_log.warning(
-            "this machine's CPU has no bfloat16 instructions. On such a CPU, cpu_bf16=true or "
+            "this machine's CPU has no bfloat16 instructions. On such a CPU, "
             "precision=bfloat16 makes a run several times slower."
         )

@@ -9,22 +9,22 @@ from infotune.data.builtin import catalog, load_task
 from infotune.data.custom.load import load_custom
 from infotune.data.dataset import Dataset
 from infotune.data.spec import DataSpec
-from infotune.data.stored import copy_in
+from infotune.data.stored import copy_in, lacks_rows
 from infotune.errors import UsageError
-from infotune.messages import collected_messages, user_log
+from infotune.messages import collected_messages
+from infotune.request.training import Placement
 from infotune.search.plan.allocation import trials_have_gpu
-from infotune.search.plan.prepare import Prepared, assemble
-from infotune.search.request import ResumeRequest
-from infotune.spaces.presets import load_preset
+from infotune.search.plan.prepare import assemble
+from infotune.search.plan.prepared import Prepared
 from infotune.study.damage import DamagedFileError, damaged_in_encoder
 from infotune.study.folder import Study
 from infotune.study.moved import after_move
-from infotune.study.plan import FORMAT, Plan
+from infotune.study.plan import Plan
 from infotune.trainables.backbone import Backbone, load_backbone
 
 
 def prepare_again(
-    study: Study, plan: Plan, request: ResumeRequest, nodes: Sequence[Machine]
+    study: Study, plan: Plan, request: Placement, nodes: Sequence[Machine]
 ) -> Prepared:
     datasets = {name: _dataset(study, name) for name in plan.tasks}
     # The share stays unless it is given, since the number of threads changes a score.
@@ -34,13 +34,11 @@ def prepare_again(
     )
     if earlier.share_follows_memory and trials_have_gpu(request, nodes):
         gpus = request.gpus_per_trial  # these GPUs may be others
-    every = request.checkpoint_every
-    options = replace(
-        request,
+    options = Placement(
         concurrency=request.concurrency or earlier.concurrency_asked,
         cpus_per_trial=request.cpus_per_trial or earlier.cpus_per_trial,
         gpus_per_trial=gpus,
-        checkpoint_every=earlier.checkpoint_seconds if every is None else every,
+        checkpoint_every=request.checkpoint_every or f"{earlier.checkpoint_seconds:f}s",
     )
     backbone = _backbone(study)
     with collected_messages():  # they were shown when the study began
@@ -55,7 +53,7 @@ def prepare_again(
         )
 
 
-def wants_gpu(study: Study, request: ResumeRequest) -> bool:
+def wants_gpu(study: Study, request: Placement) -> bool:
     asked = request.gpus_per_trial
     return bool(study.plan.resources.gpus_per_trial if asked is None else asked)
 
@@ -76,35 +74,19 @@ def _backbone(study: Study) -> Backbone:
             f"the weights of {backbone.name} have changed since the study began{then}. "
             "Restore them, or begin a new study."
         )
-    return backbone
-
-
-def _was_read_otherwise(study: Study, name: str) -> bool:
-    """Return whether an earlier release read the file. Its rows and splits may not be today's."""
-    return study.manifest.begun_in_format < FORMAT and study.rows_file(name).exists()
+    return backbone.with_prefix(plan.prefix)
 
 
 def _dataset(study: Study, name: str) -> Dataset:
+    """Read the study's own copy of the rows. Only without one is their source read again."""
     record = study.plan.tasks[name]
-    source = DataSpec.model_validate(record.source) if record.source else None
-    cure = "Restore it, or begin a new study."
     if name in catalog():
         what, dataset = f"the task {name}", load_task(name)
-    elif source and Path(source.data).exists() and not _was_read_otherwise(study, name):
-        what = source.data
-        cure = "Restore it, or move it away to go on with the study's own copy."
-        try:
-            with collected_messages():
-                dataset = load_custom(source)
-        except UsageError as error:
-            raise UsageError(
-                f"{what} has changed since the study began. {cure}\n{error}"
-            ) from error
+    elif record.source and lacks_rows(study, name) and Path(record.source["data"]).exists():
+        with collected_messages():
+            what, dataset = record.source["data"], load_custom(DataSpec(**record.source))
     else:
         what, dataset = str(study.rows_file(name)), copy_in(study, name)
-        user_log.info(f"{name} is read from the study's own copy.")
-    if rows := load_preset(study.plan.preset, has_gpu=False).rows:
-        dataset = dataset.sample(rows)
-    if dataset.fingerprint() != record.fingerprint:
-        raise UsageError(f"{what} has changed since the study began. {cure}")
+    if (dataset := dataset.sample(record.rows)).fingerprint() != record.fingerprint:
+        raise UsageError(f"{what} has changed since the study began. Restore it, or begin anew.")
     return replace(dataset, name=name, target=record.target)

@@ -12,22 +12,19 @@ from infotune.config import (
     Settings,
     Value,
     in_order,
-    redefined_settings,
     show_choices,
 )
 from infotune.errors import UsageError, unknown
 from infotune.messages import user_log
-from infotune.search.algorithms.staging import opening_points
-from infotune.search.plan.budget import with_budget
-from infotune.search.request import Request
-from infotune.spaces.grids import load_grid, section_names
-from infotune.spaces.presets import Preset
+from infotune.request.training import StudyRequest
+from infotune.search.plan.trials import with_budget
+from infotune.spaces.grids import load_grid, section_names, wide_grid
+from infotune.spaces.presets import PRACTICAL, Preset
 from infotune.spaces.published import PAPERS_BACKBONES, published_settings
 from infotune.study.plan import Arm
 from infotune.trainables.objectives import OBJECTIVES
 from infotune.trainables.objectives.base import Objective
 from infotune.trainables.objectives.custom import find_objective, type_of
-from infotune.trainables.training.head_start import has_built_in_head
 
 
 @dataclass(frozen=True)
@@ -36,26 +33,30 @@ class _ArmSpec:
     kind: Kind
     name: str
     code: Code | None
+    is_baseline: bool = False
 
     @property
     def objective(self) -> type[Objective]:
         return type_of(self.name, self.code, self.kind)
 
 
-def plan_arms(request: Request, preset: Preset, model: str, kinds: dict[str, Kind]) -> list[Arm]:
+def plan_arms(request: StudyRequest, preset: Preset, kinds: dict[str, Kind]) -> list[Arm]:
     """Plan one arm for each task in `kinds` and each objective."""
     objectives: dict[str, Code | None] = {}
-    for name, code in map(find_objective, request.objectives):
+    for name, code in map(find_objective, request.objective):
         if objectives.setdefault(name, code) != code:
             raise UsageError(f"two objectives would be named '{name}'. Rename one of the classes.")
+    added = {"ce": None} if "ce" in preset.baselines and "ce" not in objectives else {}
     specs = [
-        _ArmSpec(*task, *objective) for task in kinds.items() for objective in objectives.items()
+        _ArmSpec(task, kind, name, code, is_baseline=name in added)
+        for task, kind in kinds.items()
+        for name, code in (added | objectives).items()
     ]
     for spec in specs:
         _check_fits(spec, spec.task)
     # A setting need only belong to one of the objectives, and applies to those that have it.
     known = dict.fromkeys(name for e in specs for name in e.objective.settings_type.model_fields)
-    for name, values in request.overrides.items():
+    for name, values in request.settings.items():
         if name not in known:
             raise unknown("setting", name, known, owner=" or ".join(objectives))
         if len(values) > 1 and not request.search:
@@ -63,44 +64,10 @@ def plan_arms(request: Request, preset: Preset, model: str, kinds: dict[str, Kin
                 f"--set {name} has {len(values)} values, but `infotune train` does not search. "
                 "Give one value, or use `infotune search`."
             )
-    arms = [_plan_arm(request, preset, model, spec) for spec in specs]
+    arms = [_plan_arm(request, preset, spec) for spec in specs]
     if request.search:
         _check_sections(request.space, list(objectives))
-    if not _is_staged(request, preset):
-        return arms
-    staged = []
-    for task, kind in kinds.items():
-        own = [arm for arm in arms if arm.task == task]
-        if "ce" not in objectives:
-            lender = _plan_arm(request, preset, model, _ArmSpec(task, kind, "ce", None))
-            own.insert(0, lender.model_copy(update={"search_only": True}))
-        staged += _in_stages(own)
-    return staged
-
-
-def _is_staged(request: Request, preset: Preset) -> bool:
-    """Return whether `ce` tunes the preset's shared settings. A user's own grid rules that out."""
-    own_grid = request.space != "paper" or "learning_rate" in request.overrides
-    return (
-        bool(preset.shared_grid) and request.search and request.sampler != "grid" and not own_grid
-    )
-
-
-def _in_stages(arms: list[Arm]) -> list[Arm]:
-    """Let each of a task's arms borrow the settings that it searches just as `ce` does."""
-    [lender] = [arm for arm in arms if arm.objective == "ce"]
-    return [
-        arm.model_copy(
-            update={"opening": opening_points(arm.grid)}
-            if arm is lender
-            else {
-                "borrowed": [
-                    name for name in lender.grid if arm.grid.get(name) == lender.grid[name]
-                ]
-            }
-        )
-        for arm in arms
-    ]
+    return arms
 
 
 def searched_grid(objective: str, kind: Kind, space: str, preset: Preset) -> Grid:
@@ -114,15 +81,17 @@ def searched_grid(objective: str, kind: Kind, space: str, preset: Preset) -> Gri
 
 
 def _defaults(preset: Preset, spec: _ArmSpec) -> Settings:
-    schema, values = spec.objective.settings_type, preset.settings_on(spec.task)
-    left_out = redefined_settings(schema)
-    if not has_built_in_head(spec.objective):
-        left_out.add("head_start")
-    return schema.parse({n: value for n, value in values.items() if n not in left_out}, spec.name)
+    schema, values = (
+        spec.objective.settings_type,
+        preset.settings_for(spec.task, spec.kind, spec.name),
+    )
+    known = {name: value for name, value in values.items() if name in schema.model_fields}
+    return schema.parse(known, spec.name)
 
 
 def _space_grid(space: str, spec: _ArmSpec, defaults: Settings) -> Grid:
-    declared = spec.objective.grid if spec.code else None
+    # A user's space file need not have a section for a baseline.
+    declared = spec.objective.grid if spec.code or spec.is_baseline else None
     return load_grid(space, spec.name, spec.kind, defaults.learning_rate, declared)
 
 
@@ -145,25 +114,26 @@ def _check_sections(space: str, objectives: list[str]) -> None:
             raise UsageError(f"{space} has a section '{section}'. Did you mean '{close[0]}'?")
 
 
-def _plan_arm(request: Request, preset: Preset, model: str, spec: _ArmSpec) -> Arm:
+def _plan_arm(request: StudyRequest, preset: Preset, spec: _ArmSpec) -> Arm:
     schema = spec.objective.settings_type
     defaults = _defaults(preset, spec)
     base: Point = defaults.model_dump()
     published = None
-    if request.search or request.published:
-        published = _published(request, spec, model, defaults)
+    # The papers' best settings are for training every layer, so `practical` starts from its own.
+    if request.published or (request.search and preset.name != PRACTICAL):
+        published = _published(request, spec, preset.model, defaults)
 
     wanted: Grid = {}
     if request.search:
         wanted = _space_grid(request.space, spec, defaults)
-        declared = spec.objective.grid if spec.code else {}
-        if preset.shared_grid and request.space == "paper" and "weight_decay" not in declared:
-            wanted.pop("weight_decay", None)  # at the papers' values, AdamW's hardly moves a weight
-        if _is_staged(request, preset):
-            wanted = preset.shared_grid | wanted
+        if request.space in ("paper", "wide") and request.sampler != "grid":
+            declared = spec.objective.grid if spec.code else {}
+            wanted |= {n: v for n, v in preset.shared_grid.items() if n not in declared}
+            if request.space == "wide":
+                wanted |= wide_grid(defaults.learning_rate)
     elif published:
         base = published
-    wanted |= {name: values for name, values in request.overrides.items() if name in base}
+    wanted |= {name: values for name, values in request.settings.items() if name in base}
     choices: Grid = {name: [value] for name, value in base.items()}
     choices |= {name: _checked(schema, spec.name, name, values) for name, values in wanted.items()}
     # The objective's own settings first, as they are the ones that a reader looks for.
@@ -186,12 +156,15 @@ def _plan_arm(request: Request, preset: Preset, model: str, spec: _ArmSpec) -> A
         trials=0,
         rungs=[],
         departures=[],
+        is_baseline=spec.is_baseline,
     )
-    arm = arm.model_copy(update={"departures": _departures(request, model, preset, arm)})
+    arm = arm.model_copy(update={"departures": _departures(request, preset, arm)})
     return with_budget(arm, request, preset) if request.search else arm
 
 
-def _published(request: Request, spec: _ArmSpec, model: str, defaults: Settings) -> Point | None:
+def _published(
+    request: StudyRequest, spec: _ArmSpec, model: str, defaults: Settings
+) -> Point | None:
     """Return all settings, with the published values in place of the defaults."""
     found = published_settings(spec.task, spec.name, model)
     if found is None:
@@ -219,8 +192,8 @@ def _checked(
 
     if isinstance(values, Range):
         low, high = typed(values.low), typed(values.high)
-        # Texts are tokenised once for each max_tokens.
-        if isinstance(low, bool | str) or name == "max_tokens":
+        # Tokens and states are computed ahead for each value of these.
+        if isinstance(low, bool | str) or name in ("max_tokens", "layers", "trained_layers"):
             raise UsageError(f"the setting '{name}' cannot take a range. Give it a list.")
         return values.model_copy(update={"low": low, "high": high})
     if not values:
@@ -228,8 +201,8 @@ def _checked(
     return in_order(set(map(typed, values)))
 
 
-def _departures(request: Request, model: str, preset: Preset, arm: Arm) -> list[str]:
-    departures = [] if model in PAPERS_BACKBONES else ["another backbone"]
+def _departures(request: StudyRequest, preset: Preset, arm: Arm) -> list[str]:
+    departures = [] if preset.model in PAPERS_BACKBONES else ["another backbone"]
     if request.metric:
         departures.append("a chosen metric")
     if preset.rows:

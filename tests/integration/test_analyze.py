@@ -9,6 +9,7 @@ from contextlib import chdir, redirect_stderr
 import numpy as np
 import pytest
 import torch
+from infotune.study.names import ANALYSES
 from safetensors.torch import load_file
 from scipy.spatial.distance import pdist
 from sklearn.cluster import KMeans
@@ -32,7 +33,6 @@ from infotune.reports import writing
 from infotune.reports.data.groups import comparison_groups
 from infotune.search.driver.lifecycle import Callbacks
 from infotune.study.folder import Study
-from infotune.study.names import ANALYSES
 
 pytestmark = pytest.mark.xdist_group("analyses")
 OBJECTIVES = ("ce", "spc")

@@ -9,6 +9,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from infotune.search.plan.new_study import plan_study
+from infotune.search.request import Request
+from infotune.spaces.ladder import entry_for, load_ladder
 from support import (
     ManualClock,
     history_of,
@@ -32,11 +35,8 @@ from infotune.reports.data.summary import summarise
 from infotune.search.algorithms.arm_search import ArmSearch
 from infotune.search.plan import cost, practical
 from infotune.search.plan.language import MOST_UNKNOWN, unknown_share
-from infotune.search.plan.new_study import plan_study
 from infotune.search.plan.prepare import load_inputs, prepare
 from infotune.search.plan.recipe import LEAST_STEPS, Recipe
-from infotune.search.request import Request
-from infotune.spaces.ladder import entry_for, load_ladder
 from infotune.spaces.presets import load_preset
 from infotune.study.folder import Study
 from infotune.study.runs import Baseline, Epoch

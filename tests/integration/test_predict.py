@@ -22,8 +22,8 @@ from support import FIXTURES, ROOT, finish, read_csv, read_json, run, start, wai
 from transformers import AutoModel, AutoTokenizer
 
 import infotune
-from infotune.data.spec import ReadOptions
 from infotune.predictor import files
+from infotune.request.data import ReadOptions
 
 MODEL = FIXTURES / "study-format-1/models/demo/spc"
 ARMS = [(task, name) for task in ("topics", "pairs") for name in ("shrink", "deep-head", "vib")]

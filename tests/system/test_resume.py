@@ -11,6 +11,7 @@ import sys
 import time
 
 import pytest
+from infotune.search.options import interval
 from support import (
     FIXTURES,
     ROOT,
@@ -30,7 +31,6 @@ from support import (
 
 import infotune
 from infotune.data.builtin import load_task
-from infotune.search.options import interval
 from infotune.study.folder import Study
 from infotune.study.lease import Lease, locked
 from infotune.study.storage import Storage, StorageError

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from infotune.config import Settings, shared_settings
+from infotune.config import Settings
 from infotune.gpu import without_cudnn_attention
 from infotune.trainables.data import Tokens, to_device
+from infotune.trainables.layers import layer_stack
 
 # On a CPU, a row joins a group if it is at least this share of the group's longest row.
 _SIMILAR_LENGTH = 0.75
@@ -21,6 +22,7 @@ class Encoder(nn.Module, ABC):
     """Turns each row of tokens into `z`: its first token's last hidden state, or their mean."""
 
     pooling = "first"
+    frozen = 0  # the lowest layers, which are not trained, and nor are the embeddings then
     cpu_bf16 = False
     gpu_bf16 = True
     exact_scores = True  # with dropout off, a CPU computes in float32 whatever `cpu_bf16` says
@@ -29,6 +31,7 @@ class Encoder(nn.Module, ABC):
         super().__init__()
         self.model: Any = model
         self.width: int = model.config.hidden_size
+        self.native: nn.Module = nn.Identity()  # the start of the family's own head
         self._views: set[int] = set()
         self.train(model.training)
 
@@ -38,10 +41,24 @@ class Encoder(nn.Module, ABC):
 
     def configure(self, settings: Settings) -> Self:
         """Take on the pooling and the precision of a run."""
-        shared = shared_settings(settings)
-        self.pooling = shared.pooling
-        self.gpu_bf16 = shared.precision != "float32"
-        self.cpu_bf16 = shared.precision == "bfloat16" or (self.gpu_bf16 and shared.cpu_bf16)
+        self.pooling = settings.pooling
+        self.gpu_bf16 = settings.precision != "float32"
+        self.cpu_bf16 = settings.precision == "bfloat16"
+        return self
+
+    def freeze(self, layers: int) -> None:
+        """Stop training the lowest `layers` and the embeddings, and turn their dropout off."""
+        self.frozen = layers
+        if layers:
+            self.model.requires_grad_(False)
+            self._trained_layers().requires_grad_(True)
+        self.train(self.training)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        if self.frozen and mode:
+            self.model.eval()
+            self._trained_layers().train()
         return self
 
     def forward(self, tokens: Tokens, views: int = 1) -> Tensor:
@@ -55,7 +72,7 @@ class Encoder(nn.Module, ABC):
         layout, in_order = self._laid_out(tokens, views)
         with self.precision(), without_cudnn_attention():
             z = self.encode(layout)
-        return z.float().index_select(0, in_order)
+        return self.native(z.float().index_select(0, in_order))
 
     def prepare(self, tokens: Tokens) -> None:
         """Lay out a batch ahead of time, for each number of views that training has used so far."""
@@ -120,13 +137,12 @@ class Encoder(nn.Module, ABC):
         return sums / self.indices(tokens.lengths)[:, None]
 
     def first_layer(self) -> nn.Module:
-        depth, stacks = self.model.config.num_hidden_layers, []
-        for part in self.model.modules():
-            if isinstance(part, nn.ModuleList):
-                if len(part) == depth:
-                    return part[0]
-                stacks.append(part)
-        return stacks[0][0]  # ALBERT shares one layer between all depths
+        """Return the lowest layer that is trained."""
+        return self._trained_layers()[0]
+
+    def _trained_layers(self) -> nn.ModuleList:
+        stacks = (part for part in self.model.modules() if isinstance(part, nn.ModuleList))
+        return (layer_stack(self.model) or next(stacks))[self.frozen :]
 
     def _laid_out(self, tokens: Tokens, views: int) -> tuple[Any, Tensor]:
         key = (self, self.device, views)

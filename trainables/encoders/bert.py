@@ -4,17 +4,18 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn import functional
 
 from infotune.trainables.data import Tokens
 from infotune.trainables.encoders.dropout import dropout, rate_of
 from infotune.trainables.encoders.family import Family, Layout
-from infotune.trainables.encoders.linears import Joined, Linears
 
 
 class _Layer(NamedTuple):
-    projections: Joined  # of the query, the key and the value
+    projections: tuple[Any, ...]  # of the query, the key and the value
     attention_dropout: nn.Module
     merge: nn.Module
     merge_dropout: nn.Module
@@ -25,25 +26,23 @@ class _Layer(NamedTuple):
     narrow_dropout: nn.Module
     narrow_norm: nn.Module
 
-    def linears(self) -> list[Joined]:
-        return [self.projections, (self.merge,), (self.widen,), (self.narrow,)]
-
-    def every_token(self, hidden: Tensor, layout: Layout, linears: Linears) -> Tensor:
-        operands = linears(hidden, *self.projections)
+    def every_token(self, hidden: Tensor, layout: Layout) -> Tensor:
+        weight = torch.cat([part.weight for part in self.projections])
+        operands = functional.linear(hidden, weight, torch.cat([p.bias for p in self.projections]))
         context = layout.attention.of_every_token(operands, rate_of(self.attention_dropout))
-        return self._after_attention(context, hidden, linears)
+        return self._after_attention(context, hidden)
 
-    def first_tokens(self, hidden: Tensor, layout: Layout, linears: Linears) -> Tensor:
+    def first_tokens(self, hidden: Tensor, layout: Layout) -> Tensor:
         first = hidden.index_select(0, layout.starts)
         context = layout.attention.of_first_tokens(
             self.projections, rate_of(self.attention_dropout), first, hidden
         )
-        return self._after_attention(context, first, linears)
+        return self._after_attention(context, first)
 
-    def _after_attention(self, context: Tensor, hidden: Tensor, linears: Linears) -> Tensor:
-        merged = linears(context, self.merge)
+    def _after_attention(self, context: Tensor, hidden: Tensor) -> Tensor:
+        merged = self.merge(context)
         attended = self.merge_norm(dropout(merged, rate_of(self.merge_dropout), plus=hidden))
-        update = linears(self.activation(linears(attended, self.widen)), self.narrow)
+        update = self.narrow(self.activation(self.widen(attended)))
         return self.narrow_norm(dropout(update, rate_of(self.narrow_dropout), plus=attended))
 
 

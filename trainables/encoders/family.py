@@ -10,7 +10,6 @@ from torch import Tensor
 
 from infotune.trainables.data import Tokens, places_in_row
 from infotune.trainables.encoders.attention import PackedAttention
-from infotune.trainables.encoders.linears import Joined, Linears
 
 
 @dataclass(frozen=True)
@@ -21,17 +20,16 @@ class Layout:
     starts: Tensor  # (rows,)
     rows: Tensor | None  # (tokens,) each token's row, for mean pooling
     attention: PackedAttention
+    states: Tensor | None  # (tokens, width), after the first `depth` layers
+    depth: int
 
 
 class Layer(Protocol):
     """One of the stock model's layers, for one pass. `hidden` is (tokens, width)."""
 
-    def linears(self) -> list[Joined]:
-        """List all that `every_token` applies through `Linears`."""
+    def every_token(self, hidden: Tensor, layout: Layout) -> Tensor: ...
 
-    def every_token(self, hidden: Tensor, layout: Layout, linears: Linears) -> Tensor: ...
-
-    def first_tokens(self, hidden: Tensor, layout: Layout, linears: Linears) -> Tensor:
+    def first_tokens(self, hidden: Tensor, layout: Layout) -> Tensor:
         """Compute the layer's output for each row's first token alone, (rows, width)."""
 
 

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from infotune.trainables.encoders.dropout import dropout, rate_of
 from infotune.trainables.encoders.family import Family, Layout
-from infotune.trainables.encoders.linears import Joined, Linears
 
 
 class _Layer(NamedTuple):
@@ -16,31 +15,27 @@ class _Layer(NamedTuple):
     sin: Tensor
     window: int | None  # how far a token sees to each side
 
-    def linears(self) -> list[Joined]:
-        attention, mlp = self.stock.attn, self.stock.mlp
-        return [(attention.Wqkv,), (attention.Wo,), (mlp.Wi,), (mlp.Wo,)]
+    def every_token(self, hidden: Tensor, layout: Layout) -> Tensor:
+        return self._after_attention(self._context(hidden, layout), hidden)
 
-    def every_token(self, hidden: Tensor, layout: Layout, linears: Linears) -> Tensor:
-        return self._after_attention(self._context(hidden, layout, linears), hidden, linears)
+    def first_tokens(self, hidden: Tensor, layout: Layout) -> Tensor:
+        context = self._context(hidden, layout).index_select(0, layout.starts)
+        return self._after_attention(context, hidden.index_select(0, layout.starts))
 
-    def first_tokens(self, hidden: Tensor, layout: Layout, linears: Linears) -> Tensor:
-        context = self._context(hidden, layout, linears).index_select(0, layout.starts)
-        return self._after_attention(context, hidden.index_select(0, layout.starts), linears)
-
-    def _context(self, hidden: Tensor, layout: Layout, linears: Linears) -> Tensor:
+    def _context(self, hidden: Tensor, layout: Layout) -> Tensor:
         block = self.stock.attn
         size = block.head_dim
-        operands = linears(self.stock.attn_norm(hidden), block.Wqkv).view(len(hidden), 3, -1, size)
+        operands = block.Wqkv(self.stock.attn_norm(hidden)).view(len(hidden), 3, -1, size)
         turned = torch.addcmul(operands * self.cos, operands.roll(size // 2, -1), self.sin)
         rate = block.attention_dropout if block.training else 0.0
         operands = turned.to(operands.dtype).flatten(1)
         return layout.attention.of_every_token(operands, rate, self.window)
 
-    def _after_attention(self, context: Tensor, hidden: Tensor, linears: Linears) -> Tensor:
+    def _after_attention(self, context: Tensor, hidden: Tensor) -> Tensor:
         block, mlp = self.stock.attn, self.stock.mlp
-        hidden = dropout(linears(context, block.Wo), rate_of(block.out_drop), plus=hidden)
-        inputs, gates = linears(self.stock.mlp_norm(hidden), mlp.Wi).chunk(2, dim=-1)
-        return hidden + linears(dropout(mlp.act(inputs) * gates, rate_of(mlp.drop)), mlp.Wo)
+        hidden = dropout(block.Wo(context), rate_of(block.out_drop), plus=hidden)
+        inputs, gates = mlp.Wi(self.stock.mlp_norm(hidden)).chunk(2, dim=-1)
+        return hidden + mlp.Wo(dropout(mlp.act(inputs) * gates, rate_of(mlp.drop)))
 
 
 class ModernBert(Family):

@@ -3,19 +3,23 @@
 It runs on the stock model's own parameters and computes the same function. The linear layers see
 only real tokens; attention alone is padded, within groups of rows of similar length; and when
 `z` is the first token's state, the last layer is computed for that token only.
+Rows that bring their lower layers' states start from those.
 """
 
+from collections.abc import Sequence
+
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
-from infotune.trainables.data import Tokens
+from infotune.gpu import without_cudnn_attention
+from infotune.trainables.data import Tokens, to_device
 from infotune.trainables.encoders.attention import FusedAttention, GroupedAttention
 from infotune.trainables.encoders.base import Encoder
 from infotune.trainables.encoders.bert import Bert, DistilBert, Electra, Roberta
 from infotune.trainables.encoders.family import Family, Layer, Layout
-from infotune.trainables.encoders.linears import Caster, Linears
 from infotune.trainables.encoders.modernbert import ModernBert
 
 FAMILIES: dict[str, type[Family]] = {
@@ -35,7 +39,6 @@ class PackedEncoder(Encoder):
     def __init__(self, model: PreTrainedModel) -> None:
         super().__init__(model)
         self._family = FAMILIES[model.config.model_type](model)
-        self._casters: dict[tuple[torch.device, int], Caster] = {}
 
     @staticmethod
     def supports(model: PreTrainedModel) -> bool:
@@ -44,6 +47,7 @@ class PackedEncoder(Encoder):
 
     def lay_out(self, tokens: Tokens, groups: list[slice]) -> Layout:
         attention = FusedAttention if self.prefers_few_kernels() else GroupedAttention
+        states = None if tokens.states is None else np.concatenate(list(tokens.states))
         return Layout(
             ids=self.indices(tokens.ids),
             segments=self.indices(tokens.segments),
@@ -51,33 +55,37 @@ class PackedEncoder(Encoder):
             starts=self.indices(tokens.starts),
             rows=self.indices(tokens.rows) if self.pooling == "mean" else None,
             attention=attention(self, tokens, groups),
+            states=None if states is None else to_device(states, self.device).float(),
+            depth=tokens.depth,
         )
 
     def encode(self, layout: Layout) -> Tensor:
-        family = self._family
-        hidden = family.embed(layout)  # (tokens, width)
-        *layers, last = family.layers(layout)
-        whole = layers if layout.rows is None else [*layers, last]
-        linears = self._linears_of(whole)
-        recomputes = self.recomputes and torch.is_grad_enabled()
-        for layer in whole:
-            if recomputes:
-                hidden = checkpoint(layer.every_token, hidden, layout, linears, use_reentrant=False)
-            else:
-                hidden = layer.every_token(hidden, layout, linears)
+        family, layers = self._family, self._family.layers(layout)
         if layout.rows is None:
-            return family.finish(last.first_tokens(hidden, layout, linears))
-        return mean_by_row(family.finish(hidden), layout.rows, len(layout.starts))
+            hidden = self._through(layers[:-1], layout)
+            return family.finish(layers[-1].first_tokens(hidden, layout))
+        hidden = family.finish(self._through(layers, layout))
+        return mean_by_row(hidden, layout.rows, len(layout.starts))
+
+    def states(self, tokens: Tokens, depth: int) -> list[Tensor]:
+        """Compute each row's hidden states after the first `depth` layers, (length, width)."""
+        layout, in_order = self._laid_out(tokens, views=1)
+        with self.precision(), without_cudnn_attention():
+            hidden = self._through(self._family.layers(layout)[:depth], layout)
+        rows = hidden.float().cpu().split(sorted(tokens.lengths.tolist(), reverse=True))
+        return [rows[place] for place in in_order.tolist()]
+
+    def _through(self, layers: Sequence[Layer], layout: Layout) -> Tensor:
+        hidden = self._family.embed(layout) if layout.states is None else layout.states
+        for layer in layers[layout.depth :]:
+            if self.recomputes and torch.is_grad_enabled():
+                hidden = checkpoint(layer.every_token, hidden, layout, use_reentrant=False)
+            else:
+                hidden = layer.every_token(hidden, layout)
+        return hidden
 
     def save_memory(self) -> None:
         self.recomputes = True
-
-    def _linears_of(self, layers: list[Layer]) -> Linears:
-        if not (self.prefers_few_kernels() and self.uses_bfloat16()):
-            return Linears()
-        if (key := (self.device, len(layers))) not in self._casters:
-            self._casters[key] = Caster([each for layer in layers for each in layer.linears()])
-        return self._casters[key].for_a_pass()
 
 
 def mean_by_row(states: Tensor, rows: Tensor, count: int) -> Tensor:

@@ -1,7 +1,6 @@
 """The objectives by name."""
 
 from infotune.config import Kind
-from infotune.errors import unknown
 from infotune.trainables.objectives.adversarial import AdversarialTraining
 from infotune.trainables.objectives.base import Objective
 from infotune.trainables.objectives.bottleneck import Meib, Vib
@@ -24,17 +23,8 @@ OBJECTIVES: dict[str, type[Objective]] = {
     "mine-ib": MineIb,
     "meib": Meib,
 }
-ALIASES = {"mse": "ce", "mse-at": "ce-at"}
 # Numeric targets have no class distribution whose entropy SPC could raise.
 _FOR_REGRESSION = {"spc": "pc"}
-
-
-def resolve_objective(name: str) -> str:
-    plain = name.lower().replace("+", "-")  # the papers write CE+CP
-    resolved = ALIASES.get(plain, plain)
-    if resolved not in OBJECTIVES:
-        raise unknown("objective", name, [*OBJECTIVES, "FILE.py:Name"])
-    return resolved
 
 
 def objective_type(name: str, kind: Kind) -> type[Objective]:

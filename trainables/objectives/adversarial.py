@@ -25,9 +25,11 @@ class Perturbed(Objective):
 
     settings_type: ClassVar[type[Settings]] = PerturbationSettings
     settings: PerturbationSettings
+    passes: ClassVar[int] = 2
 
     def moved_tensors(self, encoder: Encoder) -> list[nn.Parameter]:
-        return [encoder.word_embeddings(), *encoder.first_layer().parameters()]
+        embeddings = [] if encoder.frozen else [encoder.word_embeddings()]
+        return [*embeddings, *encoder.first_layer().parameters()]
 
     def backward(self, encoder: Encoder, batch: Batch) -> Terms:
         clean = super().backward(encoder, batch)
@@ -44,10 +46,10 @@ class Perturbed(Objective):
 
 
 class AdversarialTraining(Perturbed):
-    """The task loss, and again with the word embeddings moved."""
+    """The task loss, and again with the word embeddings moved, or the lowest trained layer."""
 
     def moved_tensors(self, encoder: Encoder) -> list[nn.Parameter]:
-        return [encoder.word_embeddings()]
+        return super().moved_tensors(encoder) if encoder.frozen else [encoder.word_embeddings()]
 
 
 @contextmanager

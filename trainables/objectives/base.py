@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from infotune.config import Settings, Target, shared_settings
+from infotune.config import Settings, Target
 from infotune.trainables.data import Batch
 from infotune.trainables.encoders import Encoder
 from infotune.trainables.objectives.heads import LinearHead
@@ -36,6 +36,7 @@ class Objective(nn.Module):
     grid: ClassVar[Mapping[str, Sequence[Any] | Mapping[str, Any]]] = {}
     # Why it needs each row to have one class; empty if any kind of task suits it.
     needs_classes: ClassVar[str] = ""
+    passes: ClassVar[int] = 1  # of each row through the encoder in a step, for planning
     # A subclass narrows these two to its own classes.
     settings: Settings
     head: nn.Module
@@ -49,8 +50,8 @@ class Objective(nn.Module):
 
     def make_head(self, width: int, outputs: int) -> nn.Module:
         """Build the module that maps `z`, (rows, `width`), to `outputs` logits or numbers."""
-        # The papers' ReLU would discard half of what a sentence embedding holds.
-        relu = shared_settings(self.settings).pooling == "first"
+        # The papers' ReLU would discard half of a sentence embedding, or of a native head's state.
+        relu = self.settings.pooling != "mean" and not self.settings.native_head
         return LinearHead(width, outputs, self.settings.dropout, relu)
 
     def terms(self, encoder: Encoder, batch: Batch) -> Terms:

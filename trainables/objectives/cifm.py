@@ -26,6 +26,7 @@ class Ifm(Objective):
 
     settings_type: ClassVar[type[Settings]] = IfmSettings
     settings: IfmSettings
+    passes: ClassVar[int] = 2
 
     def terms(self, encoder: Encoder, batch: Batch) -> Terms:
         z, other_view = encoder(batch.tokens, views=2).chunk(2)
@@ -43,3 +44,4 @@ class Cifm(Perturbed, Ifm):
 
     settings_type = CifmSettings
     settings: CifmSettings
+    passes = 4

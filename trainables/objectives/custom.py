@@ -12,7 +12,8 @@ from pathlib import Path
 
 from infotune.config import Code, Kind, Settings
 from infotune.errors import UsageError, first_line
-from infotune.trainables.objectives import ALIASES, OBJECTIVES, objective_type, resolve_objective
+from infotune.request.objectives import ALIASES, resolve_objective
+from infotune.trainables.objectives import OBJECTIVES, objective_type
 from infotune.trainables.objectives.base import Objective
 
 
@@ -65,6 +66,11 @@ def load_class(code: Code) -> type[Objective]:
         if not isinstance(field.default, bool | int | float | str):
             raise UsageError(
                 f"{code.file}: give the setting '{name}' a default: a number, a word or a boolean."
+            )
+        if (shared := Settings.model_fields.get(name)) and field.annotation != shared.annotation:
+            raise UsageError(
+                f"{code.file}: '{name}' is one of infotune's own settings, with another type. "
+                f"Rename yours, as in own_{name}."
             )
     return fitting[code.name]
 

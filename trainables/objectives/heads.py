@@ -1,7 +1,15 @@
 """From `z` to logits or numeric targets. Exported models store these parameters by name."""
 
+from typing import Any
+
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from infotune.config import Settings
+from infotune.scoring.decision import DecisionRule
+
+_ACTIVATIONS = {"distilbert": nn.ReLU, "electra": nn.GELU, "modernbert": nn.GELU}
 
 
 class LinearHead(nn.Module):
@@ -50,16 +58,36 @@ class LatentHead(GaussianHead):
         return self.decoder(super().forward(z))
 
 
-class CalibratedHead(nn.Module):
-    """A trained head whose logits get an offset for each class, and are then divided."""
+class NativeLayer(nn.Module):
+    """The dense layer and the activation with which a family's own classification head begins."""
+
+    def __init__(self, config: Any) -> None:
+        super().__init__()
+        width, family = config.hidden_size, config.model_type
+        # It starts as the identity, since a pretrained one was made for the last layer's states.
+        self.weight, self.bias = nn.Parameter(torch.eye(width)), nn.Parameter(torch.zeros(width))
+        self.activation = _ACTIVATIONS.get(family, nn.Tanh)()
+        is_normed = family == "modernbert"
+        self.norm = nn.LayerNorm(width, config.norm_eps, bias=False) if is_normed else nn.Identity()
+
+    def forward(self, z: Tensor) -> Tensor:
+        return self.norm(self.activation(functional.linear(z, self.weight, self.bias)))
+
+
+class WholeHead(nn.Module):
+    """All that follows a trained encoder: any native layer, the head and the decision rule."""
 
     offsets: Tensor
 
-    def __init__(self, head: nn.Module, offsets: Tensor, temperature: float) -> None:
+    def __init__(self, native: nn.Module, head: nn.Module, rule: DecisionRule) -> None:
         super().__init__()
-        self.head, self.temperature = head, temperature
-        self.register_buffer("offsets", offsets)
+        self.native, self.head, self.temperature = native, head, rule.temperature or 1
+        self.register_buffer("offsets", torch.tensor(rule.offsets or [0.0]))
 
     def forward(self, z: Tensor) -> Tensor:
-        outputs: Tensor = (self.head(z) + self.offsets) / self.temperature
+        outputs: Tensor = (self.head(self.native(z)) + self.offsets) / self.temperature
         return outputs
+
+
+def native_layer(config: Any, settings: Settings) -> nn.Module:
+    return NativeLayer(config) if settings.native_head else nn.Identity()

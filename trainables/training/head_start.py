@@ -13,8 +13,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from infotune.scoring.kinds import kind_of
 from infotune.trainables.data import Examples, Tokens, label_tensor
 from infotune.trainables.encoders import Encoder
+from infotune.trainables.layers import depth_of
 from infotune.trainables.objectives.base import Objective
 from infotune.trainables.objectives.heads import GaussianHead, LatentHead, LinearHead
 from infotune.trainables.objectives.spc import Pc
@@ -25,12 +27,17 @@ HEAD_START_ROWS = 4000
 _SCALES = [2 ** (-halvings / 2) for halvings in range(15)]
 _LATENT_LOG_VARIANCE = -3.0  # a sample's noise starts small beside its mean's unit variance
 _MOST_CACHED = 16
+_LAST_LAYERS: dict[type, str] = {LinearHead: "linear", GaussianHead: "mean", LatentHead: "decoder"}
 # By pretrained model. A worker's runs have the same rows, so it encodes and fits them once.
 _cache: WeakKeyDictionary[nn.Module, dict[str, Any]] = WeakKeyDictionary()
 
 
-def has_built_in_head(objective: type[Objective]) -> bool:
-    return objective.make_head.__module__.startswith("infotune.")
+@torch.no_grad()
+def start_at_prior(objective: Objective, labels: NDArray) -> None:
+    """Set the bias of the head's outputs, so that the first steps need not learn it."""
+    if name := _LAST_LAYERS.get(type(objective.head)):
+        bias = getattr(objective.head, name).bias
+        bias.copy_(torch.from_numpy(kind_of(objective.target).prior_outputs(labels)))
 
 
 @torch.no_grad()
@@ -42,7 +49,7 @@ def start_head(
     A head that a user wrote keeps its own start.
     """
     head: Any = objective.head
-    if type(head) not in (LinearHead, GaussianHead, LatentHead):
+    if type(head) not in _LAST_LAYERS:
         return
     rows = np.random.default_rng(0).permutation(len(train.labels))[:HEAD_START_ROWS]
     tokens, labels = train.tokens.take(rows), label_tensor(train.labels[rows])
@@ -66,7 +73,8 @@ def start_head(
 def _cached_features(encoder: Encoder, tokens: Tokens, pretrained: nn.Module) -> Tensor:
     rows = _digest(tokens.ids, tokens.segments, tokens.lengths)
     way = (encoder.pooling, encoder.device, encoder.cpu_bf16, encoder.gpu_bf16)
-    key = f"{rows} {way} {torch.get_num_threads()}"
+    shape = (depth_of(encoder.model), tokens.depth, type(encoder.native))
+    key = f"{rows} {way} {shape} {torch.get_num_threads()}"
     return torch.from_numpy(_cached(pretrained, key, lambda: frozen_features(encoder, tokens)))
 
 

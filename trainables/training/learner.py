@@ -9,19 +9,20 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from infotune.config import Kind, Settings, Target, Value, redefined_settings
+from infotune.config import Kind, Settings, Target, Value
 from infotune.errors import UsageError
 from infotune.messages import user_log
-from infotune.trainables.backbone import has_dropout
+from infotune.request.objectives import resolve_objective
 from infotune.trainables.data import Batch, Tokens
 from infotune.trainables.encoders import encoder_for
-from infotune.trainables.objectives import objective_type, resolve_objective
+from infotune.trainables.layers import has_dropout
+from infotune.trainables.objectives import objective_type
 from infotune.trainables.objectives.adversarial import Perturbed, gradients_set_aside
 from infotune.trainables.objectives.base import Objective, Terms
 from infotune.trainables.objectives.cifm import Ifm
 
 # The other shared settings belong to the loop, which is the caller's.
-_OF_THE_STEP = ("dropout", "recipe", "cpu_bf16", "pooling", "precision")
+_OF_THE_STEP = ("dropout", "recipe", "pooling", "precision")
 _KEYS = ("input_ids", "attention_mask", "token_type_ids")
 
 
@@ -60,9 +61,8 @@ class Learner(nn.Module):
             objective = objective_type(resolve_objective(objective), kind)
         if kind == "regression" and objective.needs_classes:
             raise UsageError(f"{name} does not fit numeric targets: {objective.needs_classes}.")
-        usable = {*_OF_THE_STEP, *redefined_settings(objective.settings_type)}
         for setting in settings:
-            if setting in Settings.model_fields and setting not in usable:
+            if setting in Settings.model_fields and setting not in _OF_THE_STEP:
                 raise UsageError(f"{setting} would do nothing here. Set it in your own loop.")
         names = tuple(map(str, range(classes or targets or 0)))
         target = Target(kind=kind, names=names, metrics=())

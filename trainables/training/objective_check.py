@@ -1,6 +1,5 @@
 """Try a user's objective on a few rows, so that its mistakes show before any trial starts."""
 
-import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -23,9 +22,9 @@ _ROWS = 8
 _MAY_MIX_DEVICES = ("copy_", "index", "index_put", "index_put_", "_index_put_impl_")
 
 
-def unless_hung(code: Code, steps: Callable[[], Result], time_limit: float | None) -> Result:
+def unless_hung(code: Code, steps: Callable[[], Result], time_limit: float) -> Result:
     """Take a few steps with a user's objective, and refuse it if one of them does not return."""
-    seconds = min(max(time_limit or math.inf, _LEAST_SECONDS_TO_HANG), _MOST_SECONDS_TO_HANG)
+    seconds = min(max(time_limit, _LEAST_SECONDS_TO_HANG), _MOST_SECONDS_TO_HANG)
     try:
         return call_unless_hung(steps, seconds)
     except AbandonedError as error:

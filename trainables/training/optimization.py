@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from infotune.config import Settings
-from infotune.trainables.training.adamax import JoinedAdamax
 from infotune.trainables.training.vocabulary import TrainingVocabulary
 
 MAX_GRADIENT_NORM = 1.0
@@ -15,27 +14,29 @@ MAX_GRADIENT_NORM = 1.0
 
 def make_optimizer(
     settings: Settings,
-    trained: list[nn.Parameter],
+    of_encoder: list[nn.Parameter],
+    of_head: list[nn.Parameter],
     vocabulary: TrainingVocabulary,
     few_kernels: bool,
 ) -> torch.optim.Optimizer:
+    """Each group's `factor` multiplies the schedule's rate. The last has the unused embeddings."""
     rate, decay = settings.learning_rate, settings.weight_decay
-    if settings.optimizer == "adamw":
-        return torch.optim.AdamW(trained, rate, weight_decay=decay, fused=True)
     # As in the papers, Adamax also decays the embeddings of words that training never sees.
-    unused = vocabulary.unused_parameters(in_pieces=not few_kernels) if decay else []
-    if few_kernels:
-        return JoinedAdamax(trained + unused, rate, decay)
-    return torch.optim.Adamax(trained + unused, rate, weight_decay=decay, foreach=False)
+    decays_unused = decay and settings.optimizer == "adamax"
+    unused = vocabulary.unused_parameters(in_pieces=not few_kernels) if decays_unused else []
+    factors = [(of_encoder, 1), (of_head, settings.head_rate), (unused, 1)]
+    groups = [{"params": tensors, "factor": factor} for tensors, factor in factors]
+    if settings.optimizer == "adamw":
+        return torch.optim.AdamW(groups, rate, weight_decay=decay, fused=True)
+    return torch.optim.Adamax(groups, rate, weight_decay=decay, foreach=few_kernels)
 
 
-def update(optimizer: torch.optim.Optimizer, trained: list[nn.Parameter]) -> None:
+def update(optimizer: torch.optim.Optimizer, trained: list[nn.Parameter], rate: float) -> None:
     """Clip the gradients, and take a step."""
-    if isinstance(optimizer, JoinedAdamax):
-        optimizer.step_clipped(MAX_GRADIENT_NORM)
-    else:
-        nn.utils.clip_grad_norm_(trained, MAX_GRADIENT_NORM)
-        optimizer.step()
+    for group in optimizer.param_groups:
+        group["lr"] = rate * group["factor"]
+    nn.utils.clip_grad_norm_(trained, MAX_GRADIENT_NORM)
+    optimizer.step()
 
 
 def optimizer_state(optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
@@ -54,7 +55,7 @@ def restore_optimizer(
         state[int(place)][name] = tensor.clone()
     # A CPU and a GPU cut those into different pieces, and a run may move between them.
     if pieces := [state.pop(index) for index in sorted(state) if index >= trained]:
-        sizes = [len(piece) for piece in optimizer.param_groups[0]["params"][trained:]]
+        sizes = [len(piece) for piece in optimizer.param_groups[-1]["params"]]
         for name, first in pieces[0].items():
             parts = [first.clone() for _ in sizes] if name == "step" else None
             parts = parts or list(torch.cat([piece[name] for piece in pieces]).split(sizes))

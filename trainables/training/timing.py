@@ -2,17 +2,22 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from transformers import PreTrainedModel
 
+from infotune.config import Settings
 from infotune.study.plan import CHECKPOINT_SECONDS
-from infotune.trainables.data import Batch
-from infotune.trainables.training.inference import outputs_of
+from infotune.trainables.data import Batch, Tokens, TrainingData
+from infotune.trainables.encoders import encoder_for
+from infotune.trainables.layers import depth_of, view_of
+from infotune.trainables.training.inference import frozen_features, outputs_of
 from infotune.trainables.training.trainer import Trainer
 
 _FEW_ROWS = 2
@@ -20,17 +25,44 @@ _FEW_ROWS = 2
 # memory. Time and memory are then scaled up by the tokens.
 _LONG_STEP_SECONDS = 0.5
 _TIMED_STEPS = 5
+_TOKENS_TO_TIME = {"cpu": 1000, "cuda": 16_000}
 
 
 @dataclass(frozen=True)
 class EpochCost:
     seconds: float  # to train, to score, and for its share of a checkpoint
     activation_bytes: float  # that the largest batch keeps for its backward pass
-    seconds_per_scored_token: float = 0
 
-    def slower_by(self, factor: float) -> "EpochCost":
-        scoring = factor * self.seconds_per_scored_token
-        return EpochCost(factor * self.seconds, self.activation_bytes, scoring)
+
+def time_a_layer(
+    model: PreTrainedModel, tokens: Tokens, device: torch.device, threads: int
+) -> float:
+    """Time one token's way through one frozen layer."""
+    enough = int((np.cumsum(tokens.lengths) < _TOKENS_TO_TIME[device.type]).sum()) + 1
+    part = tokens.take(np.arange(min(len(tokens), enough)))
+    view = view_of(model, layers=2)
+    encoder = encoder_for(view).configure(Settings(pooling="mean")).to(device).eval()
+    with torch_threads(threads):
+        seconds = min(_seconds(lambda: frozen_features(encoder, part), device) for _ in range(3))
+    return seconds / len(part.ids) / depth_of(view)
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def with_any_states(data: TrainingData, depth: int, width: int) -> TrainingData:
+    """Give the training rows random states, on which a step takes as long as on real ones."""
+    tokens, rng = data.train.tokens, np.random.default_rng(0)
+    noise = rng.standard_normal((tokens.lengths.max(), width)).astype(np.float16)
+    stand_in = tokens.with_states([noise[:length] for length in tokens.lengths], depth)
+    return data.with_tokens(stand_in, data.validation.tokens) if depth else data
 
 
 def time_epoch(trainer: Trainer) -> EpochCost:
@@ -71,7 +103,7 @@ def time_epoch(trainer: Trainer) -> EpochCost:
     encoder, head = trainer.encoder.eval(), trainer.objective.head.eval()
     scoring = _seconds(lambda: outputs_of(encoder, head, many.tokens, rows), device)
     total += scoring * len(trainer.data.validation.tokens.ids) / tokens
-    return EpochCost(float(total), activation_bytes, scoring / tokens)
+    return EpochCost(float(total), activation_bytes)
 
 
 def _kept_for_backward(trainer: Trainer, batch: Batch) -> int:

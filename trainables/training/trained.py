@@ -1,6 +1,5 @@
 """A seed's best weights, frozen, for the analyses."""
 
-import copy
 from dataclasses import dataclass
 from typing import Self
 
@@ -13,11 +12,13 @@ from transformers import PreTrainedModel
 from infotune.config import Settings
 from infotune.trainables.data import Tokens
 from infotune.trainables.encoders import Encoder, encoder_for
+from infotune.trainables.layers import with_weights
 from infotune.trainables.objectives.base import Objective
-from infotune.trainables.objectives.heads import CalibratedHead
+from infotune.trainables.objectives.heads import WholeHead, native_layer
 from infotune.trainables.training.checkpoint import under
 from infotune.trainables.training.inference import outputs_of
-from infotune.trainables.training.trainer import OFFSETS, TEMPERATURE, DivergedError
+from infotune.trainables.training.trainer import DivergedError
+from infotune.trainables.training.weights import rule_in
 
 
 @dataclass(frozen=True)
@@ -32,17 +33,18 @@ class Trained:
         cls,
         pretrained: PreTrainedModel,
         objective: Objective,
+        settings: Settings,
         weights: dict[str, Tensor],
         seed: int,
         device: torch.device,
     ) -> Self:
-        model = copy.deepcopy(pretrained)
-        for module, prefix in ((model, "encoder."), (objective.head, "head.")):
-            module.load_state_dict(under(prefix, weights))
+        model = with_weights(pretrained, settings.layers, under("encoder.", weights))
+        head = WholeHead(native_layer(model.config, settings), objective.head, rule_in(weights))
+        head.native.load_state_dict(under("native.", weights))
+        head.head.load_state_dict(under("head.", weights))
+        for module in (model, head):
             module.to(device).eval().requires_grad_(False)
-        offsets = weights.get(OFFSETS, torch.zeros(())).to(device)
-        head = CalibratedHead(objective.head, offsets, float(weights.get(TEMPERATURE, 1)))
-        return cls(model, head, objective.settings, seed)
+        return cls(model, head, settings, seed)
 
     @property
     def batch_size(self) -> int:

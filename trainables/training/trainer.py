@@ -12,29 +12,23 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from infotune.clock import SYSTEM_CLOCK, Clock
-from infotune.config import Settings, shared_settings
+from infotune.config import Settings
 from infotune.gpu import without_cudnn_attention
 from infotune.heartbeat import beat
-from infotune.scoring.calibration import fit_temperature
+from infotune.scoring.decision import DecisionRule
 from infotune.scoring.kinds import kind_of
-from infotune.scoring.kinds.classification import class_shares
 from infotune.scoring.metrics import measure_outputs, overall
-from infotune.scoring.prior import (
-    choose_strength,
-    choose_threshold,
-    offsets_for,
-    threshold_offsets,
-)
-from infotune.scoring.thresholds import label_offsets
 from infotune.study.runs import Epoch
-from infotune.trainables.backbone import copy_with_dropout
 from infotune.trainables.data import Batch, Tokens, TrainingData, label_tensor
-from infotune.trainables.encoders import encoder_for
+from infotune.trainables.encoders import Encoder, encoder_for
+from infotune.trainables.layers import depth_of, view_of
 from infotune.trainables.objectives.base import Objective, Terms
+from infotune.trainables.objectives.heads import native_layer
 from infotune.trainables.objectives.losses import task_loss
 from infotune.trainables.training.checkpoint import under
-from infotune.trainables.training.head_start import start_head
+from infotune.trainables.training.head_start import start_at_prior, start_head
 from infotune.trainables.training.inference import outputs_of
+from infotune.trainables.training.length import RunLength
 from infotune.trainables.training.optimization import (
     learning_rate_at,
     make_optimizer,
@@ -43,9 +37,8 @@ from infotune.trainables.training.optimization import (
     update,
 )
 from infotune.trainables.training.vocabulary import TrainingVocabulary
+from infotune.trainables.training.weights import RunWeights, on_cpu
 
-# The names, among a run's weights, of what is added to the logits and of what then divides them.
-OFFSETS, TEMPERATURE = "offsets", "temperature"
 # Reading a loss makes the host wait for a GPU, so it is not done on every step.
 _STEPS_BETWEEN_CHECKS = 25
 
@@ -66,37 +59,31 @@ class Trainer:
         seed: int,
         device: torch.device,
         clock: Clock = SYSTEM_CLOCK,
-        packs_all_families: bool = True,
     ) -> None:
-        self._clock = clock
+        self._clock, self._pretrained = clock, pretrained
         self.data, self.settings, self.seed, self.device = data, settings, seed, device
         self.epochs: list[Epoch] = []
         self.steps = 0
-        self._best: dict[str, Tensor] = {}  # on the device
+        self.rule = DecisionRule()  # of the latest epoch, or as `decide` chose it
         torch.manual_seed(self._seed_for(epoch=0))
-        self._pretrained, self._shared = pretrained, shared_settings(settings)
-        model = copy_with_dropout(pretrained, self._shared.backbone_dropout, device)
-        self.encoder = encoder_for(model, packs_all_families).configure(settings)
+        self.encoder = _encoder_to_train(pretrained, settings, device)
         self.objective = objective(settings, self.encoder.width, data.target)
-        self._shares: NDArray | None = None  # of the classes, if there is a prior correction
-        self._offsets: NDArray | None = None  # that it, or a tuned threshold, adds to the logits
-        self.temperature: float | None = None  # once `calibrate` has been called
-        if data.target.kind == "classification" and self._shared.prior_correction:
-            self._shares = class_shares(data.train.labels, len(data.target.names))
         weights = kind_of(data.target).balancing_weights(data.train.labels)
-        if self._shared.class_weight == "balanced" and weights is not None:
+        if settings.class_weight == "balanced" and weights is not None:
             self.objective._balancing_weights = torch.from_numpy(weights).float().to(device)
+        elif settings.head_start == "prior":
+            start_at_prior(self.objective, data.train.labels)
         self._all = nn.ModuleList([self.encoder, self.objective]).to(device).train()
-        self._predictor = nn.ModuleDict(
-            {"encoder": self.encoder.model, "head": self.objective.head}
-        )
         self._vocabulary = TrainingVocabulary(self.encoder.model, data.train.tokens.ids)
-        self._trained = list(self._all.parameters())
+        self.weights = RunWeights(self.encoder, self.objective.head, self._vocabulary)
+        of_encoder = [tensor for tensor in self.encoder.parameters() if tensor.requires_grad]
+        of_head = list(self.objective.parameters())
+        self._trained = of_encoder + of_head
         self.optimizer = make_optimizer(
-            self._shared, self._trained, self._vocabulary, self.encoder.prefers_few_kernels()
+            settings, of_encoder, of_head, self._vocabulary, self.encoder.prefers_few_kernels()
         )
         steps_per_epoch = math.ceil(len(data.train.tokens) / settings.batch_size)
-        self._planned_steps = settings.epochs * steps_per_epoch
+        self.length = RunLength(settings.epochs * steps_per_epoch, clock)
 
     @property
     def improved(self) -> bool:
@@ -104,23 +91,27 @@ class Trainer:
         return self.epochs[-1].best_epoch == len(self.epochs)
 
     @property
+    def out_of_time(self) -> bool:
+        return self.length.steps <= self.steps < self.length.planned
+
+    @property
     def finished(self) -> bool:
         if not self.epochs:
             return False
         since_best = len(self.epochs) - self.epochs[-1].best_epoch
-        return len(self.epochs) >= self.settings.epochs or since_best >= self.settings.patience
+        used_up = len(self.epochs) >= self.settings.epochs or since_best >= self.settings.patience
+        return used_up or self.out_of_time
 
     def step(self, batch: Batch) -> Terms:
         """Update the weights on one batch, and return its loss terms."""
         beat()
         self.steps += 1
-        for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate_at(self.steps, self._planned_steps, self._shared)
         for tensor in self._trained:
             tensor.grad = None
         with without_cudnn_attention():  # also where the backward pass computes layers again
             terms = self.objective.backward(self.encoder, batch)
-        update(self.optimizer, self._trained)
+        rate = learning_rate_at(self.steps, self.length.steps, self.settings)
+        update(self.optimizer, self._trained, rate)
         return terms
 
     def batches(self, seed: int) -> Iterator[Batch]:
@@ -144,7 +135,7 @@ class Trainer:
     def run_epoch(self) -> Epoch:
         """Train on every row once, then score the validation split."""
         began = started = self._clock.now()
-        if not self.steps and self._shared.head_start == "linear":
+        if not self.steps and self.settings.head_start == "linear":
             self._all.eval()
             start_head(self.objective, self.encoder, self.data.train, self._pretrained)
             self._all.train()
@@ -152,63 +143,56 @@ class Trainer:
         number = len(self.epochs) + 1
         losses = self._train(self._seed_for(number))
         target, validation = self.data.target, self.data.validation
-        outputs = self._uncorrected_outputs(validation.tokens)
+        outputs = self._plain_outputs(validation.tokens)
         labels = label_tensor(validation.labels)
         loss = task_loss(torch.from_numpy(outputs).double(), labels, target.kind).item()
         wanted = validation.labels
         if target.lower_is_better:  # an error is in the labels' own units
             wanted = kind_of(target).predictions(wanted)
-        metrics = measure_outputs(target, wanted, outputs)
-        score, strength, threshold = overall(metrics), None, None
-        if (
-            self._shared.tuned_threshold
-            and target.kind == "classification"
-            and len(target.names) == 2
-        ):
-            threshold = choose_threshold(target, outputs, wanted)
-        elif self._shares is not None:
-            strength = choose_strength(target, self._shares, outputs, wanted)
-        self._offsets, by_label = self._offsets_for(strength, threshold), []
-        if target.kind == "multilabel":  # a score without its thresholds says nothing
-            self._offsets = label_offsets(target, outputs, wanted)
-            by_label = self._offsets.tolist()
-        if self._offsets is not None:
-            metrics = measure_outputs(target, wanted, outputs + self._offsets)
-        uncorrected = None if self._offsets is None or by_label else score
+        self.rule = rule = self._rule_for(outputs)
+        metrics = measure_outputs(target, wanted, rule.apply(outputs))
+        score = overall(metrics)
+        uncorrected = overall(measure_outputs(target, wanted, outputs)) if rule.chosen else None
         epoch = Epoch(
             number=number,
             losses=losses,
             validation_loss=loss,
             metrics=metrics,
-            score=overall(metrics),
-            best_epoch=self._best_epoch(_combined(overall(metrics), uncorrected), loss),
+            score=score,
+            best_epoch=self._best_epoch(_combined(score, uncorrected), loss),
             seconds=self._clock.now() - started,
             other_seconds=started - began,
-            prior_strength=strength,
-            threshold=threshold,
-            label_offsets=tuple(by_label),
+            prior_strength=rule.prior_strength,
+            threshold=rule.threshold,
+            label_offsets=() if rule.chosen else rule.offsets,
             uncorrected_score=uncorrected,
             error_merit=target.merit(score) if target.lower_is_better else None,
         )
         self.epochs.append(epoch)
         return epoch
 
+    def decide(self) -> None:
+        """Choose the decision rule of the present weights, and calibrate it."""
+        outputs = self._plain_outputs(self.data.validation.tokens)
+        target, labels = self.data.target, self.data.validation.labels
+        self.rule = self._rule_for(outputs).calibrated(target, outputs, labels)
+
     def outputs(self, tokens: Tokens) -> NDArray:
-        """Compute the head's outputs without dropout, (rows, classes or targets).
+        """Compute the outputs without dropout and with the rule, (rows, classes or targets)."""
+        return self.rule.apply(self._plain_outputs(tokens))
 
-        They include any offsets and temperature.
-        """
-        outputs = self._uncorrected_outputs(tokens)
-        outputs = outputs if self._offsets is None else outputs + self._offsets
-        return outputs / np.float32(self.temperature or 1)
+    def state(self) -> dict[str, Tensor]:
+        """Copy all that `restore` needs. Each epoch is seeded anew, so it has no random state."""
+        state = {f"model.{n}": t for n, t in self.weights.compact(self._all).items()}
+        state |= {f"optimizer.{n}": t for n, t in optimizer_state(self.optimizer).items()}
+        return on_cpu(state | {"steps": torch.tensor(self.steps)})
 
-    def calibrate(self) -> None:
-        """Fit a classifier's temperature on the validation split. Call it once training ends."""
-        if self.data.target.kind == "classification":
-            validation, self.temperature = self.data.validation, None
-            self.temperature = fit_temperature(self.outputs(validation.tokens), validation.labels)
+    def restore(self, state: dict[str, Tensor], epochs: list[Epoch]) -> None:
+        self.weights.load(under("model.", state), self._all)
+        restore_optimizer(self.optimizer, under("optimizer.", state), len(self._trained))
+        self.steps, self.epochs = int(state["steps"]), list(epochs)
 
-    def _uncorrected_outputs(self, tokens: Tokens) -> NDArray:
+    def _plain_outputs(self, tokens: Tokens) -> NDArray:
         self._all.eval()
         head = self.objective.head
         with self._vocabulary.reading_all_words():
@@ -218,58 +202,10 @@ class Trainer:
             raise DivergedError(f"the model's outputs are not finite after step {self.steps}")
         return outputs
 
-    def weights(self, copy: bool = True) -> dict[str, Tensor]:
-        """Return what prediction needs: `encoder.*`, `head.*`, `offsets` and `temperature`.
-
-        They are on the CPU. Without `copy`, further training may change them.
-        """
-        state = self._vocabulary.whole_state(self._predictor) | self._offsets_state()
-        if self.temperature:
-            state[TEMPERATURE] = torch.tensor(self.temperature)
-        return _on_cpu(state, copy)
-
-    def load(self, weights: dict[str, Tensor]) -> None:
-        """Load what `weights` or `best_state` returned."""
-        learned = {n: t for n, t in weights.items() if n not in (OFFSETS, TEMPERATURE)}
-        self._vocabulary.load(self._predictor, learned)
-        self.temperature = weights[TEMPERATURE].item() if TEMPERATURE in weights else None
-        self._offsets = weights[OFFSETS].numpy().copy() if OFFSETS in weights else None
-
-    def keep_as_best(self) -> None:
-        """Set the present weights aside, on the device and in the same memory each time."""
-        state = self._vocabulary.compact_state(self._predictor) | self._offsets_state()
-        self._best = self._best or {name: torch.empty_like(t) for name, t in state.items()}
-        for name, tensor in state.items():
-            self._best[name].copy_(tensor)
-
-    def return_to_best(self) -> None:
-        self.load(self._best)
-
-    def best_state(self) -> dict[str, Tensor]:
-        return _on_cpu(self._best)
-
-    def state(self) -> dict[str, Tensor]:
-        """Copy all that `restore` needs. Each epoch is seeded anew, so it has no random state."""
-        state = {f"model.{n}": t for n, t in self._vocabulary.compact_state(self._all).items()}
-        state |= {f"optimizer.{n}": t for n, t in optimizer_state(self.optimizer).items()}
-        return _on_cpu(state | {"steps": torch.tensor(self.steps)})
-
-    def restore(self, state: dict[str, Tensor], epochs: list[Epoch]) -> None:
-        self._vocabulary.load(self._all, under("model.", state))
-        restore_optimizer(self.optimizer, under("optimizer.", state), len(self._trained))
-        self.steps, self.epochs = int(state["steps"]), list(epochs)
-        if epochs and epochs[-1].label_offsets:
-            self._offsets = np.array(epochs[-1].label_offsets, np.float32)
-        elif epochs:
-            self._offsets = self._offsets_for(epochs[-1].prior_strength, epochs[-1].threshold)
-
-    def _offsets_for(self, strength: float | None, threshold: float | None) -> NDArray | None:
-        if threshold is not None:
-            return threshold_offsets(threshold)
-        return None if self._shares is None else offsets_for(self._shares, strength or 0)
-
-    def _offsets_state(self) -> dict[str, Tensor]:
-        return {} if self._offsets is None else {OFFSETS: torch.from_numpy(self._offsets)}
+    def _rule_for(self, outputs: NDArray) -> DecisionRule:
+        data, ways = self.data, (self.settings.prior_correction, self.settings.tuned_threshold)
+        labels = data.validation.labels
+        return DecisionRule.fit(data.target, data.train.labels, outputs, labels, *ways)
 
     def _seed_for(self, epoch: int) -> int:
         # Each epoch has its own, so nothing that ran earlier in this process can matter.
@@ -284,6 +220,9 @@ class Trainer:
                 history[name].append(term)
             if self.steps % _STEPS_BETWEEN_CHECKS == 0:
                 self._finite(terms)
+            self.length.update(self.steps)
+            if self.out_of_time:
+                break
         return self._finite({name: torch.stack(terms).mean() for name, terms in history.items()})
 
     def _finite(self, terms: Terms) -> dict[str, float]:
@@ -312,5 +251,15 @@ def _combined(score: float, uncorrected: float | None) -> float:
     return score if uncorrected is None else (score + uncorrected) / 2
 
 
-def _on_cpu(tensors: dict[str, Tensor], copy: bool = True) -> dict[str, Tensor]:
-    return {name: tensor.to("cpu", copy=copy).contiguous() for name, tensor in tensors.items()}
+def _encoder_to_train(
+    pretrained: PreTrainedModel, settings: Settings, device: torch.device
+) -> Encoder:
+    """Make an encoder that has its own copy of only the tensors that it trains."""
+    model = view_of(pretrained, settings.layers, settings.backbone_dropout)
+    encoder = encoder_for(model).configure(settings)
+    encoder.native = native_layer(model.config, settings)
+    encoder.freeze(settings.frozen_layers(depth_of(pretrained)))
+    for tensor in model.parameters():
+        if tensor.requires_grad and tensor.device == device:  # elsewhere, moving copies it
+            tensor.data = tensor.data.clone()
+    return encoder

@@ -57,7 +57,8 @@ class TrainingVocabulary:
         table = model.get_input_embeddings()
         self._rows: _UsedRows | None = None
         self._unused_move = False
-        if type(table) is not nn.Embedding:  # a subclass may compute more
+        # A subclass may compute more.
+        if type(table) is not nn.Embedding or not table.weight.requires_grad:
             return
         is_used = np.zeros(table.num_embeddings, dtype=bool)
         is_used[train_ids] = True

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from ray import tune
 
-from infotune.config import Code, Point, Settings, shared_settings
+from infotune.config import Code, Point, Settings
 from infotune.data.dataset import Dataset
 from infotune.errors import UsageError
 from infotune.scoring.metrics import WORST_SCORE, outputs_for
@@ -16,6 +16,7 @@ from infotune.trainables.backbone import Backbone
 from infotune.trainables.data import Examples, TrainingData, tokenize
 from infotune.trainables.objectives.custom import type_of
 from infotune.trainables.training.checkpoint import Checkpoint
+from infotune.trainables.training.states import cached_depth, with_frozen_states
 from infotune.trainables.training.trainer import DivergedError, Trainer
 from infotune.trainables.worker.memory import keep_freed_memory
 
@@ -34,9 +35,10 @@ class TrialInputs:
     defaults: Point  # for the settings that a config leaves out
     seed: int
     tokenized: dict[tuple[int, bool], TrainingData] = field(default_factory=dict)
+    latest: dict[tuple[int, bool, int], TrainingData] = field(default_factory=dict)
 
     def data(self, settings: Settings) -> TrainingData:
-        key = (settings.max_tokens, shared_settings(settings).keep_tail)
+        key = (settings.max_tokens, settings.keep_tail)
         if key not in self.tokenized:
             self.backbone.check_can_read(settings.max_tokens)
             target, tokenizer = self.dataset.target, self.backbone.tokenizer
@@ -46,6 +48,15 @@ class TrialInputs:
             )
             self.tokenized[key] = TrainingData(target, train, validation)
         return self.tokenized[key]
+
+    def with_states(self, settings: Settings, device: torch.device) -> TrainingData:
+        """Each actor computes the frozen layers' states once, and keeps the latest."""
+        depth = cached_depth(self.backbone.model, settings.model_dump())
+        if (key := (settings.max_tokens, settings.keep_tail, depth)) not in self.latest:
+            self.latest.clear()
+            data = self.data(settings)
+            self.latest[key] = with_frozen_states(self.backbone.model, data, depth, device)
+        return self.latest[key]
 
 
 class FineTuning(tune.Trainable):
@@ -98,8 +109,10 @@ class FineTuning(tune.Trainable):
             # A searcher may give NumPy's numbers.
             given = {n: v.item() if hasattr(v, "item") else v for n, v in self.config.items()}
             settings = objective.settings_type.parse(inputs.defaults | given, inputs.objective)
-            data, model = inputs.data(settings), inputs.backbone.model
-            self._trainer = Trainer(model, data, objective, settings, inputs.seed, self._device())
+            inputs.backbone.check_layers(settings.layers, settings.trained_layers)
+            model, device = inputs.backbone.model, self._device()
+            data = inputs.with_states(settings, device)
+            self._trainer = Trainer(model, data, objective, settings, inputs.seed, device)
         return self._trainer
 
     def _device(self) -> torch.device:

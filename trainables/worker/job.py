@@ -1,5 +1,6 @@
 """The messages between the driver and a worker. Needs neither PyTorch nor Ray."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
@@ -27,66 +28,65 @@ class Shared(Protocol):
     def get(self) -> Any: ...
 
 
-@dataclass(frozen=True)
-class TestSpec:
-    """The test tokens, which a trial's job lacks. The test labels stay with the driver."""
-
-    test_tokens: Shared
-    weights: str | None  # their name in the storage, if they are to be kept
-
-
-@dataclass(frozen=True)
-class FinalistSpec:
-    """Asks a worker for the test outputs of a trial's best epoch, instead of training."""
-
-    weights: str  # their name in the storage
-    epoch: int  # to train up to, if they are missing
-
-
-@dataclass(frozen=True)
-class InspectionSpec:
-    """Asks a worker to measure a seed's saved weights for an analysis, instead of training."""
-
-    weights: str  # their name in the storage
-    rows: Shared
-    measure: Callable[[Any, Any], list[Measurement]]  # of the trained model and the rows
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Job:
+    """What every job has. A job is to train, to score or to inspect."""
+
     model: Shared
-    data: Shared
+    data: Shared  # which has no place for the test split
     objective: str
     code: Code | None
     settings: Point
     seed: int
     threads: int
     device: str
-    test_spec: TestSpec | None
     files: Files
-    checkpoint: str  # its name in the storage
-    identity: str  # a checkpoint with another is not this run's
-    recorded_epochs: int
-    save_memory: bool  # by activation checkpointing, from the start
     versions: dict[str, str]  # the driver's
-    checkpoint_seconds: float  # between two checkpoints
-    rungs: tuple[int, ...] = ()  # the epochs after which the driver may prune the run
     gpu_share: float = 1
-    packs_all_families: bool = True  # as in the plan
     small_steps: bool = False  # of a small model, in bfloat16; the same for a whole study
-    alter: Callable[[Any, int], Any] | None = None  # an analysis's change to the data, by seed
-    inspection: InspectionSpec | None = None
-    best_weights: str | None = None  # where a trial leaves them, if it ends among the best
-    finalist: FinalistSpec | None = None
     import_path: tuple[str, ...] = ()  # the driver's, for what a user's objective imports
-
-    @property
-    def keeps_best(self) -> bool:
-        return bool(self.test_spec or self.best_weights)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         # Tune copies its configurations, and a copied ObjectRef forgets who owns the object.
         return self
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainJob(Job):
+    """Train a trial, a seed or a run of an analysis. Files go by their name in the storage."""
+
+    checkpoint: str
+    identity: str  # a checkpoint with another is not this run's
+    recorded_epochs: int
+    checkpoint_seconds: float  # between two checkpoints
+    save_memory: bool = False  # by activation checkpointing, from the start
+    seconds: float = math.inf  # that it may train for; it shortens itself to fit
+    rungs: tuple[int, ...] = ()  # the epochs after which the driver may prune the run
+    alter: Callable[[Any, int], Any] | None = None  # an analysis's change to the data, by seed
+    test: Shared | None = None  # the tokens, which a trial lacks; the labels stay with the driver
+    weights: str | None = None  # where a seed leaves them, or a trial that ends among the best
+
+    @property
+    def keeps_best(self) -> bool:
+        return bool(self.test or self.weights)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoreJob(Job):
+    """Compute the test outputs of a trial's best epoch."""
+
+    test: Shared
+    weights: str
+    epoch: int  # to train up to, if they are missing
+
+
+@dataclass(frozen=True, kw_only=True)
+class InspectJob(Job):
+    """Measure a seed's saved weights for an analysis."""
+
+    weights: str
+    rows: Shared
+    measure: Callable[[Any, Any], list[Measurement]]  # of the trained model and the rows
 
 
 @dataclass(frozen=True)
@@ -95,6 +95,7 @@ class EpochResult:
 
     epoch: Epoch | None = None
     finished: bool = False
+    shortened: bool = False  # it finished early, since its time was up
     test_outputs: NDArray | None = None  # of the best epoch, from a seed or a finalist
     temperature: float | None = None  # that they have been divided by
     readings: list[Measurement] | None = None  # of an inspection, which has no epochs

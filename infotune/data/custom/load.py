@@ -1,6 +1,5 @@
 """Build a dataset from the user's files."""
 
-import csv
 import re
 from bisect import bisect_right
 from contextlib import suppress
@@ -18,7 +17,7 @@ from infotune.data.custom.sources import HUB_PREFIX, SPLIT_NAMES, Tables, read_t
 from infotune.data.custom.splitting import HELD_OUT_SHARE, cut, joined, numbered
 from infotune.data.custom.table import MissingColumnError, plain
 from infotune.data.dataset import SPLITS, Dataset, Split
-from infotune.data.spec import DataSpec, FramesSpec
+from infotune.data.spec import DataSpec, FramesSpec, label_readings
 from infotune.errors import UsageError
 from infotune.messages import collected_messages, user_log
 from infotune.scoring.kinds import kind_of
@@ -75,9 +74,7 @@ def load_custom(spec: DataSpec, test_only: bool = False) -> Dataset:
 
     train = labels[rows.of("train")]
     if target.kind == "regression":
-        spread = np.where(np.ptp(train, axis=0) > 0, train.std(axis=0), 1)
-        scaling = {"center": tuple(train.mean(axis=0).tolist()), "spread": tuple(spread.tolist())}
-        target = target.model_copy(update=scaling)
+        target = target.scaled_to(train)
     elif (unseen := np.flatnonzero(kind_of(target).counts(train) == 0)).size:
         has_it = labels == unseen[0] if labels.ndim == 1 else labels[:, unseen[0]]
         problem = "is not in the train split. Fix it, or add it to train."
@@ -105,19 +102,14 @@ def _source(spec: DataSpec) -> dict[str, Any] | None:
 
 
 def _read_rows(spec: DataSpec) -> tuple[DataSpec, _Rows]:
-    """Read the data. A label such as `a,b` is one column if the data has it, and else two."""
-    if any("," in name for name in spec.label):
+    *whole, spec = (spec.model_copy(update={"label": each}) for each in label_readings(spec.label))
+    for each in whole:
         with suppress(MissingColumnError):
             with collected_messages() as notes:
-                rows = _read_columns(spec)
+                rows = _read_columns(each)
             for note in notes:
                 user_log.handle(note)
-            return spec, rows
-        lists = csv.reader(
-            [" ".join(name.splitlines()) for name in spec.label], skipinitialspace=True
-        )
-        spec = spec.model_copy(update={"label": [name for names in lists for name in names]})
-    spec = spec.model_copy(update={"label": [name.strip() for name in spec.label]})
+            return each, rows
     return spec, _read_columns(spec)
 
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from infotune.data.spec import ReadOptions
 from infotune.data.text_files import TextFile
 from infotune.errors import UsageError
 from infotune.messages import user_log
+from infotune.request.data import ReadOptions
 
 MAX_FILE_BYTES = 2 * 2**30
 MAX_CELL_CHARACTERS = 1_000_000

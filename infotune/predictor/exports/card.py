@@ -5,7 +5,7 @@ from typing import Any
 import yaml
 
 from infotune.predictor.exports.check import Check
-from infotune.predictor.model import Model
+from infotune.predictor.predictor import Predictor
 from infotune.reports.formats.escaping import markdown, markdown_code
 from infotune.reports.formats.model_card import hub_metadata
 from infotune.scoring.kinds import kind_of
@@ -32,8 +32,8 @@ _FORMS = {
 }
 
 
-def export_card(model: Model, form: str, check: Check, paired: bool, credit: str) -> str:
-    about, is_onnx = model._about, form in ("onnx", "int8")
+def export_card(model: Predictor, form: str, check: Check, paired: bool, credit: str) -> str:
+    about, is_onnx = model.about, form in ("onnx", "int8")
     front = hub_metadata(about.backbone) | {"pipeline_tag": "text-classification"}
     front |= {"library_name": "onnx"} if is_onnx else {}
     if check.scores:
@@ -50,7 +50,7 @@ def export_card(model: Model, form: str, check: Check, paired: bool, credit: str
     if about.target.kind != "classification" and len(model.labels) > 1 and not is_onnx:
         outputs += " Give `pipeline` `top_k=None` for all of them."
     cut = ", as in training."
-    if model._keep_tail:
+    if model.keep_tail:
         cut = ". The original kept a long text's end too, so the two may differ on long texts."
     title = kind_of(about.target).title
     backbone = front.get("base_model", "A local encoder")
@@ -61,7 +61,7 @@ def export_card(model: Model, form: str, check: Check, paired: bool, credit: str
         f"{outputs} In their order, they stand for: {markdown(', '.join(model.labels))}",
         "## Use",
         markdown_code(use),
-        f"`truncation=True` cuts a text at {model._settings.max_tokens} tokens{cut}",
+        f"`truncation=True` cuts a text at {model.settings.max_tokens} tokens{cut}",
         "## Comparison with the original",
         "\n".join(f"- {markdown(line)}" for line in check.sentences()),
         "## Limits",
@@ -73,8 +73,8 @@ def export_card(model: Model, form: str, check: Check, paired: bool, credit: str
     return "\n\n".join(parts) + "\n"
 
 
-def _model_index(model: Model, metric: str, score: float) -> dict[str, Any]:
-    about = model._about
+def _model_index(model: Predictor, metric: str, score: float) -> dict[str, Any]:
+    about = model.about
     result = {
         "task": {"type": "text-classification"},
         "dataset": {"name": about.task, "type": about.task, "split": "validation"},

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from infotune.config import show_score
 from infotune.data.dataset import Split
-from infotune.predictor.model import Model
+from infotune.predictor.predictor import Predictor
 from infotune.scoring.kinds import kind_of
 from infotune.scoring.metrics import measure, measure_outputs, overall
 
@@ -42,11 +42,11 @@ class Check:
 
 
 def check_export(
-    model: Model, run: Callable[[Split], NDArray], rows: Split, labelled: bool
+    model: Predictor, run: Callable[[Split], NDArray], rows: Split, labelled: bool
 ) -> Check:
     """`run` gives the export's logits, or its numbers in the labels' units."""
-    target = model._about.target
-    outputs, original_speed = _timed(lambda part: model._outputs(part.texts, part.pairs), rows)
+    target = model.about.target
+    outputs, original_speed = _timed(lambda part: model.outputs(part.texts, part.pairs), rows)
     found, speed = _timed(run, rows)
     kind, classes = kind_of(target), target.kind != "regression"
     wanted = kind.predictions(outputs)

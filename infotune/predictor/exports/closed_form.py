@@ -14,7 +14,13 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification, PreTrainedModel
 
-from infotune.trainables.objectives.heads import GaussianHead, LatentHead, LinearHead
+from infotune.trainables.objectives.heads import (
+    GaussianHead,
+    LatentHead,
+    LinearHead,
+    NativeLayer,
+    WholeHead,
+)
 
 _OVER_RESIDUAL = 2.0**20  # a block's output is this much larger than the residual beside it
 _CONSTANT = 2.0**13  # beside the outputs, it fixes the deviation that a layer norm divides by
@@ -106,9 +112,16 @@ def stock_classifier(encoder: PreTrainedModel, outputs: int, **changes: Any) -> 
 
 
 @torch.no_grad()
-def in_closed_form(encoder: PreTrainedModel, head: nn.Module, pooling: str, last: Affine) -> Any:
+def in_closed_form(encoder: PreTrainedModel, head: WholeHead, pooling: str, last: Affine) -> Any:
     """Build the stock classifier that gives `last(head(z))`, or return None if none is known."""
-    ours, kind = _built_in(head), encoder.config.model_type
+    ours, kind = _built_in(head.head), encoder.config.model_type
+    if isinstance(head.native, NativeLayer):
+        is_stock = ours and not ours.normalize and (pooling == "first" or kind == "modernbert")
+        return (
+            _as_it_is(encoder, head.native, ours.affine.then(last), pooling)
+            if ours and is_stock
+            else None
+        )
     if ours is None or len(last.bias) + _SPARE_COORDINATES > encoder.config.hidden_size:
         return None
     if kind == "modernbert" and not ours.relu:
@@ -127,6 +140,25 @@ def in_closed_form(encoder: PreTrainedModel, head: nn.Module, pooling: str, last
     undo = _identity(len(last.bias))._replace(bias=torch.full_like(last.bias, -family.shift))
     undo = undo.times(1 / (family.scale * family.slope))
     assign(model.get_submodule(family.output), undo.then(last))
+    return model
+
+
+def _as_it_is(encoder: PreTrainedModel, native: NativeLayer, output: Affine, pooling: str) -> Any:
+    """A native head is the stock classifier's own, so its weights are only copied."""
+    kind, changes = encoder.config.model_type, dict[str, Any]()
+    if kind == "modernbert":
+        family = _Family(dense="head.dense", output="classifier")
+        changes = {"classifier_activation": "gelu", "classifier_bias": True}
+        changes["classifier_pooling"] = "mean" if pooling == "mean" else "cls"
+    elif kind in _FAMILIES:
+        family = _FAMILIES[kind]
+    else:
+        return None
+    model = stock_classifier(encoder, len(output.bias), **changes)
+    assign(model.get_submodule(family.dense), Affine(native.weight, native.bias))
+    assign(model.get_submodule(family.output), output)
+    if kind == "modernbert":
+        model.head.norm.load_state_dict(native.norm.state_dict(), strict=False)
     return model
 
 

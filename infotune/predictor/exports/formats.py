@@ -21,7 +21,7 @@ from infotune.messages import user_log
 from infotune.predictor.exports.closed_form import Affine, in_closed_form, stock_classifier
 from infotune.predictor.exports.distillation import distil
 from infotune.predictor.exports.quantization import quantize
-from infotune.predictor.model import Model
+from infotune.predictor.predictor import Predictor
 from infotune.scoring.kinds import kind_of
 from infotune.trainables.data import tokenize
 from infotune.trainables.encoders.stock import pool
@@ -32,12 +32,12 @@ _BATCH_SIZE = 32
 _MOST_ROWS_TO_DISTIL = 20_000
 
 
-def write_transformers(model: Model, folder: Path, train: Split | None) -> bool:
+def write_transformers(model: Predictor, folder: Path, train: Split | None) -> bool:
     """Write a stock sequence classifier. Returns whether it is exact, and not distilled."""
-    encoder = model._backbone.model
+    encoder = model.backbone.model
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        exact = in_closed_form(encoder, model._head.head, model._encoder.pooling, _last_map(model))
+        exact = in_closed_form(encoder, model.head, model.encoder.pooling, _last_map(model))
         stock = _distilled(model, train) if exact is None else exact
     stock.config.update(_label_config(model))
     stock.save_pretrained(folder)
@@ -45,9 +45,9 @@ def write_transformers(model: Model, folder: Path, train: Split | None) -> bool:
     return exact is not None
 
 
-def write_onnx(model: Model, folder: Path, int8: bool) -> None:
+def write_onnx(model: Predictor, folder: Path, int8: bool) -> None:
     tokenizer = _save_tokenizer(model, folder)
-    config = copy.deepcopy(model._backbone.model.config)
+    config = copy.deepcopy(model.backbone.model.config)
     config.update(_label_config(model))
     config.save_pretrained(folder)
     texts = ["a b c d e", "a b", "a b c"]  # with padding, or the mask would be traced away
@@ -86,11 +86,11 @@ def runner_for(folder: Path) -> Callable[[Split], NDArray]:
 
 
 class _ForOnnx(nn.Module):
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Predictor) -> None:
         super().__init__()
-        self.encoder, self.head = copy.deepcopy(model._backbone.model), model._head
+        self.encoder, self.head = copy.deepcopy(model.backbone.model), model.head
         self.encoder.set_attn_implementation("eager")  # fewer operations than SDPA's export has
-        self.pooling, self.target = model._encoder.pooling, model._about.target
+        self.pooling, self.target = model.encoder.pooling, model.about.target
 
     def forward(
         self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None
@@ -103,8 +103,8 @@ class _ForOnnx(nn.Module):
         return outputs
 
 
-def _distilled(model: Model, train: Split | None) -> Any:
-    about, encoder = model._about, model._backbone.model
+def _distilled(model: Predictor, train: Split | None) -> Any:
+    about, encoder = model.about, model.backbone.model
     if train is None:
         raise UsageError(
             "transformers' classifier cannot express this model, and has to be trained on its "
@@ -114,20 +114,18 @@ def _distilled(model: Model, train: Split | None) -> Any:
         "transformers' classifier cannot express this model, so it is trained to copy it."
     )
     train = train.take(np.random.default_rng(0).permutation(len(train))[:_MOST_ROWS_TO_DISTIL])
-    tokens = tokenize(
-        model._backbone.tokenizer, train, model._settings.max_tokens, model._keep_tail
-    )
+    tokens = tokenize(model.backbone.tokenizer, train, model.settings.max_tokens, model.keep_tail)
     student = stock_classifier(encoder, len(model.labels))
     student.to("cuda" if torch.cuda.is_available() else "cpu")
-    distil(student, tokens, model._outputs(train.texts, train.pairs), _rescaling(about.target))
+    distil(student, tokens, model.outputs(train.texts, train.pairs), _rescaling(about.target))
     return student
 
 
-def _last_map(model: Model) -> Affine:
+def _last_map(model: Predictor) -> Affine:
     """Give all that follows the trained head: the offsets, the temperature and the units."""
-    head, eye = model._head, torch.eye(len(model.labels)).double()
+    head, eye = model.head, torch.eye(len(model.labels)).double()
     calibrated = Affine(eye, head.offsets.double().expand(len(eye))).times(1 / head.temperature)
-    return calibrated.then(_rescaling(model._about.target))
+    return calibrated.then(_rescaling(model.about.target))
 
 
 def _rescaling(target: Target) -> Affine:
@@ -136,17 +134,17 @@ def _rescaling(target: Target) -> Affine:
     return Affine(*(torch.tensor(np.array(each, float)) for each in (np.diag(spread), center)))
 
 
-def _label_config(model: Model) -> dict[str, Any]:
+def _label_config(model: Predictor) -> dict[str, Any]:
     return {
         "id2label": dict(enumerate(model.labels)),
         "label2id": {name: index for index, name in enumerate(model.labels)},
-        "problem_type": kind_of(model._about.target).problem_type,
+        "problem_type": kind_of(model.about.target).problem_type,
     }
 
 
-def _save_tokenizer(model: Model, folder: Path) -> Any:
-    tokenizer = copy.deepcopy(model._backbone.tokenizer)
-    tokenizer.model_max_length = model._settings.max_tokens
+def _save_tokenizer(model: Predictor, folder: Path) -> Any:
+    tokenizer = copy.deepcopy(model.backbone.tokenizer)
+    tokenizer.model_max_length = model.settings.max_tokens
     tokenizer.padding_side = "right"
     tokenizer("a", truncation=True)  # so that tokenizer.json has the limit too
     for local in ("name_or_path", "is_local", "local_files_only"):

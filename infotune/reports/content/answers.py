@@ -3,6 +3,7 @@
 from infotune.config import show_score
 from infotune.reports.content.verdicts import comparisons_in, listed, verdict_lines
 from infotune.reports.data.commands import longer_runs_command, stronger_command
+from infotune.reports.data.fairness import layers_in_words
 from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
 from infotune.reports.data.summary import Report
 from infotune.scoring.kinds import kind_of
@@ -57,10 +58,8 @@ def next_command(group: ComparisonGroup) -> str:
     """Give the command that may mend what the headline warns of. It is empty if nothing is."""
     short, study = _still_improving(group), group.entries[0].study
     plan = study.plan
-    if not study.manifest.command:
-        return ""
     # More time buys both longer runs and a stronger backbone, but the user's own would be lost.
-    keeps_model = short and plan.preset == PRACTICAL and "--model" in study.manifest.command
+    keeps_model = short and plan.preset == PRACTICAL and "model" in study.manifest.request
     if _unbeaten_baseline(group) and not keeps_model:
         seconds = sum(run.seconds for run in study.runs.values()) / plan.resources.concurrency
         return stronger_command(study.manifest, seconds)
@@ -136,8 +135,10 @@ def findings(report: Report, group: ComparisonGroup) -> list[str]:
 
 def model_to_use(group: ComparisonGroup) -> str:
     """Name one model, with scores that are its own and not the seeds' mean."""
+    if not group.exported:
+        return "There is no model to use, since only the baseline ce has a result."
     entry, run = group.best, group.best.exported
-    reasons = [f"{entry.name} has the best mean on validation"] * (len(group.entries) > 1)
+    reasons = [f"{entry.name} has the best mean on validation"] * (len(group.exported) > 1)
     reasons += [f"seed {run.seed} is its best there"] * (len(entry.seeds) > 1)
     if len(reasons) == 1 and len(entry.seeds) > 1:
         reasons = [f"seed {run.seed} is the best on validation"]
@@ -152,6 +153,25 @@ def model_to_use(group: ComparisonGroup) -> str:
 def caveats(report: Report, group: ComparisonGroup) -> list[str]:
     place = (group.task, group.model)
     return [note.text for note in report.notes if (note.task, note.model) == place]
+
+
+def training_lines(group: ComparisonGroup) -> list[str]:
+    """Say how the backbone was chosen and trained, and what that means for a verdict."""
+    entry = group.entries[0]
+    lines = [*entry.study.plan.reasons, *filter(None, [layers_in_words(entry.arm)])]
+    if entry.arm.values("trained_layers") != ["all"]:
+        lines.append(
+            "The papers train every layer, so a verdict here holds only for this way of training."
+        )
+        if any(each.name == "cifm" for each in group.entries):
+            lines.append(
+                "CIFM perturbs the lowest trained layer, and its two views differ only in the "
+                "trained layers' dropout. In its paper, it perturbs the word embeddings and the "
+                "first layer."
+            )
+    if any(each.arm.is_baseline for each in group.entries):
+        lines.append("ce was trained as a baseline. To get its model, add it to --objective.")
+    return lines
 
 
 def provenance(report: Report) -> list[str]:

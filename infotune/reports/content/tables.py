@@ -12,6 +12,7 @@ from infotune.reports.content.answers import (
     next_command,
     p_text,
     provenance,
+    training_lines,
 )
 from infotune.reports.content.verdicts import advice, comparisons_in
 from infotune.reports.data.fairness import duration
@@ -79,10 +80,23 @@ def budget_table(group: ComparisonGroup) -> Table:
     )
 
 
+def candidates_table(group: ComparisonGroup) -> Table:
+    rows = [
+        [
+            each.model + " (chosen)" * each.chosen,
+            str(each.layers),
+            str(each.trained_layers),
+            show_score(each.validation_score),
+        ]
+        for each in group.entries[0].study.plan.candidates
+    ]
+    return Table(["candidate", "layers", "trained", "validation, from a sample"], rows)
+
+
 def seeds_table(entry: ObjectiveResult) -> Table:
     result, rows = entry.result, []
     for run in entry.seeds:
-        name = f"{run.seed} (exported)" if run.seed == result.exported_seed else str(run.seed)
+        name = str(run.seed) + " (exported)" * (run is entry.exported and not entry.arm.is_baseline)
         scores = [run.validation_score, *run.test_metrics.values()]
         epoch = f"{run.best_epoch} of {len(run.epochs)}"
         rows.append([name, epoch, *map(show_score, scores)])
@@ -139,7 +153,11 @@ def terminal_text(report: Report, groups: Sequence[ComparisonGroup]) -> str:
         lines += findings(report, group)
         for text, commands in advice(report, group, full_paths=True):
             lines += [text, *(f"  {command}" for command in commands)]
-        parts.append("\n".join([*lines, *caveats(report, group), model_to_use(group)]))
+        parts.append(
+            "\n".join(
+                [*lines, *training_lines(group), *caveats(report, group), model_to_use(group)]
+            )
+        )
     if report.averages:
         parts.append(aligned(*averages_table(report)))
     return "\n\n".join(filter(None, [*parts, "\n".join(provenance(report))]))

@@ -1,6 +1,5 @@
 """The two questions about each comparison, where its doubt comes from, and what would lessen it."""
 
-import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,6 +7,7 @@ from infotune.reports.data.commands import folder_as_given, repeat_command
 from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
 from infotune.reports.data.summary import Comparison, Report
 from infotune.scoring.significance import MOST_SEEDS, Difference, Verdict
+from infotune.study.damage import resume_command
 
 _ANSWERS: dict[Verdict, str] = {
     "better": "Yes",
@@ -113,9 +113,10 @@ def _advice(
     commands = []
     for entry in entries:
         study = entry.study
-        path = str(study.path) if full_paths else folder_as_given(study.manifest, study.path.name)
-        flag = "--searches" if source == "search" or entry.arm.searches > 1 else "--seeds"
-        commands.append(shlex.join(["infotune", "resume", path, flag, str(count)]))
+        total = {"searches" if source == "search" or entry.arm.searches > 1 else "seeds": count}
+        commands.append(
+            resume_command(study.path if full_paths else folder_as_given(study), **total)
+        )
     return Advice(text, list(dict.fromkeys(commands)))
 
 

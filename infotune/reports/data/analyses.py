@@ -1,8 +1,8 @@
 """What each analysis found, over seeds, as `analyses/NAME.json` holds it."""
 
-import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import get_args
 
 import numpy as np
 
@@ -10,10 +10,10 @@ from infotune.config import Frozen, Value
 from infotune.reports.data.commands import folder_as_given
 from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
 from infotune.reports.data.results import Note, Scores, reasons_of
+from infotune.request.training import AnalysisName, AnalysisRequest
 from infotune.scoring.resampling import as_stored
 from infotune.scoring.significance import NO_LUCK, Difference, Sample, differences
 from infotune.study.analysis_runs import AnalysisRun, Measurement
-from infotune.study.names import ANALYSES
 
 ANALYSIS_FORMAT = 1
 AVERAGE = "average of all"  # over transfer's targets, whose names have no spaces
@@ -54,7 +54,7 @@ class Findings(Frozen):
 def findings_of(groups: Sequence[ComparisonGroup]) -> list[Findings]:
     """Summarise each analysis that has been started."""
     found = []
-    for name in ANALYSES:
+    for name in get_args(AnalysisName):
         begun = [c for c in groups if any(_analysis_runs(entry, name) for entry in c.entries)]
         cells = [found for group in begun for found in _cells(group, name)]
         if begun:
@@ -197,8 +197,8 @@ def _notes(group: ComparisonGroup, analysis: str) -> list[str]:
 
 def _gaps(entry: ObjectiveResult, analysis: str) -> Iterator[str]:
     analysis_runs, where = _current(entry, analysis), f"{analysis} of {entry.arm.key}"
-    folder = folder_as_given(entry.study.manifest, entry.study.path.name)
-    again = f"Run `infotune analyze {analysis} {shlex.quote(folder)}` again."
+    request = AnalysisRequest.model_construct(analysis=analysis, study=folder_as_given(entry.study))
+    again = f"Run `{request.command()}` again."
     if outdated := len(_analysis_runs(entry, analysis)) - len(analysis_runs):
         yield f"{where}: {outdated} runs are left out, since the settings have changed. {again}"
     if unfinished := sum(not run.ended for run in analysis_runs):

@@ -1,14 +1,14 @@
 """Find where the objectives of a comparison had different budgets or settings."""
 
-from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
-from infotune.config import Range, Settings, Value, describe, show_choices
+from infotune.config import Range, Settings, Value, show_choices
 from infotune.reports.data.commands import resume_as_given
 from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
 from infotune.study.baselines import missing_baselines, too_many_classes
-from infotune.study.runs import ENDED_FOR_TIME
+from infotune.study.plan import Arm
+from infotune.study.runs import ENDED_FOR_TIME, SHORTENED_FOR_TIME
 
 # Pruning and patience make epochs differ a little in every search.
 _NOTABLE_RATIO = 1.25
@@ -33,6 +33,16 @@ def budget_notes(group: ComparisonGroup) -> list[str]:
     stopped = {e.name: sum(run.reason == ENDED_FOR_TIME for run in e.trials) for e in entries}
     if counts := "; ".join(f"{name} {count}" for name, count in stopped.items() if count):
         notes.append(f"The time limit stopped trials before their last epoch: {counts}.")
+    short = {e.name: sum(run.reason == SHORTENED_FOR_TIME for run in e.seeds) for e in entries}
+    if counts := "; ".join(f"{name} {count}" for name, count in short.items() if count):
+        notes.append(f"The time limit shortened seeds, which may lower their scores: {counts}.")
+    for study in dict.fromkeys(entry.study for entry in entries):
+        if asked := study.plan.seeds_asked:
+            more = {"searches" if study.plan.arms[0].searches > 1 else "seeds": asked}
+            notes.append(
+                f"The time limit left room for only {len(study.plan.seeds)} of {asked} seeds. "
+                f"`{resume_as_given(study, **more)}` adds the others."
+            )
     if differ(lambda entry: entry.result.budget.trials):
         note = f"The number of trials differs: {listed(_trials)}."
         if any(entry.tried_whole_grid for entry in entries):
@@ -57,24 +67,14 @@ def budget_notes(group: ComparisonGroup) -> list[str]:
     return notes
 
 
-def lending_notes(group: ComparisonGroup) -> list[str]:
-    """Say what each objective of a staged search took from `ce`."""
-    notes = []
-    for entry in group.entries:
-        if (lender := entry.study.plan.lender_of(entry.arm)) is None:
-            continue
-        count = len(entry.study.runs_of(lender, "trial"))
-        lent = Counter(describe(trial.lent) for trial in entry.trials)
-        parts = [
-            f"{values or 'the defaults, before ce had a score,'} in {trials} "
-            f"trial{'s' * (trials > 1)}"
-            for values, trials in lent.items()
-        ]
-        notes.append(
-            f"ce tuned the shared settings in {count} trial{'s' * (count != 1)}. {entry.name} "
-            f"searched from its best so far, with the neighbouring rates: {'; '.join(parts)}."
-        )
-    return notes
+def layers_in_words(arm: Arm) -> str:
+    """Say which layers are kept and trained. It is empty if all are."""
+    kept, trained = (show_choices(arm.choices(name)) for name in ("layers", "trained_layers"))
+    keeps = "all the backbone's layers" if kept == "all" else f"the backbone's first {kept} layers"
+    top = "only the top one" if trained == "1" else f"only the top {trained}"
+    if (kept, trained) == ("all", "all"):
+        return ""
+    return f"A run keeps {keeps}, and trains {'them all' if trained == 'all' else top}."
 
 
 def extension_notes(group: ComparisonGroup) -> list[str]:
@@ -109,7 +109,6 @@ def baseline_notes(group: ComparisonGroup) -> list[str]:
             f"The baseline {name} is missing. `{resume_as_given(study)}` adds it."
             for task, name in missing_baselines(study)
             if task == group.task and name not in (*group.baselines, "llm")
-            if study.manifest.begun_in_format > 1
         ]
     asked = any(entry.study.plan.baselines for entry in group.entries)
     reason = too_many_classes(group.record.target)

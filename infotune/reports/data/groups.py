@@ -91,7 +91,12 @@ class ComparisonGroup:
     @property
     def best(self) -> ObjectiveResult:
         """The objective with the best mean on validation, whose model is the one to use."""
-        return max(self.entries, key=lambda e: self.record.target.merit(e.result.validation.mean))
+        entries = self.exported or self.entries
+        return max(entries, key=lambda e: self.record.target.merit(e.result.validation.mean))
+
+    @property
+    def exported(self) -> list[ObjectiveResult]:
+        return [entry for entry in self.entries if not entry.arm.is_baseline]
 
     def beats(self, score: float, other: float) -> bool:
         return self.record.target.merit(score) > self.record.target.merit(other)

@@ -21,8 +21,8 @@ class TestedRows:
     rows: NDArray
     labels: NDArray
     guesses: NDArray
-    confidence: NDArray | None  # numbers have none, and nor do the study formats 1 and 2
-    split: Split | None  # those formats keep no rows of a benchmark
+    confidence: NDArray | None  # only a calibrated classifier has it
+    split: Split | None  # if the study has a copy of the rows
 
     @classmethod
     def of(cls, study: Study, run: Run) -> Self:

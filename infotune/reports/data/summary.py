@@ -11,14 +11,13 @@ from infotune.reports.data.fairness import (
     baseline_notes,
     budget_notes,
     extension_notes,
-    lending_notes,
 )
 from infotune.reports.data.groups import ComparisonGroup
 from infotune.reports.data.published import PublishedScore, published_beside
 from infotune.reports.data.results import Note, Result, Scores, baseline_failures, failures_of
 from infotune.scoring.significance import Difference, differences
 from infotune.study.folder import Study
-from infotune.study.plan import Resume, TaskRecord
+from infotune.study.plan import Candidate, Resume, TaskRecord
 from infotune.study.runs import Baseline
 
 REPORT_FORMAT = 1
@@ -54,6 +53,7 @@ class Source(Frozen):
     model: str
     model_fingerprint: str
     tasks: dict[str, TaskRecord]
+    candidates: list[Candidate] = []
 
 
 class ModelToUse(Frozen):
@@ -105,7 +105,6 @@ def summarise(studies: Sequence[Study], groups: Sequence[ComparisonGroup]) -> Re
             for text in [
                 *group.notes,
                 *extension_notes(group),
-                *lending_notes(group),
                 *budget_notes(group),
                 *baseline_notes(group),
             ]
@@ -116,7 +115,7 @@ def summarise(studies: Sequence[Study], groups: Sequence[ComparisonGroup]) -> Re
         + [f for study in studies for f in baseline_failures(study)],
         studies=[_source(study) for study in studies],
         analyses=findings_of(groups),
-        models_to_use=[_model_to_use(group) for group in groups],
+        models_to_use=[_model_to_use(group) for group in groups if group.exported],
     )
 
 
@@ -192,5 +191,6 @@ def _source(study: Study) -> Source:
         model=plan.model,
         model_fingerprint=plan.model_fingerprint,
         tasks=plan.tasks,
+        candidates=plan.candidates,
         **manifest.model_dump(include={"id", "created", "versions", "resumes"}),
     )

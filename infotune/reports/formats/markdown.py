@@ -44,6 +44,8 @@ def _group_section(report: Report, group: ComparisonGroup) -> list[str]:
         ),
         markdown(answers.model_to_use(group)),
         *(["### The data", _list(group.record.notes)] if group.record.notes else []),
+        *(["### The backbone", _list(lines)] if (lines := answers.training_lines(group)) else []),
+        markdown_table(*tried) if (tried := tables.candidates_table(group)).rows else "",
         "### Budget",
         markdown_table(*tables.budget_table(group)),
         _list(answers.caveats(report, group)),

@@ -5,6 +5,7 @@ import re
 import yaml
 
 from infotune.config import describe, show_score
+from infotune.reports.data.fairness import layers_in_words
 from infotune.reports.data.results import result_of
 from infotune.reports.formats.escaping import markdown, markdown_code, markdown_table
 from infotune.scoring.kinds import kind_of
@@ -49,8 +50,13 @@ def model_card(study: Study, arm: Arm) -> str:
     reads = "the last hidden state of the first token"
     if result.settings.get("pooling") == "mean":
         reads = "the mean of the tokens' last hidden states"
+    if result.settings["native_head"]:
+        reads += ", through its family's dense layer and activation, which are `native.*` there"
     elif (
-        arm.code is None and "normalize" not in result.settings and "latent" not in result.settings
+        result.settings["pooling"] == "first"
+        and arm.code is None
+        and "normalize" not in result.settings
+        and "latent" not in result.settings
     ):
         reads += ", after a ReLU"
     if result.settings.get("normalize"):
@@ -76,6 +82,7 @@ def model_card(study: Study, arm: Arm) -> str:
         f"reads {reads}.{scale} `infotune.json` has the labels. `pipeline` cannot run this folder; "
         "`infotune export FOLDER --format transformers --out DIR` makes one that it can.",
         "## Training",
+        *filter(None, [layers_in_words(arm)]),
         markdown_code(describe(result.settings)),
         markdown(f"Data: {rows} rows, fingerprint {task.fingerprint[:12]}. {task.credit}"),
         "## Limits",

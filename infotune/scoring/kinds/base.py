@@ -46,6 +46,10 @@ class TaskKind(ABC):
         return None
 
     @abstractmethod
+    def prior_outputs(self, labels: NDArray) -> NDArray:
+        """Compute the outputs that fit these labels best without a look at the texts."""
+
+    @abstractmethod
     def predictions(self, outputs: NDArray) -> NDArray: ...
 
     def scorable(self, outputs: NDArray) -> NDArray:

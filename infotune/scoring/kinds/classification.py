@@ -1,19 +1,18 @@
 """Tasks in which a row has one class. Labels are class ids, (rows,)."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import special
-from sklearn import metrics as sklearn
 from sklearn.dummy import DummyClassifier
 from sklearn.svm import LinearSVC
 
 from infotune.config import Point
-from infotune.scoring.kinds.base import RANKINGS, Columns, TaskKind
-from infotune.scoring.resampling import Statistic, ranking, tally
+from infotune.scoring.kinds.base import RANKINGS, Columns
+from infotune.scoring.kinds.named import NamedKind
+from infotune.scoring.resampling import tally
 from infotune.study.files import inert
 
 if TYPE_CHECKING:
@@ -22,14 +21,13 @@ if TYPE_CHECKING:
 _MANY_CLASSES = 200  # above this, only one SVM is fitted
 
 
-class Classification(TaskKind):
+class Classification(NamedKind):
     title = "classification"
     loss_title = "cross-entropy"
     problem_type = "single_label_classification"
     tfidf_method = "tfidf-svm"
     default_metrics = ("macro_f1",)
     metrics = ("macro_f1", "weighted_f1", "accuracy", "macro_recall", "mcc", *RANKINGS)
-    class_metrics = ("f1", "precision", "recall", *RANKINGS)
 
     @staticmethod
     def loss(outputs: "Tensor", labels: "Tensor", weights: "Tensor | None") -> "Tensor":
@@ -40,6 +38,9 @@ class Classification(TaskKind):
     def balancing_weights(self, labels: NDArray) -> NDArray:
         return 1 / (len(self.names) * class_shares(labels, len(self.names)))
 
+    def prior_outputs(self, labels: NDArray) -> NDArray:
+        return np.log(len(self.names) * class_shares(labels, len(self.names)))
+
     def predictions(self, outputs: NDArray) -> NDArray:
         return outputs.argmax(axis=1)
 
@@ -48,43 +49,15 @@ class Classification(TaskKind):
             return np.asarray(special.log_softmax(outputs.astype(np.float64), axis=1))
         return self.predictions(outputs)
 
-    def measure(self, labels: NDArray, given: NDArray) -> dict[str, float]:
-        return {m: 100 * _class_metric(m, self.names, labels, given) for m in self.target.metrics}
+    def guesses(self, given: NDArray) -> NDArray:
+        return given if given.ndim == 1 else self.predictions(given)
 
-    def statistic(self, labels: NDArray, given: NDArray) -> Statistic:
-        guesses, names = _class_ids(given), self.names
+    def column(self, values: NDArray, index: int) -> NDArray:
+        return values == index if values.ndim == 1 else values[:, index]
 
-        def score(counts: NDArray) -> NDArray:
-            right, true, guessed = (
-                tally(counts, kinds, len(names))
-                for kinds in (np.where(labels == guesses, labels, -1), labels, guesses)
-            )
-            by_class = {
-                "f1": 2 * right / np.maximum(true + guessed, 1),
-                "precision": right / np.maximum(guessed, 1),
-                "recall": right / np.maximum(true, 1),
-            }
-            of_all = {
-                "accuracy": right.sum(axis=1) / true.sum(axis=1),
-                "macro_f1": by_class["f1"].mean(axis=1),
-                "weighted_f1": (by_class["f1"] * true).sum(axis=1) / true.sum(axis=1),
-                "macro_recall": by_class["recall"].mean(axis=1),
-                "mcc": _matthews(right, true, guessed),
-            }
-            values = []
-            for metric in self.target.metrics:
-                kind, _, name = metric.partition(":")
-                if kind in of_all:
-                    values.append(of_all[kind])
-                elif kind in by_class:
-                    values.append(by_class[kind][:, names.index(name)])
-                else:
-                    ranked = _ranked(metric, names, labels, given)
-                    values.append(ranking(kind, ranked, counts))
-            scores: NDArray = 100 * np.mean(values, axis=0)
-            return scores
-
-        return score
+    def tallies(self, counts: NDArray, labels: NDArray, guesses: NDArray) -> list[NDArray]:
+        right = np.where(labels == guesses, labels, -1)
+        return [tally(counts, kinds, len(self.names)) for kinds in (right, labels, guesses)]
 
     def values(self, labels: NDArray) -> list[Any]:
         return [self.names[index] for index in labels.tolist()]
@@ -97,7 +70,7 @@ class Classification(TaskKind):
         return {name: self.values(labels)}
 
     def from_cells(self, cells: Sequence[Sequence[str]]) -> NDArray:
-        names = {name: name for name in self.names}  # as in the study format 1
+        names = {name: name for name in self.names}  # a cell may lack its apostrophe
         names |= {inert(name): name for name in self.names}
         return self.from_values([names[cell] for [cell] in cells])
 
@@ -134,49 +107,3 @@ def class_shares(labels: NDArray, classes: int) -> NDArray:
     counts = np.maximum(np.bincount(labels, minlength=classes), 1)
     shares: NDArray = counts / counts.sum()
     return shares
-
-
-def _class_ids(given: NDArray) -> NDArray:
-    return given if given.ndim == 1 else given.argmax(axis=1)
-
-
-def _ranked(
-    metric: str, names: Sequence[str], labels: NDArray, given: NDArray
-) -> Iterator[tuple[NDArray, NDArray]]:
-    """Yield the members and scores of each class that a ranking metric averages over."""
-    _, of_one, name = metric.partition(":")
-    for index in [names.index(name)] if of_one else range(len(names)):
-        if 0 < (members := labels == index).sum() < len(labels):
-            yield members, 1.0 * (given == index) if given.ndim == 1 else given[:, index]
-
-
-def _class_metric(metric: str, names: Sequence[str], labels: NDArray, given: NDArray) -> float:
-    kind, of_one, name = metric.partition(":")
-    if kind in RANKINGS:
-        values = [RANKINGS[kind](*each) for each in _ranked(metric, names, labels, given)]
-        return float(np.mean(values or 0.0))
-    guesses = _class_ids(given)
-    if metric == "accuracy":
-        return float(np.mean(labels == guesses))
-    if metric == "mcc":
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # of a single class
-            return float(sklearn.matthews_corrcoef(labels, guesses))
-    precision, recall, f1, support = sklearn.precision_recall_fscore_support(
-        labels, guesses, labels=range(len(names)), zero_division=0
-    )
-    if of_one:
-        return float({"f1": f1, "precision": precision, "recall": recall}[kind][names.index(name)])
-    averages = {
-        "macro_f1": f1.mean(),
-        "weighted_f1": np.average(f1, weights=support),
-        "macro_recall": recall.mean(),
-    }
-    return float(averages[metric])
-
-
-def _matthews(right: NDArray, true: NDArray, guessed: NDArray) -> NDArray:
-    rows = true.sum(axis=1)
-    covariance = right.sum(axis=1) * rows - (true * guessed).sum(axis=1)
-    scale = np.sqrt((rows**2 - (true**2).sum(axis=1)) * (rows**2 - (guessed**2).sum(axis=1)))
-    correlations: NDArray = covariance / np.where(scale > 0, scale, 1)
-    return correlations

@@ -10,14 +10,14 @@ from scipy import special
 from sklearn.svm import LinearSVC
 
 from infotune.config import Point
-from infotune.scoring.kinds.base import RANKINGS, Columns, TaskKind
-from infotune.scoring.resampling import Statistic, ranking
+from infotune.scoring.kinds.base import RANKINGS, Columns
+from infotune.scoring.kinds.named import NamedKind
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
-class Multilabel(TaskKind):
+class Multilabel(NamedKind):
     """A label is predicted where its output is above 0. Thresholds are added as offsets."""
 
     title = "multi-label classification"
@@ -26,7 +26,6 @@ class Multilabel(TaskKind):
     tfidf_method = "tfidf-svm"
     default_metrics = ("macro_f1", "micro_f1")
     metrics = ("macro_f1", "micro_f1", "weighted_f1", "accuracy", *RANKINGS)
-    class_metrics = ("f1", "precision", "recall", *RANKINGS)
 
     @staticmethod
     def loss(outputs: "Tensor", labels: "Tensor", weights: "Tensor | None") -> "Tensor":
@@ -39,18 +38,23 @@ class Multilabel(TaskKind):
         with_it = labels.sum(axis=0)
         return np.asarray(np.maximum(len(labels) - with_it, 1) / np.maximum(with_it, 1))
 
+    def prior_outputs(self, labels: NDArray) -> NDArray:
+        return np.asarray(-np.log(self.balancing_weights(labels)))
+
     def predictions(self, outputs: NDArray) -> NDArray:
         return outputs > 0
 
     def scorable(self, outputs: NDArray) -> NDArray:
         return outputs if self.needs_probabilities else self.predictions(outputs)
 
-    def measure(self, labels: NDArray, given: NDArray) -> dict[str, float]:
-        once = np.ones((1, len(labels)))
-        return {name: float(value[0]) for name, value in self._scores(labels, given, once).items()}
+    def guesses(self, given: NDArray) -> NDArray:
+        return self.predictions(given)
 
-    def statistic(self, labels: NDArray, given: NDArray) -> Statistic:
-        return lambda counts: np.mean(list(self._scores(labels, given, counts).values()), axis=0)
+    def column(self, values: NDArray, index: int) -> NDArray:
+        return values[:, index]
+
+    def tallies(self, counts: NDArray, labels: NDArray, guesses: NDArray) -> list[NDArray]:
+        return [counts @ each for each in (labels & guesses, labels, guesses)]
 
     def values(self, labels: NDArray) -> list[Any]:
         return [[self.names[index] for index in np.flatnonzero(row)] for row in labels]
@@ -85,32 +89,6 @@ class Multilabel(TaskKind):
 
     def linear_outputs(self, model: Any, features: Any) -> NDArray:
         return np.asarray(features @ model.weights + model.biases)
-
-    def _scores(self, labels: NDArray, given: NDArray, counts: NDArray) -> dict[str, NDArray]:
-        """Compute each metric, where each row counts as often as `counts` says."""
-        guesses = given > 0
-        right, true, guessed = (counts @ each for each in (labels & guesses, labels, guesses))
-        by_label = {
-            "f1": 2 * right / np.maximum(true + guessed, 1),
-            "precision": right / np.maximum(guessed, 1),
-            "recall": right / np.maximum(true, 1),
-        }
-        of_all = {
-            "macro_f1": by_label["f1"].mean(axis=1),
-            "micro_f1": 2 * right.sum(axis=1) / np.maximum((true + guessed).sum(axis=1), 1),
-            "weighted_f1": (by_label["f1"] * true).sum(axis=1) / np.maximum(true.sum(axis=1), 1),
-            "accuracy": counts @ (labels == guesses).all(axis=1) / counts.sum(axis=1),
-        }
-        scores = {}
-        for metric in self.target.metrics:
-            kind, of_one, name = metric.partition(":")
-            asked = [self.names.index(name)] if of_one else range(len(self.names))
-            if kind in RANKINGS:
-                ranked = ((labels[:, index], 1.0 * given[:, index]) for index in asked)
-                scores[metric] = 100 * ranking(kind, ranked, counts)
-            else:
-                scores[metric] = 100 * (by_label[kind][:, asked[0]] if of_one else of_all[kind])
-        return scores
 
 
 class _SvmForEachLabel:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 from sklearn.linear_model import Ridge
+from sklearn.metrics import mean_absolute_error, root_mean_squared_error
 
 from infotune.config import ERROR_METRICS, Point
 from infotune.scoring.kinds.base import Columns, TaskKind
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _CORRELATIONS = {"pearson": stats.pearsonr, "spearman": stats.spearmanr}
+_ERRORS = {"rmse": root_mean_squared_error, "mae": mean_absolute_error}
 _STRATA = 10
 
 
@@ -32,6 +34,9 @@ class Regression(TaskKind):
         from torch.nn import functional
 
         return functional.mse_loss(outputs, labels)
+
+    def prior_outputs(self, labels: NDArray) -> NDArray:
+        return np.asarray(labels.mean(axis=0))
 
     def predictions(self, outputs: NDArray) -> NDArray:
         target = self.target
@@ -92,10 +97,8 @@ class Regression(TaskKind):
 
 def _number_metric(metric: str, labels: NDArray, predictions: NDArray) -> float:
     predictions = predictions.astype(np.float64)
-    if metric == "rmse":
-        return float(np.sqrt(np.mean((labels - predictions) ** 2)))
-    if metric == "mae":
-        return float(np.mean(np.abs(labels - predictions)))
+    if metric in _ERRORS:
+        return float(_ERRORS[metric](labels, predictions))
     # A constant has no correlation, and NaN would escape every comparison in the search.
     if np.ptp(labels) == 0 or np.ptp(predictions) == 0:
         return 0.0

@@ -19,8 +19,8 @@ from support import FIXTURES, read_csv
 from infotune.data import text_files
 from infotune.data.custom.sources import read_file
 from infotune.data.custom.table import Table
-from infotune.data.spec import ReadOptions
 from infotune.errors import UsageError
+from infotune.request.data import ReadOptions
 
 CASES = FIXTURES / "cases"
 MODEL = FIXTURES / "model-format-3"

@@ -9,6 +9,7 @@ import pytest
 import sentencepiece
 import torch
 import transformers
+from infotune.search.request import Request
 from support import keyword_rows, save_tiny_model
 
 import infotune
@@ -16,7 +17,6 @@ from infotune.cluster.resources import Machine
 from infotune.data.builtin import load_task
 from infotune.data.spec import FramesSpec
 from infotune.search.plan.prepare import prepare
-from infotune.search.request import Request
 from infotune.trainables.backbone import load_backbone
 
 ROWS = pd.DataFrame(keyword_rows(), columns=["text", "label", "split"])

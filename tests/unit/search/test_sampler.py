@@ -5,12 +5,12 @@ from collections import Counter
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from infotune.search.options import CHOICES
 from scipy import stats
 
 from infotune.config import Range
 from infotune.scoring.metrics import WORST_SCORE
 from infotune.search.algorithms.sampler import SAMPLERS, GpSampler, RandomSampler, TpeSampler
-from infotune.search.options import CHOICES
 from infotune.spaces.grids import load_grid
 
 CIFM = load_grid("paper", "cifm", "classification", 5e-5)

@@ -8,6 +8,7 @@ import threading
 import numpy as np
 import pytest
 import torch
+from infotune.trainables.training.adamax import JoinedAdamax
 from support import ROOT, run, trainer_for, without_dropout
 from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -15,7 +16,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from infotune.trainables.encoders import Encoder, PackedEncoder
 from infotune.trainables.objectives import OBJECTIVES
 from infotune.trainables.training import vocabulary
-from infotune.trainables.training.adamax import JoinedAdamax
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

@@ -3,14 +3,14 @@
 from collections import Counter
 
 from infotune.errors import UsageError
+from infotune.request.training import ResumeRequest, StudyRequest, seeds_for
 from infotune.search.algorithms.asha import margin_for, rungs_for
-from infotune.search.request import Request, ResumeRequest, seeds_for
 from infotune.spaces.presets import Preset
 from infotune.study.folder import Study
 from infotune.study.plan import FINALISTS, Arm, Plan
 
 
-def with_budget(arm: Arm, request: Request, preset: Preset) -> Arm:
+def with_budget(arm: Arm, request: StudyRequest, preset: Preset) -> Arm:
     """Give the arm its sampler, its number of trials, and the epochs at which they are pruned."""
     usual = preset.trials
     if request.sampler == "grid":
@@ -67,4 +67,5 @@ def extended_plan(study: Study, request: ResumeRequest) -> Plan:
             for arm in arms
         ]
     seeds = list(range(seed_count)) if seed_count else plan.seeds
-    return plan.model_copy(update={"arms": arms, "seeds": seeds})
+    asked = plan.seeds_asked if len(seeds) < (plan.seeds_asked or 0) else None
+    return plan.model_copy(update={"arms": arms, "seeds": seeds, "seeds_asked": asked})

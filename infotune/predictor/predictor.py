@@ -1,0 +1,113 @@
+"""Load an exported model, and label texts with it."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+
+from infotune.data.dataset import Split
+from infotune.errors import UsageError, first_line
+from infotune.predictor.folder import (
+    HEAD_FILE,
+    NATIVE,
+    damaged_in_model,
+    read_description,
+    study_folder_of,
+)
+from infotune.scoring.kinds import kind_of
+from infotune.study.damage import DamagedFileError
+from infotune.trainables.backbone import load_backbone, quiet_transformers
+from infotune.trainables.data import count_cut, tokenize
+from infotune.trainables.encoders import encoder_for
+from infotune.trainables.objectives.heads import WholeHead, native_layer
+from infotune.trainables.training.inference import outputs_of
+
+# Rows are sorted by length within such a part, and no more than this are tokenised at once.
+ROWS_PER_PART = 16_384
+
+
+class Predictor:
+    """A fine-tuned encoder with its head. `labels` names its classes or its numeric targets."""
+
+    def __init__(self, folder: Path, device: str | None, trust_code: bool) -> None:
+        self.about = about = read_description(folder)
+        for file in damaged_in_model(folder):
+            raise DamagedFileError(file, study_folder_of(folder))
+        self.path = folder
+        self.labels = list(about.target.names)
+        objective = about.head_maker(trust_code)
+        place = _device(device)
+        self.backbone = load_backbone(str(folder.resolve()))
+        self.settings = about.settings_for(objective)
+        self.encoder = encoder_for(self.backbone.model).configure(self.settings).to(place)
+        with torch.random.fork_rng(devices=[]):  # the caller's random state is not ours to move
+            head = objective(self.settings, self.encoder.width, about.target).head
+        native = native_layer(self.backbone.model.config, self.settings)
+        try:
+            tensors = load_file(folder / HEAD_FILE)
+            native.load_state_dict({n: tensors.pop(NATIVE + n) for n in native.state_dict()})
+            head.load_state_dict(tensors)
+        except (OSError, KeyError, RuntimeError, SafetensorError) as error:
+            raise UsageError(
+                f"cannot use {folder / HEAD_FILE}: {first_line(error)}. Restore it from a copy."
+            ) from error
+        self.head = WholeHead(native, head, about.rule).to(place).eval()
+        self.rows_cut, self.keep_tail = 0, self.settings.keep_tail
+
+    def columns(self, texts: Iterable[str], pairs: Iterable[str] | None) -> dict[str, list[Any]]:
+        """Predict, and return the columns that `infotune predict` and a served model give."""
+        kind, outputs = kind_of(self.about.target), self.outputs(texts, pairs)
+        columns = kind.columns("prediction", kind.predictions(outputs))
+        if (probabilities := kind.probabilities(outputs)) is None:
+            return columns
+        by_class = zip(self.labels, probabilities.T.tolist(), strict=True)
+        return columns | {f"probability:{name}": values for name, values in by_class}
+
+    @quiet_transformers()
+    def outputs(self, texts: Iterable[str], pairs: Iterable[str] | None) -> NDArray:
+        firsts = _cleaned(texts, "texts")
+        seconds = None if pairs is None else _cleaned(pairs, "pairs")
+        self.about.check_inputs(paired=seconds is not None)
+        if seconds is not None and len(seconds) != len(firsts):
+            raise UsageError(f"there are {len(firsts)} texts but {len(seconds)} second texts.")
+        rows = np.arange(len(firsts))
+        whole = Split(firsts, seconds, rows, rows)
+        parts = [np.empty((0, len(self.labels)), np.float32)]
+        tokenizer, limit = self.backbone.tokenizer, self.settings.max_tokens
+        for start in range(0, len(rows), ROWS_PER_PART):
+            part = whole.take(rows[start : start + ROWS_PER_PART])
+            tokens = tokenize(tokenizer, part, limit, self.keep_tail)
+            self.rows_cut += count_cut(tokenizer, part, tokens, limit).rows
+            parts.append(outputs_of(self.encoder, self.head, tokens, self.settings.batch_size))
+        return np.concatenate(parts)
+
+
+def _cleaned(texts: Iterable[str], name: str) -> list[str]:
+    """Check the texts, and normalise their white space as the training texts' was."""
+    if isinstance(texts, str | pd.DataFrame | dict) or not isinstance(texts, Iterable):
+        raise UsageError(f"{name} is a {type(texts).__name__}. Give a list of strings.")
+    cleaned = []
+    for place, text in enumerate(texts):
+        if not isinstance(text, str):
+            raise UsageError(f"{name}[{place}] is {text!r:.40}. Give a string for each row.")
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            raise UsageError(f"{name}[{place}] is not valid Unicode. Correct it.") from None
+        cleaned.append(text.strip().replace("\r\n", "\n").replace("\r", "\n"))
+    return cleaned
+
+
+def _device(name: str | None) -> torch.device:
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise UsageError(f"cannot use the device '{name}': {first_line(error)}. Try cpu.") from None
+    return device

@@ -1,0 +1,72 @@
+"""Share the models and the rows with the workers, and have them compute the frozen states once."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+
+import numpy as np
+
+from infotune.data.dataset import SPLITS
+from infotune.search.engine.executor import Executor
+from infotune.search.plan.prepared import Prepared, View
+from infotune.trainables.data import Tokens
+from infotune.trainables.training.states import in_chunks
+from infotune.trainables.worker.shared import SharedData, SharedTokens, states_on_a_worker
+
+# Chunks depend on the rows alone, so that a resumed study computes the very same states. Each of a
+# GPU's starts a process.
+_FEWEST_TOKENS_IN_A_CHUNK = {"cpu": 8_000, "cuda": 500_000}
+_MOST_CHUNKS = 64  # of a split
+
+
+class SharedInputs:
+    """States can be computed again, so they are no part of the study's record."""
+
+    def __init__(self, prepared: Prepared, executor: Executor) -> None:
+        self._prepared, self._executor, share = prepared, executor, executor.share
+        models = {model: share(model) for model in {b.model for b in prepared.backbones.values()}}
+        self.models = {task: models[each.model] for task, each in prepared.backbones.items()}
+        self._data = {view: share(prepared.training_data(view)) for view in prepared.tokens}
+        self._tokens = {
+            (view, split, 0): SharedTokens(share(tokens))
+            for view, splits in prepared.tokens.items()
+            for split, tokens in splits.items()
+        }
+
+    def compute_states(
+        self, needed: Iterable[tuple[View, int]], tick: Callable[[float], None]
+    ) -> None:
+        """Compute each view's states at each depth. `tick` gets the share that is done."""
+        resources, places, calls = self._prepared.plan.resources, [], []
+        for view, depth in needed:
+            for split in SPLITS:
+                # Test rows keep float32, so that the saved model repeats their predictions.
+                how = (depth, resources.device_type, resources.threads, split == "test")
+                for chunk in _chunks(self._prepared.tokens[view][split], resources.device_type):
+                    places.append((view, split, depth))
+                    calls.append(partial(states_on_a_worker, self.models[view.task], chunk, *how))
+        done = 0
+        results = self._executor.map(calls, resources, lambda: tick(done / len(calls)))
+        for place, states in zip(places, results, strict=True):
+            # The driver shares them anew, so that they outlive the node that computed them.
+            so_far = self._tokens.get(place, self._tokens[*place[:2], 0])
+            chunks = (*so_far.chunks, self._executor.share(states))
+            self._tokens[place] = SharedTokens(so_far.tokens, chunks, depth=place[2])
+            done += 1
+
+    def data(self, view: View, depth: int) -> SharedData:
+        """Return what any run may see. It has no reference to the test split."""
+        parts = (self._tokens[view, split, depth] for split in ("train", "validation"))
+        return SharedData(self._data[view], *parts)
+
+    def test_tokens(self, view: View, depth: int) -> SharedTokens:
+        return self._tokens[view, "test", depth]
+
+    def deepest_tokens(self, view: View) -> dict[str, Tokens]:
+        """Fetch a view's splits to this process, with the highest states that they have."""
+        depth = max(depth for each, _, depth in self._tokens if each == view)
+        return {split: self._tokens[view, split, depth].get() for split in SPLITS}
+
+
+def _chunks(tokens: Tokens, device: str) -> list[Tokens]:
+    size = max(_FEWEST_TOKENS_IN_A_CHUNK[device], len(tokens.ids) // _MOST_CHUNKS)
+    return list(map(tokens.take, in_chunks(np.arange(len(tokens)), tokens.lengths, size)))

@@ -1,0 +1,154 @@
+"""Plan a new study in one pass: the data, the backbone, the arms, and what the time allows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from logging import LogRecord
+from typing import NamedTuple
+
+import numpy as np
+
+from infotune.cluster.resources import Machine, allocate_resources
+from infotune.data.dataset import Dataset
+from infotune.messages import collected_messages
+from infotune.request.training import StudyRequest
+from infotune.search.budget import TimeBudget
+from infotune.search.forecast import Forecast
+from infotune.search.plan.cost import Cost, Timings, time_arms
+from infotune.search.plan.practical import FULL_SEARCH, BackboneChooser
+from infotune.search.plan.prepare import (
+    arms_for,
+    cpu_has_bfloat16,
+    load_inputs,
+    prepare_with,
+    with_dropout_for_views,
+)
+from infotune.search.plan.prepared import Prepared
+from infotune.search.plan.recipe import Recipe
+from infotune.spaces.presets import PRACTICAL, Preset
+from infotune.trainables.backbone import load_backbone
+
+SECONDS_PER_TASK = 900
+_LEAST_TRIALS = 2
+# The default time is no limit for a user who has fixed any of these.
+_COSTLY_FLAGS = {"model", "trials", "seeds", "searches", "steps"}
+_COSTLY_SETTINGS = {"epochs", "layers", "trained_layers"}
+_BFLOAT16_FROM_WIDTH = 256  # a smaller model loses more in the casts than it gains
+
+
+class PlannedStudy(NamedTuple):
+    prepared: Prepared
+    budget: TimeBudget  # with any default limit
+    cost: Cost | None  # if the steps were timed
+    messages: list[LogRecord]  # to show after the plan
+
+
+def plan_study(
+    request: StudyRequest, nodes: Sequence[Machine], budget: TimeBudget, is_local: bool = True
+) -> PlannedStudy:
+    with collected_messages() as messages:
+        preset, datasets = load_inputs(request, nodes)
+    recipe, horizon, about = None, budget, {}
+    if preset.name == PRACTICAL:
+        if not budget.is_limited:
+            horizon = budget.limited_to(SECONDS_PER_TASK * len(datasets))
+            budget = budget if _fixes_its_cost(request) else horizon
+        datasets = {name: _standardised(dataset) for name, dataset in datasets.items()}
+        chooser = _chooser(request, preset, datasets, nodes, horizon, budget.is_limited)
+        choice = chooser.choose(probes=not request.dry_run)
+        backbone, datasets, option = choice.backbone, choice.datasets, choice.option
+        about = {"prefix": option.entry.prefix, "candidates": choice.candidates}
+        about["reasons"] = choice.reasons
+        gains = option.trained > 1 and option.entry.width >= _BFLOAT16_FROM_WIDTH
+        lowered = gains and is_local and not any(n.gpus for n in nodes) and cpu_has_bfloat16()
+        recipe = Recipe(request, preset, datasets, option, "bfloat16" if lowered else "auto")
+        preset = recipe.usual()
+    else:
+        backbone = load_backbone(preset.model)
+    with collected_messages() as more:
+        request = with_dropout_for_views(request, backbone)
+        prepared = prepare_with(request, preset, datasets, backbone, nodes, budget)
+    prepared = prepared.with_plan(**about)
+    wants_timing = horizon.is_limited or request.dry_run
+    if not (wants_timing and (timings := time_arms(prepared, budget, request.dry_run))):
+        return PlannedStudy(prepared, budget, None, messages + more)
+    prepared = replace(prepared, plan=timings.paced(prepared.plan))
+    least = timings.before_runs(prepared) + Forecast(prepared.plan).least()
+    if request.time_limit:
+        budget.require(least)
+    elif least > budget.left():  # a default is no reason to refuse
+        budget = budget.limited_to(np.inf)
+    if recipe:
+        recipe = replace(recipe, request=request)
+        prepared = _fitted(prepared, recipe, timings, horizon, budget.is_limited)
+    return PlannedStudy(prepared, budget, timings.cost(prepared, budget), messages + more)
+
+
+def plan_without_time(request: StudyRequest, nodes: Sequence[Machine]) -> Prepared:
+    """Plan for a caller that runs the trials itself. `practical` takes its likeliest backbone."""
+    (preset, datasets), budget = load_inputs(request, nodes), TimeBudget.of(None)
+    if preset.name == PRACTICAL:
+        datasets = {name: _standardised(dataset) for name, dataset in datasets.items()}
+        choice = _chooser(request, preset, datasets, nodes, budget, False).choose(probes=False)
+        backbone, preset = choice.backbone, Recipe(request, preset, datasets, choice.option).usual()
+    else:
+        backbone = load_backbone(preset.model)
+    request = with_dropout_for_views(request, backbone)
+    return prepare_with(request, preset, datasets, backbone, nodes, budget)
+
+
+def _fixes_its_cost(request: StudyRequest) -> bool:
+    fixed = _COSTLY_FLAGS & request.model_fields_set or _COSTLY_SETTINGS & request.settings.keys()
+    return bool(fixed) or request.sampler == "grid"
+
+
+def _chooser(
+    request: StudyRequest,
+    preset: Preset,
+    datasets: dict[str, Dataset],
+    nodes: Sequence[Machine],
+    horizon: TimeBudget,
+    is_firm: bool,
+) -> BackboneChooser:
+    asked = request.model_dump(include={"concurrency", "cpus_per_trial", "gpus_per_trial"})
+    resources = allocate_resources(nodes, **asked, bytes_per_trial=0)
+    return BackboneChooser(request, preset, datasets, resources, horizon, is_firm)
+
+
+def _standardised(dataset: Dataset) -> Dataset:
+    """Let the head learn numbers of unit variance, as it does for a user's own data."""
+    if dataset.target.kind != "regression" or dataset.target.center:
+        return dataset
+    return replace(dataset, target=dataset.target.scaled_to(dataset.splits["train"].labels))
+
+
+def _fitted(
+    prepared: Prepared, recipe: Recipe, timings: Timings, horizon: TimeBudget, is_firm: bool
+) -> Prepared:
+    """Take the longest runs that leave time for a whole search, and say how many trials fit."""
+    request, reasons = recipe.request, list(prepared.plan.reasons)
+    besides = timings.before_runs(prepared) + timings.baselines(prepared)
+    left = horizon.left() - besides
+
+    def with_preset(preset: Preset) -> Prepared:
+        with collected_messages():  # they have been given once
+            arms = arms_for(request, preset, prepared.datasets)
+        changed = prepared.with_plan(arms=arms, steps=preset.steps, reasons=reasons)
+        return replace(changed, plan=timings.paced(changed.plan))
+
+    *shorter, usual = recipe.step_choices()
+    for steps in [usual, *reversed(shorter if is_firm else [])]:
+        preset = recipe.sized(steps)
+        if (forecast := Forecast(with_preset(preset).plan)).total(FULL_SEARCH) <= left:
+            break
+    most = max(arm.trials for arm in prepared.plan.arms)
+    trials = next((count for count in range(most, 0, -1) if forecast.total(count) <= left), 1)
+    if not is_firm and not request.trials and request.sampler != "grid":
+        preset = preset.model_copy(update={"trials": (trials := max(trials, _LEAST_TRIALS))})
+    if steps < usual or (trials < min(most, FULL_SEARCH) and (is_firm or not request.trials)):
+        limit = horizon.enough_for(besides + Forecast(prepared.plan).total(FULL_SEARCH))
+        search = f" and about {trials} trial{'s' * (trials > 1)}" * bool(most)
+        reasons.append(
+            f"The time allows runs of {steps:,} steps{search}. --time-limit {limit} would allow "
+            f"{usual:,} steps{f' and {min(most, FULL_SEARCH)} trials' * bool(most)}."
+        )
+    return with_preset(preset)

@@ -1,0 +1,113 @@
+"""A plan together with all that it needs in memory: the backbone, the rows and their tokens."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+from infotune.config import Point
+from infotune.data.dataset import Dataset
+from infotune.scoring.metrics import outputs_for
+from infotune.search.plan.memory import Weights, weights_of
+from infotune.study.plan import Arm, Plan
+from infotune.study.runs import Run
+from infotune.trainables.backbone import Backbone
+from infotune.trainables.data import Examples, Tokens, TrainingData
+from infotune.trainables.training.states import cached_depth
+
+_STORAGE_BYTES_PER_SECOND = 200e6
+
+
+class View(NamedTuple):
+    """A task's rows, as some settings have them tokenised."""
+
+    task: str
+    max_tokens: int
+    keep_tail: bool
+
+    @classmethod
+    def of(cls, task: str, settings: Point) -> "View":
+        return cls(task, int(settings["max_tokens"]), bool(settings["keep_tail"]))
+
+
+def views_of(arm: Arm) -> list[View]:
+    return [View.of(arm.task, each) for each in arm.combinations("max_tokens", "keep_tail")]
+
+
+@dataclass(frozen=True)
+class Prepared:
+    plan: Plan
+    backbone: Backbone
+    backbones: dict[str, Backbone]  # by task; the same object unless a task has markers
+    datasets: dict[str, Dataset]
+    tokens: dict[View, dict[str, Tokens]]  # then by split
+    bytes_per_trial: float
+    # What an analysis reads, by variant and view.
+    inspected: dict[tuple[str, View], dict[str, Tokens]] = field(default_factory=dict)
+
+    def with_plan(self, **changes: Any) -> Self:
+        return replace(self, plan=self.plan.model_copy(update=changes))
+
+    def training_data(self, view: View) -> TrainingData:
+        return training_data(self.datasets[view.task], self.tokens[view])
+
+    def longest_view(self, task: str) -> View:
+        return max(view for view in self.tokens if view.task == task)
+
+    def rows_for(self, run: Run) -> tuple[View, int]:
+        """Say which tokens a run reads, and after how many layers their states are."""
+        return View.of(run.task, run.settings), cached_depth(self.backbone.model, run.settings)
+
+    def states_of_arms(self) -> list[tuple[View, int]]:
+        """List the states that any of the plan's runs may read."""
+        needed = {
+            (view, cached_depth(self.backbone.model, layers))
+            for arm in self.plan.arms
+            for view in views_of(arm)
+            for layers in arm.combinations("layers", "trained_layers")
+        }
+        return sorted((view, depth) for view, depth in needed if depth)
+
+    def state_bytes(self, states: list[tuple[View, int]]) -> int:
+        sizes = {"train": 2, "validation": 2, "test": 4}  # of a number
+        tokens = (self.tokens[view] for view, _ in states)
+        numbers = sum(sizes[name] * len(part.ids) for each in tokens for name, part in each.items())
+        return int(numbers * self.backbone.model.config.hidden_size)
+
+    def weights(self) -> Weights:
+        return weights_of(self.backbone.model, self.plan.arms)
+
+    def disk_bytes(self) -> tuple[int, int]:
+        """Estimate the disk space that weights take at the end, and at the peak."""
+        plan, slots, weights = self.plan, self.plan.resources.concurrency, self.weights()
+        arms, seeds = len(plan.reported_arms), len(plan.seeds)
+        runs = sum(max(arm.all_trials, seeds) for arm in plan.arms)
+        # A checkpoint has the weights, the optimiser's two moments and the best weights, and for a
+        # moment it lies beside the one that it replaces. A paused seed keeps its own.
+        most = 2 * 4 * min(slots, runs) + 3 * min(slots - 1, max(0, arms * seeds - slots))
+        most += arms * seeds
+        # The best trials' weights so far, until they are scored. One is dropped as another lands.
+        if finalists := sum(arm.scored_finalists for arm in plan.arms):
+            most += finalists + 1
+        models = weights.whole * len(plan.exported_arms)
+        at_the_end = weights.trained * arms * (seeds if plan.keep == "all" else 1)
+        # At the peak there are also a model's draft and a copy of the backbone.
+        return at_the_end + models, weights.trained * most + models + 2 * weights.whole
+
+    def pause_seconds(self) -> float:
+        """Estimate the time to write a seed's checkpoint and to read it again."""
+        return 2 * 4 * self.weights().trained / _STORAGE_BYTES_PER_SECOND
+
+    def shared_bytes(self) -> int:
+        """Estimate the size of the models and tokens that are sent to the workers."""
+        every = [*self.tokens.values(), *self.inspected.values()]
+        tokens = sum(len(part.ids) for splits in every for part in splits.values())
+        rows = sum(len(part) for splits in every for part in splits.values())
+        models = {backbone.model for backbone in self.backbones.values()}
+        return len(models) * self.weights().whole + 16 * tokens + 64 * rows
+
+
+def training_data(dataset: Dataset, tokens: dict[str, Tokens]) -> TrainingData:
+    train, validation = (
+        Examples(tokens[name], outputs_for(dataset.splits[name].labels, dataset.target))
+        for name in ("train", "validation")
+    )
+    return TrainingData(dataset.target, train, validation)

@@ -1,0 +1,116 @@
+"""Try backbones and depths with short runs of `ce` on a sample, and choose among them."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from infotune.config import Settings
+from infotune.data.dataset import Dataset
+from infotune.scoring.decision import DecisionRule
+from infotune.scoring.kinds import kind_of
+from infotune.scoring.metrics import measure_outputs, overall, resampled_scores
+from infotune.search.plan.backbone_check import check_rows
+from infotune.search.plan.prepared import training_data
+from infotune.search.plan.workload import Option
+from infotune.trainables.backbone import Backbone
+from infotune.trainables.data import TrainingData, label_tensor, tokenize
+from infotune.trainables.objectives.base import Objective
+from infotune.trainables.training.states import with_frozen_states
+from infotune.trainables.training.trainer import Trainer
+
+_EPOCHS, _LEAST_STEPS, _MOST_EPOCHS = 3, 150, 12
+_BLOCKS = 30  # of validation rows, whose losses give a standard error
+
+
+@dataclass(frozen=True)
+class Probed:
+    """Over several tasks, each figure is their mean, and the score is then `Target.merit`."""
+
+    option: Option
+    score: float
+    resampled: NDArray  # the merit on each resample of the validation rows
+    losses: NDArray  # calibrated, on each block of them
+
+
+def shape_of_a_probe(rows: float) -> tuple[int, int]:
+    """Choose the batch size and the epochs for a sample of so many training rows."""
+    batch = 32 if rows >= 1000 else 16
+    epochs = math.ceil(_LEAST_STEPS / math.ceil(rows / batch))
+    return batch, min(max(_EPOCHS, epochs), _MOST_EPOCHS)
+
+
+def probe(
+    backbone: Backbone,
+    options: Sequence[Option],
+    samples: Mapping[str, Dataset],
+    settings_for: Callable[[Option, str], Settings],
+    device: torch.device,
+) -> Iterator[Probed]:
+    """Try one backbone's options, from the lowest. Each goes on from the states of the last."""
+    loaded: dict[str, tuple[Backbone, TrainingData]] = {}
+    for option in sorted(options, key=lambda option: option.cached):
+        found = []
+        for task, sample in samples.items():
+            settings = settings_for(option, task)
+            own, data = loaded.get(task) or _tokenised(backbone, sample, settings)
+            data = with_frozen_states(own.model, data, option.cached, device)
+            loaded[task] = own, data
+            trainer = Trainer(own.model, data, Objective, settings, 0, device)
+            found.append(_tried(trainer, sample.splits["validation"].labels))
+        targets = [sample.target for sample in samples.values()]
+        scores, resampled, losses = zip(*found, strict=True)
+        merit = np.mean([t.merit(score) for t, score in zip(targets, scores, strict=True)])
+        score = scores[0] if len(scores) == 1 else float(merit)
+        yield Probed(option, score, np.mean(resampled, axis=0), np.mean(losses, axis=0))
+
+
+def cheapest_of_the_best(probed: Sequence[Probed], cost: Callable[[Option], float]) -> Probed:
+    """Choose the cheapest that is within a standard error of the best, in score and in loss.
+
+    The loss settles what a few hundred rows' score cannot, since it is far less noisy.
+    """
+    best = max(probed, key=lambda each: each.resampled.mean())
+    gaps = ((each, best.resampled - each.resampled) for each in probed)
+    close = [each for each, gap in gaps if gap.mean() <= gap.std()]
+    best = min(close, key=lambda each: each.losses.mean())
+    gaps = ((each, each.losses - best.losses) for each in close)
+    close = [each for each, gap in gaps if gap.mean() <= gap.std() / math.sqrt(len(gap))]
+    return min(close, key=lambda each: cost(each.option))
+
+
+def _tokenised(
+    backbone: Backbone, sample: Dataset, settings: Settings
+) -> tuple[Backbone, TrainingData]:
+    own = backbone.with_markers(sample.markers)
+    own.check_can_read(settings.max_tokens)
+    tokens = {
+        name: tokenize(own.tokenizer, sample.splits[name], settings.max_tokens, settings.keep_tail)
+        for name in ("train", "validation")
+    }
+    check_rows(own, tokens, sample.name)
+    return own, training_data(sample, tokens)
+
+
+def _tried(trainer: Trainer, labels: NDArray) -> tuple[float, NDArray, NDArray]:
+    for epoch in range(trainer.settings.epochs):
+        for batch in trainer.batches(epoch):
+            trainer.step(batch)
+    validation, target = trainer.data.validation, trainer.data.target
+    kind, plain = kind_of(target), trainer.outputs(validation.tokens)
+    trainer.decide()
+    outputs = trainer.rule.apply(plain)
+    resampled = resampled_scores(target, labels, [kind.scorable(outputs)])[0]
+    calibrated = DecisionRule().calibrated(target, plain, validation.labels).apply(plain)
+    places = np.resize(np.arange(len(labels)), max(_BLOCKS, len(labels)))
+    losses = [
+        kind.loss(
+            torch.tensor(calibrated[rows]), label_tensor(validation.labels[rows]), None
+        ).item()
+        for rows in np.array_split(places, _BLOCKS)
+    ]
+    score = overall(measure_outputs(target, labels, outputs))
+    return score, np.array([*map(target.merit, resampled)]), np.array(losses)

@@ -1,0 +1,71 @@
+"""The backbones that `practical` may use on these tasks, each loaded only when it is needed."""
+
+from collections.abc import Mapping, Sequence
+
+from infotune.data.dataset import Dataset
+from infotune.errors import UsageError, first_line
+from infotune.messages import user_log
+from infotune.search.plan.language import MOST_UNKNOWN, unknown_share
+from infotune.spaces.candidates import Entry, entry_for, load_candidates
+from infotune.trainables.backbone import Backbone, load_backbone
+
+_ROWS_FOR_LANGUAGE = 500
+
+
+class Shelf:
+    """`entries` begins with one that has been loaded. `reasons` says why these were taken."""
+
+    def __init__(self, named: Sequence[str], datasets: Mapping[str, Dataset]) -> None:
+        self._loaded: dict[str, Backbone | UsageError] = {}
+        self.reasons: list[str] = []
+        self.entries = self._named(named) if named else self._suited(datasets)
+
+    def backbone(self, entry: Entry) -> Backbone | None:
+        """Return it with its prefix, or None if it cannot be loaded."""
+        found = self._load(entry.model, has_others=True)
+        return found.with_prefix(entry.prefix) if found else None
+
+    def _named(self, names: Sequence[str]) -> list[Entry]:
+        loaded = [each for name in names if (each := self._load(name, len(names) > 1))]
+        self._refuse_unless(loaded)
+        entries = (entry_for(b.name, b.model.config.hidden_size, b.depth) for b in loaded)
+        self._loaded |= {each.name: each for each in loaded}
+        return list({entry.model: entry for entry in entries}.values())
+
+    def _suited(self, datasets: Mapping[str, Dataset]) -> list[Entry]:
+        paired = any(dataset.splits["train"].pairs for dataset in datasets.values())
+        lists = load_candidates()
+        entries, first = self._from_the_first_that_loads(lists.pairs if paired else lists.english)
+        for name, dataset in datasets.items():
+            rows = dataset.sample(_ROWS_FOR_LANGUAGE).splits["train"]
+            share = unknown_share(first.tokenizer, rows.texts + (rows.pairs or []))
+            if share > MOST_UNKNOWN:
+                self.reasons.append(
+                    f"The backbone is multilingual, since an English vocabulary lacks {share:.0%} "
+                    f"of the words in {name}."
+                )
+                return self._from_the_first_that_loads(lists.multilingual)[0]
+        return entries
+
+    def _from_the_first_that_loads(self, entries: list[Entry]) -> tuple[list[Entry], Backbone]:
+        for place, entry in enumerate(entries):
+            if found := self._load(entry.model, has_others=place + 1 < len(entries)):
+                return entries[place:], found
+        raise AssertionError("the last one raises its error")
+
+    def _load(self, name: str, has_others: bool) -> Backbone | None:
+        if name not in self._loaded:
+            try:
+                self._loaded[name] = load_backbone(name)
+            except UsageError as error:
+                if not has_others:
+                    raise
+                self._loaded[name] = error
+                user_log.info(f"{first_line(error)}. It is passed over.")
+                self.reasons.append(f"{name} could not be loaded, and was passed over.")
+        found = self._loaded[name]
+        return found if isinstance(found, Backbone) else None
+
+    def _refuse_unless(self, loaded: Sequence[Backbone]) -> None:
+        if not loaded:
+            raise next(each for each in self._loaded.values() if isinstance(each, UsageError))
