@@ -13,7 +13,6 @@ import sys
 import time
 from collections import Counter
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +20,6 @@ import psutil
 import pytest
 import torch
 import transformers
-from infotune.search.request import Request
 from tokenizers.pre_tokenizers import ByteLevel
 
 from infotune.api import tuning
@@ -30,6 +28,7 @@ from infotune.config import Target
 from infotune.data.builtin import catalog, load_task
 from infotune.data.dataset import Split
 from infotune.data.stored_predictions import save_predictions
+from infotune.request.training import StudyRequest
 from infotune.search.driver.start import run_study
 from infotune.search.plan.search_space import plan_arms
 from infotune.spaces.presets import load_preset
@@ -173,17 +172,25 @@ def trainer_for(
     return Trainer(backbone.model, data(backbone, kind), objective, settings, seed, device)
 
 
+def arms_of(task, kind="classification", preset="paper", model=None, **keywords):
+    """The arms that a request with these keywords gets, with no data or model loaded."""
+    preset = load_preset(preset, False)
+    preset = preset.model_copy(update={"model": model or preset.model, "baselines": []})
+    return plan_arms(StudyRequest.checked({"task": task, **keywords}), preset, {task: kind})
+
+
+def manifest_of(plan, name="study", **request):
+    return Manifest(id=name, created="today", request=request, command="", versions={}, plan=plan)
+
+
 def study_with(folder, scores, preset="paper", model="FacebookAI/roberta-base", fingerprint="rows"):
     """A study whose seeds have the given test scores, by task and objective. Nothing is trained."""
     targets = {task: catalog()[task].target for task in scores}
     arms = [
         arm
         for task, target in targets.items()
-        for arm in plan_arms(
-            Request([task], list(scores[task]), search=False),
-            load_preset(preset, False),
-            model,
-            {task: target.kind},
+        for arm in arms_of(
+            task, target.kind, preset, model, objective=list(scores[task]), search=False
         )
     ]
     facts = {"rows": {"test": 2}, "fingerprint": fingerprint, "credit": ""}
@@ -198,8 +205,7 @@ def study_with(folder, scores, preset="paper", model="FacebookAI/roberta-base", 
         keep="all",
         resources=Resources(concurrency=1, cpus_per_trial=1, gpus_per_trial=0, device="CPU"),
     )
-    manifest = Manifest(id=folder.name, created="today", command="infotune", versions={}, plan=plan)
-    study = Study.create(folder, manifest)
+    study = Study.create(folder, manifest_of(plan, folder.name, task=list(scores), search=False))
     blanks = {"losses": {}, "validation_loss": 0, "metrics": {}, "seconds": 1}
     for arm in arms:
         target = targets[arm.task]
@@ -284,7 +290,7 @@ def signal_after_epochs(count, number):
 @contextmanager
 def tune_without_ray():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tuning, "run_study", lambda asked: run_study(replace(asked, in_process=True)))
+        patch.setattr(tuning, "run_study", functools.partial(run_study, in_process=True))
         yield
 
 

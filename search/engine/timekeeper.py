@@ -39,15 +39,14 @@ class Timekeeper:
         if not self._budget.is_limited:
             return math.inf
         forecast = self._forecast(slots)
-        room = self._budget.left() - forecast.ending()
+        room, own = self._budget.left() - forecast.ending(), forecast.training(arm, run)
         if run.stage == "trial":
             room = max(room - forecast.seeds(), _LEAST_SHARE_FOR_TRIALS * room)
-            if (needed := forecast.search(trials)) <= room:
-                return room
+            needed = forecast.search(trials)
         else:
-            room -= forecast.scoring(arm)
-            needed = forecast.search(trials) + forecast.seeds() - forecast.scoring(arm)
-        return room * min(1, forecast.training(arm, run) / needed) if needed > 0 else room
+            needed = forecast.search(trials) + forecast.seeds()
+        # Any run may use what is spare. If time is short, all give up the same share.
+        return own + room - needed if needed <= room or not needed else own * room / needed
 
     def _forecast(self, slots: int) -> Forecast:
         return Forecast(self._study.plan, self._study.runs.values(), slots)

@@ -25,6 +25,7 @@ from infotune.trainables.training.states import cached_depth
 from infotune.trainables.training.trainer import Trainer
 
 _SECONDS_TO_START = 15  # MLflow, Ray and its workers
+_SECONDS_TO_START_FOR_STATES = 10  # whose processes Ray does not use again for the runs
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,8 @@ class Timings:
         states = prepared.states_of_arms()
         work = sum(depth * len(t.ids) for view, depth in states for t in tokens[view].values())
         workers = plan.resources.concurrency / _runs_per_gpu(plan)
-        return _SECONDS_TO_START + work * self.layer_seconds / workers
+        start = _SECONDS_TO_START + _SECONDS_TO_START_FOR_STATES * bool(states)
+        return start + work * self.layer_seconds / workers
 
     def baselines(self, prepared: Prepared) -> float:
         plan, cached, work = prepared.plan, dict(prepared.states_of_arms()), 0

@@ -9,7 +9,7 @@ import numpy as np
 
 from infotune.cluster.resources import Machine, allocate_resources
 from infotune.data.dataset import Dataset
-from infotune.messages import collected_messages
+from infotune.messages import collected_messages, messages_to, user_log
 from infotune.request.training import StudyRequest
 from infotune.search.budget import TimeBudget
 from infotune.search.forecast import Forecast
@@ -79,7 +79,8 @@ def plan_study(
         budget = budget.limited_to(np.inf)
     if recipe:
         recipe = replace(recipe, request=request)
-        prepared = _fitted(prepared, recipe, timings, horizon, budget.is_limited)
+        with messages_to(more.append):
+            prepared = _fitted(prepared, recipe, timings, horizon, budget.is_limited)
     return PlannedStudy(prepared, budget, timings.cost(prepared, budget), messages + more)
 
 
@@ -124,7 +125,7 @@ def _standardised(dataset: Dataset) -> Dataset:
 def _fitted(
     prepared: Prepared, recipe: Recipe, timings: Timings, horizon: TimeBudget, is_firm: bool
 ) -> Prepared:
-    """Take the longest runs that leave time for a whole search, and say how many trials fit."""
+    """Take the longest runs that leave time for a whole search."""
     request, reasons = recipe.request, list(prepared.plan.reasons)
     besides = timings.before_runs(prepared) + timings.baselines(prepared)
     left = horizon.left() - besides
@@ -144,11 +145,11 @@ def _fitted(
     trials = next((count for count in range(most, 0, -1) if forecast.total(count) <= left), 1)
     if not is_firm and not request.trials and request.sampler != "grid":
         preset = preset.model_copy(update={"trials": (trials := max(trials, _LEAST_TRIALS))})
-    if steps < usual or (trials < min(most, FULL_SEARCH) and (is_firm or not request.trials)):
-        limit = horizon.enough_for(besides + Forecast(prepared.plan).total(FULL_SEARCH))
-        search = f" and about {trials} trial{'s' * (trials > 1)}" * bool(most)
+    limit = horizon.enough_for(besides + Forecast(prepared.plan).total(FULL_SEARCH))
+    if steps < usual:
         reasons.append(
-            f"The time allows runs of {steps:,} steps{search}. --time-limit {limit} would allow "
-            f"{usual:,} steps{f' and {min(most, FULL_SEARCH)} trials' * bool(most)}."
+            f"The time allows runs of {steps:,} steps, and {limit} would allow {usual:,}."
         )
+    if trials < min(most, FULL_SEARCH) and (is_firm or not request.trials):
+        user_log.info(f"about {trials} of the {most} trials fit. --time-limit {limit} allows more.")
     return with_preset(preset)

@@ -47,18 +47,22 @@ class Recipe:
             "steps": steps,
             "settings": preset.settings | settings,
             "shared_grid": {"learning_rate": rates, **preset.shared_grid},
-            "task_settings": {task: self._task_settings(task, steps) for task in self.datasets},
+            "task_settings": {
+                task: self._task_settings(task, steps, rates) for task in self.datasets
+            },
         }
         return preset.model_copy(update=changes)
 
     def usual(self) -> Preset:
         return self.sized(self.step_choices()[-1])
 
-    def _task_settings(self, task: str, steps: int) -> Point:
+    def _task_settings(self, task: str, steps: int, rates: list[float]) -> Point:
         epochs = self._epochs(self._steps_per_epoch(task), steps)
         # A run whose rate falls gains most near its end, so it does not stop early.
         patience = max(given(self.request, "epochs"), default=epochs)
         settings: Point = {"batch_size": self._batch(task), "epochs": epochs, "patience": patience}
+        if self._batch(task) >= max(_BATCH_SIZES.values()):
+            settings["learning_rate"] = rates[2]
         target = self.datasets[task].target
         if target.kind != "classification":
             settings["prior_correction"] = False

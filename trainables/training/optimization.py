@@ -35,7 +35,15 @@ def update(optimizer: torch.optim.Optimizer, trained: list[nn.Parameter], rate: 
     """Clip the gradients, and take a step."""
     for group in optimizer.param_groups:
         group["lr"] = rate * group["factor"]
-    nn.utils.clip_grad_norm_(trained, MAX_GRADIENT_NORM)
+    if optimizer.defaults.get("fused") and trained[0].is_cpu:
+        # For one layer, PyTorch's own clipping would take a tenth of the step.
+        flat = [tensor.grad.flatten() for tensor in trained if tensor.grad is not None]
+        norm = torch.stack([torch.dot(each, each) for each in flat]).sum().sqrt()
+        vars(optimizer)["grad_scale"] = (norm / MAX_GRADIENT_NORM).clamp(
+            min=1
+        )  # a step divides by it
+    else:
+        nn.utils.clip_grad_norm_(trained, MAX_GRADIENT_NORM)
     optimizer.step()
 
 

@@ -25,6 +25,7 @@ _FEW_ROWS = 2
 # memory. Time and memory are then scaled up by the tokens.
 _LONG_STEP_SECONDS = 0.5
 _TIMED_STEPS = 5
+_SECONDS_FOR_METRICS = 0.04  # and for the report to the driver, in each epoch
 _TOKENS_TO_TIME = {"cpu": 1000, "cuda": 16_000}
 
 
@@ -103,7 +104,7 @@ def time_epoch(trainer: Trainer) -> EpochCost:
     encoder, head = trainer.encoder.eval(), trainer.objective.head.eval()
     scoring = _seconds(lambda: outputs_of(encoder, head, many.tokens, rows), device)
     total += scoring * len(trainer.data.validation.tokens.ids) / tokens
-    return EpochCost(float(total), activation_bytes)
+    return EpochCost(float(total) + _SECONDS_FOR_METRICS, activation_bytes)
 
 
 def _kept_for_backward(trainer: Trainer, batch: Batch) -> int:
