@@ -11,20 +11,19 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
-from infotune.search.request import ResumeRequest
 from safetensors.torch import load_file
 
 from infotune.cluster.resources import Machine
 from infotune.reports.data.groups import ObjectiveResult, comparison_groups
 from infotune.reports.data.results import Scores
+from infotune.request.training import Placement
 from infotune.scoring.metrics import measure, overall, resampled_scores
 from infotune.scoring.significance import Sample, differences
-from infotune.search.plan.prepare import Prepared
+from infotune.search.plan.prepared import Prepared
 from infotune.search.plan.reload import prepare_again
 from infotune.study.folder import Study
 from infotune.trainables.objectives import objective_type
 from infotune.trainables.training.trained import Trained
-from infotune.trainables.training.trainer import OFFSETS
 
 
 def uncorrected(entry: ObjectiveResult, prepared: Prepared) -> Sample:
@@ -33,11 +32,13 @@ def uncorrected(entry: ObjectiveResult, prepared: Prepared) -> Sample:
     kind, guesses = objective_type(entry.name, "classification"), []
     for run in entry.seeds:
         weights = load_file(entry.study.weights_file(run))
-        weights.pop(OFFSETS, None)
+        weights.pop("offsets", None)
         settings = kind.settings_type.model_validate(run.settings)
         objective = kind(settings, model.config.hidden_size, dataset.target)
-        trained = Trained.load(model, objective, weights, run.seed, torch.device("cpu"))
-        guesses.append(trained.outputs(prepared.longest_tokens(task)["test"]).argmax(axis=1))
+        trained = Trained.load(model, objective, settings, weights, run.seed, torch.device("cpu"))
+        guesses.append(
+            trained.outputs(prepared.tokens[prepared.longest_view(task)]["test"]).argmax(axis=1)
+        )
     target, labels = dataset.target, dataset.splits["test"].labels
     scores = [overall(measure(target, labels, each)) for each in guesses]
     return replace(entry.sample, scores=scores, resampled=resampled_scores(target, labels, guesses))
@@ -46,7 +47,7 @@ def uncorrected(entry: ObjectiveResult, prepared: Prepared) -> Sample:
 def main() -> None:
     for folder in sys.argv[1:]:
         study = Study.open(Path(folder))
-        prepared = prepare_again(study, study.plan, ResumeRequest(folder), [Machine(1, 0)])
+        prepared = prepare_again(study, study.plan, Placement(), [Machine(1, 0)])
         for group in comparison_groups([study]):
             entries = sorted(group.entries, key=lambda entry: entry is not group.reference)
             print(f"\n{group.task} with {group.model}")

@@ -226,11 +226,11 @@ def trainer_step(case: Case, batches: list[NDArray], compiled: bool = False) -> 
     return list(np.diff(moments))
 
 
-def infotune_step(case: Case, batches: list[NDArray], cpu_bf16: bool = False) -> list[float]:
+def infotune_step(case: Case, batches: list[NDArray], bfloat16: bool = False) -> list[float]:
     keep_freed_memory()
     data = TrainingData(case.target, case.examples, case.examples)
     objective = objective_type(case.objective, case.target.kind)
-    settings = case.settings.model_copy(update={"cpu_bf16": cpu_bf16})
+    settings = case.settings.model_copy(update={"precision": "bfloat16"} if bfloat16 else {})
     trainer = Trainer(case.model, data, objective, settings, 0, case.device)
     moments = [case.now()]
     for rows in batches:

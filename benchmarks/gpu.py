@@ -43,7 +43,7 @@ from infotune.study.storage import Storage
 from infotune.study.versions import worker_versions
 from infotune.trainables.data import TrainingData
 from infotune.trainables.training.trainer import Trainer
-from infotune.trainables.worker.job import Job, TestSpec
+from infotune.trainables.worker.job import TrainJob
 from infotune.trainables.worker.worker import Worker
 
 _SECONDS_TO_COMPILE = 130  # for each objective, so that all takes under eight minutes
@@ -127,7 +127,7 @@ def share_spent_training(case: Case, size: Size, step_seconds: float) -> tuple[f
     with tempfile.TemporaryDirectory() as folder, patch.object(Trainer, "_train", timed):
         storage, worker = Storage(folder), Worker("this machine")
         storage.write("study.json", b"")
-        job = Job(
+        job = TrainJob(
             model=_Here(case.model),
             data=_Here(TrainingData(TARGET, case.examples, validation)),
             objective=case.objective,
@@ -136,7 +136,8 @@ def share_spent_training(case: Case, size: Size, step_seconds: float) -> tuple[f
             seed=0,
             threads=1,
             device=case.device.type,
-            test_spec=TestSpec(_Here(test.tokens), "weights"),
+            test=_Here(test.tokens),
+            weights="weights",
             files=storage,
             checkpoint="checkpoint",
             identity="",

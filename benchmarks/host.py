@@ -60,7 +60,9 @@ def measure(model: Any, name: str) -> tuple[float, int]:
     cpu, objective = torch.device("cpu"), OBJECTIVES[name]
     data = random_data(_ROWS, _ROWS, _WORDS, _TOKENS)
     with form_of_a_gpu(cpu):
-        trainer = Trainer(model, data, objective, objective.settings_type(cpu_bf16=True), 0, cpu)
+        trainer = Trainer(
+            model, data, objective, objective.settings_type(precision="bfloat16"), 0, cpu
+        )
         batch, moments = data.train.batch(np.arange(_ROWS), cpu), []  # a thread lays batches out
         for _ in range(_STEPS):
             trainer.step(batch)

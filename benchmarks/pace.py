@@ -19,13 +19,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from infotune.search.request import Request
 from minio_server import CREDENTIALS, serving
 
 from infotune.cluster.resources import Machine
 from infotune.data.builtin import load_task
-from infotune.data.spec import DataSpec
-from infotune.search.plan.prepare import prepare
+from infotune.request.training import StudyRequest
+from infotune.search.plan.planner import plan_without_time
 from infotune.study.folder import Study
 from infotune.trainables.objectives import Objective
 from infotune.trainables.training.trainer import Trainer
@@ -109,11 +108,11 @@ def main() -> None:
         folder = Path(scratch)
         (folder / "timed.py").write_text(OBJECTIVE)
         write_rows(folder / "rows.jsonl", options.rows)
-        rows = DataSpec(data=str(folder / "rows.jsonl"), split_column="split")
-        request = Request([rows], ["ce"], search=False, preset="paper", model=options.model)
-        prepared = prepare(request, [Machine(cpus=1, gpus=0)])
+        asked = {"data": folder / "rows.jsonl", "split_column": "split", "objective": "ce"}
+        asked |= {"search": False, "preset": "paper", "model": options.model}
+        prepared = plan_without_time(StudyRequest.checked(asked), [Machine(cpus=1, gpus=0)])
         settings = Objective.settings_type(learning_rate=1e-5)
-        data = prepared.training_data("rows", settings.max_tokens)
+        data = prepared.training_data(prepared.longest_view("rows"))
         trainer = Trainer(
             prepared.backbone.model, data, Objective, settings, 0, torch.device("cpu")
         )

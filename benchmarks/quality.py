@@ -16,13 +16,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from infotune.search.options import names
 
 from infotune.data.dataset import Dataset
 from infotune.data.selection import load_tasks
 from infotune.reports.content.answers import headline
 from infotune.reports.data.groups import comparison_groups
 from infotune.reports.data.summary import summarise
+from infotune.request.values import split
 from infotune.scoring.metrics import measure, overall
 from infotune.search.plan.prepare import cpu_has_bfloat16
 from infotune.study.folder import Study
@@ -44,6 +44,8 @@ def figures_of(study: Study) -> dict[str, Any]:
     planned = sum(int(run.settings["epochs"]) for run in trials)
     return {
         "backbone": study.plan.model,
+        "layers": study.plan.arms[0].values("layers"),
+        "trained_layers": study.plan.arms[0].values("trained_layers"),
         "steps": study.plan.steps,
         "trials": {arm.objective: len(study.runs_of(arm, "trial")) for arm in study.plan.arms},
         "trials_epochs": f"{sum(len(run.epochs) for run in trials)} of {planned}",
@@ -60,10 +62,10 @@ def autogluon_on(dataset: Dataset, model: str, seconds: float, python: str) -> d
     if target.metrics[0] not in _PEERS_METRICS or test.labels.size != len(test):
         sys.exit(f"AutoGluon cannot be given the metric or the targets of {dataset.name}")
     splits = {}
-    for name, split in dataset.splits.items():
-        splits[name] = {"text": split.texts} | ({"text_pair": split.pairs} if split.pairs else {})
+    for name, rows in dataset.splits.items():
+        splits[name] = {"text": rows.texts} | ({"text_pair": rows.pairs} if rows.pairs else {})
         if name != "test":
-            splits[name]["label"] = split.labels.ravel().tolist()
+            splits[name]["label"] = rows.labels.ravel().tolist()
     job = {"splits": splits, "kind": target.kind, "metric": _PEERS_METRICS[target.metrics[0]]}
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "job.json").write_text(json.dumps(job | {"model": model, "seconds": seconds}))
@@ -75,7 +77,7 @@ def autogluon_on(dataset: Dataset, model: str, seconds: float, python: str) -> d
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("--task", type=names, required=True, help="benchmarks or task files")
+    parser.add_argument("--task", type=split, required=True, help="benchmarks or task files")
     parser.add_argument("--autogluon", metavar="PYTHON")
     parser.add_argument("--out", type=Path, help="the folder for the studies")
     options, flags = parser.parse_known_args()

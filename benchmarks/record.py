@@ -12,15 +12,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from infotune.search.request import Request
-from infotune.spaces.ladder import entry_for
 
 from infotune.config import Point, Value
 from infotune.data.builtin import load_task
+from infotune.request.training import StudyRequest
 from infotune.scoring.kinds import kind_of
 from infotune.scoring.metrics import measure, overall
 from infotune.search.algorithms.arm_search import TRIAL_SEED_OFFSET
-from infotune.search.plan.recipe import Recipe
 from infotune.search.plan.search_space import plan_arms
 from infotune.spaces.presets import PRACTICAL, load_preset
 from infotune.study.plan import Arm
@@ -50,22 +48,28 @@ class GridSpec:
         """Plan the search of this grid, as the product would."""
         overrides = dict(self.overrides)
         overrides["epochs"] = [epochs] if epochs else overrides.get("epochs", [EPOCHS])
-        request = Request([self.task], [self.objective], overrides=overrides)
-        preset = load_preset(self.preset, has_gpu=False)
-        if self.preset == PRACTICAL:
-            preset = Recipe(request, preset, {}, entry_for(_MODEL, 0), "auto").sized(
-                0, preset.trials
-            )
-        return plan_arms(request, preset, _MODEL, {self.task: "classification"})[-1]
+        request = StudyRequest(task=[self.task], objective=[self.objective], settings=overrides)
+        preset = load_preset(self.preset, has_gpu=False).model_copy(update={"model": _MODEL})
+        return plan_arms(request, preset, {self.task: "classification"})[-1]
 
 
-_SHARED: dict[str, list[Value]] = {"epochs": [4], "batch_size": [32], "dropout": [0, 0.1]}
+_SHARED: dict[str, list[Value]] = {
+    "learning_rate": [1.25e-4, 2.5e-4, 5e-4, 1e-3, 2e-3],
+    "dropout": [0, 0.1],
+    "weight_decay": [0.01],
+    "epochs": [4],
+    "patience": [4],
+    "batch_size": [32],
+    "pooling": ["mean"],
+    "native_head": [False],
+    "head_start": ["linear"],
+    "head_rate": [1],
+}
 _SPC: dict[str, list[Value]] = {"beta": [0.001, 0.1, 10], "gamma": [0.05, 5]}
-# The first two take about two hours each on one core, and the others an hour for two seeds.
+# The first two take about two hours each on one core, and the third an hour for two seeds.
 GRIDS = {
     "cifm": GridSpec("meld", "cifm", 2304, 1305),
     "spc": GridSpec("emotion", "spc", 3257, 1421),
-    "isear-ce": GridSpec("isear", "ce", 2560, 1000, PRACTICAL, _SHARED),
     "isear-spc": GridSpec("isear", "spc", 2560, 1000, PRACTICAL, _SHARED | _SPC),
 }
 

@@ -14,7 +14,7 @@ from record import GRIDS, read_curves
 
 from infotune.config import Point
 from infotune.search.algorithms.arm_search import TRIAL_SEED_OFFSET, ArmSearch
-from infotune.search.engine.dispatcher import carry_out
+from infotune.search.algorithms.decision import carry_out
 from infotune.study.plan import Arm
 from infotune.study.runs import Epoch, Run
 

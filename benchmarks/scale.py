@@ -18,12 +18,14 @@ from typing import Any
 
 import numpy as np
 import psutil
-from infotune.search.request import Request
 from ray import tune
 
 from infotune.cluster.local import local_ray
 from infotune.cluster.resources import Machine
 from infotune.data.builtin import catalog
+from infotune.data.dataset import SPLITS
+from infotune.request.training import StudyRequest
+from infotune.search.budget import TimeBudget
 from infotune.search.console.progress import Progress
 from infotune.search.console.redirect import output_to
 from infotune.search.driver.artifacts import ArtifactStore, StudyLock
@@ -71,7 +73,9 @@ class Sleeper(tune.Trainable):
 class Naps:
     seconds: float
 
-    def job(self, arm: Arm, run: Run, save_memory: bool) -> tuple[float, float, int]:
+    def job(
+        self, arm: Arm, run: Run, save_memory: bool, seconds: float
+    ) -> tuple[float, float, int]:
         rng = random.Random(run.fingerprint)
         return rng.gauss(30, 3), self.seconds * rng.uniform(0.7, 1.3), arm.most_epochs
 
@@ -80,21 +84,25 @@ class Naps:
 
 
 def new_study(folder: Path, slots: int, trials: int) -> Study:
-    request = Request(["demo"], ["cifm"], space="wide", trials=trials)
+    request = StudyRequest(task=["demo"], objective=["cifm"], space="wide", trials=trials)
     preset, target = load_preset("cpu", has_gpu=False), catalog()["demo"].target
-    [arm] = plan_arms(request, preset, "none", {"demo": target.kind})
+    [arm] = plan_arms(request, preset, {"demo": target.kind})
     plan = Plan(
         preset=preset.name,
         model="none",
         model_fingerprint="",
-        tasks={"demo": TaskRecord(target=target, rows={}, fingerprint="", credit="")},
+        tasks={
+            "demo": TaskRecord(
+                target=target, rows=dict.fromkeys(SPLITS, 1), fingerprint="", credit=""
+            )
+        },
         arms=[arm.model_copy(update={"finalists": 0})],  # a stand-in has no weights
         search_seed=0,
         seeds=list(range(5)),
         keep="all",
         resources=Resources(concurrency=slots, cpus_per_trial=1, gpus_per_trial=0, device="CPU"),
     )
-    manifest = Manifest(id="scale", created=now(), command="", versions={}, plan=plan)
+    manifest = Manifest(id="scale", created=now(), request={}, command="", versions={}, plan=plan)
     return Study.create(folder / "study", manifest)
 
 
@@ -107,8 +115,8 @@ def search(study: Study, seconds: float) -> list[tuple[float, int, float, float]
         mlflow_logger = MlflowLogger(choose_store(f"{study.path}/mlflow.db"), study)
         callbacks = Callbacks(progress, mlflow_logger, ArtifactStore(study, StudyLock(None, None)))
         with local_ray(machine, shared_bytes=0) as scratch:
-            dispatcher = StudyDispatcher(study, Naps(seconds), callbacks)
-            monitor = Monitor(study, dispatcher, lambda: [machine], 0, None)
+            dispatcher = StudyDispatcher(study, Naps(seconds), callbacks, TimeBudget.of(None))
+            monitor = Monitor(study, dispatcher, lambda: [machine], 0)
 
             def tick(on_workers: int) -> None:
                 monitor.tick(on_workers)

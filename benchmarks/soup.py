@@ -15,14 +15,14 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from infotune.search.request import ResumeRequest
 from numpy.typing import NDArray
 from safetensors.torch import load_file
 
 from infotune.cluster.resources import Machine
 from infotune.reports.data.groups import ObjectiveResult, comparison_groups
+from infotune.request.training import Placement
 from infotune.scoring.metrics import measure_outputs, overall
-from infotune.search.plan.prepare import Prepared
+from infotune.search.plan.prepared import Prepared
 from infotune.search.plan.reload import prepare_again
 from infotune.study.folder import Study
 from infotune.trainables.objectives import objective_type
@@ -54,8 +54,8 @@ def gains(entry: ObjectiveResult, prepared: Prepared) -> tuple[float, float, int
             n: sum(weights[s].get(n, 0) for s in seeds) / torch.tensor(len(seeds)) for n in names
         }
         objective = kind(settings, model.config.hidden_size, dataset.target)
-        trained = Trained.load(model, objective, mean, 0, torch.device("cpu"))
-        return trained.outputs(prepared.longest_tokens(task)[split])
+        trained = Trained.load(model, objective, settings, mean, 0, torch.device("cpu"))
+        return trained.outputs(prepared.tokens[prepared.longest_view(task)][split])
 
     def gain(choosing: NDArray | slice, split: str, scoring: NDArray | slice) -> tuple[float, int]:
         def score(
@@ -77,7 +77,7 @@ def main() -> None:
     found = []
     for folder in sys.argv[1:]:
         study = Study.open(Path(folder))
-        prepared = prepare_again(study, study.plan, ResumeRequest(folder), [Machine(1, 0)])
+        prepared = prepare_again(study, study.plan, Placement(), [Machine(1, 0)])
         for entry in (entry for group in comparison_groups([study]) for entry in group.entries):
             found.append(gains(entry, prepared))
             line = "{:<20}held out {:+.2f}, test {:+.2f}, with {} seed(s)"

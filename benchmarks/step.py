@@ -18,22 +18,23 @@ from numpy.typing import NDArray
 
 from infotune.config import Settings
 from infotune.data.builtin import load_task
-from infotune.trainables.backbone import copy_with_dropout, has_dropout, load_backbone
+from infotune.trainables.backbone import load_backbone
 from infotune.trainables.data import Examples, tokenize
+from infotune.trainables.layers import has_dropout, view_of
 
 CONTENDERS: dict[str, Callable[[Case, list[NDArray]], list[float]]] = {
     "infotune": infotune_step,
     "padded": padded_step,
     "trainer": trainer_step,
     "compiled": partial(trainer_step, compiled=True),
-    "cpu_bf16": partial(infotune_step, cpu_bf16=True),
+    "bfloat16": partial(infotune_step, bfloat16=True),
 }
 
 
-def best_rate(options: argparse.Namespace, cpu_bf16: bool = False) -> float:
+def best_rate(options: argparse.Namespace, bfloat16: bool = False) -> float:
     torch.set_num_threads(options.threads)
     on_gpu = options.device == "cuda"
-    kind = torch.bfloat16 if on_gpu or cpu_bf16 else torch.float32
+    kind = torch.bfloat16 if on_gpu or bfloat16 else torch.float32
     return matmul_rate(options.device, kind, 8192 if on_gpu else 2048)
 
 
@@ -47,11 +48,11 @@ def measure(
     examples = Examples(tokenize(backbone.tokenizer, train, Settings().max_tokens), train.labels)
     model, device = backbone.model, torch.device(options.device)
     if not has_dropout(model):  # as a study would
-        model = copy_with_dropout(model, 0.1, torch.device("cpu"))
+        model = view_of(model, dropout=0.1)
     case = Case(model, dataset.target, examples, objective, device, options.batch_size)
     # The compiler meets a second shape before it generalises.
     warm = contender == "compiled" or options.device == "cuda"
-    batches = "random" if contender in ("infotune", "cpu_bf16") else "padded"
+    batches = "random" if contender in ("infotune", "bfloat16") else "padded"
     batches = "grouped" if contender in ("trainer", "compiled") else batches
     seconds = mean_step(CONTENDERS[contender], case, batches, options.steps, warm)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024  # kB on Linux
@@ -89,8 +90,8 @@ def main() -> None:
             usual_rate, ours = fresh.submit(best_rate, options).result(), 0.0
             for contender in ("infotune", *options.against):
                 rate = usual_rate
-                if contender == "cpu_bf16":
-                    rate = fresh.submit(best_rate, options, cpu_bf16=True).result()
+                if contender == "bfloat16":
+                    rate = fresh.submit(best_rate, options, bfloat16=True).result()
                 measured = fresh.submit(measure, options, task, objective, contender)
                 seconds, peak, flops = measured.result()
                 ours = ours or seconds

@@ -24,12 +24,14 @@ from tokenizers.pre_tokenizers import ByteLevel
 
 from infotune.api import tuning
 from infotune.clock import Clock
+from infotune.cluster.resources import Machine
 from infotune.config import Target
 from infotune.data.builtin import catalog, load_task
 from infotune.data.dataset import Split
 from infotune.data.stored_predictions import save_predictions
 from infotune.request.training import StudyRequest
 from infotune.search.driver.start import run_study
+from infotune.search.plan.planner import plan_without_time
 from infotune.search.plan.search_space import plan_arms
 from infotune.spaces.presets import load_preset
 from infotune.study.folder import Study
@@ -52,6 +54,7 @@ STAY_ON_LOOPBACK = [
     "--disable-sync",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+LAPTOP = (Machine(cpus=2, gpus=0),)
 KEYWORDS = ("order", "account", "card", "parcel")
 needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex on PATH")
 
@@ -179,6 +182,16 @@ def arms_of(task, kind="classification", preset="paper", model=None, **keywords)
     return plan_arms(StudyRequest.checked({"task": task, **keywords}), preset, {task: kind})
 
 
+def prepared_for(nodes=LAPTOP, **keywords):
+    """The plan that a request gets, with its data and its backbone, but with nothing timed."""
+    task = {} if "data" in keywords else {"task": "demo"}
+    return plan_without_time(StudyRequest.checked(task | {"objective": "ce"} | keywords), nodes)
+
+
+def weights_of(trainer):
+    return {name: t.clone() for name, t in trainer.weights.for_a_file(trainer.rule).items()}
+
+
 def manifest_of(plan, name="study", **request):
     return Manifest(id=name, created="today", request=request, command="", versions={}, plan=plan)
 
@@ -193,7 +206,11 @@ def study_with(folder, scores, preset="paper", model="FacebookAI/roberta-base", 
             task, target.kind, preset, model, objective=list(scores[task]), search=False
         )
     ]
-    facts = {"rows": {"test": 2}, "fingerprint": fingerprint, "credit": ""}
+    facts = {
+        "rows": {"train": 8, "validation": 2, "test": 2},
+        "fingerprint": fingerprint,
+        "credit": "",
+    }
     plan = Plan(
         preset=preset,
         model=model,

@@ -6,7 +6,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from infotune.errors import StudyFailedError
 from infotune.messages import user_log
-from infotune.search.algorithms.decision import Decision
+from infotune.search.algorithms.decision import Decision, carry_out
 from infotune.study.folder import Study
 from infotune.study.plan import Resources
 from infotune.study.runs import ENDED_FOR_TIME, SHORTENED_FOR_TIME, Run
@@ -198,10 +198,12 @@ class Dispatcher(ABC, Generic[SomeRun]):
             return
         if result.failure:
             run.fail(result.failure, result.failure_cause)
-        elif result.shortened:
-            run.prune(ENDED_FOR_TIME) if run.stage == "trial" else run.complete(SHORTENED_FOR_TIME)
-        elif (decision := self._decide(run, result)) is not Decision.CONTINUE:
-            run.prune() if decision is Decision.PRUNE else run.complete()
+        elif not result.shortened:
+            carry_out(self._decide(run, result), run)
+        elif run.stage == "trial":
+            run.prune(ENDED_FOR_TIME)
+        else:
+            run.complete(SHORTENED_FOR_TIME)
         self._observe(run, result)
         self._deaths.pop(run.key, None)
 

@@ -9,7 +9,6 @@ from contextlib import chdir, redirect_stderr
 import numpy as np
 import pytest
 import torch
-from infotune.study.names import ANALYSES
 from safetensors.torch import load_file
 from scipy.spatial.distance import pdist
 from sklearn.cluster import KMeans
@@ -27,6 +26,7 @@ from support import (
 )
 from transformers import AutoModel, AutoTokenizer
 
+from infotune.analyses import ANALYSES
 from infotune.cli import main
 from infotune.data.builtin import load_task
 from infotune.reports import writing

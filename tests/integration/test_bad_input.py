@@ -15,12 +15,13 @@ from infotune.cli import main
 def refusal(tiny, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(ray, "init", lambda **_: pytest.fail("Ray was started"))
     monkeypatch.chdir(tmp_path)
-    usual = ["--task", "demo", "--objective", "cifm", "--preset", "smoke", "--model", tiny().name]
+    usual = {"--task": "demo", "--objective": "cifm", "--preset": "smoke", "--model": tiny().name}
 
     def refuse(command, *arguments):
         before = set(tmp_path.rglob("*"))
         capsys.readouterr()
-        assert main([command, *(usual if command != "ui" else []), *map(str, arguments)]) == 2
+        kept = [w for pair in usual.items() if pair[0] not in arguments for w in pair]
+        assert main([command, *(kept if command != "ui" else []), *map(str, arguments)]) == 2
         out, err = capsys.readouterr()
         assert (out, set(tmp_path.rglob("*"))) == ("", before)
         assert err.startswith("error: ")
@@ -37,10 +38,10 @@ def refusal(tiny, tmp_path, monkeypatch, capsys):
         ("search --task nowhere.yaml", "cannot read nowhere.yaml"),
         ("search --metric pearson", "unknown metric 'pearson' for classification"),
         ("search --label stars", "--label goes with --data"),
-        ("search --data reviews.csv", "not allowed with argument --task"),
+        ("search --data reviews.csv", "give one of --task and --data"),
         ("search --objective cfim", "Did you mean 'cifm'?"),
         ("search --objective cifm,", "unknown objective ''"),
-        ("search --preset gpu", "invalid choice: 'gpu'"),
+        ("search --preset gpu", "unknown value 'gpu' for --preset"),
         ("search --space narrow", "unknown space 'narrow'"),
         ("search --set temperature=1", "unknown setting 'temperature' for cifm"),
         ("search --set beta", "is not NAME=VALUE"),
@@ -52,8 +53,13 @@ def refusal(tiny, tmp_path, monkeypatch, capsys):
         ("search --set epochs=2.5", "valid integer"),
         ("search --set recipe=mine", "'paper' or 'released'"),
         ("search --set max_tokens=999", "max_tokens=130"),
-        ("search --trials 0", "--trials: '0' is not a whole number of at least 1"),
-        ("search --seeds -1", "from 1 to 1000"),
+        ("search --set layers=4", "more than the 3"),
+        ("search --set layers=2 trained_layers=3", "more than the 2 that are kept"),
+        ("search --set cpu_bf16=true", "unknown setting 'cpu_bf16'"),
+        ("search --model a,b", "only --preset practical chooses"),
+        ("search --objectve ce", "Did you mean --objective?"),
+        ("search --trials 0", "--trials cannot be '0'"),
+        ("search --seeds -1", "greater than or equal to 1"),
         ("search --cpus-per-trial 9999", "fits on no machine"),
         ("search --gpus-per-trial 99", "a trial uses one GPU"),
         ("search --model ./nowhere", "does not exist"),
@@ -118,10 +124,18 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing(tiny, tmp_path, monkeypatc
     assert not list(tmp_path.iterdir())
 
 
-def test_help_imports_nothing_heavy(tmp_path):
+@pytest.mark.parametrize(
+    ("arguments", "status", "answer"),
+    [
+        ("--help", 0, "--objective"),
+        ("--task mled", 2, "'meld'?"),
+        ("--task demo --objective cfim", 2, "'cifm'?"),
+    ],
+)
+def test_help_and_a_misspelt_name_wait_for_no_large_library(tmp_path, arguments, status, answer):
     command = [sys.executable, "-X", "importtime", "-m", "infotune"]
-    done = run(["search", "--help"], tmp_path, command=command)
+    done = run(["search", *arguments.split()], tmp_path, status, command=command)
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
-    assert "--objective" in done.stdout
-    assert "argparse" in imported
-    assert not imported & {"torch", "ray", "mlflow", "transformers", "numpy", "pydantic"}
+    assert answer in done.stdout + done.stderr
+    assert "cyclopts" in imported
+    assert not imported & {"torch", "ray", "mlflow", "transformers", "numpy"}

@@ -11,7 +11,8 @@ import pytest
 from support import FIXTURES, read_json, split_of
 
 from infotune.data.benchmark_readers import isear_by_key
-from infotune.data.builtin import catalog, load_task, resolve_task
+from infotune.data.builtin import catalog, load_task
+from infotune.data.names import resolve_tasks
 from infotune.spaces.grids import load_grid
 from infotune.spaces.published import published_settings
 from infotune.spaces.scores import published_rows
@@ -78,7 +79,7 @@ def test_data_shows_the_citation_and_the_published_scores(benchmarks, cli):
 
 
 def test_the_papers_spellings():
-    assert [resolve_task(n) for n in ("STS-B", "sentieval", "HatEval")] == [
+    assert resolve_tasks(["STS-B", "sentieval", "HatEval"]) == [
         "stsb",
         "sentiment",
         "hate",

@@ -6,9 +6,7 @@ import shutil
 import pytest
 from support import FIXTURES, study_with
 
-from infotune.cli.commands import request_from
-from infotune.cli.config_file import with_config
-from infotune.cli.parser import build_parser
+from infotune.cli.parser import parse
 from infotune.study.folder import Study
 from infotune.study.lease import locked
 
@@ -20,14 +18,12 @@ time_limit: 1h
 dry-run: true
 skip-unlabelled: false
 model:
-set: {learning_rate: [1e-4, 2.0e-5], normalize: false, epochs: 2}
+set: {normalize: false, learning_rate: [1e-4, 2.0e-5], epochs: 2}
 """
 
 
 def request_of(*words):
-    parser = build_parser()
-    options = parser.parse_args(with_config(parser, ["search", *map(str, words)]))
-    return vars(request_from(options, "")) | {"started": 0}
+    return parse(["search", *map(str, words)]).command()
 
 
 def test_a_config_is_its_flags_and_the_command_line_wins(tmp_path):
@@ -36,8 +32,10 @@ def test_a_config_is_its_flags_and_the_command_line_wins(tmp_path):
     assert request_of("--config", file) == request_of(
         *common, "learning_rate=1e-4,2e-05", "epochs=2", "--seeds=3", "--task=demo,meld"
     )
-    mine = ["--seeds", 4, "--data=a.csv", "--set", "learning-rate=1", "beta=2"]
-    assert request_of(*mine, f"--config={file}") == request_of(*mine, *common, "epochs=2")
+    mine = ["--seeds", 4, "--data=a.csv"]
+    assert request_of(*mine, "--set", "learning-rate=1", "beta=2", f"--config={file}") == (
+        request_of(*mine, *common, "learning_rate=1", "epochs=2", "beta=2")
+    )
 
 
 @pytest.mark.parametrize(
@@ -45,9 +43,9 @@ def test_a_config_is_its_flags_and_the_command_line_wins(tmp_path):
     [
         ("trails: 3", "unknown key 'trails' for a.yaml. Did you mean 'trials'?"),
         ("config: b.yaml", "unknown key 'config'"),
-        ("trials: 0", "'0' is not a whole number"),
+        ("trials: 0", "--trials cannot be 0"),
         ("dry_run: 3", "Give it true or false"),
-        ("model: {a: 1}", "give it a number, a word or a list"),
+        ("model: {a: 1}", "--model cannot be"),
         ("dry_run: true\ndry-run: false", "gives 'dry-run' twice"),
         ("- demo", "has no flags"),
         ("a: [", "Fix the YAML"),

@@ -114,15 +114,17 @@ def test_a_learner_takes_one_number_a_row(tiny):
     torch.testing.assert_close(learner.backward(inputs, labels)["task"], expected)
 
 
-def test_a_learner_takes_cpu_bf16(tiny):
+def test_a_learner_takes_a_precision(tiny):
     inputs = tiny().tokenizer(["my order", "a refund?"], padding=True, return_tensors="pt")
 
-    def loss(cpu_bf16):
+    def loss(precision):
         torch.manual_seed(0)
-        learner = infotune.Learner(copy.deepcopy(tiny().model), "ce", classes=2, cpu_bf16=cpu_bf16)
+        learner = infotune.Learner(
+            copy.deepcopy(tiny().model), "ce", classes=2, precision=precision
+        )
         return learner.backward(inputs, torch.tensor([0, 1]))["task"].item()
 
-    assert 0 < abs(loss(True) - loss(False)) < 0.05
+    assert 0 < abs(loss("bfloat16") - loss("auto")) < 0.05
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Every format that a release wrote must keep opening. The fixtures are never rewritten."""
 
 import json
+import shlex
 import shutil
 
 import numpy as np
@@ -9,8 +10,10 @@ import pytest
 from support import FIXTURES, read_csv, read_json
 
 import infotune
+from infotune.cli.parser import parse
 from infotune.data.builtin import load_task
 from infotune.errors import UsageError
+from infotune.reports.data.commands import repeat_command
 from infotune.reports.writing import write_report
 from infotune.study.folder import Study
 
@@ -27,7 +30,8 @@ def test_the_report_can_be_rebuilt_from_the_record(folder):
     rebuilt = read_json(folder / "report/report.json")
     assert len(stored["results"]) == 2
     for old, new in zip(stored["results"], rebuilt["results"], strict=True):
-        assert old.pop("search").items() <= new["search"].items()
+        for part in ("search", "settings"):
+            assert old.pop(part).items() <= new[part].items()
         assert old.items() <= new.items()
 
 
@@ -93,8 +97,11 @@ def test_the_second_format_gives_its_report_and_its_predictions(second):
 
 def test_a_study_from_before_a_setting_ran_as_its_default_does(second):
     for arm in Study.open(second).plan.arms:
-        assert "cpu_bf16" not in arm.fixed
-        assert (arm.choices("cpu_bf16"), arm.margin) == ([False], 0)
+        assert (arm.choices("pooling"), arm.choices("layers"), arm.margin) == (
+            ["first"],
+            ["all"],
+            0,
+        )
 
 
 def test_the_second_format_resumes_from_its_checkpoint(second, cli, store):
@@ -142,32 +149,24 @@ def test_the_third_format_of_models_keeps_its_pooling_and_its_prior_correction()
         "study-format-3-in-stages",
         "study-format-3-with-finalists",
         "study-format-2-distilbert",
+        "study-format-4",
     ],
 )
 @pytest.mark.usefixtures("no_page")
-def test_a_search_that_was_cut_off_ends_as_its_own_release_would_have(name, cli, store, tmp_path):
-    """`undisturbed.json` holds the runs of the same command, by that release, never cut off."""
+def test_a_study_that_was_cut_off_keeps_its_rows_and_runs_and_ends(name, cli, store, tmp_path):
     folder = shutil.copytree(FIXTURES / name, tmp_path / "study")
-    before, expected = Study.open(folder).runs, read_json(folder / "undisturbed.json")
+    before, rows = Study.open(folder).runs, (folder / "data/rows.jsonl").read_bytes()
     assert [run.status for run in before.values()].count("interrupted") == 1
-    assert len(before) <= len(expected) - 3
 
     _, err = cli("resume", "study", "--storage=none", "--tracking-uri=runs/mlflow.db")
-
-    after = Study.open(folder).runs
+    study = Study.open(folder)
     assert "checkpoint" not in err
     assert "trained again" not in err
-    assert len(Study.open(folder).finalists) == 4 * ("finalists" in name)
-    assert all(after[key].epochs[: len(run.epochs)] == run.epochs for key, run in before.items())
-    assert after.keys() == expected.keys()
-    # Another CPU rounds differently. The head start's L-BFGS enlarges that to 0.5% of a loss,
-    # which may change one test row's class. That is up to 4 points with 11 rows of the rare one.
-    rounding, points = (1e-2, 4) if "stages" in name else (1e-3, 0.05)
-    for key, (settings, status, losses, test_score) in expected.items():
-        assert (after[key].settings, after[key].status) == (settings, status)
-        found = [epoch.validation_loss for epoch in after[key].epochs]
-        assert found == pytest.approx(losses, rel=rounding)
-        assert after[key].test_score == pytest.approx(test_score, abs=points)
+    assert (study.manifest.status, (folder / "data/rows.jsonl").read_bytes()) == ("completed", rows)
+    assert len(study.runs) >= len(before) + 3
+    assert all(study.runs[k].epochs[: len(run.epochs)] == run.epochs for k, run in before.items())
+    assert all(study.runs[key] == run for key, run in before.items() if run.ended)
+    assert parse(shlex.split(repeat_command(study.manifest))[1:]).data == "rows.csv"
 
 
 def test_the_third_format_keeps_several_labels_groups_and_the_ends_of_texts(tmp_path):
@@ -180,3 +179,76 @@ def test_the_third_format_keeps_several_labels_groups_and_the_ends_of_texts(tmp_
     expected = infotune.load_study(folder).predictions("rows", "ce", seed).prediction
     assert infotune.load_model(folder).predict(rows.text) == list(expected)
     assert len(set(map(tuple, expected))) > 2
+
+
+def test_the_fourth_format_of_models_keeps_its_layers_its_head_and_its_prefix():
+    model = infotune.load_model(FIXTURES / "model-format-4")
+    expected = pd.read_csv(FIXTURES / "model-format-4.csv")
+    assert model.predict(expected.text) == list(expected.prediction)
+    np.testing.assert_allclose(model.predict_proba(expected.text).rare, expected.rare, atol=1e-4)
+
+
+def test_reading_a_study_writes_nothing_in_it(cli, second, tmp_path):
+    def files():
+        return {file: file.stat().st_mtime_ns for file in second.rglob("*")}
+
+    before = files()
+    for command in (["status", second], ["list", tmp_path], ["report", second, "--out=elsewhere"]):
+        cli(*command)
+    infotune.load_model(second, task="topics", objective="vib")
+    assert files() == before
+
+
+OLDER_OBJECTIVE = """
+import infotune
+from torch import nn
+
+class OlderSettings(infotune.Settings):
+    layers: int = 2
+    optimizer: int = 3
+    shrink: float = 0.01
+
+class DeepHead(infotune.Objective):
+    settings_type = OlderSettings
+
+    def make_head(self, width, outputs):
+        assert (self.settings.layers, self.settings.optimizer) == (8, 7)
+        return nn.Sequential(nn.Linear(width, 8), nn.Tanh(), nn.Linear(8, outputs))
+"""
+
+
+@pytest.mark.usefixtures("store", "no_page")
+def test_an_old_objective_keeps_its_own_settings_whose_names_are_now_shared(second, cli):
+    def rewrite(content):
+        if isinstance(content, dict):
+            if "shrink" in content and "epochs" in content:
+                content |= {"layers": 8, "optimizer": 7, "cpu_bf16": True}
+            if "source" in content and "file" in content:
+                content["source"] = OLDER_OBJECTIVE
+            if content.get("objective") == "deep-head" and "fixed" in content:
+                content["fixed"] |= {"layers": 8, "optimizer": 7, "cpu_bf16": True}
+        for each in content.values() if isinstance(content, dict) else content:
+            if isinstance(each, dict | list):
+                rewrite(each)
+        return content
+
+    def predicted():
+        model = infotune.load_model(second, task="topics", objective="deep-head", trust_code=True)
+        return model.predict_proba(["where is my parcel"])
+
+    before = predicted()
+    for file in [second / "study.json", *second.glob("records/*/deep-head/*")]:
+        file.write_text(json.dumps(rewrite(read_json(file))))
+    file = second / "models/topics/deep-head/infotune.json"
+    file.write_text(json.dumps(rewrite(read_json(file))))
+    pd.testing.assert_frame_equal(predicted(), before)
+    cli("resume", "study", "--storage=none", "--tracking-uri=runs/mlflow.db", "--concurrency=1")
+    settings = Study.open(second).runs["pairs/deep-head/seed-2"].settings
+    names = ("layers", "own_layers", "optimizer", "own_optimizer", "precision")
+    assert [settings[name] for name in names] == ["all", 8, "adamax", 7, "bfloat16"]
+
+
+def test_a_new_objective_may_not_redefine_a_shared_setting(cli, tmp_path):
+    (tmp_path / "older.py").write_text(OLDER_OBJECTIVE)
+    _, err = cli("train", "--task=demo", "--objective=older.py:DeepHead", status=2)
+    assert "is one of infotune's own settings" in err

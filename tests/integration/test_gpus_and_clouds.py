@@ -9,14 +9,13 @@ import pytest
 import requests
 import torch
 from moto.server import create_backend_app
+from support import prepared_for
 from werkzeug.serving import make_server
 
 from infotune import gpu
 from infotune.cluster.local import ThisMachine
 from infotune.cluster.resources import Machine, gpu_share
 from infotune.errors import UsageError
-from infotune.search.plan.prepare import prepare
-from infotune.search.request import Request
 from infotune.study import storage
 from infotune.study.storage import Storage
 
@@ -51,8 +50,8 @@ def test_as_many_runs_share_a_gpu_as_fit(nodes, runs, on_one):
     [({}, (8, 0.125)), ({"gpus_per_trial": 1}, (1, 1)), ({"concurrency": 2}, (2, 0.5))],
 )
 def test_a_plan_shares_a_gpu_unless_told_otherwise(tiny, asked, expected):
-    request = Request(["demo"], ["cifm"], model=tiny().name, preset="cpu", **asked)
-    resources = prepare(request, [Machine(8, 1, 64 * GB, 24 * GB)]).plan.resources
+    request = {"objective": "cifm", "model": tiny().name, "preset": "cpu", **asked}
+    resources = prepared_for([Machine(8, 1, 64 * GB, 24 * GB)], **request).plan.resources
     assert (resources.concurrency, resources.gpus_per_trial) == expected
 
 
@@ -116,13 +115,13 @@ def test_a_users_stray_cpu_tensor_is_found_without_a_gpu(
     tiny, tmp_path, messages, logits, refused, noted
 ):
     (tmp_path / "mine.py").write_text(OBJECTIVE.format(logits))
-    request = Request(["demo"], [f"{tmp_path}/mine.py:Mine"], model=tiny().name, preset="cpu")
-    prepare(request, [Machine(4, 0)])
+    request = {"objective": f"{tmp_path}/mine.py:Mine", "model": tiny().name, "preset": "cpu"}
+    prepared_for([Machine(4, 0)], **request)
     if refused:
         with pytest.raises(UsageError, match=r"mine.py, line 7: .* is on the CPU"):
-            prepare(request, [Machine(4, 1)])
+            prepared_for([Machine(4, 1)], **request)
     else:
-        prepare(request, [Machine(4, 1)])
+        prepared_for([Machine(4, 1)], **request)
     assert any("could not be checked" in line for line in messages) == noted
 
 
@@ -139,10 +138,8 @@ def test_a_users_stray_cpu_tensor_is_found_without_a_gpu(
 def test_a_backbone_with_no_dropout_gets_some_for_two_views(
     tiny, messages, family, objectives, overrides, expected
 ):
-    request = Request(
-        ["demo"], objectives, model=tiny(family).name, preset="cpu", overrides=overrides
-    )
-    arms = prepare(request, [Machine(2, 0)]).plan.arms
+    request = {"objective": objectives, "model": tiny(family).name, "settings": overrides}
+    arms = prepared_for(preset="cpu", **request).plan.arms
     assert {arm.fixed["backbone_dropout"] for arm in arms} == {expected}
     assert any("has no dropout" in line for line in messages) == (expected == 0.1)
 

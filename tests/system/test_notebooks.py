@@ -17,9 +17,10 @@ from torch.nn import functional as fn
 import infotune
 from infotune import Objective as Base
 from infotune.api.class_source import code_of
-from infotune.api.keywords import request_from_keywords
+from infotune.api.tuning import request_from
 from infotune.data.builtin import load_task
 from infotune.data.selection import load_tasks
+from infotune.data.spec import tasks_of
 
 ROWS = pd.DataFrame(load_task("demo").records()).drop(columns="text_pair")
 TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
@@ -49,9 +50,7 @@ class UsesAnArray(Base):
 
 
 def dataset_of(data, **keywords):
-    [dataset] = load_tasks(
-        request_from_keywords({"data": data} | keywords, {}, True).tasks, []
-    ).values()
+    [dataset] = load_tasks(tasks_of(request_from({"data": data} | keywords)), []).values()
     return dataset
 
 

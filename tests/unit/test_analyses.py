@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -13,14 +14,14 @@ from scipy.spatial.distance import pdist
 from sklearn.linear_model import RidgeCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from support import CPU, demo_data, keyword_data, read_json, study_with, trainer_for
+from support import CPU, demo_data, keyword_data, read_json, study_with, trainer_for, weights_of
 
 from infotune.analyses import ANALYSES, representation, retraining, robustness, transfer
 from infotune.analyses.variants import Case, Rows, Unfit
 from infotune.config import Range
 from infotune.data.builtin import load_task
 from infotune.reports.writing import write_report, write_study_report
-from infotune.study import names
+from infotune.request.training import AnalysisName
 from infotune.study.analysis_runs import AnalysisRun, Measurement
 from infotune.trainables.training.trained import Trained
 
@@ -33,12 +34,14 @@ def trained_on_demo(backbone, kind="classification"):
         trainer.run_epoch()
     data = trainer.data
     splits = {"train": data.train, "validation": data.validation, "test": data.validation}
-    trained = Trained.load(backbone.model, trainer.objective, trainer.weights(), 0, CPU)
+    trained = Trained.load(
+        backbone.model, trainer.objective, trainer.settings, weights_of(trainer), 0, CPU
+    )
     return trained, Rows(data.target, splits), trainer.epochs[-1].score
 
 
 def test_every_analysis_that_the_command_offers_exists():
-    assert tuple(ANALYSES) == names.ANALYSES
+    assert tuple(ANALYSES) == get_args(AnalysisName)
 
 
 @given(st.integers(0, 999), st.floats(1, 50))
@@ -118,7 +121,9 @@ def test_both_transfer_heads_solve_a_separable_task_and_not_its_shuffled_labels(
     trainer = trainer_for(tiny(), "ce", data=keyword_data, epochs=4)
     for _ in range(4):
         trainer.run_epoch()
-    trained = Trained.load(tiny().model, trainer.objective, trainer.weights(), 0, CPU)
+    trained = Trained.load(
+        tiny().model, trainer.objective, trainer.settings, weights_of(trainer), 0, CPU
+    )
     # The classes get new ids, so the old head would score 0.
     train, test = (
         replace(part, labels=(part.labels + 1) % 4)

@@ -9,9 +9,10 @@ from support import ROOT
 
 from infotune.analyses import ANALYSES
 from infotune.analyses.variants import Case, Retraining
-from infotune.cli.commands import request_from
-from infotune.cli.parser import build_parser
-from infotune.data.builtin import catalog, load_task, papers_tasks
+from infotune.cli.parser import parse
+from infotune.data.builtin import catalog, load_task
+from infotune.data.names import papers_tasks
+from infotune.request.training import seeds_for
 from infotune.search.plan.search_space import plan_arms
 from infotune.spaces.presets import load_preset
 
@@ -22,7 +23,7 @@ ROWS = re.findall(r"^\|.*?\| (`infotune .*`) \| ([\d,]*\d)", PAGE, re.MULTILINE)
 
 def parsed(cell):
     commands = re.findall("`infotune (.*?)`", Template(cell).substitute(VARIABLES))
-    first, *_ = (build_parser().parse_args(shlex.split(command)) for command in commands)
+    first, *_ = (parse(shlex.split(command)) for command in commands)
     return first
 
 
@@ -30,7 +31,8 @@ def arms_of(options):
     tasks = papers_tasks() if options.task == ["all"] else options.task
     kinds = {task: catalog()[task].target.kind for task in tasks}
     preset = load_preset(options.preset, has_gpu=True)
-    return plan_arms(request_from(options, ""), preset, options.model or preset.model, kinds)
+    preset = preset.model_copy(update={"model": [*options.model, preset.model][0]})
+    return plan_arms(options, preset, kinds)
 
 
 @pytest.mark.parametrize(("cell", "runs"), ROWS, ids=range(len(ROWS)))
@@ -38,7 +40,7 @@ def test_a_command_takes_the_runs_that_the_manual_says(cell, runs, tmp_path, mon
     monkeypatch.chdir(tmp_path)
     options, count = parsed(cell), 0
     if options.subcommand in ("search", "train"):
-        count = sum(arm.trials + request_from(options, "").seeds for arm in arms_of(options))
+        count = sum(arm.trials + seeds_for(1, options.seeds) for arm in arms_of(options))
     elif options.subcommand == "analyze":
         [study] = [parsed(other) for other, _ in ROWS if f"--out {options.study}`" in other]
         for arm in arms_of(study):
@@ -46,7 +48,7 @@ def test_a_command_takes_the_runs_that_the_manual_says(cell, runs, tmp_path, mon
                 chosen = arm.fixed | {name: values[0] for name, values in arm.grid.items()}
                 case = Case(load_task("demo"), arm, chosen, vary=dict(options.vary))
                 variants = ANALYSES[options.analysis].variants(case)
-                count += request_from(study, "").seeds * sum(
+                count += seeds_for(1, study.seeds) * sum(
                     isinstance(each, Retraining) for each in variants
                 )
     assert f"{count:,}" == runs
@@ -60,7 +62,18 @@ def test_the_command_for_the_whole_table_keeps_to_the_papers_protocol():
     [command] = re.findall("^infotune train .* --out table$", PAGE, re.MULTILINE)
     options = parsed(f"`{command}`")
     arms = arms_of(options)
-    assert (
-        f"which is {sum(arm.trials + request_from(options, '').seeds for arm in arms)} runs" in PAGE
-    )
+    assert f"which is {sum(arm.trials + seeds_for(1, options.seeds) for arm in arms)} runs" in PAGE
     assert not any(arm.departures for arm in arms)
+
+
+def test_every_command_in_the_manual_parses():
+    pages = [ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").glob("*.md")]
+    text = "\n".join(page.read_text("utf-8") for page in pages).replace("\\\n", "")
+    blocks = re.findall(r"```sh\n(.*?)```", text, re.DOTALL)
+    lines = [
+        line for block in blocks for line in block.splitlines() if line.startswith("infotune ")
+    ]
+    assert len(lines) > 25
+    for line in lines:
+        words = shlex.split(Template(line).safe_substitute(VARIABLES), comments=True)
+        assert parse(words[1 : words.index(">") if ">" in words else None]), line

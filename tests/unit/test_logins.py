@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from sqlalchemy import make_url
 
 from infotune.errors import UsageError
-from infotune.logins import Uri, public_command
+from infotune.logins import Uri
+from infotune.request.training import StudyRequest
 from infotune.study.storage import Storage
 from infotune.tracking.store import choose_store
 
@@ -34,9 +35,9 @@ PASSWORDS = st.text("ab1@/:?#%& é=", max_size=4).map(lambda odd: f"{SECRET}{odd
     ],
 )
 def test_a_recorded_command_keeps_only_what_is_public(uri, public):
-    for flags in (["--tracking-uri", "{}"], ["--storage={}"]):
-        command = shlex.join(["infotune", "search", *(each.format(uri) for each in flags)])
-        assert shlex.split(public_command(command))[2:] == [each.format(public) for each in flags]
+    request = StudyRequest(storage=uri, tracking_uri=uri)
+    assert shlex.split(request.command())[2:] == ["--storage", public, "--tracking-uri", public]
+    assert request.recorded() == {"storage": public, "tracking_uri": public}
 
 
 @given(PASSWORDS, st.sampled_from(["https", "postgresql", "s3"]), st.booleans())

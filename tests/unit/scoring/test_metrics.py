@@ -120,9 +120,9 @@ def test_the_model_keeps_its_threshold_and_its_temperature(cli, rows_file, one_l
     flags += ["tuned_threshold=true", "learning_rate=0.002", "epochs=2"]
     cli("train", *rows_file, *flags, f"--model={one_layer.name}", "--out=study")
     study, model = Study.open(tmp_path / "study"), infotune.load_model(tmp_path / "study")
-    run = study.runs[f"a/spc/seed-{model._about.seed}"]
+    run = study.runs[f"a/spc/seed-{model._predictor.about.seed}"]
     assert run.kept_epoch.threshold
-    assert run.temperature == model._about.temperature != 1
+    assert run.temperature == model._predictor.about.temperature != 1
     test = pd.read_csv(tmp_path / "a.csv").query("split == 'test'")
     rows, labels, guesses = stored_predictions(study, run)
     found = model.predict_proba(test.text.iloc[rows]).to_numpy()

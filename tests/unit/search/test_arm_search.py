@@ -4,8 +4,7 @@ import pytest
 
 from infotune.search.algorithms.arm_search import ArmSearch
 from infotune.search.algorithms.asha import rungs_for
-from infotune.search.algorithms.decision import Decision
-from infotune.search.engine.dispatcher import carry_out
+from infotune.search.algorithms.decision import Decision, carry_out
 from infotune.spaces.presets import load_preset
 from infotune.study.plan import Arm
 from infotune.study.runs import Epoch
@@ -167,14 +166,14 @@ def test_earlier_trials_are_peers_at_the_rungs_and_an_unbeaten_winner_keeps_its_
     assert (arm_search.drop_outdated(), arm_search.exhausted) == ([], True)
 
 
-def test_at_the_time_limit_a_running_trial_ends_with_its_next_epoch_and_may_win():
+def test_at_the_time_limit_no_trial_begins_and_a_running_one_may_still_win():
     arm_search = arm_search_of(9)
     play(arm_search, [50, 50])
     running = play(arm_search, [60], finishes=False)
     arm_search.end_search()
     assert next_run(arm_search) is None
-    record(arm_search, running, running.epochs[0].model_copy(update={"number": 2}), finished=False)
-    assert (running.status, arm_search.arm.trials, arm_search.arm.trials_asked) == ("pruned", 2, 9)
+    record(arm_search, running, running.epochs[0].model_copy(update={"number": 2}), finished=True)
+    assert (arm_search.arm.trials, arm_search.arm.trials_asked) == (2, 9)
     assert next_run(arm_search).settings == running.settings
 
 

@@ -9,24 +9,17 @@ import pytest
 import sentencepiece
 import torch
 import transformers
-from infotune.search.request import Request
-from support import keyword_rows, save_tiny_model
+from support import keyword_rows, prepared_for, save_tiny_model
 
 import infotune
-from infotune.cluster.resources import Machine
 from infotune.data.builtin import load_task
-from infotune.data.spec import FramesSpec
-from infotune.search.plan.prepare import prepare
 from infotune.trainables.backbone import load_backbone
 
 ROWS = pd.DataFrame(keyword_rows(), columns=["text", "label", "split"])
 
 
 def planned(model, rows=ROWS, pair=None, **settings):
-    task = FramesSpec(data="data", frames=rows, text_pair=pair)
-    overrides = {name: [value] for name, value in settings.items()}
-    request = Request([task], ["ce"], model=str(model), preset="smoke", overrides=overrides)
-    return prepare(request, [Machine(1, 0)])
+    return prepared_for(data=rows, text_pair=pair, model=model, preset="smoke", settings=settings)
 
 
 def changed(backbone, folder, **config):

@@ -12,6 +12,7 @@ from support import ManualClock, study_with
 
 from infotune.cluster.local import local_ray
 from infotune.cluster.resources import Machine
+from infotune.search.budget import TimeBudget
 from infotune.search.engine.monitor import Monitor
 from infotune.search.engine.ray_tune import RayTuneExecutor
 from infotune.search.engine.study_dispatcher import StudyDispatcher
@@ -33,9 +34,9 @@ def searching(tmp_path, messages):
     ]
     resources = Resources(concurrency=4, cpus_per_trial=1, gpus_per_trial=0.25, device="GPU")
     study.update_plan(arms=arms, seeds=[0, 1], resources=resources)
-    jobs = SimpleNamespace(job=lambda arm, run, save_memory: (run.key, save_memory))
+    jobs = SimpleNamespace(job=lambda arm, run, save_memory, seconds: (run.key, save_memory))
     callback = SimpleNamespace(changed=lambda run: None)
-    return study, StudyDispatcher(study, jobs, callback), messages
+    return study, StudyDispatcher(study, jobs, callback, TimeBudget.of(None)), messages
 
 
 def last_epoch(**losses):
@@ -75,7 +76,7 @@ def test_lost_nodes_never_fail_a_run_and_dying_workers_do(searching):
 def test_the_slots_follow_the_nodes_and_a_wait_is_told(searching):
     study, dispatcher, warnings = searching
     clock, nodes, slots = ManualClock(), [], []
-    monitor = Monitor(study, dispatcher, lambda: nodes, 0, None, clock=clock)
+    monitor = Monitor(study, dispatcher, lambda: nodes, 0, clock=clock)
     for clock.seconds in range(0, 500, 10):
         monitor.tick(on_workers=0)
     slots.append(dispatcher.slots)
@@ -121,9 +122,9 @@ def play_seeds(study, slots, seeds, epochs, pause_seconds=0):
     arm = study.plan.arms[0]
     arm = arm.model_copy(update={"trials": 0, "grid": {}, "fixed": {"epochs": epochs}})
     study.update_plan(arms=[arm], seeds=list(range(seeds)))
-    jobs = SimpleNamespace(job=lambda arm, run, save_memory: run)
+    jobs = SimpleNamespace(job=lambda arm, run, save_memory, seconds: run)
     dispatcher = StudyDispatcher(
-        study, jobs, SimpleNamespace(changed=lambda run: None), pause_seconds
+        study, jobs, SimpleNamespace(changed=lambda run: None), TimeBudget.of(None), pause_seconds
     )
     dispatcher.slots, running, starts, rounds = slots, {}, 0, 0
 

@@ -1,14 +1,13 @@
 import pytest
 import torch
 from scipy.stats import binom
+from support import arms_of, prepared_for
 
 from infotune.cluster.resources import Machine, allocate_resources
 from infotune.config import Range, Settings
 from infotune.errors import UsageError
 from infotune.messages import collected_messages
-from infotune.search.plan.prepare import prepare
-from infotune.search.plan.search_space import plan_arms
-from infotune.search.request import Request
+from infotune.request.objectives import OBJECTIVE_NAMES
 from infotune.spaces.presets import load_preset
 from infotune.study.plan import Arm
 from infotune.trainables.objectives import OBJECTIVES
@@ -17,9 +16,8 @@ ROBERTA, BERT = "FacebookAI/roberta-base", "google-bert/bert-base-uncased"
 
 
 def arms(objectives, task="meld", kind="classification", preset="paper", model=ROBERTA, **asked):
-    request = Request([task], objectives.split(","), **asked)
     with collected_messages() as notes:
-        planned = plan_arms(request, load_preset(preset, False), model, {task: kind})
+        planned = arms_of(task, kind, preset, model, objective=objectives, **asked)
     return *planned, [note.getMessage() for note in notes]
 
 
@@ -46,11 +44,14 @@ def test_the_paper_preset_is_the_papers_protocol():
         "max_tokens": 128,
         "keep_tail": False,
         "recipe": "paper",
-        "cpu_bf16": False,
         "optimizer": "adamax",
         "schedule": "constant",
         "pooling": "first",
+        "layers": "all",
+        "trained_layers": "all",
+        "native_head": False,
         "head_start": "random",
+        "head_rate": 1,
         "class_weight": "none",
         "prior_correction": False,
         "tuned_threshold": False,
@@ -61,14 +62,13 @@ def test_the_paper_preset_is_the_papers_protocol():
 
 @pytest.mark.parametrize(("preset", "errors"), [("paper", 2), ("cpu", 0)])
 def test_the_margin_follows_the_preset_and_the_validation_split(tiny, preset, errors):
-    request = Request(["demo"], ["cifm"], preset=preset, model=tiny().name)
-    plan = prepare(request, [Machine(cpus=2, gpus=0)]).plan
+    plan = prepared_for(objective="cifm", preset=preset, model=tiny().name).plan
     rows = plan.tasks["demo"].rows["validation"]
     assert plan.arms[0].margin == pytest.approx(errors * 100 * binom.std(rows, 0.5) / rows)
 
 
 @pytest.mark.parametrize(
-    ("cpu_bf16", "capabilities", "gpus", "warned"),
+    ("bfloat16", "capabilities", "gpus", "warned"),
     [
         (True, {"avx2": True, "avx512_bf16": False}, 0, True),
         (True, {"avx512_bf16": True}, 0, False),
@@ -77,13 +77,12 @@ def test_the_margin_follows_the_preset_and_the_validation_split(tiny, preset, er
         (False, {"avx2": True}, 0, False),
     ],
 )
-def test_cpu_bf16_warns_where_it_is_emulated(
-    tiny, monkeypatch, messages, cpu_bf16, capabilities, gpus, warned
+def test_bfloat16_warns_where_it_is_emulated(
+    tiny, monkeypatch, messages, bfloat16, capabilities, gpus, warned
 ):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
-    overrides = {"cpu_bf16": [cpu_bf16]}
-    request = Request(["demo"], ["ce"], preset="cpu", model=tiny().name, overrides=overrides)
-    prepare(request, [Machine(cpus=2, gpus=gpus)])
+    settings = {"precision": "bfloat16" if bfloat16 else "auto"}
+    prepared_for([Machine(cpus=2, gpus=gpus)], preset="cpu", model=tiny().name, settings=settings)
     assert any("no bfloat16 instructions" in line for line in messages) == warned
 
 
@@ -92,7 +91,7 @@ def test_auto_follows_the_gpu():
 
 
 def test_departures_from_the_protocol_are_named_whatever_the_preset():
-    arm, _ = arms("ce", model="tiny", overrides={"epochs": ["3"], "dropout": ["0", "0.2"]})
+    arm, _ = arms("ce", model="tiny", settings={"epochs": ["3"], "dropout": ["0", "0.2"]})
     assert arm.departures == ["another backbone", "dropout=0,0.2", "epochs=3"]
 
 
@@ -107,7 +106,7 @@ def test_published_settings_go_first_and_follow_the_backbone():
     arm, [note] = arms("cifm", model="tiny", space="wide")
     assert arm.first == roberta | {"learning_rate": 5e-5, "dropout": 0.2}
     assert "borrows" in note
-    assert arms("cifm", overrides={"beta": ["2", "3"]})[0].first is None
+    assert arms("cifm", settings={"beta": ["2", "3"]})[0].first is None
 
 
 def test_where_nothing_is_published_the_defaults_go_first():
@@ -145,7 +144,7 @@ def test_a_space_file_with_ranges_and_a_shared_section(tmp_path):
 
 def test_set_fixes_a_setting_or_replaces_its_grid_in_the_objectives_that_have_it():
     overrides = {"beta": ["0.5"], "gamma": ["2", "1", "1.0"], "normalize": ["true"]}
-    ce, spc, _ = arms("mse,spc,ce", overrides=overrides)
+    ce, spc, _ = arms("mse,spc,ce", settings=overrides)
     assert (ce.objective, ce.trials, "beta" in ce.fixed) == ("ce", 3, False)
     assert spc.grid == {"gamma": [1, 2], "weight_decay": [0, 0.001, 0.01]}
     assert (spc.fixed["beta"], spc.fixed["normalize"], spc.trials) == (0.5, True, 6)
@@ -159,12 +158,24 @@ def test_train_takes_the_defaults_then_the_published_settings_then_set():
 
     assert own() == [0.1, 0.1, False]
     assert own(published=True) == [1, 0.05, True]
-    assert own(published=True, overrides={"beta": ["7"]}) == [7, 0.05, True]
+    assert own(published=True, settings={"beta": ["7"]}) == [7, 0.05, True]
+
+
+@pytest.mark.parametrize("preset", ["paper", "practical"])
+def test_the_default_weight_of_a_term_suits_the_kind_of_task(preset):
+    def beta(kind):
+        return arms("cifm", task="other", kind=kind, preset=preset, search=False)[0].fixed["beta"]
+
+    assert beta("regression") == beta("multilabel") <= beta("classification") / 10
+
+
+def test_the_names_that_the_command_line_knows_are_the_objectives():
+    assert set(OBJECTIVE_NAMES) == set(OBJECTIVES)
 
 
 def test_gamma_is_refused_for_regression_where_it_would_do_nothing():
     with pytest.raises(UsageError, match="unknown setting 'gamma'"):
-        arms("spc", kind="regression", overrides={"gamma": ["1", "2"]})
+        arms("spc", kind="regression", settings={"gamma": ["1", "2"]})
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -191,6 +202,7 @@ def test_a_space_file(tmp_path, encoding):
         ("ifm: {beta: {min: 0, max: 1}}", "Write it as {low"),
         ("ifm: {tau: {low: 0, high: 1}}", "tau=0 is not allowed"),
         ("ifm: {epochs: {low: 1.5, high: 3}}", "valid integer"),
+        ("ifm: {layers: {low: 1, high: 3}}", "cannot take a range"),
         ("ifm: {max_tokens: {low: 8, high: 99}}", "cannot take a range"),
         ("all: {dropout: 0}\nIFM: {beta: 1}", "Did you mean 'ifm'"),
     ],

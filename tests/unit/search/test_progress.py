@@ -1,13 +1,14 @@
 import os
 import pty
 import termios
+import time
 from contextlib import suppress
 
 import pytest
 from support import FIXTURES
 
 from infotune.search.console.progress import Progress
-from infotune.search.engine.eta import seconds_left
+from infotune.search.forecast import seconds_left
 from infotune.study.folder import Study
 
 
@@ -16,10 +17,12 @@ def study():
     return Study.open(FIXTURES / "study-format-1")
 
 
-def test_time_left_is_the_missing_epochs_at_the_pace_so_far(study):
-    assert seconds_left(study) == 0
+def test_time_left_is_the_missing_epochs_at_the_pace_so_far_but_within_the_limit(study):
+    ending = seconds_left(study)
     missing = study.runs.pop("demo/spc/seed-1")
-    assert seconds_left(study) == pytest.approx(study.runs["demo/spc/seed-0"].seconds)
+    assert seconds_left(study) - ending == pytest.approx(missing.seconds, rel=0.5)
+    study.manifest = study.manifest.model_copy(update={"ends_by": time.time() + 5})
+    assert 0 < seconds_left(study) <= 5 < ending
     study.runs = {missing.key: missing.model_copy(update={"epochs": [], "status": "running"})}
     assert seconds_left(study) is None
 

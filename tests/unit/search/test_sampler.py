@@ -1,14 +1,15 @@
 import itertools
 import statistics
 from collections import Counter
+from typing import get_args
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from infotune.search.options import CHOICES
 from scipy import stats
 
 from infotune.config import Range
+from infotune.request.training import StudyRequest
 from infotune.scoring.metrics import WORST_SCORE
 from infotune.search.algorithms.sampler import SAMPLERS, GpSampler, RandomSampler, TpeSampler
 from infotune.spaces.grids import load_grid
@@ -90,7 +91,7 @@ def test_a_list_of_numbers_is_searched_as_ordered():
 
 
 def test_every_sampler_that_the_command_offers_exists():
-    assert tuple(SAMPLERS) == CHOICES["sampler"]
+    assert tuple(SAMPLERS) == get_args(StudyRequest.model_fields["sampler"].annotation)
 
 
 def test_the_gaussian_process_uses_up_a_grid_with_late_scores_and_failures():

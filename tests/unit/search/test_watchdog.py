@@ -1,4 +1,4 @@
-"""Runs that hang or crawl, and baselines and servers that do, against the time limit."""
+"""Runs that hang, and baselines and servers that do, against the time limit."""
 
 import socket
 import time
@@ -17,6 +17,7 @@ from support import (
 
 import infotune
 from infotune.baselines.chat import ChatClient
+from infotune.search.budget import TimeBudget
 from infotune.search.driver import baselines
 from infotune.search.engine.study_dispatcher import StudyDispatcher
 from infotune.search.engine.watchdog import Watchdog
@@ -40,10 +41,11 @@ class Watched:
 
     def __init__(self, folder, time_limit=None):
         study = study_with(folder / "study", {"demo": {"pc": []}})
-        changes = {"trials": 2, "grid": {"beta": [1, 2]}, "fixed": {"epochs": 1}}
+        changes = {"trials": 2, "grid": {"beta": [1, 2]}, "fixed": {"epochs": 1, "patience": 1}}
         study.update_plan(arms=[study.plan.arms[0].model_copy(update=changes)])
-        jobs = SimpleNamespace(job=lambda arm, run, save_memory: run)
-        dispatcher = StudyDispatcher(study, jobs, SimpleNamespace(changed=lambda run: None))
+        jobs = SimpleNamespace(job=lambda arm, run, save_memory, seconds: run)
+        callback = SimpleNamespace(changed=lambda run: None)
+        dispatcher = StudyDispatcher(study, jobs, callback, TimeBudget.of(None))
         dispatcher.start("first")
         blanks = {"losses": {}, "validation_loss": 0, "metrics": {}}
         epoch = Epoch(number=1, score=1, best_epoch=1, seconds=10, **blanks)
@@ -57,20 +59,22 @@ class Watched:
         executor = SimpleNamespace(
             heartbeats=lambda: {"second": self.beats}, kill=self.killed.append
         )
-        options = SimpleNamespace(clock=self.clock, time_limit=time_limit)
-        self.watchdog = Watchdog(study, dispatcher, executor, options, pause_seconds=0)
+        budget = TimeBudget.of(time_limit, self.clock)
+        self.watchdog = Watchdog(study, dispatcher, executor, budget, pause_seconds=0)
 
-    def seconds_until_ended(self, beating=False, out_of_time=False, most=5000):
+    def seconds_until_ended(self, beating=False, most=5000):
         for seconds in range(2, most, 2):
             self.clock.sleep(2)
             self.beats += beating
-            self.watchdog.tick(out_of_time)
+            self.watchdog.tick()
             if self.killed:
                 return seconds
         return None
 
 
-@pytest.mark.parametrize(("limit", "patience"), [(None, 120 + 10 * 10), (900, 90), (60, 20 + 20)])
+@pytest.mark.parametrize(
+    ("limit", "patience"), [(None, 120 + 10 * 10), ("15m", 90), ("1m", 20 + 20)]
+)
 def test_a_silent_run_is_ended_after_many_usual_epochs(tmp_path, limit, patience):
     watched = Watched(tmp_path, limit)
     assert patience < watched.seconds_until_ended() <= patience + 4
@@ -78,11 +82,8 @@ def test_a_silent_run_is_ended_after_many_usual_epochs(tmp_path, limit, patience
     assert "it hung" in watched.run.reason
 
 
-def test_a_slow_run_goes_on_until_the_time_limit_needs_its_worker(tmp_path):
-    watched = Watched(tmp_path, 900)
-    assert watched.seconds_until_ended(beating=True) is None
-    assert watched.seconds_until_ended(beating=True, out_of_time=True) == 42
-    assert "time limit" in watched.run.reason
+def test_a_slow_run_is_no_hang(tmp_path):
+    assert Watched(tmp_path, "15m").seconds_until_ended(beating=True) is None
 
 
 def test_a_suspended_machine_is_no_hang(tmp_path):
@@ -134,4 +135,4 @@ def test_a_server_that_never_answers_does_not_use_up_the_limit():
     with socket.create_server(("127.0.0.1", 0)) as silent:
         endpoint = Endpoint(url=f"http://127.0.0.1:{silent.getsockname()[1]}", model="any")
         with pytest.raises(infotune.UsageError, match="no answer in 25 s"):
-            ChatClient(endpoint, clock).check(deadline=clock.now() + 100)
+            ChatClient(endpoint, clock).check(seconds_left=100)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from support import CPU, trainer_for
+from support import CPU, trainer_for, weights_of
 
 from infotune.trainables.training.checkpoint import Checkpoint
 
@@ -33,7 +33,7 @@ def test_a_restored_run_ends_bit_for_bit_as_an_undisturbed_one(
 
     assert resumed.finished
     assert history(resumed) == history(undisturbed)
-    torch.testing.assert_close(resumed.weights(), undisturbed.weights(), atol=0, rtol=0)
+    torch.testing.assert_close(weights_of(resumed), weights_of(undisturbed), atol=0, rtol=0)
 
 
 @pytest.mark.parametrize("recipe", ["paper", "released"])
@@ -54,6 +54,6 @@ def test_activation_checkpointing_holds_less_and_changes_nothing(tiny, family, r
             trainer.objective.terms(trainer.encoder, batch)
         held.append(sum(sizes))
         trainer.run_epoch()
-        weights.append(trainer.weights())
+        weights.append(weights_of(trainer))
     assert held[1] < held[0] / 3
     torch.testing.assert_close(*weights, atol=0, rtol=0)

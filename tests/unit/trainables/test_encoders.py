@@ -4,14 +4,14 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import CPU, split_of, without_dropout
+from support import split_of, without_dropout
 
 from infotune.config import Settings
-from infotune.trainables.backbone import copy_with_dropout
 from infotune.trainables.data import tokenize
 from infotune.trainables.encoders import PackedEncoder, StockEncoder, encoder_for, linears
 from infotune.trainables.encoders.dropout import dropout
 from infotune.trainables.encoders.packed import FAMILIES
+from infotune.trainables.layers import view_of
 
 TEXTS = ["", "No.", "Where is my parcel? " * 40, "a <pad> or [PAD] in it", "ünï 🙂", "It broke."]
 PAIRS = ["Why?", "I was charged twice for the order.", "help " * 90, "no", "x", "Yes it did."]
@@ -106,9 +106,9 @@ def test_any_mix_of_lengths_matches(tiny, family, lengths):
     assert_matches_transformers(tiny(family), PackedEncoder, texts)
 
 
-@pytest.mark.parametrize("family", ["distilbert", "electra", "albert"])
-def test_other_encoders_and_older_studies_use_the_stock_model(tiny, family):
-    encoder = encoder_for(tiny(family).model, packs_all_families=family == "albert")
+def test_other_encoders_use_the_stock_model(tiny):
+    family = "albert"
+    encoder = encoder_for(tiny(family).model)
     assert type(encoder) is StockEncoder
     assert_matches_transformers(tiny(family), StockEncoder, TEXTS, PAIRS)
     first = {id(tensor) for tensor in encoder.first_layer().parameters()}
@@ -164,7 +164,7 @@ def test_each_dropout_adds_as_much_noise_as_in_the_stock_model(tiny, encoder_typ
     ],
 )
 def test_each_familys_dropout_adds_the_stock_models_noise(tiny, family, setting):
-    config = copy_with_dropout(tiny(family).model, 0, CPU).config
+    config = view_of(tiny(family).model, dropout=0).config
     config.update({setting: 0.2})
     model = type(tiny(family).model)(config).train()
     model.load_state_dict(tiny(family).model.state_dict())

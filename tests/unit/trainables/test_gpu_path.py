@@ -1,6 +1,5 @@
 """The form of training that a GPU runs. All but the last tests run it without one."""
 
-import copy
 import re
 import sys
 import threading
@@ -8,8 +7,7 @@ import threading
 import numpy as np
 import pytest
 import torch
-from infotune.trainables.training.adamax import JoinedAdamax
-from support import ROOT, run, trainer_for, without_dropout
+from support import ROOT, run, trainer_for, weights_of, without_dropout
 from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -55,7 +53,7 @@ def test_a_step_has_fused_attention_and_a_multi_tensor_optimiser(tiny, as_on_a_g
     with Operations() as operations:
         trainer.step(next(trainer.batches(seed=0)))
     assert operations.names.count("_scaled_dot_product_flash_attention_for_cpu") == 2
-    assert operations.names.count("_foreach_addcdiv_") == 1
+    assert operations.names.count("_foreach_addcdiv_") == 2  # for the encoder and the head
     assert "addcdiv_" not in operations.names
 
 
@@ -86,32 +84,6 @@ def test_an_epoch_gives_the_losses_of_the_cpu_form(tiny, as_on_a_gpu, objective)
     assert losses() == pytest.approx(expected, rel=1e-3)
 
 
-@pytest.mark.parametrize("decay", [0, 0.1])
-@pytest.mark.parametrize("skipped", [None, 0, 3], ids=["always", "not at first", "not later"])
-def test_the_joined_optimiser_equals_pytorchs(decay, skipped):
-    """`skipped` is a step in which one tensor has no gradient."""
-    torch.manual_seed(0)
-    ours = [torch.nn.Parameter(torch.randn(shape)) for shape in ((3, 4), (5,), (2, 2))]
-    theirs = copy.deepcopy(ours)
-    joined, stock = (
-        JoinedAdamax(ours, 0.1, decay),
-        torch.optim.Adamax(theirs, 0.1, weight_decay=decay),
-    )
-    for step in range(8):
-        for mine, other in zip(ours, theirs, strict=True):
-            other.grad = torch.randn_like(mine) * (3 if step % 2 else 0.01)  # clipped, and not
-            mine.grad = other.grad.clone()
-        if step == skipped:
-            ours[1].grad = theirs[1].grad = None
-        if step == 5:
-            saved, joined = copy.deepcopy(joined.state_dict()), JoinedAdamax(ours, 0.1, decay)
-            joined.load_state_dict(saved)
-        joined.step_clipped(1)
-        torch.nn.utils.clip_grad_norm_(theirs, 1)
-        stock.step()
-    torch.testing.assert_close(ours, theirs)
-
-
 @pytest.mark.parametrize("first_on_gpu", [False, True])
 def test_a_checkpoint_moves_between_a_cpu_and_a_gpu(tiny, monkeypatch, first_on_gpu):
     monkeypatch.setattr(vocabulary, "_ELEMENTS_PER_PIECE", 50)
@@ -129,7 +101,7 @@ def test_a_checkpoint_moves_between_a_cpu_and_a_gpu(tiny, monkeypatch, first_on_
     second.restore(state, epochs)
     second.run_epoch()
     name = "encoder.embeddings.word_embeddings.weight"
-    torch.testing.assert_close(second.weights()[name], first.weights()[name], atol=1e-4, rtol=0)
+    torch.testing.assert_close(weights_of(second)[name], weights_of(first)[name], atol=1e-4, rtol=0)
 
 
 def test_cudnns_attention_is_off_in_a_step_and_only_there(tiny, monkeypatch):
@@ -141,6 +113,7 @@ def test_cudnns_attention_is_off_in_a_step_and_only_there(tiny, monkeypatch):
     assert (set(seen), torch.backends.cuda.cudnn_sdp_enabled()) == ({False}, True)
 
 
+@pytest.mark.slow
 def test_the_gpu_benchmark_runs_in_its_short_form_with_few_packages(tmp_path):
     blocked = ["ray", "mlflow", "optuna", "datasets", "pooch", "accelerate", "rich", "matplotlib"]
     script = ROOT / "benchmarks/gpu.py"
@@ -179,7 +152,7 @@ def test_training_in_bfloat16_learns(tiny, as_on_a_gpu, monkeypatch):
     trainer = trainer_for(tiny(), "ce", epochs=8)
     losses = [trainer.run_epoch().losses["task"] for _ in range(8)]
     assert losses[-1] < 0.8 * losses[0]
-    assert {tensor.dtype for tensor in trainer.weights().values()} == {torch.float32}
+    assert {tensor.dtype for tensor in weights_of(trainer).values()} == {torch.float32}
 
 
 @needs_gpu

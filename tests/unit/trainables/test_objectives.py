@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from support import CPU, keyword_data, trainer_for, without_dropout
+from support import CPU, keyword_data, trainer_for, weights_of, without_dropout
 
 from infotune.spaces.grids import load_grid
 from infotune.trainables.objectives import OBJECTIVES
@@ -29,7 +29,7 @@ def weights_after_steps(backbone, objective, kind, **settings):
     trainer = trainer_for(backbone, objective, kind, warmup=0, **settings)
     for _ in range(3):
         trainer.step(first_batch(trainer))
-    weights = trainer.weights()  # the head's shape may follow a setting
+    weights = weights_of(trainer)  # the head's shape may follow a setting
     return torch.cat([weights[name].flatten() for name in weights if name.startswith("encoder.")])
 
 
@@ -47,20 +47,20 @@ def test_each_searched_setting_changes_the_update(tiny, objective, kind, name, v
 @pytest.mark.parametrize(("objective", "kind"), CASES)
 def test_a_step_gives_finite_terms_and_gradients_and_moves_nothing(tiny, objective, kind, rows):
     trainer = trainer_for(tiny(), objective, kind)
-    before, batch = trainer.weights(), trainer.data.train.batch(np.arange(rows), CPU)
+    before, batch = weights_of(trainer), trainer.data.train.batch(np.arange(rows), CPU)
     terms = trainer.objective.backward(trainer.encoder, batch)
     assert {"task", "total", *trainer.objective.weights()} <= terms.keys()
     assert all(term.isfinite() and not term.requires_grad for term in terms.values())
     tensors = [*trainer.objective.parameters(), trainer.encoder.word_embeddings()]
     assert all(tensor.grad.isfinite().all() for tensor in tensors)
-    torch.testing.assert_close(trainer.weights(), before, atol=0, rtol=0)
+    torch.testing.assert_close(weights_of(trainer), before, atol=0, rtol=0)
 
 
 @pytest.mark.parametrize(("objective", "kind"), CASES)
 def test_the_saved_weights_alone_decide_the_predictions(tiny, objective, kind):
     trained, fresh = (trainer_for(tiny(), objective, kind, seed=seed) for seed in (0, 1))
     trained.step(first_batch(trained))
-    fresh.load(trained.weights())
+    fresh.weights.load(weights_of(trained))
     tokens = trained.data.validation.tokens
     assert trained.outputs(tokens).shape == (len(tokens), len(trained.data.target.names))
     assert np.array_equal(trained.outputs(tokens), fresh.outputs(tokens))
@@ -85,10 +85,10 @@ def test_every_objective_learns(tiny, objective, kind, recipe):
 @pytest.mark.parametrize("family", ["bert", "distilbert"])
 def test_cifm_restores_the_tensors_exactly(tiny, family, recipe):
     trainer = trainer_for(tiny(family), "cifm", radius=5, recipe=recipe)
-    before = trainer.weights()
+    before = weights_of(trainer)
     terms = trainer.objective.backward(trainer.encoder, first_batch(trainer))
     assert terms["perturbed_total"] != terms["total"]
-    torch.testing.assert_close(trainer.weights(), before, atol=0, rtol=0)
+    torch.testing.assert_close(weights_of(trainer), before, atol=0, rtol=0)
     assert all(tensor.requires_grad for tensor in trainer.encoder.parameters())
 
 

@@ -1,4 +1,4 @@
-"""The settings that `practical` turns on, each against an independent source."""
+"""The settings beyond the papers' protocol, each against an independent source."""
 
 import copy
 from dataclasses import replace
@@ -10,18 +10,16 @@ import transformers
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import f1_score
 from sklearn.utils.class_weight import compute_class_weight
-from support import CPU, keyword_data, trainer_for
+from support import keyword_data, trainer_for, weights_of
 
-import infotune
-from infotune.config import Settings, Target, shared_settings
-from infotune.errors import UsageError
-from infotune.scoring.prior import choose_strength, class_shares, offsets_for
+from infotune.config import Settings, Target
+from infotune.scoring.kinds.classification import class_shares
+from infotune.scoring.prior import choose_strength, offsets_for
 from infotune.trainables.data import Examples
 from infotune.trainables.objectives import OBJECTIVES
 from infotune.trainables.training.head_start import start_head
 from infotune.trainables.training.linear import fit_linear, regularisation_path
-from infotune.trainables.training.optimization import learning_rate_at
-from infotune.trainables.training.trainer import Trainer
+from infotune.trainables.training.optimization import learning_rate_at, make_optimizer, update
 
 THREE = Target(kind="classification", names=("a", "b", "c"), metrics=("macro_f1",))
 PRACTICAL = {
@@ -52,13 +50,23 @@ def test_a_schedule_is_transformers_own_one_step_ahead(schedule):
         assert learning_rate_at(step, 100, settings) == pytest.approx(theirs.get_last_lr()[0])
 
 
-def test_adamw_takes_pytorchs_step(tiny):
-    trainer = trainer_for(tiny(), "ce", optimizer="adamw", weight_decay=0.5, warmup=0)
-    weight = trainer.objective.head.linear.weight
-    before = weight.detach().clone()
-    trainer.step(next(trainer.batches(0)))
-    step = 0.01 * weight.grad / (weight.grad.abs() + 1e-8)
-    torch.testing.assert_close(weight.detach(), before * (1 - 0.01 * 0.5) - step)
+@pytest.mark.parametrize("scale", [0.01, 100], ids=["as it is", "clipped"])
+def test_adamw_takes_pytorchs_clipped_steps_with_a_rate_for_the_head(scale):
+    torch.manual_seed(0)
+    ours = [torch.nn.Parameter(torch.randn(shape)) for shape in ((3, 4), (5,))]
+    theirs = copy.deepcopy(ours)
+    settings = Settings(optimizer="adamw", weight_decay=0.5, head_rate=10)
+    optimizer = make_optimizer(settings, ours[:1], ours[1:], None, few_kernels=False)
+    groups = [{"params": theirs[:1], "lr": 0.01}, {"params": theirs[1:], "lr": 0.1}]
+    stock = torch.optim.AdamW(groups, weight_decay=0.5)
+    for step in range(1, 5):
+        for mine, other in zip(ours, theirs, strict=True):
+            other.grad = scale * step * torch.randn_like(mine)
+            mine.grad = other.grad.clone()
+        update(optimizer, ours, 0.01)
+        torch.nn.utils.clip_grad_norm_(theirs, 1)
+        stock.step()
+    torch.testing.assert_close(ours, theirs)
 
 
 def test_balanced_classes_are_scikit_learns(tiny):
@@ -80,20 +88,6 @@ def test_backbone_dropout_decides_whether_two_views_differ(tiny, family):
     torch.testing.assert_close(*views(backbone_dropout=0))
     gaps = [torch.dist(*views(backbone_dropout=rate)) for rate in (0.01, "pretrained", 0.5)]
     assert 0 < gaps[0] < gaps[1] < gaps[2]
-
-
-@pytest.mark.parametrize(
-    ("precision", "cpu_bf16", "expected"),
-    [
-        ("auto", False, False),
-        ("auto", True, True),
-        ("bfloat16", False, True),
-        ("float32", True, False),
-    ],
-)
-def test_precision_overrules_cpu_bf16(tiny, precision, cpu_bf16, expected):
-    trainer = trainer_for(tiny(), "ce", precision=precision, cpu_bf16=cpu_bf16)
-    assert trainer.encoder.uses_bfloat16() == expected
 
 
 def test_the_linear_models_are_scikit_learns():
@@ -172,10 +166,11 @@ def test_a_restored_run_ends_as_an_undisturbed_one_whatever_was_cached(tiny):
         each.run_epoch()
     restored = trainer(tiny())
     restored.restore(cut.state(), cut.epochs)
-    torch.testing.assert_close(restored.weights(), whole.weights(), rtol=0, atol=0)
+    restored.rule = cut.rule
+    torch.testing.assert_close(weights_of(restored), weights_of(whole), rtol=0, atol=0)
     for each in (whole, restored, whole, restored):
         each.run_epoch()
-    torch.testing.assert_close(restored.weights(), whole.weights(), rtol=0, atol=0)
+    torch.testing.assert_close(weights_of(restored), weights_of(whole), rtol=0, atol=0)
 
 
 def calibrated_logits(shares, rows, seed):
@@ -232,26 +227,7 @@ def test_an_epoch_can_be_the_best_while_its_plain_decisions_miss_the_rare_class(
     shares = class_shares(trainer.data.train.labels, classes)
     blind = np.tile(np.log(shares), (len(labels), 1)).astype(np.float32)
     outputs = iter([blind, blind + 0.5 * (np.eye(classes)[labels] * (shares < shares.max()))])
-    monkeypatch.setattr(trainer, "_uncorrected_outputs", lambda tokens: next(outputs))
+    monkeypatch.setattr(trainer, "_plain_outputs", lambda tokens: next(outputs))
     first, second = trainer.run_epoch(), trainer.run_epoch()
     assert first.uncorrected_score == second.uncorrected_score
     assert second.best_epoch == 2
-
-
-def test_an_objective_that_has_its_own_setting_of_a_shared_name_keeps_it(tiny):
-    class OlderSettings(infotune.Settings):
-        pooling: str = "mean"
-        optimizer: int = 3
-
-    class Older(infotune.Objective):
-        settings_type = OlderSettings
-
-    assert shared_settings(OlderSettings()) == Settings()
-    ours, usual = (
-        Trainer(tiny().model, keyword_data(tiny()), each, each.settings_type(), 0, CPU)
-        for each in (Older, infotune.Objective)
-    )
-    assert ours.run_epoch().losses == usual.run_epoch().losses
-    infotune.Learner(copy.deepcopy(tiny().model), Older, classes=2, optimizer=4)
-    with pytest.raises(UsageError, match="optimizer would do nothing"):
-        infotune.Learner(copy.deepcopy(tiny().model), "ce", classes=2, optimizer="adamw")

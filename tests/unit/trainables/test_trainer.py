@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from support import CPU, demo_data, run, trainer_for, without_dropout
+from support import CPU, demo_data, run, trainer_for, weights_of, without_dropout
 from torch.nn import functional
 
 from infotune.data.builtin import load_task
@@ -42,7 +42,7 @@ def test_steps_equal_a_plain_pytorch_loop_with_the_whole_vocabulary(tiny, family
         optimizer.param_groups[0]["lr"] = 0.002 * share
         optimizer.step()
 
-    ours = trainer.weights()
+    ours = weights_of(trainer)
     for name, expected in model.state_dict().items():
         # A key's bias cancels in the softmax, so Adamax moves it on rounding noise alone.
         if not name.endswith("key.bias"):
@@ -80,10 +80,10 @@ def test_loading_earlier_weights_gives_the_earlier_outputs(tiny):
     trainer = trainer_for(tiny(), "spc", weight_decay=0.01)
     tokens = trainer.data.validation.tokens
     trainer.run_epoch()
-    weights, outputs = trainer.weights(), trainer.outputs(tokens)
+    weights, outputs = weights_of(trainer), trainer.outputs(tokens)
     trainer.run_epoch()
     assert not np.array_equal(trainer.outputs(tokens), outputs)
-    trainer.load(weights)
+    trainer.weights.load(weights)
     assert np.array_equal(trainer.outputs(tokens), outputs)
 
 
@@ -131,8 +131,10 @@ def test_a_worker_does_not_grow_with_each_shape_of_a_bfloat16_product(tmp_path):
 
 
 @pytest.mark.parametrize("objective", ["cifm", "spc"])
-def test_cpu_bf16_rounds_the_gradients_and_leaves_the_scoring_exact(tiny, objective):
-    exact, rough = (trainer_for(tiny("roberta"), objective, cpu_bf16=on) for on in (False, True))
+def test_bfloat16_on_a_cpu_rounds_the_gradients_and_leaves_the_scoring_exact(tiny, objective):
+    exact, rough = (
+        trainer_for(tiny("roberta"), objective, precision=p) for p in ("auto", "bfloat16")
+    )
     tokens = exact.data.validation.tokens
     np.testing.assert_array_equal(rough.outputs(tokens), exact.outputs(tokens))
 
@@ -144,4 +146,4 @@ def test_cpu_bf16_rounds_the_gradients_and_leaves_the_scoring_exact(tiny, object
 
     expected = gradient(exact)
     assert 1e-4 < (gradient(rough) - expected).norm() / expected.norm() < 0.05
-    assert {tensor.dtype for tensor in rough.weights().values()} == {torch.float32}
+    assert {tensor.dtype for tensor in weights_of(rough).values()} == {torch.float32}

@@ -1,5 +1,6 @@
 """When a worker saves its run, what it reports, and which time it counts."""
 
+import math
 import threading
 from dataclasses import replace
 from types import SimpleNamespace
@@ -9,12 +10,13 @@ import safetensors.torch
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import ManualClock, demo_data, trainer_for
+from support import ManualClock, demo_data, trainer_for, weights_of
 
 from infotune.study.storage import Storage, StorageError
 from infotune.study.versions import worker_versions
+from infotune.trainables.training import trainer as trainer_module
 from infotune.trainables.training.checkpoint import Checkpoint, safetensors_parts
-from infotune.trainables.training.trainer import TEMPERATURE, Trainer
+from infotune.trainables.training.trainer import Trainer
 from infotune.trainables.worker import job as jobs
 from infotune.trainables.worker.worker import Worker
 
@@ -53,7 +55,7 @@ def job(one_layer, tmp_path):
         return SimpleNamespace(get=lambda: value)
 
     data = demo_data(one_layer)
-    return jobs.Job(
+    return jobs.TrainJob(
         model=shared(one_layer.model),
         data=shared(data),
         objective="spc",
@@ -62,7 +64,8 @@ def job(one_layer, tmp_path):
         seed=0,
         threads=1,
         device="cpu",
-        test_spec=jobs.TestSpec(shared(data.validation.tokens), "weights"),
+        test=shared(data.validation.tokens),
+        weights="weights",
         files=HeldStorage(tmp_path),
         checkpoint="checkpoint",
         identity="this run",
@@ -116,11 +119,11 @@ def test_a_lost_worker_ends_as_an_undisturbed_one_wherever_the_record_stands(
     trainer, best = trainer_for(one_layer, "spc", **SETTINGS), None
     for _ in range(EPOCHS):
         trainer.run_epoch()
-        best = trainer.weights() if trainer.improved else best
+        best = weights_of(trainer) if trainer.improved else best
     assert not trainer.improved
-    trainer.load(best)
-    trainer.calibrate()
-    best[TEMPERATURE] = torch.tensor(trainer.temperature)
+    trainer.weights.load(best)
+    trainer.decide()
+    best["temperature"] = torch.tensor(trainer.rule.temperature)
 
     take(started(job, clock), trained)
     first = min(recorded, trained // 4 * 4) + 1
@@ -130,6 +133,29 @@ def test_a_lost_worker_ends_as_an_undisturbed_one_wherever_the_record_stands(
     assert (results[-1].test_outputs == trainer.outputs(trainer.data.validation.tokens)).all()
     weights = safetensors.torch.load(job.files.read("weights"))
     torch.testing.assert_close(weights, best, atol=0, rtol=0)
+
+
+def test_a_run_whose_time_is_short_ends_in_time_at_a_low_rate_and_is_tested(
+    job, clock, monkeypatch
+):
+    rates, update = [], trainer_module.update
+    monkeypatch.setattr(trainer_module, "update", lambda *all: rates.append(all[2]) or update(*all))
+    settings = SETTINGS | {"batch_size": 16, "schedule": "linear"}  # 13 steps an epoch
+    worker = started(replace(job, settings=settings, seconds=30), clock)
+    *_, last = take(worker, 3)
+    assert (last.finished, last.shortened, clock.now()) == (True, True, 30)
+    assert rates[-1] < max(rates) / 10
+    assert last.test_outputs is not None
+
+
+def test_time_that_is_enough_changes_nothing(job, clock):
+    def losses(seconds):
+        job.files.delete("checkpoint")
+        settings = SETTINGS | {"schedule": "linear"}
+        results = take(started(replace(job, settings=settings, seconds=seconds), clock), EPOCHS)
+        return [(result.epoch.losses, result.shortened) for result in results]
+
+    assert losses(EPOCHS + 1) == losses(math.inf)
 
 
 def test_a_pause_saves_the_latest_epoch_once(job, clock):

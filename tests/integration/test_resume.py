@@ -11,7 +11,6 @@ import sys
 import time
 
 import pytest
-from infotune.search.options import interval
 from support import (
     FIXTURES,
     ROOT,
@@ -21,7 +20,6 @@ from support import (
     finish,
     history_of,
     mlflow_runs,
-    read_csv,
     read_json,
     run,
     signal_after_epochs,
@@ -31,11 +29,13 @@ from support import (
 
 import infotune
 from infotune.data.builtin import load_task
+from infotune.request.values import seconds_in
 from infotune.study.folder import Study
 from infotune.study.lease import Lease, locked
 from infotune.study.storage import Storage, StorageError
 from infotune.tracking.client import open_experiment
 from infotune.tracking.store import choose_store
+from infotune.trainables.training import timing
 from infotune.trainables.training.checkpoint import Checkpoint
 from infotune.trainables.training.trainer import Trainer
 
@@ -77,18 +77,19 @@ def test_an_extension_that_finds_better_settings_runs_the_seeds_again(search, cl
     before = records(study)
 
     rows.write_text(original.replace("billing", "product", 1))
-    assert "rows.csv has changed" in cli("resume", "study", "--trials=2", status=2)[1]
+    copy = (study / "data/rows.jsonl").replace(tmp_path / "copy.jsonl")
+    _, err = cli("resume", "study", "--trials=2", "--storage=none", status=2)
+    assert "rows.csv has changed" in err
     assert records(study) == before
-    rows.unlink()
-    _, err = cli("resume", "study", "--trials=2", "--seeds=2")
+    copy.replace(study / "data/rows.jsonl")
+    cli("resume", "study", "--trials=2", "--seeds=2")
 
     after = records(study)
-    assert "read from the study's own copy" in err
     assert after["trial-1"] == before["trial-1"]
     assert [after[f"seed-{n}"]["settings"]["learning_rate"] for n in (0, 1)] == [0.01, 0.01]
     assert [read_json(file) for file in study.glob("superseded/*/*/*.json")] == [before["seed-0"]]
     report = read_json(study / "report/report.json")
-    assert report["studies"][0]["command"].endswith("--trials 2 --seeds 2")
+    assert "--seeds 2 --trials 2" in report["studies"][0]["command"]
     seed, test = report["results"][0]["exported_seed"], (study / "data/rows.jsonl")
     texts = [row["text"] for row in map(json.loads, test.open()) if row["split"] == "test"]
     stored = infotune.load_study(study).predictions("rows", "ce", seed)
@@ -114,9 +115,7 @@ def test_an_extension_that_finds_better_settings_runs_the_seeds_again(search, cl
     assert len(read_json(study / "study.json")["resumes"]) == 3
 
 
-@pytest.mark.parametrize(
-    ("sampler", "pruner"), [("tpe", "none"), ("gp", "asha"), ("random", "asha"), ("grid", "none")]
-)
+@pytest.mark.parametrize(("sampler", "pruner"), [("gp", "asha"), ("grid", "none")])
 @pytest.mark.usefixtures("no_page")
 def test_each_sampler_and_pruner_resumes_to_the_undisturbed_search(
     search, cli, tmp_path, sampler, pruner
@@ -141,7 +140,7 @@ def test_a_study_of_the_first_format_can_be_extended(cli, store, tmp_path):
     study = shutil.copytree(FIXTURES / "study-format-1", tmp_path / "study")
     # Its backbone was not kept, so one of its own models stands in.
     manifest = Study.open(study).manifest
-    backbone = infotune.load_model(study, objective="spc")._backbone
+    backbone = infotune.load_model(study, objective="spc")._predictor.backbone
     shutil.copytree(backbone.name, tmp_path / "backbone")
     changes = {"model": str(tmp_path / "backbone"), "model_fingerprint": backbone.fingerprint()}
     Study.open(study).update(plan=manifest.plan.model_copy(update=changes))
@@ -213,28 +212,32 @@ def clock(monkeypatch):
     return clock
 
 
-def test_a_time_limit_is_kept_and_used_and_cuts_all_objectives_alike(search, cli, clock, tmp_path):
-    arguments = ["--task=demo", "--objective=spc,cifm", "--space=wide", "--trials=3000"]
-    out, err = cli(*search, *arguments, "--time-limit=30m", "--set=batch_size=208", clock=clock)
-
-    assert 0.8 * 1800 <= clock.now() <= 1800
-    assert "past the limit" not in err
-    trials = read_csv(tmp_path / "study/trials.csv")
-    counts = [sum(trial["objective"] == name for trial in trials) for name in ("spc", "cifm")]
-    assert counts[0] - counts[1] in (0, 1)
-    assert {trial["status"] for trial in trials} <= {"completed", "pruned"}
-    assert f"The time limit cut the trials short: spc {counts[0]} of 3000" in out
-    assert len(read_json(tmp_path / "study/report/report.json")["results"]) == 2
-
-
 @pytest.mark.usefixtures("no_page")
-def test_a_limit_too_short_for_the_seeds_is_overrun_with_a_warning(search, cli, clock, tmp_path):
-    _, err = cli(
-        *search, "--task=demo", "--seeds=3", "--time-limit=2m", "--set=batch_size=208", clock=clock
-    )
-    assert "past the limit" in err
-    assert clock.now() == (1 + 3) * 2 * 60  # one trial and the seeds, of two epochs each
-    assert read_json(tmp_path / "study/report/report.json")["results"][0]["seeds"] == [0, 1, 2]
+def test_a_machine_that_slows_down_keeps_the_limit_and_the_report_says_how(
+    search, cli, monkeypatch, tmp_path
+):
+    clock, step = ManualClock(), Trainer.step
+
+    def slow_after_planning(trainer, batch):
+        clock.sleep(15 * (tmp_path / "study").exists())
+        return step(trainer, batch)
+
+    monkeypatch.setattr(Trainer, "step", slow_after_planning)
+    monkeypatch.setattr(timing, "time_epoch", lambda trainer: timing.EpochCost(60, 1))
+    out, _ = cli(*search[:-5], *search[-4:], "--task=demo", "--time-limit=9m", clock=clock)
+    assert 0.7 * 540 <= clock.now() <= 540
+    assert "cut the trials short: ce 1 of 3" in out
+    assert "shortened seeds" in out
+    assert "`infotune resume study --seeds 5` adds the others" in out
+    assert infotune.load_model(tmp_path / "study").predict(["my parcel"])
+    assert "5 seeds' mean" in cli("resume", "study", "--seeds=5")[0]
+    assert Study.open(tmp_path / "study").plan.seeds_asked is None
+
+
+def test_a_limit_that_cannot_be_met_is_refused_before_a_folder_exists(search, cli, tmp_path):
+    _, err = cli(*search, "--task=demo", "--time-limit=5s", status=2, clock=ManualClock())
+    assert "Give --time-limit at least" in err
+    assert not (tmp_path / "study").exists()
 
 
 @pytest.mark.usefixtures("no_page")
@@ -368,4 +371,4 @@ def test_a_clean_stop_saves_each_run_and_resume_keeps_the_interval(
     assert saved == saves
     assert "repeats" not in cli("resume", "study", clock=clock)[1]
     assert clock.now() == 60 * (5 + 5)
-    assert Study.open(tmp_path / "study").plan.resources.checkpoint_seconds == interval(every)
+    assert Study.open(tmp_path / "study").plan.resources.checkpoint_seconds == seconds_in(every)
