@@ -24,7 +24,8 @@ setup-runtime: .venv/installed-runtime
 	touch $@
 
 demo: setup
-	$(BIN)/python search/run.py --task demo --objective ce,cifm --time-limit 150s
+	$(BIN)/python search/run.py --task demo --objective cifm --time-limit 110s --trials 4 --steps 100 \
+		--model sentence-transformers/all-MiniLM-L6-v2 --set layers=6
 
 test: setup
 	$(PYTEST) --numprocesses=2 -m "not slow"

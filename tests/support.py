@@ -40,6 +40,7 @@ from infotune.study.runs import Epoch, Run
 from infotune.tracking.store import choose_store
 from infotune.trainables.data import Examples, TrainingData, tokenize
 from infotune.trainables.objectives import objective_type
+from infotune.trainables.training.states import with_frozen_states
 from infotune.trainables.training.trainer import Trainer
 
 ROOT = Path(__file__).parent.parent
@@ -165,6 +166,13 @@ def keyword_data(backbone, kind="classification"):
             labels = 2.0 * np.column_stack(divmod(labels, 2)) - 1
         parts.append(Examples(tokenize(backbone.tokenizer, split_of(texts), 128), labels))
     return TrainingData(target, *parts)
+
+
+def cached(depth, data=demo_data):
+    """For `trainer_for`: the rows with their states after so many layers."""
+    return lambda backbone, kind: with_frozen_states(
+        backbone.model, data(backbone, kind), depth, CPU
+    )
 
 
 def trainer_for(

@@ -172,7 +172,7 @@ class StudyResults:
         from infotune.api.optuna_export import optuna_study
 
         plan = self._study.plan
-        arms = plan.arms if objective else plan.reported_arms
+        arms = plan.arms if objective else plan.exported_arms
         for what, name in (("task", task), ("objective", objective)):
             chosen = _one_of(what, name, dict.fromkeys(getattr(arm, what) for arm in arms))
             arms = [arm for arm in arms if getattr(arm, what) == chosen]

@@ -56,7 +56,7 @@ class Flags(Frozen, coerce_numbers_to_str=True):
         spell, given = spell or cls.spelled, {}
         for name, value in values.items():
             is_switch = cls.model_fields[name].annotation is bool
-            if value is None or (value is False and cls.model_fields[name].default is not True):
+            if value is None or (is_switch and value is cls.model_fields[name].default):
                 continue
             given[name] = value = _plain(value)
             if is_switch != isinstance(value, bool):

@@ -86,9 +86,10 @@ class BackboneChooser:
         if (deeper := self._deeper(best)) and not self._is_timed:
             best = deeper
             self._reasons.append("The trials have a GPU, so they train every layer.")
-        elif deeper and probes:
-            tried = [each for each in tried if each.option != best] + self._probed([best, deeper])
-            best = self._best(tried[-2:])
+        elif deeper and probes and (both := self._probed([best, deeper])):
+            # The top layer alone is tried again, so that both have the same sample.
+            tried = [each for each in tried if each.option != best] + both
+            best = self._best(both)
         candidates = [
             Candidate(
                 model=each.option.entry.model,
@@ -97,7 +98,9 @@ class BackboneChooser:
                 validation_score=each.score,
                 chosen=each.option == best,
             )
-            for each in sorted(tried, key=lambda p: (p.option.entry.model, p.option.layers))
+            for each in sorted(
+                tried, key=lambda p: (p.option.entry.model, p.option.layers, p.option.trained)
+            )
         ]
         if (backbone := self._shelf.backbone(best.entry)) is None:  # and so it was never probed
             self._shelf.entries.remove(best.entry)

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from infotune.config import Settings
 from infotune.data.dataset import Dataset
+from infotune.errors import first_line
+from infotune.messages import user_log
 from infotune.scoring.decision import DecisionRule
 from infotune.scoring.kinds import kind_of
 from infotune.scoring.metrics import measure_outputs, overall, resampled_scores
@@ -20,7 +22,7 @@ from infotune.trainables.backbone import Backbone
 from infotune.trainables.data import TrainingData, label_tensor, tokenize
 from infotune.trainables.objectives.base import Objective
 from infotune.trainables.training.states import with_frozen_states
-from infotune.trainables.training.trainer import Trainer
+from infotune.trainables.training.trainer import DivergedError, Trainer
 
 _EPOCHS, _LEAST_STEPS, _MOST_EPOCHS = 3, 150, 12
 _BLOCKS = 30  # of validation rows, whose losses give a standard error
@@ -52,15 +54,20 @@ def probe(
 ) -> Iterator[Probed]:
     """Try one backbone's options, from the lowest. Each goes on from the states of the last."""
     loaded: dict[str, tuple[Backbone, TrainingData]] = {}
+
+    def attempt(option: Option, task: str) -> tuple[float, NDArray, NDArray]:
+        settings = settings_for(option, task)
+        own, data = loaded.get(task) or _tokenised(backbone, samples[task], settings)
+        loaded[task] = own, with_frozen_states(own.model, data, option.cached, device)
+        trainer = Trainer(own.model, loaded[task][1], Objective, settings, 0, device)
+        return _tried(trainer, samples[task].splits["validation"].labels)
+
     for option in sorted(options, key=lambda option: option.cached):
-        found = []
-        for task, sample in samples.items():
-            settings = settings_for(option, task)
-            own, data = loaded.get(task) or _tokenised(backbone, sample, settings)
-            data = with_frozen_states(own.model, data, option.cached, device)
-            loaded[task] = own, data
-            trainer = Trainer(own.model, data, Objective, settings, 0, device)
-            found.append(_tried(trainer, sample.splits["validation"].labels))
+        try:
+            found = [attempt(option, task) for task in samples]
+        except (DivergedError, torch.OutOfMemoryError) as error:
+            user_log.info(f"{backbone.name} is passed over at this depth: {first_line(error)}.")
+            continue
         targets = [sample.target for sample in samples.values()]
         scores, resampled, losses = zip(*found, strict=True)
         merit = np.mean([t.merit(score) for t, score in zip(targets, scores, strict=True)])

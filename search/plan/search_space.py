@@ -50,7 +50,7 @@ def plan_arms(request: StudyRequest, preset: Preset, kinds: dict[str, Kind]) -> 
     specs = [
         _ArmSpec(task, kind, name, code, is_baseline=name in added)
         for task, kind in kinds.items()
-        for name, code in (added | objectives).items()
+        for name, code in (objectives | added).items()
     ]
     for spec in specs:
         _check_fits(spec, spec.task)

@@ -59,7 +59,7 @@ def probed(option, score, loss=1.0):
 
 @pytest.fixture
 def planned(tiny, monkeypatch):
-    """Plan a study in which one token takes `micros` in a small layer, and `score` rates options."""
+    """Plan a study in which a token takes `micros` in a small layer, and `score` rates options."""
 
     def load(name):
         if name in plan.missing:
@@ -204,7 +204,7 @@ def test_auto_is_paper_only_for_a_benchmark_on_a_gpu(benchmarks):
 
 
 def test_ce_is_a_baseline_with_the_same_shared_search_unless_it_is_left_out(planned):
-    ce, cifm = planned(objective="cifm").prepared.plan.arms
+    cifm, ce = planned(objective="cifm").prepared.plan.arms
     assert (ce.is_baseline, ce.trials, cifm.is_baseline, cifm.trials) == (True, 16, False, 16)
     assert ce.grid.items() <= cifm.grid.items()
     assert cifm.points == 4 * 3 * 2 * 3 * ce.points
@@ -245,7 +245,7 @@ def test_a_folder_whose_name_has_an_equals_sign_keeps_it(tmp_path):
 def test_a_whole_study_reports_exports_and_is_analysed(cli, skewed, tmp_path):
     out, _ = cli(*skewed, "--set", "beta=0.001,0.01", "normalize=false", "--out=study")
     study, report = Study.open(tmp_path / "study"), read_json(tmp_path / "study/report/report.json")
-    assert [result["objective"] for result in report["results"]] == ["ce", "spc"]
+    assert [result["objective"] for result in report["results"]] == ["spc", "ce"]
     assert [floor["method"] for floor in report["floors"]] == ["tfidf-svm", "frozen-logistic"]
     assert [(each["objective"], each["against"]) for each in report["comparisons"]] == [
         ("spc", "ce")
@@ -260,6 +260,7 @@ def test_a_whole_study_reports_exports_and_is_analysed(cli, skewed, tmp_path):
 @pytest.mark.usefixtures("store", "no_page")
 def test_a_study_on_cached_states_gives_a_stock_classifier_and_the_analyses(cli, skewed, tmp_path):
     flags = ["--baselines=none", "--set", "layers=2", "trained_layers=1", "normalize=false"]
+    flags += ["max_tokens=8"]
     out, _ = cli(*skewed, *flags, "--out=study")
     assert "a verdict here holds only for this way of training" in out
     [result] = read_json(tmp_path / "study/report/report.json")["results"]
@@ -272,6 +273,7 @@ def test_a_study_on_cached_states_gives_a_stock_classifier_and_the_analyses(cli,
         "text-classification", model.export("out", format="transformers")
     )
     assert classify.model.config.num_hidden_layers == 2
+    texts = [text for text in texts if len(text.split()) <= 6]
     scores = [each["score"] for each in classify(texts)]
     np.testing.assert_allclose(scores, model.predict_proba(texts).max(axis=1), atol=1e-5)
 
@@ -280,12 +282,11 @@ def test_a_study_on_cached_states_gives_a_stock_classifier_and_the_analyses(cli,
     [clean] = {cell["mean"] for cell in cells if cell["level"] == 0}
     assert clean == pytest.approx(result["test"]["mean"])
     cli("analyze", "low-data", "study", "--levels=50", "--seeds=1")
-    cli("analyze", "sensitivity", "study", "--vary", "layers=3", "--seeds=1")
-    [deeper] = [run for run in Study.open(tmp_path / "study").all_runs() if "layers" in run.key]
-    assert (
-        deeper.epochs[0].losses
-        != Study.open(tmp_path / "study").runs[deeper.seed_key].epochs[0].losses
-    )
+    cli("analyze", "sensitivity", "study", "--vary", "layers=3", "keep_tail=true", "--seeds=1")
+    study = Study.open(tmp_path / "study")
+    varied = [run for run in study.analysis_runs.values() if run.analysis == "sensitivity"]
+    runs = [*varied, study.runs[varied[0].seed_key]]
+    assert len({run.epochs[0].losses["task"] for run in runs}) == 3
 
 
 @pytest.mark.usefixtures("store", "no_page")

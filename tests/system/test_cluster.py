@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from hosts import SWITCH, Network, copy_clone, why_no_hosts
-from support import ROOT, read_json, trainer_for, wait_until
+from support import ROOT, cached, read_json, trainer_for, wait_until
 
 from infotune.data.builtin import load_task
 
@@ -28,7 +28,8 @@ class Slow(infotune.Objective):
 SEARCH = (
     "python search/run.py --data rows.jsonl --split-column split --objective slow.py:Slow "
     "--model ./model --preset cpu --seeds 1 --out study --checkpoint-every 0s "
-    f"--set learning_rate=0.01 batch_size=32 warmup=1 patience={EPOCHS} epochs={EPOCHS}"
+    f"--set learning_rate=0.01 batch_size=32 warmup=1 trained_layers=1 "
+    f"patience={EPOCHS} epochs={EPOCHS}"
 )
 LIST_MLFLOW = f"""python -c '
 import json, mlflow
@@ -37,9 +38,15 @@ runs = client.search_runs([client.get_experiment_by_name("infotune").experiment_
 print(json.dumps(sorted([run.data.tags.get("run", ""), run.info.status] for run in runs)))'"""
 
 
-def prepare_job(host, one_layer):
+@pytest.fixture
+def two_layers(tiny):
+    """The lower one is frozen, so the workers share its states."""
+    return tiny(layers=2)
+
+
+def prepare_job(host, two_layers):
     folder = copy_clone(host.home / "job")
-    shutil.copytree(one_layer.name, folder / "model")
+    shutil.copytree(two_layers.name, folder / "model")
     (folder / "slow.py").write_text(SLOW)
     rows = (json.dumps(row) + "\n" for row in load_task("demo").records())
     (folder / "rows.jsonl").write_text("".join(rows))
@@ -50,9 +57,9 @@ def records(study):
     return {file.stem: read_json(file) for file in study.glob("records/*/*/*.json")}
 
 
-def assert_as_if_undisturbed(runs, one_layer):
+def assert_as_if_undisturbed(runs, two_layers):
     for run in runs.values():
-        trainer = trainer_for(one_layer, "ce", seed=run["seed"], **run["settings"])
+        trainer = trainer_for(two_layers, "ce", seed=run["seed"], data=cached(1), **run["settings"])
         expected = [trainer.run_epoch().losses for _ in range(EPOCHS)]
         assert [epoch["losses"] for epoch in run["epochs"]] == expected
 
@@ -69,7 +76,7 @@ def start_ray(network, workers):
 
 
 @pytest.mark.longest
-def test_a_submitted_search_outlives_a_worker_and_then_its_head(tmp_path, one_layer):
+def test_a_submitted_search_outlives_a_worker_and_then_its_head(tmp_path, two_layers):
     credentials = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}
     credentials |= {"AWS_ENDPOINT_URL": f"http://{SWITCH}:9000", "AWS_DEFAULT_REGION": "us-east-1"}
     with Network(tmp_path, RAY_AUTH_TOKEN=secrets.token_hex(16), **credentials) as network:
@@ -81,7 +88,7 @@ def test_a_submitted_search_outlives_a_worker_and_then_its_head(tmp_path, one_la
         )
         head, (doomed, other) = start_ray(network, workers=2)
         laptop.run('python -c \'import boto3; boto3.client("s3").create_bucket(Bucket="bucket")\'')
-        prepare_job(laptop, one_layer)
+        prepare_job(laptop, two_layers)
         submit = f"cd job && ray job submit --address http://{head.address}:8265 --working-dir . --"
         assert "AuthenticationError" in laptop.run(
             f"export RAY_AUTH_TOKEN=; {submit} true", status=1
@@ -123,7 +130,7 @@ def test_a_submitted_search_outlives_a_worker_and_then_its_head(tmp_path, one_la
         assert "seed-1 running, epoch 1/" not in output
         resumed = records(fresh.home / "clone/runs/study")
         assert runs.items() < resumed.items()
-        assert_as_if_undisturbed(resumed, one_layer)
+        assert_as_if_undisturbed(resumed, two_layers)
         [result] = read_json(fresh.home / "clone/runs/study/report/report.json")["results"]
         assert result["seeds"] == [0, 1]
         assert len(list(fresh.home.glob("clone/runs/study/weights/*/*/*"))) == 2
@@ -132,11 +139,11 @@ def test_a_submitted_search_outlives_a_worker_and_then_its_head(tmp_path, one_la
 
 
 @pytest.mark.longest
-def test_an_address_with_no_storage_and_what_is_refused_before_training(tmp_path, one_layer):
+def test_an_address_with_no_storage_and_what_is_refused_before_training(tmp_path, two_layers):
     promised = {"INFOTUNE_WORKERS": "count=2 cpus=8 gpus=1"}
     with Network(tmp_path, RAY_AUTH_TOKEN=secrets.token_hex(16), **promised) as network:
         head, [worker] = start_ray(network, workers=1)
-        prepare_job(head, one_layer)
+        prepare_job(head, two_layers)
         search = f"cd job && {SEARCH} weight_decay=0 --address {head.address}:6379"
         search += " --gpus-per-trial 0"
 
@@ -165,7 +172,7 @@ def test_an_address_with_no_storage_and_what_is_refused_before_training(tmp_path
     not (os.environ.get("INFOTUNE_WHEELS") and shutil.which("sshd") and shutil.which("rsync")),
     reason="needs sshd, rsync, and in INFOTUNE_WHEELS a folder with the requirements' wheels",
 )
-def test_ray_up_brings_up_the_on_premises_file(tmp_path, one_layer):
+def test_ray_up_brings_up_the_on_premises_file(tmp_path, two_layers):
     with Network(tmp_path) as network:
         laptop = network.switch
         hosts = [network.add(name) for name in ("head", "first", "second")]
@@ -188,7 +195,7 @@ def test_ray_up_brings_up_the_on_premises_file(tmp_path, one_layer):
                 f"mkdir /run/sshd && {shutil.which('sshd')} -f /dev/null -h /mnt/key "
                 "-o AuthorizedKeysFile=/mnt/keys -o StrictModes=no -o PasswordAuthentication=no"
             )
-        job = prepare_job(laptop, one_layer)
+        job = prepare_job(laptop, two_layers)
         launcher = (ROOT / "cluster/on-premises.yaml").read_text().replace("YOUR-USER", "root")
         for name, host in zip(["HEAD", "FIRST-WORKER", "SECOND-WORKER"], hosts, strict=True):
             launcher = launcher.replace(f"YOUR-{name}", host.address)

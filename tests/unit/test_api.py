@@ -16,7 +16,7 @@ from infotune.api import tuning
 from infotune.cli.parser import parse
 from infotune.config import show
 from infotune.data.selection import load_tasks
-from infotune.data.spec import tasks_of
+from infotune.data.spec import label_readings, tasks_of
 from infotune.request.training import StudyRequest
 
 
@@ -150,3 +150,9 @@ def test_a_label_with_a_comma_is_one_column_if_the_data_has_it(request_of, suffi
 def test_mistakes(keywords, message):
     with pytest.raises(infotune.UsageError, match=message):
         infotune.tune(**{"task": "demo", "objective": "spc"} | keywords)
+
+
+@pytest.mark.parametrize("command", ["data --data", "evaluate MODEL"])
+def test_label_means_the_same_columns_in_every_command(command):
+    request = parse([*command.split(), "a.csv", "--label", '"a,b",c'])
+    assert label_readings(request.label) == [['"a,b",c'], ["a,b", "c"]]

@@ -118,7 +118,7 @@ def in_closed_form(encoder: PreTrainedModel, head: WholeHead, pooling: str, last
     if isinstance(head.native, NativeLayer):
         is_stock = ours and not ours.normalize and (pooling == "first" or kind == "modernbert")
         return (
-            _as_it_is(encoder, head.native, ours.affine.then(last), pooling)
+            as_it_is(encoder, head.native, ours.affine.then(last), pooling)
             if ours and is_stock
             else None
         )
@@ -143,7 +143,7 @@ def in_closed_form(encoder: PreTrainedModel, head: WholeHead, pooling: str, last
     return model
 
 
-def _as_it_is(encoder: PreTrainedModel, native: NativeLayer, output: Affine, pooling: str) -> Any:
+def as_it_is(encoder: PreTrainedModel, native: NativeLayer, output: Affine, pooling: str) -> Any:
     """A native head is the stock classifier's own, so its weights are only copied."""
     kind, changes = encoder.config.model_type, dict[str, Any]()
     if kind == "modernbert":

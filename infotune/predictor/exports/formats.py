@@ -18,13 +18,19 @@ from infotune.config import Target
 from infotune.data.dataset import Split
 from infotune.errors import UsageError
 from infotune.messages import user_log
-from infotune.predictor.exports.closed_form import Affine, in_closed_form, stock_classifier
+from infotune.predictor.exports.closed_form import (
+    Affine,
+    as_it_is,
+    in_closed_form,
+    stock_classifier,
+)
 from infotune.predictor.exports.distillation import distil
 from infotune.predictor.exports.quantization import quantize
 from infotune.predictor.predictor import Predictor
 from infotune.scoring.kinds import kind_of
 from infotune.trainables.data import tokenize
 from infotune.trainables.encoders.stock import pool
+from infotune.trainables.objectives.heads import NativeLayer
 from infotune.trainables.training.inference import by_length
 
 ONNX_FILE = "model.onnx"
@@ -115,7 +121,12 @@ def _distilled(model: Predictor, train: Split | None) -> Any:
     )
     train = train.take(np.random.default_rng(0).permutation(len(train))[:_MOST_ROWS_TO_DISTIL])
     tokens = tokenize(model.backbone.tokenizer, train, model.settings.max_tokens, model.keep_tail)
-    student = stock_classifier(encoder, len(model.labels))
+    native, student = model.head.native, None
+    if isinstance(native, NativeLayer):  # so that only the last layer is left to fit
+        blank = Affine.of(nn.Linear(model.encoder.width, len(model.labels)))
+        with torch.no_grad():
+            student = as_it_is(encoder, native, blank, model.encoder.pooling)
+    student = student or stock_classifier(encoder, len(model.labels))
     student.to("cuda" if torch.cuda.is_available() else "cpu")
     distil(student, tokens, model.outputs(train.texts, train.pairs), _rescaling(about.target))
     return student

@@ -4,23 +4,17 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from support import CPU, demo_data, keyword_data, split_of, trainer_for, weights_of
+from support import CPU, cached, demo_data, keyword_data, split_of, trainer_for, weights_of
 
 from infotune.trainables.backbone import load_backbone
 from infotune.trainables.data import tokenize
 from infotune.trainables.encoders import encoder_for
 from infotune.trainables.layers import view_of
 from infotune.trainables.objectives import OBJECTIVES
-from infotune.trainables.training.states import frozen_states, with_frozen_states
+from infotune.trainables.training.states import frozen_states
 
 FAMILIES = ["bert", "roberta", "distilbert", "electra", "modernbert"]
 TOP = {"layers": 2, "trained_layers": 1, "native_head": True, "optimizer": "adamw"}
-
-
-def cached(depth, data=demo_data):
-    return lambda backbone, kind: with_frozen_states(
-        backbone.model, data(backbone, kind), depth, CPU
-    )
 
 
 @pytest.mark.parametrize("family", FAMILIES)
