@@ -12,7 +12,7 @@ import pytest
 import torch
 from custom_study import write_study
 from hypothesis import settings
-from support import ROOT, run, save_tiny_model, tune_without_ray
+from support import ROOT, overridden, run, save_tiny_model, tune_without_ray
 
 from infotune.cli import main
 from infotune.clock import SYSTEM_CLOCK
@@ -132,7 +132,7 @@ def cli(tmp_path, monkeypatch, capfd):
 
     def call(*arguments, status=0, ray=False, clock=SYSTEM_CLOCK):
         capfd.readouterr()
-        actual = main([str(argument) for argument in arguments], in_process=not ray, clock=clock)
+        actual = main(overridden(arguments), in_process=not ray, clock=clock)
         out, err = capfd.readouterr()
         assert actual == status, err
         return out, err

@@ -253,10 +253,20 @@ def study_with(folder, scores, preset="paper", model="FacebookAI/roberta-base", 
     return study
 
 
+def overridden(arguments):
+    """Let a test's own `--flag=value` replace that of the flags that it builds on."""
+    words = [str(argument) for argument in arguments]
+    flags = [w.partition("=")[0] if w.startswith("--") and "=" in w else None for w in words]
+    repeatable = (None, "--set", "--vary")
+    return [
+        w for n, w in enumerate(words) if flags[n] in repeatable or flags[n] not in flags[n + 1 :]
+    ]
+
+
 def start(arguments, folder, command=INFOTUNE, **variables):
     """Every process that the command starts can later be found by `survivors(folder)`."""
     return subprocess.Popen(
-        [*command, *map(str, arguments)],
+        [*command, *overridden(arguments)],
         cwd=folder,
         env=os.environ | {"INFOTUNE_TEST_MARK": str(folder)} | variables,
         stdout=subprocess.PIPE,

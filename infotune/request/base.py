@@ -116,7 +116,7 @@ def _plain(value: Any) -> Any:
     """Turn paths, tuples and NumPy's numbers and vectors into Python's own types."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if getattr(value, "ndim", 2) < 2:
+    if type(value).__module__ == "numpy":
         return value.tolist()
     if isinstance(value, list | tuple | range):
         return [_plain(each) for each in value]

@@ -34,7 +34,7 @@ from infotune.reports.data.groups import comparison_groups
 from infotune.search.driver.lifecycle import Callbacks
 from infotune.study.folder import Study
 
-pytestmark = pytest.mark.xdist_group("analyses")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("analyses")]
 OBJECTIVES = ("ce", "spc")
 # Of 208 rows, 99.9% round to all and 0.1% to none, so those two runs must repeat the study.
 LOW_DATA = ["analyze", "low-data", "study", "--levels=10,99.9"]
@@ -221,7 +221,7 @@ def test_the_study_itself_is_untouched(analysed, study):
 
 def test_an_interrupted_analysis_goes_on_where_it_was(analysed, study):
     message, then = analysed[2]
-    assert "To resume: infotune analyze low-data study --levels=10,99.9" in message
+    assert "To resume: infotune analyze low-data study --levels 10,99.9" in message
     assert then.manifest.status == "completed"
     assert {"completed", "waiting"} <= {run.status for run in then.analysis_runs.values()}
     for (
@@ -231,7 +231,6 @@ def test_an_interrupted_analysis_goes_on_where_it_was(analysed, study):
         assert study.analysis_runs[key].epochs[: len(run.epochs)] == run.epochs
 
 
-@pytest.mark.slow
 @pytest.mark.usefixtures("no_page")
 def test_ray_gives_the_same_figures_across_an_interruption(one_layer, cli, store, tmp_path):
     train = ["train", "--task=demo", "--objective=ce", "--preset=cpu", "--seeds=2", "--out=study"]
@@ -343,7 +342,7 @@ def test_changed_rows_are_measured_again_and_damaged_weights_are_named(
         ("low-data --levels 120", "over 100 percent"),
         ("low-data --levels 0.2,0.4", "Write 20 for 0.2"),
         ("low-data --levels 0.1", "is too few"),
-        ("robustness --levels nan", "is not a number"),
+        ("robustness --levels nan", "a finite number"),
         ("robustness --seeds 3", "the study has 2 seed(s)"),
         ("robustness --objective cifm", "Choose from: ce, spc"),
         ("robustness --task meld", "Choose from: demo"),

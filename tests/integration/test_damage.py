@@ -15,7 +15,10 @@ from infotune.cli import main
 from infotune.study.folder import Study
 from infotune.trainables.training.trainer import Trainer
 
-pytestmark = [pytest.mark.usefixtures("no_page"), pytest.mark.xdist_group("damage")]
+pytestmark = [
+    pytest.mark.slow,
+    [pytest.mark.usefixtures("no_page"), pytest.mark.xdist_group("damage")],
+]
 
 NOT_REMADE = ("study.json", "records/rows/ce/trial-*", "analyses/robustness/*/*/*/*")
 MODEL = "models/rows/ce"
@@ -89,7 +92,6 @@ def truncate(file, rng):
     file.write_bytes(content[: rng.randrange(max(1, len(content) - 1))])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("damage", [truncate, lambda file, rng: file.unlink()], ids=["cut", "gone"])
 def test_each_kind_of_file_is_made_again_or_named(study, damage, capfd):
     rng, whole, kinds = random.Random(21), study.with_name("whole"), {}

@@ -19,9 +19,16 @@ from infotune.config import Settings
 from infotune.data.builtin import load_task
 from infotune.predictor.exports import closed_form, distillation
 from infotune.predictor.exports.closed_form import Affine, in_closed_form
+from infotune.scoring.decision import DecisionRule
 from infotune.trainables.data import tokenize
 from infotune.trainables.encoders import encoder_for
-from infotune.trainables.objectives.heads import GaussianHead, LatentHead, LinearHead
+from infotune.trainables.objectives.heads import (
+    GaussianHead,
+    LatentHead,
+    LinearHead,
+    NativeLayer,
+    WholeHead,
+)
 
 HEADS = {
     "relu": lambda: LinearHead(32, 5, 0.1),
@@ -49,7 +56,9 @@ def test_the_closed_form_gives_each_built_in_heads_outputs(tiny, family):
     for name, make in HEADS.items():
         for pooling in ("first",) if name == "relu" else ("first", "mean"):
             head = make().eval()
-            stock = in_closed_form(model, head, pooling, last)
+            stock = in_closed_form(
+                model, WholeHead(torch.nn.Identity(), head, DecisionRule()), pooling, last
+            )
             if (family, name) == ("modernbert", "relu"):
                 assert stock is None
                 continue
@@ -104,6 +113,7 @@ def test_an_export_gives_the_stored_predictions(form, cli, searched, tmp_path):
 
 
 @pytest.mark.parametrize("form", ["transformers", "onnx"])
+@pytest.mark.slow
 def test_pairs_with_two_targets_keep_their_units(form, custom_study, tmp_path):
     model = infotune.load_model(custom_study / "study", task="pairs", objective="vib")
     folder = model.export(tmp_path / "out", format=form)
@@ -125,6 +135,7 @@ def test_other_families_are_exported(family, tiny, tmp_path):
         np.testing.assert_allclose(found, model.predict_proba(TEXTS), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_int8_quantises_the_encoder_and_stays_close(cli, searched, tmp_path):
     cli("export", searched[0] / "study", "--format=onnx", "--int8", "--out=out")
     model = infotune.load_model(searched[0] / "study")
@@ -184,3 +195,20 @@ def test_a_studys_own_folder_gives_no_random_labels(searched, top_k):
     assert own.classifier.out_features == 3
     with pytest.raises(ValueError, match="infotune export FOLDER"):
         pipeline("text-classification", model=folder)("Where is my parcel?", **top_k)
+
+
+@pytest.mark.parametrize("family", ["bert", "roberta", "electra", "distilbert", "modernbert"])
+@torch.no_grad()
+def test_a_native_head_is_transformers_own_classifier(tiny, family):
+    backbone, last = tiny(family), Affine(torch.eye(5).double(), torch.zeros(5).double())
+    head = WholeHead(
+        NativeLayer(backbone.model.config), LinearHead(32, 5, 0, False), DecisionRule()
+    )
+    torch.manual_seed(0)
+    for tensor in head.parameters():
+        tensor.add_(0.1 * torch.randn_like(tensor))
+    stock = in_closed_form(backbone.model, head, "first", last)
+    found = stock(**backbone.tokenizer(TEXTS[:6], padding=True, return_tensors="pt")).logits
+    z = encoder_for(backbone.model)(tokenize(backbone.tokenizer, split_of(TEXTS[:6]), 128))
+    torch.testing.assert_close(found, head(z), atol=1e-4, rtol=0)
+    assert stock.config.num_hidden_layers == backbone.depth

@@ -21,6 +21,8 @@ from support import (
 from infotune.study.folder import Study, checkpoint_name
 from infotune.trainables.training.checkpoint import Checkpoint
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def search(one_layer, store):
@@ -70,7 +72,6 @@ def test_when_all_trials_fail_the_run_fails_and_says_why(search, cli, tmp_path):
     assert mlflow_runs(tmp_path)[1].info.status == "FAILED"
 
 
-@pytest.mark.slow
 def test_a_killed_worker_costs_an_epoch_and_changes_no_score(search, one_layer, tmp_path):
     settings = ["epochs=20", "patience=20", "warmup=1"]
     driver = start([*search, *settings, "--checkpoint-every=0s"], tmp_path)
@@ -111,7 +112,6 @@ class Hungry(infotune.Objective):
 """
 
 
-@pytest.mark.slow
 def test_lack_of_memory_brings_activation_checkpointing_and_then_advice(search, cli, tmp_path):
     (tmp_path / "hungry.py").write_text(HUNGRY)
     _, err = cli(*search, "batch_size=52", "--objective=hungry.py:Hungry", "--trials=4", ray=True)
@@ -126,7 +126,6 @@ def test_lack_of_memory_brings_activation_checkpointing_and_then_advice(search, 
     assert trials["raises"]["reason"] == "KeyError: 'no such row'"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interruption_exits_130_and_starts_no_reruns(search, tmp_path, number):
     driver = start([*search, "dropout=0,0.1", "epochs=9999", "patience=9999"], tmp_path)

@@ -104,6 +104,7 @@ def test_a_study_from_before_a_setting_ran_as_its_default_does(second):
         )
 
 
+@pytest.mark.slow
 def test_the_second_format_resumes_from_its_checkpoint(second, cli, store):
     [before] = [each for each in Study.open(second).runs.values() if not each.ended]
     flags = ["--storage=none", "--tracking-uri=runs/mlflow.db", "--concurrency=1"]
@@ -153,6 +154,7 @@ def test_the_third_format_of_models_keeps_its_pooling_and_its_prior_correction()
     ],
 )
 @pytest.mark.usefixtures("no_page")
+@pytest.mark.slow
 def test_a_study_that_was_cut_off_keeps_its_rows_and_runs_and_ends(name, cli, store, tmp_path):
     folder = shutil.copytree(FIXTURES / name, tmp_path / "study")
     before, rows = Study.open(folder).runs, (folder / "data/rows.jsonl").read_bytes()
@@ -218,6 +220,7 @@ class DeepHead(infotune.Objective):
 
 
 @pytest.mark.usefixtures("store", "no_page")
+@pytest.mark.slow
 def test_an_old_objective_keeps_its_own_settings_whose_names_are_now_shared(second, cli):
     def rewrite(content):
         if isinstance(content, dict):

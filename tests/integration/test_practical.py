@@ -127,7 +127,7 @@ def test_more_time_buys_a_wider_backbone_and_more_trained_layers(planned):
     def score(option):
         return option.entry.width / 10 + 5 * option.trained + option.layers
 
-    assert choice_of(planned(score=score, time_limit="4m")) == (E5, 12, 1)
+    assert choice_of(planned(score=score, time_limit="3m")) == (E5, 12, 1)
     assert BASE not in planned.loaded
     assert choice_of(planned(score=score, time_limit="24h")) == (BASE, 12, "all")
 
@@ -138,17 +138,21 @@ def test_short_time_takes_fewer_layers_before_fewer_rows_and_says_so(planned):
         planned(micros, data=rows).prepared.plan for micros in (7000, 30_000)
     )
     assert [plan.arms[0].fixed["layers"] for plan in (fewer_layers, fewer_rows)] == [3, 3]
-    assert fewer_layers.tasks["data"].rows["train"] == 3200
+    whole = fewer_layers.tasks["data"].rows
+    assert sum(whole.values()) == 4000
     assert "only 3 layers" in fewer_layers.reasons[0]
     counts = fewer_rows.tasks["data"].rows
-    assert f"only {counts['train']:,} of the 3,200 training rows" in fewer_rows.reasons[1]
-    assert counts["test"] == 400
+    assert (
+        f"only {counts['train']:,} of the {whole['train']:,} training rows" in fewer_rows.reasons[1]
+    )
+    assert counts["test"] == whole["test"]
 
 
 def test_the_time_that_the_plan_names_buys_the_usual_length(planned):
-    short = planned(600, time_limit="5m").prepared.plan
+    short = planned(600, time_limit="8m", objective="ce,spc,vib", model=MINI).prepared.plan
     limit = short.reasons[-1].partition(", and ")[2].split()[0]
-    assert short.steps < planned(600, time_limit=limit).prepared.plan.steps == 403
+    longer = planned(600, time_limit=limit, objective="ce,spc,vib", model=MINI).prepared.plan
+    assert short.steps < longer.steps == 403
 
 
 @pytest.mark.parametrize("asked", [{"trials": 40}, {"seeds": 30}, {"model": E5}])
@@ -242,6 +246,7 @@ def test_a_folder_whose_name_has_an_equals_sign_keeps_it(tmp_path):
 
 
 @pytest.mark.usefixtures("store")
+@pytest.mark.slow
 def test_a_whole_study_reports_exports_and_is_analysed(cli, skewed, tmp_path):
     out, _ = cli(*skewed, "--set", "beta=0.001,0.01", "normalize=false", "--out=study")
     study, report = Study.open(tmp_path / "study"), read_json(tmp_path / "study/report/report.json")
@@ -290,6 +295,7 @@ def test_a_study_on_cached_states_gives_a_stock_classifier_and_the_analyses(cli,
 
 
 @pytest.mark.usefixtures("store", "no_page")
+@pytest.mark.slow
 def test_a_study_on_cached_states_resumes_to_the_same_runs_and_never_reads_test_labels(
     cli, skewed, tmp_path
 ):

@@ -23,7 +23,7 @@ from transformers import AutoModel, AutoTokenizer
 
 import infotune
 from infotune.predictor import files
-from infotune.request.data import ReadOptions
+from infotune.request.results import PredictRequest
 
 MODEL = FIXTURES / "study-format-1/models/demo/spc"
 ARMS = [(task, name) for task in ("topics", "pairs") for name in ("shrink", "deep-head", "vib")]
@@ -71,6 +71,7 @@ def test_the_command_and_the_api_give_the_stored_predictions(
         assert set(model.labels) == set(LABELS.values())
 
 
+@pytest.mark.slow
 def test_a_served_mlflow_model_gives_them_too(custom_study, test_rows, tmp_path):
     tracking = read_json(custom_study / "study/study.json")["tracking"]
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -116,6 +117,7 @@ print(infotune.__file__)
 
 
 @pytest.mark.parametrize("installed", [False, True])
+@pytest.mark.slow
 def test_a_logged_pair_model_neither_needs_nor_hides_an_installed_infotune(
     custom_study, test_rows, tmp_path, installed
 ):
@@ -222,13 +224,14 @@ def test_every_row_of_every_format_gets_its_line(cli, tmp_path, monkeypatch, nam
 def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch, suffix):
     monkeypatch.setattr(files, "ROWS_PER_PART", 100)
     monkeypatch.setattr("infotune.data.text_files._BYTES_TO_DETECT", 2**14)
-    model, peaks = infotune.load_model(MODEL), []
+    model, peaks = infotune.load_model(MODEL)._predictor, []
     for count in (300, 3000):
         rows = pd.DataFrame({"text": "my order", "id": [f"{n:02000}" for n in range(count)]})
         file = tmp_path / f"rows.{suffix}"
         rows.to_csv(file) if suffix == "csv" else rows.to_json(file, orient="records", lines=True)
         tracemalloc.start()
-        files.predict_file(model, file, ReadOptions(), tmp_path / "out.csv", None, None, ["id"])
+        request = PredictRequest(model=MODEL, file=file, out=tmp_path / "out.csv", copied="id")
+        files.predict_file(model, request)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.5 * peaks[0]

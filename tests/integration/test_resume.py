@@ -39,6 +39,8 @@ from infotune.trainables.training import timing
 from infotune.trainables.training.checkpoint import Checkpoint
 from infotune.trainables.training.trainer import Trainer
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def search(one_layer, store):
@@ -50,7 +52,6 @@ def records(folder):
     return {file.stem: read_json(file) for file in folder.glob("records/*/*/*.json")}
 
 
-@pytest.mark.slow
 @pytest.mark.longest
 def test_kills_at_random_moments_lose_nothing(one_layer, tmp_path):
     soak = [sys.executable, ROOT / "benchmarks/soak.py"]
@@ -223,9 +224,9 @@ def test_a_machine_that_slows_down_keeps_the_limit_and_the_report_says_how(
         return step(trainer, batch)
 
     monkeypatch.setattr(Trainer, "step", slow_after_planning)
-    monkeypatch.setattr(timing, "time_epoch", lambda trainer: timing.EpochCost(60, 1))
-    out, _ = cli(*search[:-5], *search[-4:], "--task=demo", "--time-limit=9m", clock=clock)
-    assert 0.7 * 540 <= clock.now() <= 540
+    monkeypatch.setattr(timing, "time_epoch", lambda trainer: timing.EpochCost(50, 1))
+    out, _ = cli(*search, "--seeds=5", "--task=demo", "--time-limit=7m", clock=clock)
+    assert 0.7 * 420 <= clock.now() <= 420
     assert "cut the trials short: ce 1 of 3" in out
     assert "shortened seeds" in out
     assert "`infotune resume study --seeds 5` adds the others" in out
@@ -256,7 +257,6 @@ def test_a_worker_waits_for_a_storage_that_is_away(search, cli, monkeypatch, tmp
     assert [run["status"] for run in records(tmp_path / "study").values()] == ["completed"] * 4
 
 
-@pytest.mark.slow
 def test_a_full_disk_stops_the_study_clearly_and_it_resumes(search, tmp_path):
     if subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode:
         pytest.skip("may not make a mount namespace")
@@ -281,7 +281,6 @@ def test_a_full_disk_stops_the_study_clearly_and_it_resumes(search, tmp_path):
     assert [run["status"] for run in records(tmp_path / "study").values()] == ["completed"] * 4
 
 
-@pytest.mark.slow
 def test_mlflow_catches_up_when_it_is_back_and_on_resume(search, cli, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
@@ -340,7 +339,6 @@ def test_mlflow_catches_up_when_it_is_back_and_on_resume(search, cli, tmp_path):
         assert sorted(point.step for point in history) == [1, 2]
 
 
-@pytest.mark.slow
 def test_several_studies_can_open_an_empty_store_at_once(tmp_path):
     uri = f"sqlite:///{tmp_path}/new/mlflow.db"
     code = (

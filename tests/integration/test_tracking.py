@@ -19,6 +19,8 @@ from infotune.tracking.client import TIMEOUT_VARIABLE, import_mlflow, open_exper
 from infotune.tracking.runs import MlflowWriter
 from infotune.tracking.store import choose_store
 
+pytestmark = pytest.mark.slow
+
 PASSWORD, DATABASE_PASSWORD = "hunter2/p@ss-word", "swordfish:@/db"
 
 
@@ -162,7 +164,6 @@ def server_with_logins(database, folder):
         finish(server)
 
 
-@pytest.mark.slow
 @pytest.mark.longest
 def test_a_study_logs_to_a_server_with_logins_on_postgresql_and_keeps_no_password(
     smoke, postgresql, cli, tmp_path

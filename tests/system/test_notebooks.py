@@ -99,6 +99,7 @@ def test_a_class_takes_with_it_only_what_it_uses():
 
 
 @pytest.mark.usefixtures("no_page", "store")
+@pytest.mark.slow
 def test_a_study_of_a_frame_and_a_class_resumes_without_either(cli, one_layer, tmp_path):
     keywords = {"data": ROWS, "objective": Smooth, "model": one_layer.name, "preset": "smoke"}
     keywords |= {"search": False, "seeds": 2, "out": "study", "concurrency": 1}

@@ -2,7 +2,10 @@
 
 import sys
 
+import pytest
 from support import run
+
+pytestmark = pytest.mark.slow
 
 PROGRAM = """
 import gc, ray

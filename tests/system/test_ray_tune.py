@@ -15,7 +15,7 @@ from infotune.cluster.resources import Machine
 from infotune.tracking.client import import_mlflow
 from infotune.trainables.encoders import PackedEncoder
 
-pytestmark = pytest.mark.xdist_group("tune")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("tune")]
 
 # It is `ce`, but its process dies once, in the second batch of the third epoch.
 DIES = """
@@ -128,7 +128,6 @@ def test_a_killed_trial_goes_on_from_tunes_checkpoint(trainable, one_layer, tmp_
     assert list(history.loss_task) == pytest.approx(expected, abs=1e-9)
 
 
-@pytest.mark.slow
 def test_in_the_example_asha_stops_a_trial_early_and_mlflow_has_each(
     ray_running, pretrained, tmp_path
 ):

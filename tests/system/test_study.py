@@ -141,7 +141,13 @@ def test_train_without_ray_repeats_what_rays_reused_workers_gave(
     study, results, tiny, cli, store, tmp_path
 ):
     arguments = ["train", "--task=demo", "--objective=cifm", "--model", tiny().name, "--out=again"]
-    arguments += ["--seeds=2", "--concurrency=1", "--gpus-per-trial=0", "--keep=best"]
+    arguments += [
+        "--seeds=2",
+        "--concurrency=1",
+        "--gpus-per-trial=0",
+        "--keep=best",
+        "--preset=cpu",
+    ]
     cli(*arguments, "--set", *describe(results["cifm"]["settings"]).split())
 
     [again] = read_json(tmp_path / "again/report/report.json")["results"]
@@ -152,6 +158,7 @@ def test_train_without_ray_repeats_what_rays_reused_workers_gave(
     assert kept.read_bytes() == (study / "weights/demo/cifm" / kept.name).read_bytes()
 
 
+@pytest.mark.slow
 def test_a_weak_trial_is_stopped_on_its_ray_worker(one_layer, store, monkeypatch, tmp_path):
     (tmp_path / "counted.py").write_text(
         "import infotune\nclass Counted(infotune.Objective):\n"

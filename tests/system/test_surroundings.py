@@ -18,6 +18,8 @@ from infotune.cluster.package import copy_package
 from infotune.process_state import handlers_restored
 from infotune.study import versions
 
+pytestmark = pytest.mark.slow
+
 ODD = 'My Projects/it\'s "100%20" [é] данные $HOME'
 
 CALLER = """
@@ -58,7 +60,6 @@ def smoke(one_layer):
     return [*arguments, "--model", one_layer.name, "--gpus-per-trial=0", "--concurrency=1"]
 
 
-@pytest.mark.slow
 def test_a_study_runs_among_odd_paths_and_modules_after_its_reader_has_left(smoke, tmp_path):
     odd = tmp_path / ODD
     for folder in ("work", "tmp", "site"):
@@ -87,7 +88,6 @@ def test_a_study_runs_among_odd_paths_and_modules_after_its_reader_has_left(smok
     assert list((tmp_path / "My Projects").iterdir()) == [odd]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
@@ -113,7 +113,6 @@ def test_a_worker_that_cannot_start_ends_the_study_with_its_error(
     assert not survivors(tmp_path)
 
 
-@pytest.mark.slow
 def test_a_calling_program_is_left_as_it_was(one_layer, store, tmp_path):
     (tmp_path / "caller.py").write_text(CALLER)
     run(["caller.py", one_layer.name], tmp_path, command=[sys.executable])
@@ -147,13 +146,13 @@ def test_the_check_of_a_nodes_code_covers_all_that_a_worker_imports(tmp_path):
         "[print(m.__file__) for n, m in sys.modules.items() if n.startswith('infotune')]"
     )
     imported = run(["-c", code], tmp_path, command=[sys.executable]).stdout.splitlines()
-    assert any("/tasks/" in file for file in imported)
+    assert any("/scoring/" in file for file in imported)
     assert {Path(file).resolve() for file in imported} <= set(versions.package_files().values())
 
 
 def test_a_change_to_any_of_that_code_changes_the_version(monkeypatch, tmp_path):
     before, files = versions.worker_versions()["infotune"], versions.package_files()
-    (tmp_path / "metrics.py").write_text(files["tasks/metrics.py"].read_text() + "\n")
-    changed = files | {"tasks/metrics.py": tmp_path / "metrics.py"}
+    (tmp_path / "metrics.py").write_text(files["scoring/metrics.py"].read_text() + "\n")
+    changed = files | {"scoring/metrics.py": tmp_path / "metrics.py"}
     monkeypatch.setattr(versions, "package_files", lambda: changed)
     assert versions.worker_versions.__wrapped__()["infotune"] != before

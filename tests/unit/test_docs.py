@@ -75,5 +75,6 @@ def test_every_command_in_the_manual_parses():
     ]
     assert len(lines) > 25
     for line in lines:
+        line = line.replace("OBJECTIVE", "ce")
         words = shlex.split(Template(line).safe_substitute(VARIABLES), comments=True)
         assert parse(words[1 : words.index(">") if ">" in words else None]), line

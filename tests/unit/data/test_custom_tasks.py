@@ -125,6 +125,7 @@ def test_rows_that_are_cut_are_counted(cli, one_layer):
     assert "rows cut at 8 tokens: 1 in train." in out
 
 
+@pytest.mark.slow
 def test_one_study_of_a_regression_on_pairs_and_of_awkward_class_names(
     one_layer, cli, store, tmp_path
 ):

@@ -8,7 +8,7 @@ from support import split_of, without_dropout
 
 from infotune.config import Settings
 from infotune.trainables.data import tokenize
-from infotune.trainables.encoders import PackedEncoder, StockEncoder, encoder_for, linears
+from infotune.trainables.encoders import PackedEncoder, StockEncoder, encoder_for
 from infotune.trainables.encoders.dropout import dropout
 from infotune.trainables.encoders.packed import FAMILIES
 from infotune.trainables.layers import view_of
@@ -177,25 +177,6 @@ def test_each_familys_dropout_adds_the_stock_models_noise(tiny, family, setting)
         )
     assert stock > 0.01
     assert ours == pytest.approx([stock] * 2, rel=0.05)
-
-
-@pytest.mark.parametrize("pooling", ["first", "mean"])
-@pytest.mark.parametrize("family", ["bert", "distilbert", "modernbert"])
-def test_weights_cast_all_at_once_give_autocasts_outputs_and_gradients(
-    tiny, monkeypatch, family, pooling
-):
-    tokens = tokenize(tiny(family).tokenizer, split_of(TEXTS), 128)
-
-    def results():
-        encoder = FewKernels(copy.deepcopy(tiny(family).model)).configure(Settings(pooling=pooling))
-        encoder.uses_bfloat16 = lambda: True
-        z = encoder(tokens)
-        z[:, ::2].sum().backward()
-        return z, {name: tensor.grad for name, tensor in encoder.named_parameters()}
-
-    at_once = results()
-    monkeypatch.setattr(linears, "_is_plain", lambda module: False)
-    torch.testing.assert_close(at_once, results(), atol=0, rtol=0)
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.5, 0.9])

@@ -19,7 +19,7 @@ from infotune.study.folder import Study
 from infotune.study.runs import best_on_validation, ranked_on_validation
 from infotune.study.storage import Storage
 
-pytestmark = pytest.mark.usefixtures("store", "no_page")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("store", "no_page")]
 
 
 @pytest.fixture
