@@ -127,7 +127,7 @@ def test_more_time_buys_a_wider_backbone_and_more_trained_layers(planned):
     def score(option):
         return option.entry.width / 10 + 5 * option.trained + option.layers
 
-    assert choice_of(planned(score=score, time_limit="3m")) == (E5, 12, 1)
+    assert choice_of(planned(200, score, time_limit="4m")) == (E5, 12, 1)
     assert BASE not in planned.loaded
     assert choice_of(planned(score=score, time_limit="24h")) == (BASE, 12, "all")
 
