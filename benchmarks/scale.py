@@ -79,7 +79,7 @@ class Naps:
         rng = random.Random(run.fingerprint)
         return rng.gauss(30, 3), self.seconds * rng.uniform(0.7, 1.3), arm.most_epochs
 
-    def score_test(self, run: Run, outputs: Any) -> None:
+    def score_test(self, run: Run, outputs: Any, rule: Any) -> None:
         raise AssertionError("a stand-in has no outputs")
 
 

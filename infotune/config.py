@@ -64,9 +64,14 @@ class Target(Frozen):
     kind: Kind
     names: tuple[str, ...]  # of the classes, or of the numeric targets
     metrics: tuple[str, ...]  # the task's score is their mean
+    values: tuple[Value, ...] = ()  # the classes as the data has them, unless that is as text
     # If given, the head learns (target - center) / spread.
     center: tuple[float, ...] = ()
     spread: tuple[float, ...] = ()
+
+    @property
+    def labels(self) -> tuple[Value, ...]:
+        return self.values or self.names
 
     @property
     def lower_is_better(self) -> bool:

@@ -81,9 +81,11 @@ def without_cudnn_attention() -> Iterator[None]:
     """From the H100 on, a mask sends attention to cuDNN, which plans anew for each shape."""
     import torch
 
-    before = torch.backends.cuda.cudnn_sdp_enabled()
+    if not torch.backends.cuda.cudnn_sdp_enabled():  # another thread may be about to restore it
+        yield
+        return
     torch.backends.cuda.enable_cudnn_sdp(False)
     try:
         yield
     finally:
-        torch.backends.cuda.enable_cudnn_sdp(before)
+        torch.backends.cuda.enable_cudnn_sdp(True)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from infotune.study.analysis_runs import AnalysisRun
 from infotune.study.folder import Study
 from infotune.study.plan import Arm, Plan
-from infotune.study.runs import ENDED_FOR_TIME, SHORTENED_FOR_TIME, Run, best_on_validation
+from infotune.study.runs import Run, best_on_validation
 
 FEWEST_SEEDS = 2  # that show a spread
 # For the workers to stop, and for each arm to be exported, reported and logged.
@@ -151,15 +151,10 @@ def _ran_its_course(run: Run) -> bool:
 
 
 def _latest(runs: Iterable[Run]) -> list[tuple[float, float]]:
-    """List when the latest whole epochs ended, and how long they took."""
-    epochs = (
-        (epoch.ended_at or 0.0, epoch.seconds)
-        for run in runs
-        for epoch in run.epochs[
-            : -1 if run.reason in (ENDED_FOR_TIME, SHORTENED_FOR_TIME) else None
-        ]
-    )
-    return heapq.nlargest(_LATEST_EPOCHS, epochs)
+    """List when the latest epochs ended, and how long they took, or would have if whole."""
+    epochs = (epoch for run in runs for epoch in run.epochs)
+    timed = ((each.ended_at or 0.0, each.seconds + each.spared_seconds) for each in epochs)
+    return heapq.nlargest(_LATEST_EPOCHS, timed)
 
 
 def _mean(timed: Sequence[tuple[float, float]]) -> float:

@@ -24,6 +24,7 @@ class Preset(Frozen):
     objective_settings: dict[str, Point] = {}
     # The rest is for `practical`, and is completed once the backbone and the data are known.
     shared_grid: Grid = {}  # searched for every objective
+    objective_grids: dict[str, Grid] = {}  # in place of the papers' values
     steps: int | None = None  # that a run takes at least
     task_settings: dict[str, Point] = {}
 

@@ -25,6 +25,10 @@ practical:
   # AdamW shrinks a weight by this times the learning rate, so the papers' values would do nothing.
   shared_grid:
     weight_decay: [0.01, 0.3, 1, 3]
+  # No stock classifier of transformers scales its hidden state to unit length.
+  objective_grids:
+    pc: {normalize: [false]}
+    spc: {normalize: [false]}
 paper:
   model: FacebookAI/roberta-base
   trials: 16

@@ -1,5 +1,6 @@
 """Tiny models, and running the command line as a user would."""
 
+import copy
 import csv
 import functools
 import itertools
@@ -20,8 +21,10 @@ import psutil
 import pytest
 import torch
 import transformers
+from safetensors.torch import save_file
 from tokenizers.pre_tokenizers import ByteLevel
 
+import infotune
 from infotune.api import tuning
 from infotune.clock import Clock
 from infotune.cluster.resources import Machine
@@ -29,6 +32,7 @@ from infotune.config import Target
 from infotune.data.builtin import catalog, load_task
 from infotune.data.dataset import Split
 from infotune.data.stored_predictions import save_predictions
+from infotune.predictor.folder import HEAD_FILE, NATIVE, Description
 from infotune.request.training import StudyRequest
 from infotune.search.driver.start import run_study
 from infotune.search.plan.planner import plan_without_time
@@ -40,6 +44,7 @@ from infotune.study.runs import Epoch, Run
 from infotune.tracking.store import choose_store
 from infotune.trainables.data import Examples, TrainingData, tokenize
 from infotune.trainables.objectives import objective_type
+from infotune.trainables.objectives.heads import native_layer
 from infotune.trainables.training.states import with_frozen_states
 from infotune.trainables.training.trainer import Trainer
 
@@ -116,6 +121,34 @@ def save_tiny_model(folder, family, width=32, words=600, layers=3):
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
+
+
+def untrained_model(
+    folder, backbone, objective="ce", kind="classification", pairs=False, **changes
+):
+    """A model folder with a random head, a decision rule and a calibration."""
+    torch.manual_seed(0)
+    metrics = ("pearson",) if kind == "regression" else ("macro_f1",)
+    target = Target(kind=kind, names=KEYWORDS, metrics=metrics)
+    rule = {"offsets": (0.3, 0, -0.2, 0.1), "temperature": 0.5, "biases": (0, 0.4, 0, -0.1)}
+    if kind == "regression":
+        target, rule = target.scaled_to(np.array([[0, 5, 1, 1], [40, 6, 2, 3]])), {}
+    maker, model = objective_type(objective, kind), copy.deepcopy(backbone.model)
+    settings = maker.settings_type(**changes)
+    head = maker(settings, model.config.hidden_size, target).head
+    native = native_layer(model.config, settings)
+    tensors = head.state_dict() | {NATIVE + n: t for n, t in native.state_dict().items()}
+    # A norm's weights all start at 1, which would hide a forgotten one.
+    norms = [tensor for name, tensor in model.state_dict().items() if "norm" in name.lower()]
+    for tensor in [*tensors.values(), *norms]:
+        tensor.add_(0.1 * torch.randn_like(tensor))
+    model.save_pretrained(folder)
+    backbone.tokenizer.save_pretrained(folder)
+    save_file(tensors, folder / HEAD_FILE)
+    about = {"backbone": "tiny", "task": "rows", "objective": objective, "seed": 0, **rule}
+    about |= {"settings": settings.model_dump(), "columns": ("text", "text_pair")[: 1 + pairs]}
+    (folder / "infotune.json").write_text(Description(target=target, **about).model_dump_json())
+    return infotune.load_model(folder)
 
 
 def without_dropout(module):

@@ -29,6 +29,7 @@ from infotune.trainables.data import tokenize
 from infotune.trainables.encoders import StockEncoder
 from infotune.trainables.layers import depth_of, layer_stack
 
+_USUAL_LIMIT = 512
 _CURE = "Give --model a text encoder's name on the Hugging Face Hub, or a folder that holds one."
 _CURE_IF_GATED = "Accept its terms on the Hugging Face Hub, and put your access token in HF_TOKEN."
 
@@ -58,12 +59,6 @@ class Backbone:
     def layer_parameters(self) -> int:
         """Count the parameters outside the embeddings, on which a step's cost depends."""
         return int(self.model.num_parameters(exclude_embeddings=True))
-
-    def save_tokenizer(self, folder: Path) -> None:
-        """Save it without the limit that its latest call has left in it."""
-        if self.tokenizer.is_fast:
-            self.tokenizer.backend_tokenizer.no_truncation()
-        self.tokenizer.save_pretrained(folder)
 
     def fingerprint(self) -> str:
         """Hash the pretrained weights with SHA-256."""
@@ -108,12 +103,12 @@ class Backbone:
 
     def token_limit(self) -> int:
         """Return the length of the longest row that the model has positions for."""
-        limit = self.tokenizer.model_max_length
         positions = getattr(getattr(self.model, "embeddings", None), "position_embeddings", None)
         if isinstance(positions, torch.nn.Embedding):
             reserved = 0 if positions.padding_idx is None else positions.padding_idx + 1
-            limit = min(limit, positions.num_embeddings - reserved)
-        return int(limit)
+            return positions.num_embeddings - reserved
+        stated = getattr(self.model.config, "max_position_embeddings", 0)
+        return int(stated if stated > 0 else min(self.tokenizer.model_max_length, _USUAL_LIMIT))
 
     def check_layers(self, layers: Value, trained: Value) -> None:
         kept = self.depth if layers == "all" else int(layers)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain, groupby
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from infotune.config import Target
 from infotune.data.dataset import Split
 
 # The tokenizer's own objects take far more memory than the arrays that we keep.
-_ROWS_PER_CALL, _LONG_ROWS_PER_CALL = 4096, 256
+_CHARACTERS_PER_CALL, _CHARACTERS_FOR_A_ROW = 2**20, 100
 
 
 @dataclass(frozen=True)
@@ -115,51 +115,6 @@ def places_in_row(lengths: NDArray) -> NDArray:
     return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
 
 
-def tokenize(
-    tokenizer: PreTrainedTokenizerBase, split: Split, max_tokens: int, keep_tail: bool = False
-) -> Tokens:
-    ids, segments, lengths = [], [], []
-    for start in range(0, len(split), _ROWS_PER_CALL):
-        part = split.take(np.arange(start, min(start + _ROWS_PER_CALL, len(split))))
-        encoded = _encode(tokenizer, part, max_tokens)
-        if keep_tail:
-            _put_in_tails(tokenizer, part, max_tokens, encoded["input_ids"])
-        lengths.append(np.array([len(row) for row in encoded["input_ids"]]))
-        ids.append(np.fromiter(chain.from_iterable(encoded["input_ids"]), np.int32))
-        if "token_type_ids" in encoded:
-            segments.append(np.fromiter(chain.from_iterable(encoded["token_type_ids"]), np.int8))
-        else:
-            segments.append(np.zeros(len(ids[-1]), np.int8))
-    return Tokens(np.concatenate(ids), np.concatenate(segments), np.concatenate(lengths))
-
-
-def _encode(tokenizer: PreTrainedTokenizerBase, split: Split, limit: int, **options: Any) -> Any:
-    options |= {"truncation": True, "max_length": limit, "return_attention_mask": False}
-    return tokenizer(split.texts, split.pairs, **options)
-
-
-def _put_in_tails(
-    tokenizer: PreTrainedTokenizerBase, split: Split, limit: int, heads: list[list[int]]
-) -> None:
-    """Let each cut text keep a quarter of its start, and then its end (Sun et al., 2019)."""
-    if not (full := [row for row, ids in enumerate(heads) if len(ids) == limit]):
-        return
-    side, tokenizer.truncation_side = tokenizer.truncation_side, "left"
-    try:
-        tails = _encode(
-            tokenizer, split.take(np.array(full)), limit, return_special_tokens_mask=True
-        )
-    finally:
-        tokenizer.truncation_side = side
-    for row, tail, special in zip(
-        full, tails["input_ids"], tails["special_tokens_mask"], strict=True
-    ):
-        for _, run in groupby(range(limit), special.__getitem__):  # each text of a pair is a run
-            places = list(run)
-            for place in places[len(places) // 4 :]:
-                heads[row][place] = tail[place]
-
-
 class Cut(NamedTuple):
     """What cutting rows at a limit leaves out."""
 
@@ -167,10 +122,46 @@ class Cut(NamedTuple):
     tokens: int
 
 
-def count_cut(tokenizer: PreTrainedTokenizerBase, split: Split, tokens: Tokens, limit: int) -> Cut:
-    """Count the rows that were truncated at `limit` tokens, and the tokens that they lost."""
-    full, lost = np.flatnonzero(tokens.lengths == limit), []
-    for start in range(0, len(full), _LONG_ROWS_PER_CALL):
-        whole = tokenize(tokenizer, split.take(full[start : start + _LONG_ROWS_PER_CALL]), 2**30)
-        lost += (whole.lengths - limit).tolist()
-    return Cut(int(np.count_nonzero(lost)), sum(lost))
+def tokenize(
+    tokenizer: PreTrainedTokenizerBase, split: Split, max_tokens: int, keep_tail: bool = False
+) -> Tokens:
+    return tokens_and_cut(tokenizer, split, max_tokens, keep_tail)[0]
+
+
+def tokens_and_cut(
+    tokenizer: PreTrainedTokenizerBase, split: Split, limit: int, keep_tail: bool = False
+) -> tuple[Tokens, Cut]:
+    """Tokenise whole rows and cut them here, since a tokenizer keeps a limit as shared state."""
+    ids, segments, lengths = [], [], []
+    sizes = np.array([[*map(len, texts)] for texts in filter(None, (split.texts, split.pairs))])
+    calls = np.cumsum(sizes.sum(axis=0) + _CHARACTERS_FOR_A_ROW) // _CHARACTERS_PER_CALL
+    for part in map(
+        split.take, np.split(np.arange(len(split)), np.flatnonzero(np.diff(calls)) + 1)
+    ):
+        options = {"return_attention_mask": False, "return_special_tokens_mask": True}
+        encoded = tokenizer(part.texts, part.pairs, verbose=False, **options)
+        lengths.append(whole := np.array([len(row) for row in encoded["input_ids"]]))
+        kept, ends = np.ones(whole.sum(), bool), np.cumsum(whole)
+        for row in np.flatnonzero(whole > limit):
+            special = encoded["special_tokens_mask"][row]
+            _cut(kept[ends[row] - whole[row] : ends[row]], np.array(special), limit, keep_tail)
+        ids.append(np.fromiter(chain.from_iterable(encoded["input_ids"]), np.int32)[kept])
+        types = chain.from_iterable(encoded.get("token_type_ids", [repeat(0, len(kept))]))
+        segments.append(np.fromiter(types, np.int8)[kept])
+    whole = np.concatenate(lengths)
+    tokens = Tokens(np.concatenate(ids), np.concatenate(segments), np.minimum(whole, limit))
+    return tokens, Cut(int(np.sum(whole > limit)), int(whole.sum()) - len(tokens.ids))
+
+
+def _cut(kept: NDArray, special: NDArray, limit: int, keep_tail: bool) -> None:
+    """Clear in `kept` what one row loses. Of a pair, the longer text loses first.
+
+    With `keep_tail`, a text keeps a quarter of its start, and then its end (Sun et al., 2019).
+    """
+    starts, stops = np.flatnonzero(np.diff(special, prepend=1, append=1)).reshape(-1, 2).T
+    room, sizes = max(0, limit - special.sum()), stops - starts
+    half = (room + (sizes[0] > sizes[-1])) // 2
+    first = room if len(sizes) == 1 else min(sizes[0], max(room - sizes[1], half))
+    for start, stop, count in zip(starts, stops, (first, room - first), strict=False):
+        head = count // 4 if keep_tail else count
+        kept[start + head : stop - (count - head)] = False

@@ -7,10 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from infotune.errors import UsageError
 from infotune.messages import messages_on_stderr
 from infotune.predictor.choice import find_model
 from infotune.predictor.predictor import Predictor
+from infotune.scoring.kinds import kind_of
 
 
 class Model:
@@ -27,6 +27,8 @@ class Model:
     def predict(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> list[Any]:
         """Predict each text's class, its list of labels, its number, or its list of numbers.
 
+        A class has the type that it had in the training data.
+
         Args:
             texts: The texts, such as a list or a pandas column.
             pairs: The second texts, for a model that was trained on pairs.
@@ -35,19 +37,16 @@ class Model:
             >>> model.predict(["Where is my parcel?", "I was charged twice."])
             ['delivery', 'billing']
         """
-        columns = [
-            c
-            for name, c in self._predictor.columns(texts, pairs).items()
-            if name.startswith("pred")
-        ]
-        return columns[0] if len(columns) == 1 else [list(r) for r in zip(*columns, strict=True)]
+        kind = kind_of(self._predictor.about.target)
+        return kind.values(kind.predictions(self._predictor.scores(texts, pairs).outputs))
 
     def predict_proba(
         self, texts: Iterable[str], pairs: Iterable[str] | None = None
     ) -> pd.DataFrame:
-        """Predict probabilities, with a row for each text and a column for each class.
+        """Predict calibrated probabilities, with a row for each text and a column for each class.
 
-        A multi-label model's include its thresholds, so that it predicts the labels above 0.5.
+        A pandas column keeps its index. `predict` applies the decision rule to these, so its answer
+        may be a rare class that is not the likeliest.
 
         Args:
             texts: The texts, such as a list or a pandas column.
@@ -56,10 +55,9 @@ class Model:
         Example:
             >>> model.predict_proba(["Where is my parcel?"])["delivery"]
         """
-        if self._predictor.about.target.kind == "regression":
-            raise UsageError("this model predicts numbers, which have no probabilities.")
-        probabilities = list(self._predictor.columns(texts, pairs).values())[1:]
-        return pd.DataFrame(dict(zip(self.labels, probabilities, strict=True)))
+        about, outputs = self._predictor.about, self._predictor.scores(texts, pairs).outputs
+        index = texts.index if isinstance(texts, pd.Series) else None
+        return pd.DataFrame(about.rule.probabilities(about.target, outputs), index, self.labels)
 
     def export(self, out: str | os.PathLike[str], *, format: str, int8: bool = False) -> Path:
         """Write a folder that runs without infotune, and print how it compares with this model.
@@ -77,7 +75,7 @@ class Model:
 
         Example:
             >>> folder = model.export("classifier", format="transformers")
-            >>> transformers.pipeline("text-classification", model=folder, truncation=True)
+            >>> transformers.pipeline("text-classification", model=folder)
         """
         from infotune.predictor.exports.export import export
 

@@ -20,7 +20,7 @@ from infotune.predictor.files import input_columns, tell_of_cut_rows
 from infotune.predictor.predictor import Predictor
 from infotune.request.data import ReadOptions
 from infotune.request.results import EvaluateRequest
-from infotune.scoring.calibration import calibration_error, confidences
+from infotune.scoring.calibration import calibration_error
 from infotune.scoring.kinds import kind_of
 from infotune.scoring.metrics import choose_metrics, measure_outputs, overall
 from infotune.study.files import inert
@@ -57,14 +57,15 @@ def evaluate_file(model: Predictor, request: EvaluateRequest) -> dict[str, Any]:
     if empty := cells[texts[0]].count(""):
         user_log.info(f"{empty:,} row(s) have an empty text, and are scored all the same.")
     labels = _labels(columns, target, separator)
-    outputs = model.outputs(cells[texts[0]], cells[texts[1]] if texts[1:] else None)
-    tell_of_cut_rows(model)
+    outputs, cut = model.scores(cells[texts[0]], cells[texts[1]] if texts[1:] else None)
+    tell_of_cut_rows(model, cut)
     values, more = measure_outputs(target, labels, outputs), {}
     guesses = kind_of(target).predictions(outputs)
     if (counts := kind_of(target).counts(np.concatenate([labels, guesses]))) is not None:
         values = _over_classes_present(values, target, np.flatnonzero(counts))
     if target.kind == "classification":
-        more["calibration_error"] = calibration_error(confidences(outputs), labels == guesses)
+        confidence = model.about.rule.confidences(target, outputs)
+        more["calibration_error"] = calibration_error(confidence, labels == guesses)
     return {"score": overall(values), "metrics": values, "rows": len(rows), **more}
 
 

@@ -2,11 +2,13 @@
 
 import csv
 import sys
+from collections import Counter
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from tqdm import tqdm
 
 from infotune.data.custom.plain_text import read_lines
@@ -37,18 +39,14 @@ def predict_file(model: Predictor, request: PredictRequest) -> int:
     checked.tell()
     inputs = checked.wanted[len(copied) :]
 
-    def predicted(texts: list[str], pairs: list[str] | None) -> dict[str, list[Any]]:
-        columns = model.columns(texts, pairs)
-        if model.about.target.kind != "classification":
-            return columns
-        ranked = _ranked(columns, model.labels, top_k or 1)
-        return ranked if top_k else columns | ranked
+    def predicted(outputs: NDArray) -> dict[str, list[Any]]:
+        return _ranked(model, outputs, top_k) if top_k else model.columns(outputs)
 
-    outputs = list(predicted([], [] if paired else None))
+    outputs = list(predicted(np.empty((0, len(model.labels)))))
     if clash := [name for name in checked.wanted if name in outputs]:
         raise UsageError(f"the output has a column '{clash[0]}' of its own. Rename yours.")
     header = [*checked.wanted, *outputs]
-    empty: list[int] = []
+    counts = Counter[str]()
 
     try:
         with (
@@ -61,8 +59,9 @@ def predict_file(model: Predictor, request: PredictRequest) -> int:
 
             def label(columns: dict[str, list[str]]) -> None:
                 seconds = columns[inputs[1]] if paired else None
-                cells = [*columns.values(), *predicted(columns[inputs[0]], seconds).values()]
-                empty.append(columns[inputs[0]].count(""))
+                scores = model.scores(columns[inputs[0]], seconds)
+                cells = [*columns.values(), *predicted(scores.outputs).values()]
+                counts.update(empty=columns[inputs[0]].count(""), cut=scores.rows_cut)
                 writer.writerows(map(inert, row) for row in zip(*cells, strict=True))
                 bar.update(len(cells[0]))
 
@@ -71,11 +70,9 @@ def predict_file(model: Predictor, request: PredictRequest) -> int:
             rows.flush()
     except OSError as error:
         raise UsageError(f"cannot write {out} ({error.strerror}). Give --out another.") from error
-    if sum(empty):
-        user_log.info(
-            f"{sum(empty):,} row(s) have an empty text, and got a prediction all the same."
-        )
-    tell_of_cut_rows(model)
+    if empty := counts["empty"]:
+        user_log.info(f"{empty:,} row(s) have an empty text, and got a prediction all the same.")
+    tell_of_cut_rows(model, counts["cut"])
     return rows.count
 
 
@@ -90,19 +87,20 @@ def input_columns(model: Predictor, text: str | None, text_pair: str | None) -> 
     ]
 
 
-def tell_of_cut_rows(model: Predictor) -> None:
-    if cut := model.rows_cut:
+def tell_of_cut_rows(model: Predictor, cut: int) -> None:
+    if cut:
         user_log.info(f"{cut:,} row(s) were cut at {model.settings.max_tokens} tokens.")
 
 
-def _ranked(columns: dict[str, list[Any]], names: list[str], count: int) -> dict[str, list[Any]]:
-    """Give the `count` likeliest classes, each with its probability."""
-    probabilities = np.array([columns[f"probability:{name}"] for name in names]).T
-    order = np.argsort(-probabilities, axis=1, kind="stable")[:, :count]
-    ranked = {}
+def _ranked(model: Predictor, outputs: NDArray, count: int) -> dict[str, list[Any]]:
+    """Give the predicted class and then the likeliest others, each with its probability."""
+    probabilities = model.about.rule.probabilities(model.about.target, outputs)
+    is_predicted = np.arange(len(model.labels)) == outputs.argmax(axis=1)[:, None]
+    order = np.argsort(-probabilities - 2 * is_predicted, axis=1, kind="stable")[:, :count]
+    ranked: dict[str, list[Any]] = {}
     for rank, ids in enumerate(order.T, 1):
         ending = f":{rank}" * (rank > 1)
-        ranked[f"prediction{ending}"] = [names[index] for index in ids]
+        ranked[f"prediction{ending}"] = [model.labels[index] for index in ids]
         ranked[f"confidence{ending}"] = probabilities[np.arange(len(ids)), ids].tolist()
     return ranked
 

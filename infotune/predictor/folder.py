@@ -1,17 +1,21 @@
 """A model folder that plain `transformers` can load: writing one, and reading its description."""
 
 import json
+import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from safetensors.torch import load_file, save_file
 
 from infotune.config import Code, Frozen, Point, Settings, Target
 from infotune.errors import UsageError
-from infotune.scoring.decision import DecisionRule
+from infotune.scoring.decision import STORED, DecisionRule
 from infotune.study.damage import DamagedFileError, check_format, damaged_in_encoder
-from infotune.study.files import atomically, write_json, write_text
+from infotune.study.files import as_json
 from infotune.study.folder import Study
 from infotune.study.migrate import MODEL_FORMAT, migrated_model
+from infotune.study.own_files import Content, sha256, write_own
 from infotune.study.plan import Arm
 from infotune.study.runs import Run
 from infotune.trainables.backbone import Backbone
@@ -49,12 +53,15 @@ class Description(Frozen):
     revision: str | None = None  # the backbone's commit on the Hub
     own_objective: bool = False
     head_code: Code | None = None  # only if a user's objective has a head of its own
-    offsets: tuple[float, ...] = ()  # the prior correction or threshold, added to the logits
-    temperature: float | None = None  # that then divides them
+    # The decision rule and the calibration.
+    offsets: tuple[float, ...] = ()
+    temperature: float | None = None
+    biases: tuple[float, ...] = ()
+    sha256: dict[str, str] = {}  # of the weights' files
 
     @property
     def rule(self) -> DecisionRule:
-        return DecisionRule(offsets=self.offsets, temperature=self.temperature)
+        return DecisionRule(**self.model_dump(include=STORED))
 
     def head_maker(self, trust_code: bool) -> type[Objective]:
         if self.head_code and not trust_code:
@@ -87,7 +94,10 @@ def study_folder_of(model: Path) -> Path | None:
 
 
 def damaged_in_model(folder: Path) -> list[Path]:
-    return damaged_in_encoder(folder, also=["infotune.json", HEAD_FILE])
+    if damaged := damaged_in_encoder(folder, also=["infotune.json", HEAD_FILE]):
+        return damaged
+    stated = json.loads((folder / "infotune.json").read_bytes()).get("sha256", {})
+    return [folder / name for name, hashed in stated.items() if sha256(folder / name) != hashed]
 
 
 def read_description(folder: Path) -> Description:
@@ -100,7 +110,10 @@ def read_description(folder: Path) -> Description:
         raise DamagedFileError(file, study_folder_of(folder)) from error
 
 
-def export_model(study: Study, arm: Arm, run: Run, backbone: Backbone, card: str) -> None:
+def export_model(
+    study: Study, arm: Arm, run: Run, backbone: Backbone, card: Callable[[bool], str]
+) -> None:
+    """`card` gives the README, for a model that has a head of the user's own or has not."""
     task = study.plan.tasks[arm.task]
     tensors = load_file(study.weights_file(run))
     layers = Settings.model_validate({"layers": run.settings["layers"]}).layers
@@ -115,20 +128,30 @@ def export_model(study: Study, arm: Arm, run: Run, backbone: Backbone, card: str
         revision=study.plan.model_revision,
         own_objective=arm.code is not None,
         head_code=_head_code(arm.code, run.settings, model.config.hidden_size, task.target),
-        **rule_in(tensors).model_dump(include={"offsets", "temperature"}),
+        **rule_in(tensors).model_dump(include=STORED),
         **run.model_dump(include={"task", "objective", "seed", "settings"}),
     )
-    with atomically(study.model_folder(arm)) as draft:
+    folder = study.model_folder(arm)
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(".partial", ".", folder.parent) as scratch:
+        draft = Path(scratch)
         model.save_pretrained(draft)
-        backbone.save_tokenizer(draft)
+        backbone.tokenizer.save_pretrained(draft)
         save_file(under("head.", tensors) | native, draft / HEAD_FILE)
-        write_json(draft / "infotune.json", description.model_dump(mode="json"))
-        write_text(draft / "README.md", card)
+        hashes = {file.name: sha256(file) for file in sorted(draft.glob("*.safetensors"))}
+        about = as_json(description.model_dump(mode="json") | {"sha256": hashes})
+        # The hashes go first, so that a folder which is half rewritten counts as damaged.
+        contents: dict[str, Content] = {"infotune.json": about.encode()}
+        contents |= {file.name: file for file in draft.iterdir()}
+        contents["README.md"] = card(description.head_code is not None).encode()
+        write_own(folder, contents, study.path)
 
 
 def _head_code(code: Code | None, settings: Point, width: int, target: Target) -> Code | None:
+    """Return the user's code, unless its head is the one that a plain objective would make."""
     if code is None:
         return None
     objective = load_class(code)
-    head = objective(objective.settings_type.model_validate(settings), width, target).head
-    return None if type(head) is LinearHead else code
+    own = objective(objective.settings_type.model_validate(settings), width, target)
+    usual: Any = Objective.make_head(own, width, len(target.names))
+    return None if type(own.head) is LinearHead and own.head.relu == usual.relu else code

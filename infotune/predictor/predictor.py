@@ -1,8 +1,9 @@
 """Load an exported model, and label texts with it."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,8 +23,8 @@ from infotune.predictor.folder import (
 )
 from infotune.scoring.kinds import kind_of
 from infotune.study.damage import DamagedFileError
-from infotune.trainables.backbone import load_backbone, quiet_transformers
-from infotune.trainables.data import count_cut, tokenize
+from infotune.trainables.backbone import load_backbone
+from infotune.trainables.data import tokens_and_cut
 from infotune.trainables.encoders import encoder_for
 from infotune.trainables.objectives.heads import WholeHead, native_layer
 from infotune.trainables.training.inference import outputs_of
@@ -31,16 +32,27 @@ from infotune.trainables.training.inference import outputs_of
 # Rows are sorted by length within such a part, and no more than this are tokenised at once.
 ROWS_PER_PART = 16_384
 
+# A forked child lacks its parent's OpenMP threads, and would wait for them for ever.
+os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
+
+
+class Scores(NamedTuple):
+    outputs: NDArray  # with the decision rule, (rows, classes or targets)
+    rows_cut: int
+
 
 class Predictor:
-    """A fine-tuned encoder with its head. `labels` names its classes or its numeric targets."""
+    """A fine-tuned encoder with its head. `labels` names its classes or its numeric targets.
+
+    Predicting changes nothing in it, so threads may share one.
+    """
 
     def __init__(self, folder: Path, device: str | None, trust_code: bool) -> None:
         self.about = about = read_description(folder)
         for file in damaged_in_model(folder):
             raise DamagedFileError(file, study_folder_of(folder))
         self.path = folder
-        self.labels = list(about.target.names)
+        self.labels = list(about.target.labels)
         objective = about.head_maker(trust_code)
         place = _device(device)
         self.backbone = load_backbone(str(folder.resolve()))
@@ -58,19 +70,19 @@ class Predictor:
                 f"cannot use {folder / HEAD_FILE}: {first_line(error)}. Restore it from a copy."
             ) from error
         self.head = WholeHead(native, head, about.rule).to(place).eval()
-        self.rows_cut, self.keep_tail = 0, self.settings.keep_tail
 
-    def columns(self, texts: Iterable[str], pairs: Iterable[str] | None) -> dict[str, list[Any]]:
-        """Predict, and return the columns that `infotune predict` and a served model give."""
-        kind, outputs = kind_of(self.about.target), self.outputs(texts, pairs)
-        columns = kind.columns("prediction", kind.predictions(outputs))
-        if (probabilities := kind.probabilities(outputs)) is None:
-            return columns
-        by_class = zip(self.labels, probabilities.T.tolist(), strict=True)
-        return columns | {f"probability:{name}": values for name, values in by_class}
+    def columns(self, outputs: NDArray) -> dict[str, list[Any]]:
+        """Give the columns of `infotune predict` and of a served model."""
+        target, rule = self.about.target, self.about.rule
+        columns = kind_of(target).columns("prediction", kind_of(target).predictions(outputs))
+        if target.kind != "regression":
+            by_class = zip(target.names, rule.probabilities(target, outputs).T, strict=True)
+            columns |= {f"probability:{name}": values.tolist() for name, values in by_class}
+        if target.kind == "classification":
+            columns["confidence"] = rule.confidences(target, outputs).tolist()
+        return columns
 
-    @quiet_transformers()
-    def outputs(self, texts: Iterable[str], pairs: Iterable[str] | None) -> NDArray:
+    def scores(self, texts: Iterable[str], pairs: Iterable[str] | None) -> Scores:
         firsts = _cleaned(texts, "texts")
         seconds = None if pairs is None else _cleaned(pairs, "pairs")
         self.about.check_inputs(paired=seconds is not None)
@@ -79,13 +91,13 @@ class Predictor:
         rows = np.arange(len(firsts))
         whole = Split(firsts, seconds, rows, rows)
         parts = [np.empty((0, len(self.labels)), np.float32)]
-        tokenizer, limit = self.backbone.tokenizer, self.settings.max_tokens
+        tokenizer, limit, rows_cut = self.backbone.tokenizer, self.settings.max_tokens, 0
         for start in range(0, len(rows), ROWS_PER_PART):
             part = whole.take(rows[start : start + ROWS_PER_PART])
-            tokens = tokenize(tokenizer, part, limit, self.keep_tail)
-            self.rows_cut += count_cut(tokenizer, part, tokens, limit).rows
+            tokens, cut = tokens_and_cut(tokenizer, part, limit, self.settings.keep_tail)
+            rows_cut += cut.rows
             parts.append(outputs_of(self.encoder, self.head, tokens, self.settings.batch_size))
-        return np.concatenate(parts)
+        return Scores(np.concatenate(parts), rows_cut)
 
 
 def _cleaned(texts: Iterable[str], name: str) -> list[str]:

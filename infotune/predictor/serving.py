@@ -1,6 +1,8 @@
 """What MLflow loads to serve a model. Logged models name this module and `_load_pyfunc`."""
 
+import sys
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -13,8 +15,21 @@ class _Served:
         self._model = Predictor(folder, device=None, trust_code=True)
 
     def predict(self, rows: pd.DataFrame) -> pd.DataFrame:
-        return pd.DataFrame(self._model.columns(rows["text"], rows.get("text_pair")))
+        outputs = self._model.scores(rows["text"], rows.get("text_pair")).outputs
+        return pd.DataFrame(self._model.columns(outputs), rows.index)
 
 
 def _load_pyfunc(path: str) -> _Served:
+    # MLflow's server has no option for this. It would read the text `None` as a missing value.
+    if server := sys.modules.get("mlflow.pyfunc.scoring_server"):
+        vars(server)["parse_csv_input"] = _read_texts
     return _Served(Path(path))
+
+
+def _read_texts(csv_input: Any, schema: Any = None) -> pd.DataFrame:
+    from mlflow.exceptions import MlflowException
+
+    try:
+        return pd.read_csv(csv_input, dtype=str, keep_default_na=False, index_col=False)
+    except ValueError as error:
+        raise MlflowException.invalid_parameter_value(f"This is no valid CSV: {error}") from error

@@ -2,34 +2,61 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from infotune.reports.data.groups import comparison_groups
+from infotune.reports.data.groups import ComparisonGroup, comparison_groups
 from infotune.reports.data.summary import Report, summarise
 from infotune.reports.formats.csv import COLUMNS, flat_rows
-from infotune.reports.formats.html import render_page
+from infotune.reports.formats.html import render_page, without_rows
 from infotune.reports.formats.latex import render_latex
 from infotune.reports.formats.markdown import render_markdown
-from infotune.study.files import write_csv, write_json, write_text
+from infotune.study.files import as_json, csv_lines
 from infotune.study.folder import Study
+from infotune.study.own_files import write_own
+
+# The data's notes may quote a row.
+_NOTES = {"studies": {"__all__": {"tasks": {"__all__": {"notes"}}}}}
+
+
+class SharedReport(NamedTuple):
+    """A report, and its files as others may see them: with no row's text."""
+
+    report: Report
+    files: dict[str, str]  # by their place in the study
 
 
 def write_report(studies: Sequence[Study], folder: Path) -> Report:
+    return _write(studies, folder)[0]
+
+
+def write_study_report(study: Study) -> SharedReport:
+    """Write the report and a file for each analysis into the study's folder."""
+    report, groups, texts = _write([study], study.report_folder)
+    analyses = {f"{f.analysis}.json": as_json(f.model_dump(mode="json")) for f in report.analyses}
+    write_own(study.analyses_folder, {n: text.encode() for n, text in analyses.items()}, study.path)
+    texts |= {
+        "report.json": as_json(report.model_dump(mode="json", exclude=_NOTES)),
+        "report.md": render_markdown(report, groups, with_notes=False),
+        "report.html": without_rows(texts["report.html"]),
+    }
+    shared = {f"report/{name}": text for name, text in texts.items()}
+    shared |= {f"analyses/{name}": text for name, text in analyses.items()}
+    return SharedReport(report, shared | {"trials.csv": study.trials_csv()})
+
+
+def _write(
+    studies: Sequence[Study], folder: Path
+) -> tuple[Report, list[ComparisonGroup], dict[str, str]]:
     groups = comparison_groups(studies)
     report = summarise(studies, groups)
-    # All are made before any is written, so that a fault leaves the earlier report whole.
-    forms = {"md": render_markdown, "tex": render_latex, "html": render_page}
-    texts = {suffix: render(report, groups) for suffix, render in forms.items()}
-    write_json(folder / "report.json", report.model_dump(mode="json"))
-    write_csv(folder / "report.csv", COLUMNS, flat_rows(report))
-    for suffix, text in texts.items():
-        write_text(folder / f"report.{suffix}", text)
-    return report
-
-
-def write_study_report(study: Study) -> Report:
-    """Write the report into the study's folder, with a file for each analysis."""
-    report = write_report([study], study.report_folder)
-    for findings in report.analyses:
-        file = study.analyses_folder / f"{findings.analysis}.json"
-        write_json(file, findings.model_dump(mode="json"))
-    return report
+    texts = {
+        "report.json": as_json(report.model_dump(mode="json")),
+        "report.csv": csv_lines([COLUMNS, *flat_rows(report)]),
+        "report.md": render_markdown(report, groups),
+        "report.tex": render_latex(report, groups),
+        "report.html": render_page(report, groups),
+    }
+    is_own = folder.resolve() == studies[0].report_folder
+    place, study = (folder.resolve(), studies[0].path) if is_own else (folder, None)
+    write_own(place, {name: text.encode() for name, text in texts.items()}, study)
+    return report, groups, texts

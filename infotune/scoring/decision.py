@@ -7,16 +7,24 @@ from numpy.typing import NDArray
 
 from infotune.config import Frozen, Point, Target
 from infotune.scoring import prior
-from infotune.scoring.calibration import fit_temperature
+from infotune.scoring.calibration import fit_calibration
+from infotune.scoring.kinds import kind_of
 from infotune.scoring.kinds.classification import class_shares
 from infotune.scoring.thresholds import label_offsets
 
+# What a seed's weights and a model's description keep of a rule.
+STORED = {"offsets", "temperature", "biases"}
+
 
 class DecisionRule(Frozen):
-    """Adds `offsets` to the outputs, and then divides them by `temperature`."""
+    """The calibrated logits are `outputs / temperature + biases`.
+
+    The answers follow `outputs + offsets`, which is to weigh each class's probability by a factor.
+    """
 
     offsets: tuple[float, ...] = ()
     temperature: float | None = None
+    biases: tuple[float, ...] = ()
     # What the offsets stand for: the prior correction's τ, or the gap between two classes' logits.
     prior_strength: float | None = None
     threshold: float | None = None
@@ -44,16 +52,32 @@ class DecisionRule(Frozen):
             return cls(offsets=offsets, prior_strength=strength)
         return cls()
 
-    def calibrated(self, target: Target, outputs: NDArray, labels: NDArray) -> Self:
-        """Add a classifier's temperature, which changes no answer."""
-        if target.kind != "classification":
+    def calibrated(
+        self, target: Target, train_labels: NDArray, outputs: NDArray, labels: NDArray
+    ) -> Self:
+        """Add a classifier's temperature and biases, which change no answer."""
+        if target.kind == "regression":
             return self
-        temperature = fit_temperature(self.apply(outputs), labels)
-        return self.model_copy(update={"temperature": temperature})
+        temperature, biases = fit_calibration(outputs, labels, train_labels)
+        changes = {"temperature": temperature, "biases": tuple(biases.tolist())}
+        return self.model_copy(update=changes)
 
     def apply(self, outputs: NDArray) -> NDArray:
+        """Give the scores that decide: the highest is the class, and a label applies above 0."""
         offsets = np.array(self.offsets or 0, np.float32)
         return np.asarray((outputs + offsets) / np.float32(self.temperature or 1))
+
+    def calibrated_logits(self, scores: NDArray) -> NDArray:
+        """Take the offsets out of what `apply` gave, and put the biases in."""
+        offsets = np.array(self.offsets or 0) / (self.temperature or 1)
+        return np.asarray(scores - offsets + np.array(self.biases or 0))
+
+    def probabilities(self, target: Target, scores: NDArray) -> NDArray:
+        return kind_of(target).probabilities(self.calibrated_logits(scores))
+
+    def confidences(self, target: Target, scores: NDArray) -> NDArray:
+        """Give the probability of each row's predicted class."""
+        return self.probabilities(target, scores)[np.arange(len(scores)), scores.argmax(axis=1)]
 
     @property
     def chosen(self) -> Point:

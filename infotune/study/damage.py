@@ -1,5 +1,6 @@
 """Recognise a file that is missing or cut short, and name it."""
 
+import hashlib
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -37,19 +38,20 @@ def check_format(number: int, latest: int, folder: Path) -> None:
 
 
 def is_whole(file: Path) -> bool:
-    """Check a JSON or safetensors file. The latter's header states its length."""
+    """Check a JSON or safetensors file. The latter's header states its length, and any hash."""
     try:
         if file.suffix == ".json":
             json.loads(file.read_bytes())
-        else:
-            file.open("rb").close()  # safetensors reports a forbidden file as a missing one
-            with safe_open(file, "numpy"):
-                pass
+            return True
+        # Opened first, since safetensors reports a forbidden file as a missing one.
+        with file.open("rb") as stream, safe_open(file, "numpy") as tensors:
+            stream.seek(8 + int.from_bytes(stream.read(8), "little"))
+            stated = (tensors.metadata() or {}).get("sha256")
+            return not stated or stated == hashlib.file_digest(stream, "sha256").hexdigest()
     except PermissionError as error:
         raise unreadable(file, error) from error
     except (OSError, ValueError, SafetensorError):
         return False
-    return True
 
 
 def unreadable(file: Path, error: OSError) -> UsageError:

@@ -19,9 +19,9 @@ from infotune.study.files import (
     csv_lines,
     write_bytes,
     write_json,
-    write_text,
 )
 from infotune.study.migrate import migrated_manifest, migrated_run
+from infotune.study.own_files import write_own
 from infotune.study.plan import FORMAT, Arm, Manifest, Plan
 from infotune.study.runs import Baseline, Finalist, Run, Stage, ranked_on_validation
 
@@ -242,16 +242,18 @@ class Study:
 
     def write_trials(self) -> None:
         """Bring `trials.csv` up to date. `save` does not, since the file may be long."""
-        if self._trials_written == self.saves:
-            return
+        if self._trials_written != self.saves:
+            write_own(self.path, {"trials.csv": self.trials_csv().encode()}, self.path)
+            self._trials_written = self.saves
+
+    def trials_csv(self) -> str:
         lines = [csv_lines([_TRIAL_COLUMNS])]
         for arm in self.plan.arms:
             for run in self.runs_of(arm, "trial"):
                 if run.key not in self._trial_lines:
                     self._trial_lines[run.key] = _trial_line(run)
                 lines.append(self._trial_lines[run.key])
-        write_text(self.path / "trials.csv", "".join(lines))
-        self._trials_written = self.saves
+        return "".join(lines)
 
     def _record_file(self, run: Run) -> Path:
         if isinstance(run, AnalysisRun):

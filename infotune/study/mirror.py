@@ -2,18 +2,24 @@
 
 import logging
 import os
+import re
 import threading
 import time
 from pathlib import Path
 
 from infotune.messages import user_log
 from infotune.study.lease import Lease
+from infotune.study.own_files import LEDGER, is_own, set_aside
 from infotune.study.storage import Storage, StorageError
 
 logger = logging.getLogger(__name__)
 
 # Workers write these straight to the storage.
 _OF_WORKERS = ("checkpoints/", "weights/")
+_RECORDS = re.compile(
+    r"(records|finalists|predictions|probabilities|analyses|superseded)/.*/(trial|seed)-[^/]*"
+    r"|(floors|data)/.*\.jsonl?|backbone/.*"
+)
 _LOG = "infotune.log"
 _SECONDS_BETWEEN_PASSES = 2
 _SECONDS_BETWEEN_LOGS = 60
@@ -58,7 +64,8 @@ class Mirror:
                         continue  # moved meanwhile, as the next pass will see
                     self._sent[name] = present[name]
             for name in self._sent.keys() - present.keys():
-                self._storage.delete(name)
+                if _is_record(name):
+                    self._storage.delete(name)
                 del self._sent[name]
             for _ in range(obsolete):
                 self._storage.delete(self._obsolete[0])
@@ -91,17 +98,26 @@ def fetch_study(storage: Storage, folder: Path) -> None:
     `study.json` comes last, so a fetch that was cut off still counts as behind.
     """
     names = set(filter(_mirrored, storage.names()))
-    for name in _stamps(folder).keys() - names:
+    present = _stamps(folder).keys()
+    for name in filter(_is_record, present - names):
         (folder / name).unlink()
-    for file in folder.glob("weights/*/*/*"):  # they may be those of replaced seeds
+    for file in (folder / name for name in present & names if not _is_record(name)):
+        if file.name not in (LEDGER, _LOG, "study.json") and not is_own(file):
+            set_aside(file, folder)
+    for file in folder.glob("weights/*/*/*.safetensors"):  # they may be those of replaced seeds
         file.unlink()
     for name in sorted(names, key=lambda name: name == "study.json"):
         storage.download(name, folder / name)
 
 
 def _mirrored(name: str) -> bool:
-    parts = name.split("/")
-    return not name.startswith(_OF_WORKERS) and not any(part[0] == "." for part in parts)
+    is_hidden = any(part[0] == "." and part != LEDGER for part in name.split("/"))
+    return not name.startswith(_OF_WORKERS) and not is_hidden
+
+
+def _is_record(name: str) -> bool:
+    """Return whether infotune writes a file of this name for itself. No other is ever deleted."""
+    return _RECORDS.fullmatch(name) is not None
 
 
 def _stamps(folder: Path) -> dict[str, object]:

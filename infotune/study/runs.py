@@ -31,6 +31,7 @@ class Epoch(Frozen):
     seconds: float  # since the epoch before, but for `other_seconds`
     # What says nothing of the pace: loading, the head start, a pause, or an earlier try.
     other_seconds: float = 0
+    spared_seconds: float = 0  # that its other steps would have taken, if time cut it short
     ended_at: float | None = None  # Unix time
     # With the prior correction its τ, or with a tuned threshold the gap between the two logits.
     prior_strength: float | None = None

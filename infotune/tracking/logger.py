@@ -13,7 +13,7 @@ from importlib import import_module
 from infotune.errors import first_line
 from infotune.messages import user_log
 from infotune.process_state import environment
-from infotune.reports.data.summary import Report
+from infotune.reports.writing import SharedReport
 from infotune.study.folder import Study
 from infotune.study.runs import Run
 from infotune.tracking.client import TIMEOUT_VARIABLE, import_mlflow, mlflow_settings
@@ -47,7 +47,7 @@ class MlflowLogger:
         self._unsent: dict[str, Run] = {}
         self._guard = threading.Lock()
         self._ending = threading.Event()
-        self._report: Report | None = None
+        self._report: SharedReport | None = None
         self._failing = False
         self._deadline = 0.0
         self._allow("working")
@@ -61,7 +61,7 @@ class MlflowLogger:
         with self._guard:
             self._unsent[run.key] = run.model_copy(update={"epochs": list(run.epochs)})
 
-    def finish(self, report: Report | None, seconds: float = math.inf) -> None:
+    def finish(self, report: SharedReport | None, seconds: float = math.inf) -> None:
         """Catch up, log the report, and end the parent run, within so many `seconds`."""
         self._report, latest = report, time.monotonic() + seconds
         self._allow("failing" if self._failing else "working")

@@ -3,10 +3,14 @@
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from infotune.cluster.package import copy_package
+from infotune.config import Target
 from infotune.predictor.folder import read_description
+from infotune.scoring.kinds import kind_of
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -51,10 +55,24 @@ def log_model(client: "MlflowClient", experiment: str, run_id: str, folder: Path
             loader_module=_LOADER,
             data_path=str(folder),
             code_paths=[str(copy_package(Path(scratch), imported_by))],
-            signature=ModelSignature(Schema([*inputs])),
+            signature=ModelSignature(Schema([*inputs]), _output_schema(about.target)),
             pip_requirements=[f"{n}=={version(n).partition('+')[0]}" for n in _NEEDED],
             mlflow_model=Model(run_id=run_id, model_id=logged.model_id),
         )
         client.log_model_artifacts(logged.model_id, f"{scratch}/model")
     client.finalize_logged_model(logged.model_id, "READY")
     return str(logged.model_uri)
+
+
+def _output_schema(target: Target) -> Any:
+    from mlflow.types import ColSpec, DataType, Schema
+    from mlflow.types.schema import Array
+
+    if target.kind == "regression":
+        names = kind_of(target).columns("prediction", np.empty((0, len(target.names))))
+        return Schema([ColSpec("double", name) for name in names])
+    types = {bool: DataType.boolean, int: DataType.long, float: DataType.double}
+    label, several = types.get(type(target.labels[0]), DataType.string), target.kind == "multilabel"
+    numbers = [*(f"probability:{name}" for name in target.names), *["confidence"] * (not several)]
+    prediction = ColSpec(Array(label) if several else label, "prediction")
+    return Schema([prediction, *(ColSpec("double", name) for name in numbers)])

@@ -9,7 +9,7 @@ from itertools import accumulate
 from typing import Any
 
 from infotune.config import Value, describe, show
-from infotune.reports.data.summary import Report
+from infotune.reports.writing import SharedReport
 from infotune.study.analysis_runs import AnalysisRun
 from infotune.study.folder import Study
 from infotune.study.plan import Tracking
@@ -120,14 +120,15 @@ class MlflowWriter:
             del self._logged[key]
 
     def close(
-        self, report: Report | None, uploading: Callable[[], AbstractContextManager[None]]
+        self, shared: SharedReport | None, uploading: Callable[[], AbstractContextManager[None]]
     ) -> None:
         """Log the report and, within `uploading`, the models. Leave no run open."""
         study, parent = self._study, self._parent
         for logged in self._logged.values():
             if logged.status in ("running", ""):
                 self._set_status(logged, "interrupted")
-        if report:
+        if shared:
+            report = shared.report
             step = len(study.manifest.resumes)  # so that an extended study's latest is shown
             metrics = [
                 (f"{result.task}/{result.objective}/test_{name}", value, step)
@@ -136,10 +137,8 @@ class MlflowWriter:
                 if value is not None
             ]
             self._log(parent, [m for m in metrics if parent.metrics.get(_key(m[0])) != m[1]])
-            self._client.log_artifacts(parent.run_id, str(study.report_folder), "report")
-            self._client.log_artifact(parent.run_id, str(study.path / "trials.csv"))
-            for file in study.analyses_folder.glob("*.json"):
-                self._client.log_artifact(parent.run_id, str(file), "analyses")
+            for name, text in shared.files.items():
+                self._client.log_text(parent.run_id, text, name)
             models = {}
             for result in report.results:
                 if (arm := self._arms[result.task, result.objective]).is_baseline:

@@ -87,7 +87,7 @@ def analyze_study(
                 run_on_workers(study, context, lock, callbacks, states, dispatcher)
             callbacks.progress.doing("writing the report")
             callbacks.artifacts.collect_weights()
-            callbacks.report = report = write_study_report(study)
+            report, _ = callbacks.report = write_study_report(study)
         return study, report, analysis_runs
 
 

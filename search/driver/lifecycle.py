@@ -9,7 +9,7 @@ from typing import Any, TextIO
 from infotune.cluster.connection import Cluster
 from infotune.errors import StudyFailedError, is_disk_full
 from infotune.messages import messages_to, user_log
-from infotune.reports.data.summary import Report
+from infotune.reports.writing import SharedReport
 from infotune.search.budget import TimeBudget
 from infotune.search.console.progress import Progress
 from infotune.search.console.redirect import output_to
@@ -52,7 +52,7 @@ class Callbacks:
     mlflow_logger: MlflowLogger
     artifacts: ArtifactStore
     interruption: Interruption = field(default_factory=Interruption)
-    report: Report | None = None  # for MLflow, at the end
+    report: SharedReport | None = None  # for MLflow, at the end
 
     def changed(self, run: Run) -> None:
         self.mlflow_logger.sync(run)

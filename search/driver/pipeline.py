@@ -46,7 +46,7 @@ def execute(
         if context:
             _export(study, context.prepared, callbacks.artifacts)
         study.write_trials()
-        callbacks.report = report = write_study_report(study)
+        report, _ = callbacks.report = write_study_report(study)
         study.update(status="failed" if report.failures else "completed")
     return report
 
@@ -66,7 +66,7 @@ def _keep_inputs(study: Study, context: RunContext) -> None:
     if ((travels and backbone.is_folder) or copy.exists()) and damaged_in_encoder(copy):
         with atomically(copy) as draft:
             backbone.model.save_pretrained(draft)
-            backbone.save_tokenizer(draft)
+            backbone.tokenizer.save_pretrained(draft)
 
 
 def _train(study: Study, context: RunContext, lock: StudyLock, callbacks: Callbacks) -> None:
@@ -93,7 +93,9 @@ def _export(study: Study, prepared: Prepared, artifacts: ArtifactStore) -> None:
         if not is_whole(study.weights_file(best)):
             raise StudyFailedError(f"{study.weights_file(best)} is missing or damaged")
         if not arm.is_baseline:
-            export_model(study, arm, best, prepared.backbones[arm.task], model_card(study, arm))
+            export_model(
+                study, arm, best, prepared.backbones[arm.task], partial(model_card, study, arm)
+            )
         if study.plan.keep == "best":
             for run in reruns:
                 if run is not best:

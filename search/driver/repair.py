@@ -11,7 +11,7 @@ from infotune.data.builtin import catalog
 from infotune.data.stored import lacks_rows
 from infotune.data.stored_predictions import stored_predictions
 from infotune.messages import user_log
-from infotune.predictor.folder import damaged_in_model
+from infotune.predictor.folder import damaged_in_model, read_description
 from infotune.reports.formats.model_card import model_card
 from infotune.study.baselines import missing_baselines
 from infotune.study.completeness import (
@@ -21,8 +21,9 @@ from infotune.study.completeness import (
     unscored_finalists,
 )
 from infotune.study.damage import DamagedFileError, damaged_in_encoder, is_whole
-from infotune.study.files import write_json, write_text
+from infotune.study.files import write_json
 from infotune.study.folder import Study, read_record
+from infotune.study.own_files import set_aside, write_own
 from infotune.study.runs import Run, best_on_validation
 from infotune.study.storage import Storage
 
@@ -54,6 +55,8 @@ def fetch_lost(study: Study, lost: list[LostFile], storage: Storage) -> bool:
     """Take the storage's copies, before the mirror overwrites them. Return whether it had any."""
     names = {each.path.relative_to(study.path).as_posix() for each in lost} & set(storage.names())
     for name in names:
+        if (study.path / name).exists() and name.startswith("models/"):
+            set_aside(study.path / name, study.path)
         storage.download(name, study.path / name)
     return bool(names)
 
@@ -99,11 +102,10 @@ def compare_with_originals(study: Study, changed: Callable[[Run], None]) -> None
 
 
 def restore_model_cards(study: Study) -> None:
-    """Write a card that is missing or cut short. One that the user has edited stays."""
     for arm in study.plan.exported_arms:
-        file, card = study.model_folder(arm) / "README.md", model_card(study, arm)
-        if card.encode().startswith(file.read_bytes() if file.exists() else b""):
-            write_text(file, card)
+        if (folder := study.model_folder(arm)).is_dir():
+            card = model_card(study, arm, read_description(folder).head_code is not None)
+            write_own(folder, {"README.md": card.encode()}, study.path)
 
 
 def _original_of(study: Study, run: Run) -> Path:

@@ -72,7 +72,7 @@ class AnalysisDispatcher(Dispatcher[AnalysisRun]):
             run.readings = result.readings
         resampled: tuple[float, ...] = ()
         if result.test_outputs is not None:
-            self._jobs.score_test(run, result.test_outputs)
+            self._jobs.score_test(run, result.test_outputs, result.rule)
             resampled = self._jobs.resample_test(run, result.test_outputs)
         if result.finished and isinstance(variant, Retraining):
             score = run.test_score if variant.tested else run.validation_score

@@ -9,7 +9,8 @@ from typing import Any
 from numpy.typing import NDArray
 
 from infotune.data.stored_predictions import save_predictions
-from infotune.scoring.calibration import calibration_error, confidences
+from infotune.scoring.calibration import calibration_error
+from infotune.scoring.decision import DecisionRule
 from infotune.scoring.kinds import kind_of
 from infotune.scoring.metrics import measure_outputs, overall, resampled_scores
 from infotune.scoring.resampling import as_stored
@@ -67,15 +68,15 @@ class Jobs:
         common = self._common(arm, seed, View.of(seed.task, seed.settings), depth=0)
         return InspectJob(**common, weights=weights_name(seed), rows=rows, measure=measure)
 
-    def score_test(self, run: Run, outputs: NDArray) -> None:
+    def score_test(self, run: Run, outputs: NDArray, rule: DecisionRule) -> None:
         dataset = self._datasets[run.task]
         test, target = dataset.splits["test"], dataset.target
         if type(run) is Run:  # a seed, and not a finalist or a run of an analysis
-            kind, arrays = kind_of(target), {}
+            kind, arrays, run.temperature = kind_of(target), {}, rule.temperature
             predictions = kind.predictions(outputs)
             save_predictions(self._study, run, test.rows, test.labels, predictions)
             if target.kind == "classification":
-                arrays["confidence"] = confidence = confidences(outputs)
+                arrays["confidence"] = confidence = rule.confidences(target, outputs)
                 run.calibration_error = calibration_error(confidence, predictions == test.labels)
             if kind.needs_probabilities:
                 arrays["logs"] = kind.scorable(outputs)

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 from numpy.typing import NDArray
 
 from infotune.messages import user_log
+from infotune.scoring.decision import DecisionRule
 from infotune.search.algorithms.arm_search import ArmSearch
 from infotune.search.algorithms.decision import Decision
 from infotune.search.budget import TimeBudget
@@ -20,7 +21,7 @@ from infotune.trainables.worker.job import EpochResult
 class JobSource(Protocol):
     def job(self, arm: Arm, run: Run, save_memory: bool, seconds: float) -> Any: ...
 
-    def score_test(self, run: Run, outputs: NDArray) -> None: ...
+    def score_test(self, run: Run, outputs: NDArray, rule: DecisionRule) -> None: ...
 
 
 class StudyDispatcher(Dispatcher[Run]):
@@ -101,8 +102,7 @@ class StudyDispatcher(Dispatcher[Run]):
 
     def _observe(self, run: Run, result: EpochResult) -> None:
         if result.test_outputs is not None:
-            run.temperature = result.temperature
-            self._jobs.score_test(run, result.test_outputs)
+            self._jobs.score_test(run, result.test_outputs, result.rule)
         if not isinstance(run, Finalist):
             self._arm_search_of(run).observe(run)
 

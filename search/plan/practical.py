@@ -110,7 +110,8 @@ class BackboneChooser:
     def _measured(self) -> Workload:
         backbone = self._shelf.backbone(self._shelf.entries[0])
         assert backbone, "the shelf begins with one that has been loaded"
-        limit = min(max(given(self._request, "max_tokens"), default=128), backbone.token_limit())
+        limit = max(given(self._request, "max_tokens"), default=backbone.token_limit())
+        limit = min(limit, backbone.token_limit())
         sets = self._datasets.values()
         tokens = [tokenize(backbone.tokenizer, d.sample(500).splits["train"], limit) for d in sets]
         sizes = [sum(map(len, dataset.splits.values())) for dataset in sets]

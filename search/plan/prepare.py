@@ -26,7 +26,7 @@ from infotune.spaces.candidates import rates_for
 from infotune.spaces.presets import PRACTICAL, Preset, load_preset
 from infotune.study.plan import Arm, Endpoint, Plan, Resources, TaskRecord
 from infotune.trainables.backbone import Backbone
-from infotune.trainables.data import Tokens, count_cut, tokenize
+from infotune.trainables.data import Tokens, tokens_and_cut
 from infotune.trainables.layers import has_dropout
 from infotune.trainables.objectives.cifm import Ifm
 from infotune.trainables.objectives.custom import find_objective, type_of
@@ -169,17 +169,18 @@ def tokenize_splits(backbone: Backbone, dataset: Dataset, view: View) -> dict[st
     _, limit, keep_tail = view
     backbone.check_can_read(limit)
     splits, tokenizer = dataset.splits, backbone.tokenizer
-    tokens = {name: tokenize(tokenizer, split, limit, keep_tail) for name, split in splits.items()}
-    cut = {name: count_cut(tokenizer, splits[name], tokens[name], limit) for name in splits}
+    tokens, cut = {}, {}
+    for name, split in splits.items():
+        tokens[name], cut[name] = tokens_and_cut(tokenizer, split, limit, keep_tail)
     if counts := ", ".join(f"{each.rows:,} in {name}" for name, each in cut.items() if each.rows):
         lost = sum(each.tokens for each in cut.values())
         share = lost / (lost + sum(len(each.ids) for each in tokens.values()))
         shown = f"{share:.1%}" if share >= 0.001 else "under 0.1%"
-        cure = "--set max_tokens moves the limit"
-        cure += "" if keep_tail else ", and --set keep_tail=true keeps a text's start and its end"
+        cures = [" --set max_tokens moves the limit."] * (limit < backbone.token_limit())
+        cures += [" --set keep_tail=true keeps a text's start and its end."] * (not keep_tail)
         user_log.warning(
             f"{dataset.name}: rows cut at {limit} tokens: {counts}. They lose {lost:,} tokens, "
-            f"which is {shown} of the data. {cure}."
+            f"which is {shown} of the data.{''.join(cures)}"
         )
     return tokens
 

@@ -12,7 +12,6 @@ from infotune.config import Settings
 from infotune.data.dataset import Dataset
 from infotune.errors import first_line
 from infotune.messages import user_log
-from infotune.scoring.decision import DecisionRule
 from infotune.scoring.kinds import kind_of
 from infotune.scoring.metrics import measure_outputs, overall, resampled_scores
 from infotune.search.plan.backbone_check import check_rows
@@ -111,7 +110,7 @@ def _tried(trainer: Trainer, labels: NDArray) -> tuple[float, NDArray, NDArray]:
     trainer.decide()
     outputs = trainer.rule.apply(plain)
     resampled = resampled_scores(target, labels, [kind.scorable(outputs)])[0]
-    calibrated = DecisionRule().calibrated(target, plain, validation.labels).apply(plain)
+    calibrated = trainer.rule.calibrated_logits(outputs)
     places = np.resize(np.arange(len(labels)), max(_BLOCKS, len(labels)))
     losses = [
         kind.loss(

@@ -42,6 +42,7 @@ class Recipe:
         optimizer = given(self.request, "optimizer") or [preset.settings["optimizer"]]
         rates = rates_for(option.entry.width, option.trained, optimizer[0])
         settings = {"learning_rate": rates[1], "precision": self.precision, **option.settings}
+        settings["max_tokens"] = option.entry.max_tokens
         settings["native_head"] = option.reads_first  # no family's own head reads the mean
         changes = {
             "model": option.entry.model,

@@ -129,6 +129,7 @@ def _plan_arm(request: StudyRequest, preset: Preset, spec: _ArmSpec) -> Arm:
         if request.space in ("paper", "wide") and request.sampler != "grid":
             declared = spec.objective.grid if spec.code else {}
             wanted |= {n: v for n, v in preset.shared_grid.items() if n not in declared}
+            wanted |= {} if spec.code else preset.objective_grids.get(spec.name, {})
             if request.space == "wide":
                 wanted |= wide_grid(defaults.learning_rate)
     elif published:

@@ -17,7 +17,8 @@ from infotune.trainables.training.trainer import Trainer
 
 pytestmark = [
     pytest.mark.slow,
-    [pytest.mark.usefixtures("no_page"), pytest.mark.xdist_group("damage")],
+    pytest.mark.usefixtures("no_page"),
+    pytest.mark.xdist_group("damage"),
 ]
 
 NOT_REMADE = ("study.json", "records/rows/ce/trial-*", "analyses/robustness/*/*/*/*")
@@ -74,7 +75,7 @@ def contents(study, *folders):
     return {
         file.relative_to(study): file.read_bytes()
         for file in files
-        if file.is_file() and file.name != "README.md"
+        if file.is_file() and file.name not in ("README.md", ".written.json")
     }
 
 
@@ -95,7 +96,7 @@ def truncate(file, rng):
 @pytest.mark.parametrize("damage", [truncate, lambda file, rng: file.unlink()], ids=["cut", "gone"])
 def test_each_kind_of_file_is_made_again_or_named(study, damage, capfd):
     rng, whole, kinds = random.Random(21), study.with_name("whole"), {}
-    for file in sorted(file for file in whole.rglob("*") if file.is_file()):
+    for file in sorted(file for file in whole.rglob("[!.]*") if file.is_file()):
         name = file.relative_to(whole)
         kinds.setdefault(re.sub(r"\d+", "N", str(name)), []).append(name)
     assert {name.split("/")[0] for name in kinds} >= {

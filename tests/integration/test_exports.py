@@ -1,6 +1,5 @@
 """Exports, as `pipeline` and ONNX Runtime run them."""
 
-import copy
 import json
 import shutil
 
@@ -11,84 +10,108 @@ import pandas as pd
 import pytest
 import torch
 from huggingface_hub import ModelCard
-from support import FIXTURES, read_json, split_of
-from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer, pipeline
-
-import infotune
-from infotune.config import Settings
-from infotune.data.builtin import load_task
-from infotune.predictor.exports import closed_form, distillation
-from infotune.predictor.exports.closed_form import Affine, in_closed_form
-from infotune.scoring.decision import DecisionRule
-from infotune.trainables.data import tokenize
-from infotune.trainables.encoders import encoder_for
-from infotune.trainables.objectives.heads import (
-    GaussianHead,
-    LatentHead,
-    LinearHead,
-    NativeLayer,
-    WholeHead,
+from hypothesis import given
+from hypothesis import strategies as st
+from support import FIXTURES, read_json, split_of, untrained_model
+from transformers import (
+    AutoModel,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    Trainer,
+    TrainingArguments,
+    pipeline,
 )
 
-HEADS = {
-    "relu": lambda: LinearHead(32, 5, 0.1),
-    "linear": lambda: LinearHead(32, 5, 0.1, relu=False),
-    "normalized": lambda: GaussianHead(32, 5, 0.1, normalize=True),
-    "latent": lambda: LatentHead(32, 8, 5, 0.1),
-}
+import infotune
+from infotune.data.builtin import load_task
+from infotune.predictor.exports import formats
+from infotune.predictor.exports.classifiers import is_stock, own_classifier, stock_classifier
+from infotune.trainables.data import tokenize
+
 FAMILIES = ["bert", "roberta", "xlm-roberta", "electra", "distilbert", "mpnet", "modernbert"]
 TEXTS = load_task("demo").splits["test"].texts
+LONG = ["my parcel " * 40 + "card " * 9, "my parcel " * 300 + "card " * 50]
+
+
+def assert_computes(classifier, model, texts):
+    inputs = model.backbone.tokenizer(texts, padding=True, return_tensors="pt")
+    found = classifier(**inputs).logits.detach()
+    np.testing.assert_allclose(found, model.scores(texts, None).outputs, atol=2e-4)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@torch.no_grad()
-def test_the_closed_form_gives_each_built_in_heads_outputs(tiny, family):
-    backbone = tiny(family)
-    torch.manual_seed(0)
-    model = copy.deepcopy(backbone.model)
-    for name, tensor in model.named_parameters():
-        if "norm" in name.lower() and name.endswith("weight"):
-            tensor.uniform_(0.5, 1.5)  # all start at 1, which would hide a forgotten one
-    inputs = backbone.tokenizer(TEXTS[:12], padding=True, truncation=True, max_length=64)
-    inputs = inputs.convert_to_tensors("pt")
-    tokens = tokenize(backbone.tokenizer, split_of(TEXTS[:12]), 64)
-    last = Affine(torch.diag(torch.rand(5) + 5).double(), torch.randn(5).double())
-    for name, make in HEADS.items():
-        for pooling in ("first",) if name == "relu" else ("first", "mean"):
-            head = make().eval()
-            stock = in_closed_form(
-                model, WholeHead(torch.nn.Identity(), head, DecisionRule()), pooling, last
-            )
-            if (family, name) == ("modernbert", "relu"):
-                assert stock is None
-                continue
-            z = encoder_for(model).configure(Settings(pooling=pooling))(tokens)
-            wanted = head(z) @ last.weight.float() + last.bias.float()
-            # Normalising leaves one of the 32 directions out of the length.
-            slack = 0.08 if name == "normalized" else 2e-3
-            torch.testing.assert_close(stock(**inputs).logits, wanted, atol=slack, rtol=0)
+def test_a_native_head_is_a_stock_classifier(tiny, family, tmp_path):
+    settings = {"native_head": True, "max_tokens": tiny(family).token_limit()}
+    for objective in ("ce", "spc", "vib"):
+        model = untrained_model(tmp_path / objective, tiny(family), objective, **settings)
+        assert is_stock(model._predictor)
+        stock = stock_classifier(model._predictor)
+        assert_computes(stock, model._predictor, TEXTS[:8])
+        assert max(tensor.abs().max() for tensor in stock.parameters()) < 3
+
+
+@pytest.mark.parametrize(
+    ("family", "objective", "settings"),
+    [
+        ("bert", "ce", {"keep_tail": True}),
+        ("roberta", "spc", {"normalize": True, "native_head": True}),
+        ("mpnet", "vib", {"pooling": "mean"}),
+        ("modernbert", "ce", {"pooling": "mean", "keep_tail": True}),
+        ("distilbert", "ce", {"native_head": True}),
+    ],
+)
+def test_any_other_model_is_computed_by_its_own_class(tiny, family, objective, settings, tmp_path):
+    model = untrained_model(tmp_path, tiny(family), objective, max_tokens=24, **settings)._predictor
+    assert not is_stock(model)
+    assert_computes(own_classifier(model)[0], model, [*TEXTS[:8], *LONG, ""])
+
+
+@pytest.mark.parametrize("family", ["bert", "roberta"])
+def test_an_export_cuts_a_pair_as_the_model_does(tiny, family, tmp_path):
+    model = untrained_model(tmp_path, tiny(family), pairs=True)._predictor
+    own, tokenizer = own_classifier(model)[0], model.backbone.tokenizer
+    text = st.lists(st.sampled_from(["my", "card", "is", "late"]), min_size=1, max_size=20)
+
+    @given(st.lists(st.tuples(text, text), min_size=1), st.integers(8, 30), st.booleans())
+    def check(rows, limit, keep_tail):
+        split = split_of(*([" ".join(words) for words in each] for each in zip(*rows, strict=True)))
+        own.config.update({"max_tokens": limit, "keep_tail": keep_tail})
+        inputs = tokenizer(split.texts, split.pairs, padding=True, return_tensors="pt")
+        places, real = own._kept(inputs.input_ids, inputs.attention_mask)
+        kept = inputs.input_ids.gather(1, places)[real.bool()]
+        assert kept.tolist() == tokenize(tokenizer, split, limit, keep_tail).ids.tolist()
+
+    check()
 
 
 def outputs_of(folder, texts, pairs=None):
-    """What an export gives, by the lines in its card, with each class's probability."""
-    names = list(read_json(folder / "config.json")["id2label"].values())
+    """What an export gives, by the lines in its card: calibrated probabilities, or numbers."""
+    config = read_json(folder / "config.json")
+    names = list(config["id2label"].values())
     if not (folder / "model.onnx").exists():
-        classify = pipeline("text-classification", model=str(folder), truncation=True, top_k=None)
+        how = {"trust_remote_code": True} if "auto_map" in config else {"truncation": True}
+        classify = pipeline("text-classification", model=str(folder), **how)
         rows = [{"text": text} for text in texts]
         for row, pair in zip(rows, pairs or [], strict=False):
             row["text_pair"] = pair
-        return pd.DataFrame({e["label"]: e["score"] for e in row} for row in classify(rows))[names]
+        found = classify(rows, top_k=None, function_to_apply="none")
+        logits = pd.DataFrame({e["label"]: e["score"] for e in row} for row in found)[names]
+        if config["problem_type"] == "regression":
+            return logits
+        logits = torch.tensor(logits.to_numpy() + config["calibration_offsets"])
+        several = config["problem_type"] == "multi_label_classification"
+        return pd.DataFrame(logits.sigmoid() if several else logits.softmax(1), columns=names)
     tokenizer = AutoTokenizer.from_pretrained(folder)
     session = onnxruntime.InferenceSession(folder / "model.onnx")
-    assert session.get_outputs()[0].name == "logits"
+    assert [each.name for each in session.get_outputs()] in (
+        ["logits"],
+        ["logits", "probabilities"],
+    )
     parts = []
     for rows in (slice(0, 1), slice(1, None)):
-        given = (texts[rows], pairs and pairs[rows])
-        inputs = tokenizer(*given, padding=True, truncation=True, return_tensors="np")
-        parts.append(torch.tensor(session.run(None, dict(inputs))[0]))
-    logits = torch.cat(parts)
-    numbers = read_json(folder / "config.json")["problem_type"] == "regression"
-    return pd.DataFrame((logits if numbers else logits.softmax(1)).numpy(), columns=names)
+        inputs = tokenizer(texts[rows], pairs and pairs[rows], padding=True, return_tensors="np")
+        parts.append(session.run(None, dict(inputs))[-1])
+    return pd.DataFrame(np.concatenate(parts), columns=names)
 
 
 @pytest.mark.parametrize("form", ["transformers", "onnx"])
@@ -97,12 +120,14 @@ def test_an_export_gives_the_stored_predictions(form, cli, searched, tmp_path):
     out, _ = cli("export", study.path, "--objective=cifm", f"--format={form}", "--out=out")
     assert "prediction on 100.00% of 48 validation rows" in out
     model = infotune.load_model(study.path, objective="cifm")
-    texts = [*TEXTS, "my parcel " * 300 + "card " * 50]
+    texts = [*TEXTS, *LONG]
     found = outputs_of(tmp_path / "out", texts)
     np.testing.assert_allclose(found, model.predict_proba(texts), atol=1e-3)
     seed = read_json(model.path / "infotune.json")["seed"]
     stored = study.predictions("demo", "cifm", seed).prediction
-    assert list(found.idxmax(axis=1))[:-1] == list(stored)
+    if form == "transformers":
+        classify = pipeline("text-classification", model="out", trust_remote_code=True)
+        assert [row["label"] for row in classify(TEXTS)] == list(stored)
     card = ModelCard.load(tmp_path / "out/README.md")
     [result] = card.data.eval_results
     wanted = study.seeds.query(f"objective == 'cifm' and seed == {seed}").validation_score.item()
@@ -146,21 +171,39 @@ def test_int8_quantises_the_encoder_and_stays_close(cli, searched, tmp_path):
     assert sum(node.op_type == "MatMulInteger" for node in graph.node) == 3 * 6
 
 
-def test_a_head_of_ones_own_is_distilled(cli, custom_study, tmp_path, monkeypatch):
-    monkeypatch.setattr(distillation, "_STEPS", 150)
-    flags = ["--task=pairs", "--objective=deep-head", "--trust-code", "--format=transformers"]
-    _, err = cli("export", custom_study / "study", *flags, "--out=out")
-    assert "trained to copy it" in err
-    model = infotune.load_model(custom_study / "study/models/pairs/deep-head", trust_code=True)
-    pairs = [" ".join(text.split()[:3]) for text in TEXTS]
-    wanted = np.array(model.predict(TEXTS, pairs))
-    assert ((outputs_of(tmp_path / "out", TEXTS, pairs) - wanted).std() < 0.4 * wanted.std(0)).all()
-    assert "was trained to copy" in (tmp_path / "out/README.md").read_text()
+def test_a_head_of_ones_own_is_exported_without_its_study(cli, custom_study, tmp_path):
+    shutil.copytree(custom_study / "study/models/pairs/deep-head", tmp_path / "alone")
+    cli("export", "alone", "--trust-code", "--format=transformers", "--out=out")
+    wanted = infotune.load_model("alone", trust_code=True).predict(TEXTS, TEXTS[::-1])
+    np.testing.assert_allclose(outputs_of(tmp_path / "out", TEXTS, TEXTS[::-1]), wanted, atol=0.02)
+    with pytest.raises(ValueError, match="trust_remote_code"):
+        AutoModelForSequenceClassification.from_pretrained("out", trust_remote_code=False)
 
-    shutil.copytree(model.path, tmp_path / "alone")
-    _, err = cli("export", "alone", *flags[2:], "--out=other", status=2)
-    assert "Name the study in place of the model, or use --format onnx" in err
-    assert not (tmp_path / "other").exists()
+
+@pytest.mark.parametrize("is_native", [True, False])
+def test_an_export_runs_in_float16_and_trains_on(tiny, is_native, tmp_path):
+    model = untrained_model(tmp_path / "model", tiny(), native_head=is_native, max_tokens=130)
+    folder = model.export(tmp_path / "out", format="transformers")
+    assert any(folder.glob("*.py")) != is_native
+    tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=True)
+    inputs = tokenizer(TEXTS, padding=True, return_tensors="pt")
+    half, whole = (
+        AutoModelForSequenceClassification.from_pretrained(folder, trust_remote_code=True, dtype=d)
+        for d in (torch.float16, torch.float32)
+    )
+    before = whole(**inputs).logits.detach()
+    torch.testing.assert_close(half(**inputs).logits.float(), before, atol=0.05, rtol=0)
+    rows = [{**tokenizer(text), "labels": n % 4} for n, text in enumerate(TEXTS)]
+    options = {"max_steps": 5, "learning_rate": 2e-5, "use_cpu": True, "save_strategy": "no"}
+    options = TrainingArguments(tmp_path / "more", **options)
+    Trainer(whole, options, train_dataset=rows, processing_class=tokenizer).train()
+    assert 0 < (whole.eval()(**inputs).logits - before).abs().max() < 0.2
+
+
+def test_several_labels_are_exported_with_their_thresholds(tiny, tmp_path):
+    model = untrained_model(tmp_path / "model", tiny(), kind="multilabel")
+    found = outputs_of(model.export(tmp_path / "out", format="transformers"), TEXTS)
+    np.testing.assert_allclose(found, model.predict_proba(TEXTS), atol=1e-3)
 
 
 @pytest.mark.parametrize("pattern", ["study-format-1/models/*/*", "model-format-3"])
@@ -170,11 +213,12 @@ def test_older_models_are_exported_too(pattern, tmp_path):
     np.testing.assert_allclose(found, model.predict_proba(TEXTS), atol=1e-3)
 
 
-def test_an_export_that_fails_its_check_leaves_nothing(cli, searched, tmp_path, monkeypatch):
-    monkeypatch.setattr(closed_form, "_OVER_RESIDUAL", 1e-9)
-    _, err = cli("export", searched[0] / "study", "--format=transformers", "--out=out", status=2)
-    assert "agrees with the original only to" in err
-    assert not list(tmp_path.iterdir())
+def test_an_export_that_differs_only_on_long_texts_fails(cli, tiny, tmp_path, monkeypatch):
+    untrained_model(tmp_path / "model", tiny(), native_head=True, max_tokens=130, keep_tail=True)
+    monkeypatch.setattr(formats, "is_stock", lambda model: True)
+    _, err = cli("export", "model", "--format=transformers", "--out=out", status=2)
+    assert "long texts" in err
+    assert [file.name for file in tmp_path.iterdir()] == ["model"]
 
 
 def test_mistakes_in_the_command(cli, tmp_path):
@@ -195,20 +239,3 @@ def test_a_studys_own_folder_gives_no_random_labels(searched, top_k):
     assert own.classifier.out_features == 3
     with pytest.raises(ValueError, match="infotune export FOLDER"):
         pipeline("text-classification", model=folder)("Where is my parcel?", **top_k)
-
-
-@pytest.mark.parametrize("family", ["bert", "roberta", "electra", "distilbert", "modernbert"])
-@torch.no_grad()
-def test_a_native_head_is_transformers_own_classifier(tiny, family):
-    backbone, last = tiny(family), Affine(torch.eye(5).double(), torch.zeros(5).double())
-    head = WholeHead(
-        NativeLayer(backbone.model.config), LinearHead(32, 5, 0, False), DecisionRule()
-    )
-    torch.manual_seed(0)
-    for tensor in head.parameters():
-        tensor.add_(0.1 * torch.randn_like(tensor))
-    stock = in_closed_form(backbone.model, head, "first", last)
-    found = stock(**backbone.tokenizer(TEXTS[:6], padding=True, return_tensors="pt")).logits
-    z = encoder_for(backbone.model)(tokenize(backbone.tokenizer, split_of(TEXTS[:6]), 128))
-    torch.testing.assert_close(found, head(z), atol=1e-4, rtol=0)
-    assert stock.config.num_hidden_layers == backbone.depth

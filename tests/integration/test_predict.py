@@ -9,6 +9,7 @@ import socket
 import sys
 import sysconfig
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -64,7 +65,8 @@ def test_the_command_and_the_api_give_the_stored_predictions(
         assert written.equals(recorded)
         assert model.predict(test_rows.message) == list(expected.prediction)
         probabilities = model.predict_proba(test_rows.message)
-        assert list(probabilities.idxmax(axis=1)) == list(expected.prediction)
+        confidences = pd.read_csv(tmp_path / "out.csv").confidence
+        np.testing.assert_allclose(confidences, np.diag(probabilities[expected.prediction]))
         np.testing.assert_allclose(probabilities.sum(axis=1), 1)
         in_file = pd.read_csv(tmp_path / "out.csv").filter(like="probability:")
         np.testing.assert_allclose(in_file, probabilities)
@@ -86,10 +88,12 @@ def test_a_served_mlflow_model_gives_them_too(custom_study, test_rows, tmp_path)
         PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
     )
 
-    def post(body):
+    def post(body, **options):
         assert server.poll() is None, server.stderr.read()
         try:
-            return requests.post(f"http://127.0.0.1:{port}/invocations", json=body, timeout=60)
+            return requests.post(
+                f"http://127.0.0.1:{port}/invocations", json=body, timeout=60, **options
+            )
         except requests.ConnectionError:
             return None
 
@@ -102,6 +106,13 @@ def test_a_served_mlflow_model_gives_them_too(custom_study, test_rows, tmp_path)
             {"dataframe_records": [{"text": t} for t in texts]},
         ):
             assert [row["prediction"] for row in post(body).json()["predictions"]] == expected
+        words = post({"inputs": {"text": ["None", "N/A", "007"]}})
+        csv_body = {"data": "text\nNone\nN/A\n007\n", "headers": {"Content-Type": "text/csv"}}
+        assert post(None, **csv_body).json() == words.json()
+        bodies = [{"inputs": {"text": [text * 30 ** (n % 2)]}} for n, text in enumerate(texts)]
+        alone = [post(body).json() for body in bodies]
+        with ThreadPoolExecutor(8) as pool:
+            assert [each.json() for each in pool.map(post, 3 * bodies)] == 3 * alone
     finally:
         os.killpg(server.pid, signal.SIGTERM)
         finish(server)
@@ -128,6 +139,9 @@ def test_a_logged_pair_model_neither_needs_nor_hides_an_installed_infotune(
         tracking["models"]["pairs/vib"][8:]
     )
     folder = Path(logged.artifact_location.removeprefix("file://"))
+    signature = mlflow.models.Model.load(folder).signature
+    assert signature.inputs.input_names() == ["text", "text_pair"]
+    assert signature.outputs.input_names() == ["prediction:asks", "prediction:size"]
     assert "infotune" not in (folder / "requirements.txt").read_text()
     assert (folder / "code/infotune/trainables/encoders/packed.py").is_file()
     rows = pd.DataFrame({"text": test_rows.message, "text_pair": test_rows.reply})

@@ -1,5 +1,6 @@
 """A run's state between two epochs, with its history, as one safetensors file."""
 
+import hashlib
 import json
 from dataclasses import dataclass
 from typing import Self
@@ -38,7 +39,7 @@ class Checkpoint:
         return cls(about["identity"], epochs, under("state.", tensors), under("best.", tensors))
 
 
-def safetensors_parts(tensors: dict[str, Tensor]) -> list[NDArray]:
+def safetensors_parts(tensors: dict[str, Tensor], hashed: bool = False) -> list[NDArray]:
     """Return a safetensors file's bytes in pieces that share the memory of these CPU tensors.
 
     The library can only write to a path, or else copy everything into one `bytes`.
@@ -53,6 +54,11 @@ def safetensors_parts(tensors: dict[str, Tensor]) -> list[NDArray]:
             "data_offsets": [offset, offset := offset + tensor.nbytes],
         }
         parts.append(tensor.contiguous().view(-1).view(torch.uint8).numpy())
+    if hashed:  # for `is_whole`
+        digest = hashlib.sha256()
+        for part in parts:
+            digest.update(part.data)
+        header["__metadata__"] = {"sha256": digest.hexdigest()}
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
     return [np.frombuffer(len(text).to_bytes(8, "little") + text, np.uint8), *parts]

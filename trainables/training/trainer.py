@@ -82,8 +82,8 @@ class Trainer:
         self.optimizer = make_optimizer(
             settings, of_encoder, of_head, self._vocabulary, self.encoder.prefers_few_kernels()
         )
-        steps_per_epoch = math.ceil(len(data.train.tokens) / settings.batch_size)
-        self.length = RunLength(settings.epochs * steps_per_epoch, clock)
+        self._steps_per_epoch = math.ceil(len(data.train.tokens) / settings.batch_size)
+        self.length = RunLength(settings.epochs * self._steps_per_epoch, clock)
 
     @property
     def improved(self) -> bool:
@@ -141,7 +141,8 @@ class Trainer:
             self._all.train()
             started = self._clock.now()
         number = len(self.epochs) + 1
-        losses = self._train(self._seed_for(number))
+        before, losses = self.steps, self._train(self._seed_for(number))
+        spared = (self._clock.now() - started) * (self._steps_per_epoch / (self.steps - before) - 1)
         target, validation = self.data.target, self.data.validation
         outputs = self._plain_outputs(validation.tokens)
         labels = label_tensor(validation.labels)
@@ -162,6 +163,7 @@ class Trainer:
             best_epoch=self._best_epoch(_combined(score, uncorrected), loss),
             seconds=self._clock.now() - started,
             other_seconds=started - began,
+            spared_seconds=spared,
             prior_strength=rule.prior_strength,
             threshold=rule.threshold,
             label_offsets=() if rule.chosen else rule.offsets,
@@ -174,8 +176,9 @@ class Trainer:
     def decide(self) -> None:
         """Choose the decision rule of the present weights, and calibrate it."""
         outputs = self._plain_outputs(self.data.validation.tokens)
-        target, labels = self.data.target, self.data.validation.labels
-        self.rule = self._rule_for(outputs).calibrated(target, outputs, labels)
+        data, labels = self.data, self.data.validation.labels
+        rule = self._rule_for(outputs)
+        self.rule = rule.calibrated(data.target, data.train.labels, outputs, labels)
 
     def outputs(self, tokens: Tokens) -> NDArray:
         """Compute the outputs without dropout and with the rule, (rows, classes or targets)."""

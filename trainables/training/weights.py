@@ -3,12 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from infotune.scoring.decision import DecisionRule
+from infotune.scoring.decision import STORED, DecisionRule
 from infotune.trainables.encoders import Encoder
 from infotune.trainables.training.vocabulary import TrainingVocabulary
-
-# The names of the decision rule's parts among a seed's weights.
-_OFFSETS, _TEMPERATURE = "offsets", "temperature"
 
 
 class RunWeights:
@@ -23,7 +20,7 @@ class RunWeights:
     def for_a_file(self, rule: DecisionRule) -> dict[str, Tensor]:
         """Return what prediction needs, on the CPU. Further training may change it."""
         state = self._trained_of(self._vocabulary.whole_state(self._predictor), self._predictor)
-        parts = {_OFFSETS: rule.offsets, _TEMPERATURE: rule.temperature}
+        parts = rule.model_dump(include=STORED)
         return on_cpu(state | {n: torch.tensor(v) for n, v in parts.items() if v}, copy=False)
 
     def compact(self, module: nn.Module) -> dict[str, Tensor]:
@@ -33,7 +30,7 @@ class RunWeights:
     def load(self, state: dict[str, Tensor], module: nn.Module | None = None) -> None:
         """Load what any of the other methods returned."""
         module = self._predictor if module is None else module
-        learned = {n: tensor for n, tensor in state.items() if n not in (_OFFSETS, _TEMPERATURE)}
+        learned = {n: tensor for n, tensor in state.items() if n not in STORED}
         self._vocabulary.load(module, self._frozen_in(module) | learned)
 
     def keep_as_best(self) -> None:
@@ -60,7 +57,7 @@ class RunWeights:
 
 def rule_in(weights: dict[str, Tensor]) -> DecisionRule:
     """Read the decision rule from a seed's file."""
-    parts = (name for name in (_OFFSETS, _TEMPERATURE) if name in weights)
+    parts = (name for name in STORED if name in weights)
     return DecisionRule.model_validate({name: weights[name].tolist() for name in parts})
 
 

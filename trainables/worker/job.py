@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, Self
 
 from numpy.typing import NDArray
 
 from infotune.config import Code, Point
+from infotune.scoring.decision import DecisionRule
 from infotune.study.analysis_runs import Measurement
 from infotune.study.runs import Epoch, FailureCause
 
@@ -97,7 +98,7 @@ class EpochResult:
     finished: bool = False
     shortened: bool = False  # it finished early, since its time was up
     test_outputs: NDArray | None = None  # of the best epoch, from a seed or a finalist
-    temperature: float | None = None  # that they have been divided by
+    rule: DecisionRule = field(default_factory=DecisionRule)  # which has been applied to them
     readings: list[Measurement] | None = None  # of an inspection, which has no epochs
     paused: bool = False  # what it had to save has landed, and the worker is free
     pause_seconds: float = 0

@@ -99,9 +99,7 @@ class Training:
         if not trainer.finished and self._checkpoint_is_due():
             self._save(trainer)
         self._reported = epoch.number
-        return EpochResult(
-            epoch, trainer.finished, trainer.out_of_time, outputs, trainer.rule.temperature
-        )
+        return EpochResult(epoch, trainer.finished, trainer.out_of_time, outputs, trainer.rule)
 
     def _with_all_its_time(self, epoch: Epoch) -> Epoch:
         """Add all the time since the epoch before, such as for a checkpoint and the driver."""
@@ -135,7 +133,7 @@ class Training:
             trainer.weights.return_to_best()
         trainer.decide()
         if self.job.weights:
-            parts = safetensors_parts(trainer.weights.for_a_file(trainer.rule))
+            parts = safetensors_parts(trainer.weights.for_a_file(trainer.rule), hashed=True)
             self._writer.write(self.job.files, self.job.weights, parts)
         outputs = trainer.outputs(tokens.get())
         self._writer.wait()

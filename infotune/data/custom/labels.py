@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from infotune.config import Kind
+from infotune.config import Kind, Value
 from infotune.data.custom.table import plain
 from infotune.errors import UsageError
 from infotune.messages import user_log
@@ -21,6 +21,7 @@ _MOST_RATINGS = 20
 _UNUSED_IDS = 0.1  # the share of class ids that may have no row
 
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d{0,14}[1-9])?", re.ASCII)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _NO_VALUE = {"na", "n/a", "#n/a", "nan", "null", "none"}
 _SPREADSHEET_ERRORS = {"#ref!", "#name?", "#value!", "#div/0!", "#num!", "#null!", "#spill!"}
@@ -138,3 +139,13 @@ def read_classes(column: LabelColumn, declared: Sequence[str]) -> tuple[tuple[st
             user_log.info(f"'{name}' is taken as a class, not as a missing label.")
     ids = {cell: index for index, group in enumerate(groups) for cell in group}
     return names, np.array([ids[cell] for cell in column.cells])
+
+
+def typed_classes(names: Sequence[str]) -> tuple[Value, ...]:
+    """Give the classes as numbers or as truth values, if that keeps each as it is written."""
+    if {name.lower() for name in names} <= {"true", "false"}:
+        return tuple(name.lower() == "true" for name in names)
+    if all(_PLAIN_NUMBER.fullmatch(name) for name in names):
+        values = tuple(map(float if any("." in name for name in names) else int, names))
+        return values if len(set(values)) == len(names) else ()
+    return ()

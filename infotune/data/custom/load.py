@@ -213,7 +213,10 @@ def _read_labels(rows: _Rows, spec: DataSpec) -> tuple[Target, NDArray]:
         user_log.warning(f"no row has the label(s) {', '.join(unused)}, which are left out.")
     if spec.kind is None:
         user_log.info(f"inferred {kind}, with {found}. Pass --kind to choose.")
-    return Target(kind=kind, names=names, metrics=choose_metrics(spec.metric, kind, names)), labels
+    are_names = len(columns) > 1 or any(column.name in table.strings for _, table in rows.tables)
+    values = () if are_names or kind == "regression" else labelling.typed_classes(names)
+    metrics = choose_metrics(spec.metric, kind, names)
+    return Target(kind=kind, names=names, metrics=metrics, values=values), labels
 
 
 def _groups(rows: _Rows, spec: DataSpec) -> NDArray | None:

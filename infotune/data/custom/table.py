@@ -48,6 +48,7 @@ class Table:
     files: list[str] = field(default_factory=list)  # if each place is a file
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    strings: set[str] = field(default_factory=set)
     class_names: dict[str, list[str]] = field(default_factory=dict)  # declared, by column
 
     def __post_init__(self) -> None:

@@ -11,9 +11,12 @@ from infotune.config import show_score
 from infotune.data.dataset import Split
 from infotune.predictor.predictor import Predictor
 from infotune.scoring.kinds import kind_of
-from infotune.scoring.metrics import measure, measure_outputs, overall
+from infotune.scoring.metrics import measure, measure_outputs, outputs_for, overall
 
 _ROWS_TO_WARM_UP = 8
+_LONG_ROWS, _LONGEST = 16, 1024  # in words
+_ROUNDING = 0.002  # of the outputs' size
+_AGREEMENT_OF_INT8 = 90  # percent
 
 
 @dataclass(frozen=True)
@@ -42,11 +45,13 @@ class Check:
 
 
 def check_export(
-    model: Predictor, run: Callable[[Split], NDArray], rows: Split, labelled: bool
+    model: Predictor, run: Callable[[Split], NDArray], rows: Split, labelled: bool, exact: bool
 ) -> Check:
-    """`run` gives the export's logits, or its numbers in the labels' units."""
+    """`run` gives the export's logits, or its numbers in the labels' units. A mismatch raises."""
     target = model.about.target
-    outputs, original_speed = _timed(lambda part: model.outputs(part.texts, part.pairs), rows)
+    outputs, original_speed = _timed(
+        lambda part: model.scores(part.texts, part.pairs).outputs, rows
+    )
     found, speed = _timed(run, rows)
     kind, classes = kind_of(target), target.kind != "regression"
     wanted = kind.predictions(outputs)
@@ -55,16 +60,36 @@ def check_export(
     else:
         variance = np.maximum(wanted.var(axis=0), 1e-6 * np.mean(wanted**2, axis=0) + 1e-12)
         agreement = np.min(1 - np.mean((found - wanted) ** 2, axis=0) / variance)
-    if not np.isfinite(found).all():
-        agreement = 0
+    long = _long_rows(rows, model.settings.max_tokens)
+    of_long, ours_of_long = model.scores(long.texts, long.pairs).outputs, run(long)
+    if not (np.isfinite(found).all() and np.isfinite(ours_of_long).all()):
+        raise ValueError("its outputs are not all finite")
+    if not exact and 100 * agreement < _AGREEMENT_OF_INT8:
+        raise ValueError(f"in int8 it agrees with the original only to {100 * agreement:.1f}%")
+    for what, theirs, ours in (("", outputs, found), ("long ", of_long, ours_of_long)):
+        scaled = ours if classes else outputs_for(ours, target)
+        differs = (np.abs(scaled - theirs) > _ROUNDING * max(1, np.abs(theirs).max())).any(axis=1)
+        if exact and differs.any():
+            counts = f"{differs.sum():,} of {len(ours):,}"
+            raise ValueError(f"its outputs differ from the original's on {counts} {what}texts")
     scores = None
     if labelled:
-        ours = measure(target, rows.labels, kind.scorable(found) if classes else found)
-        scores = overall(ours), overall(measure_outputs(target, rows.labels, outputs))
+        measured = measure(target, rows.labels, kind.scorable(found) if classes else found)
+        scores = overall(measured), overall(measure_outputs(target, rows.labels, outputs))
     metric = "mean of " * (len(target.metrics) > 1) + ", ".join(target.metrics)
     return Check(
         len(rows), classes, 100 * float(agreement), metric, scores, (speed, original_speed)
     )
+
+
+def _long_rows(rows: Split, limit: int) -> Split:
+    """Join the rows' words into texts from a quarter of the limit to twice its length."""
+    words = [word for text in rows.texts for word in text.split()] or ["a"]
+    sizes = np.geomspace(limit / 4, 2 * limit, _LONG_ROWS).astype(int).clip(1, _LONGEST)
+    rng = np.random.default_rng(0)
+    texts = [" ".join(rng.choice(np.array(words, object), size)) for size in sizes]
+    pairs = None if rows.pairs is None else [texts[i] for i in rng.permutation(len(texts))]
+    return Split(texts, pairs, sizes, sizes)
 
 
 def _timed(run: Callable[[Split], NDArray], rows: Split) -> tuple[NDArray, float]:

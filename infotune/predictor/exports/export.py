@@ -1,10 +1,10 @@
 """Write an export, check it against the original, and give it its card."""
 
-import copy
 from pathlib import Path
 from typing import get_args
 
 import numpy as np
+import torch
 
 from infotune.data.builtin import load_task
 from infotune.data.dataset import Dataset, Split
@@ -23,9 +23,6 @@ from infotune.trainables.backbone import quiet_transformers
 
 EXPORT_FORMATS = get_args(ExportFormat)
 _MOST_ROWS_TO_CHECK = 5_000
-# In percent. An exact form may differ only where two classes all but tie.
-_AGREEMENT_OF_EXACT = 98
-_AGREEMENT_WITHOUT_WARNING = 97
 
 
 @quiet_transformers()
@@ -40,21 +37,21 @@ def export(model: Predictor, out: Path, format: str, int8: bool) -> Check:
     rows = dataset.splits["validation"] if dataset else _example_rows(model)
     rows = rows.take(np.random.default_rng(0).permutation(len(rows))[:_MOST_ROWS_TO_CHECK])
     other = f"Try --format {'transformers' if format == 'onnx' else 'onnx'}."
+    other = "Leave out --int8." if int8 else other
     try:
-        with atomically(out.resolve()) as draft:
-            form = _write(model, draft, format, int8, dataset)
-            run = runner_for(draft)
-            check = alike = check_export(model, run, rows, labelled=dataset is not None)
-            if model.keep_tail:  # whether it is exact shows only where both cut alike
-                twin = copy.copy(model)
-                twin.keep_tail = False
-                alike = check_export(twin, run, rows, labelled=False)
-            if form in EXPORT_FORMATS and alike.agreement < _AGREEMENT_OF_EXACT:
-                raise ValueError(f"it agrees with the original only to {alike.agreement:.1f}%")
-            credit = dataset.credit if dataset else ""
-            write_text(
-                draft / "README.md", export_card(model, form, check, bool(rows.pairs), credit)
+        # The caller's random state is not ours to move.
+        with atomically(out.resolve()) as draft, torch.random.fork_rng(devices=[]):
+            if format == "onnx":
+                write_onnx(model, draft, int8)
+            else:
+                write_transformers(model, draft)
+            run = runner_for(draft, model.settings.max_tokens)
+            check = check_export(model, run, rows, labelled=dataset is not None, exact=not int8)
+            form = "int8" if int8 else format
+            card = export_card(
+                model, form, check, bool(rows.pairs), dataset.credit if dataset else ""
             )
+            write_text(draft / "README.md", card)
     except UsageError:
         raise
     except OSError as error:
@@ -66,26 +63,7 @@ def export(model: Predictor, out: Path, format: str, int8: bool) -> Check:
             raise UsageError(f"cannot write {out}: the disk is full. Free some space.") from error
         cause = first_line(error.__cause__ or error)
         raise UsageError(f"cannot export {model.path} for {format}: {cause}. {other}") from error
-    if model.keep_tail:
-        user_log.warning(
-            "the original keeps a long text's start and end, and an export's tokenizer only its "
-            "start. The comparison includes that difference."
-        )
-    if alike.agreement < _AGREEMENT_WITHOUT_WARNING:
-        user_log.warning(
-            f"this export agrees with the original only to {alike.agreement:.1f}%. "
-            "--format onnx without --int8 is exact."
-        )
     return check
-
-
-def _write(model: Predictor, folder: Path, format: str, int8: bool, dataset: Dataset | None) -> str:
-    """Write the model, and name the form that it took."""
-    if format == "onnx":
-        write_onnx(model, folder, int8)
-        return "int8" if int8 else format
-    exact = write_transformers(model, folder, dataset.splits["train"] if dataset else None)
-    return format if exact else "distilled"
 
 
 def _dataset(model: Predictor) -> Dataset | None:

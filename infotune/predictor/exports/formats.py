@@ -13,57 +13,49 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
+from transformers.tokenization_utils_base import VERY_LARGE_INTEGER
 
-from infotune.config import Target
 from infotune.data.dataset import Split
-from infotune.errors import UsageError
-from infotune.messages import user_log
-from infotune.predictor.exports.closed_form import (
-    Affine,
-    as_it_is,
-    in_closed_form,
+from infotune.predictor.exports import modeling_infotune
+from infotune.predictor.exports.classifiers import (
+    encoder_config,
+    is_stock,
+    label_config,
+    own_classifier,
     stock_classifier,
 )
-from infotune.predictor.exports.distillation import distil
 from infotune.predictor.exports.quantization import quantize
 from infotune.predictor.predictor import Predictor
-from infotune.scoring.kinds import kind_of
 from infotune.trainables.data import tokenize
-from infotune.trainables.encoders.stock import pool
-from infotune.trainables.objectives.heads import NativeLayer
 from infotune.trainables.training.inference import by_length
 
 ONNX_FILE = "model.onnx"
 _BATCH_SIZE = 32
-_MOST_ROWS_TO_DISTIL = 20_000
 
 
-def write_transformers(model: Predictor, folder: Path, train: Split | None) -> bool:
-    """Write a stock sequence classifier. Returns whether it is exact, and not distilled."""
-    encoder = model.backbone.model
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        exact = in_closed_form(encoder, model.head, model.encoder.pooling, _last_map(model))
-        stock = _distilled(model, train) if exact is None else exact
-    stock.config.update(_label_config(model))
-    stock.save_pretrained(folder)
+def write_transformers(model: Predictor, folder: Path) -> None:
     _save_tokenizer(model, folder)
-    return exact is not None
+    if is_stock(model):
+        stock_classifier(model).save_pretrained(folder)
+        return
+    (own, head), file = own_classifier(model), Path(modeling_infotune.__file__)
+    own.save_pretrained(folder)
+    (folder / file.name).write_bytes(file.read_bytes() + head.encode())
 
 
 def write_onnx(model: Predictor, folder: Path, int8: bool) -> None:
-    tokenizer = _save_tokenizer(model, folder)
-    config = copy.deepcopy(model.backbone.model.config)
-    config.update(_label_config(model))
+    tokenizer, config = _save_tokenizer(model, folder), encoder_config(model)
+    config.update(label_config(model))
     config.save_pretrained(folder)
     texts = ["a b c d e", "a b", "a b c"]  # with padding, or the mask would be traced away
     inputs = dict(tokenizer(texts, padding=True, return_tensors="pt"))
+    has_classes = model.about.target.kind != "regression"
     with _exporter_silenced():
         program = torch.onnx.export(
-            _ForOnnx(model).eval(),
+            _ForOnnx(own_classifier(model)[0]).eval(),
             kwargs=inputs,
             input_names=list(inputs),
-            output_names=["logits"],
+            output_names=["logits", *["probabilities"] * has_classes],
             dynamic_shapes={name: {0: "batch", 1: "length"} for name in inputs},
             verbose=False,
         )
@@ -76,14 +68,17 @@ def write_onnx(model: Predictor, folder: Path, int8: bool) -> None:
             quantize(folder / ONNX_FILE)
 
 
-def runner_for(folder: Path) -> Callable[[Split], NDArray]:
+def runner_for(folder: Path, limit: int) -> Callable[[Split], NDArray]:
     """Load an export as its users would, and return a function from rows to its `logits`."""
-    tokenizer = AutoTokenizer.from_pretrained(folder)
-    forward = _onnx_forward(folder) if (folder / ONNX_FILE).is_file() else _stock_forward(folder)
+    tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=True)
+    is_onnx = (folder / ONNX_FILE).is_file()
+    forward = _onnx_forward(folder) if is_onnx else _transformers_forward(folder)
+    # A stock classifier reads all that it has positions for. The others cut a row themselves.
+    is_cut = not is_onnx and not any(folder.glob("*.py"))
 
     def run(split: Split) -> NDArray:
-        batches = by_length(tokenize(tokenizer, split, tokenizer.model_max_length), _BATCH_SIZE)
-        options = {"padding": True, "truncation": True, "return_tensors": "np"}
+        batches = by_length(tokenize(tokenizer, split, limit), _BATCH_SIZE)
+        options = {"padding": True, "truncation": is_cut, "return_tensors": "np"}
         parts = [forward(tokenizer(p.texts, p.pairs, **options)) for p in map(split.take, batches)]
         outputs: NDArray = np.concatenate(parts)[np.argsort(np.concatenate(batches))]
         return outputs
@@ -92,71 +87,28 @@ def runner_for(folder: Path) -> Callable[[Split], NDArray]:
 
 
 class _ForOnnx(nn.Module):
-    def __init__(self, model: Predictor) -> None:
+    def __init__(self, classifier: Any) -> None:
         super().__init__()
-        self.encoder, self.head = copy.deepcopy(model.backbone.model), model.head
-        self.encoder.set_attn_implementation("eager")  # fewer operations than SDPA's export has
-        self.pooling, self.target = model.encoder.pooling, model.about.target
+        self.classifier = classifier
+        classifier.encoder.set_attn_implementation("eager")  # fewer operations than SDPA's export
 
     def forward(
         self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None
-    ) -> Tensor:
-        segments = {} if token_type_ids is None else {"token_type_ids": token_type_ids}
-        states = self.encoder(input_ids=input_ids, attention_mask=attention_mask, **segments)
-        outputs: Tensor = self.head(pool(states.last_hidden_state, attention_mask, self.pooling))
-        if self.target.center:
-            return outputs * torch.tensor(self.target.spread) + torch.tensor(self.target.center)
-        return outputs
-
-
-def _distilled(model: Predictor, train: Split | None) -> Any:
-    about, encoder = model.about, model.backbone.model
-    if train is None:
-        raise UsageError(
-            "transformers' classifier cannot express this model, and has to be trained on its "
-            "study's rows. Name the study in place of the model, or use --format onnx."
-        )
-    user_log.info(
-        "transformers' classifier cannot express this model, so it is trained to copy it."
-    )
-    train = train.take(np.random.default_rng(0).permutation(len(train))[:_MOST_ROWS_TO_DISTIL])
-    tokens = tokenize(model.backbone.tokenizer, train, model.settings.max_tokens, model.keep_tail)
-    native, student = model.head.native, None
-    if isinstance(native, NativeLayer):  # so that only the last layer is left to fit
-        blank = Affine.of(nn.Linear(model.encoder.width, len(model.labels)))
-        with torch.no_grad():
-            student = as_it_is(encoder, native, blank, model.encoder.pooling)
-    student = student or stock_classifier(encoder, len(model.labels))
-    student.to("cuda" if torch.cuda.is_available() else "cpu")
-    distil(student, tokens, model.outputs(train.texts, train.pairs), _rescaling(about.target))
-    return student
-
-
-def _last_map(model: Predictor) -> Affine:
-    """Give all that follows the trained head: the offsets, the temperature and the units."""
-    head, eye = model.head, torch.eye(len(model.labels)).double()
-    calibrated = Affine(eye, head.offsets.double().expand(len(eye))).times(1 / head.temperature)
-    return calibrated.then(_rescaling(model.about.target))
-
-
-def _rescaling(target: Target) -> Affine:
-    count = len(target.names)
-    spread, center = target.spread or (1.0,) * count, target.center or (0.0,) * count
-    return Affine(*(torch.tensor(np.array(each, float)) for each in (np.diag(spread), center)))
-
-
-def _label_config(model: Predictor) -> dict[str, Any]:
-    return {
-        "id2label": dict(enumerate(model.labels)),
-        "label2id": {name: index for index, name in enumerate(model.labels)},
-        "problem_type": kind_of(model.about.target).problem_type,
-    }
+    ) -> tuple[Tensor, ...]:
+        config = self.classifier.config
+        logits = self.classifier(input_ids, attention_mask, token_type_ids).logits
+        if config.problem_type == "regression":
+            return (logits,)
+        calibrated = logits + torch.tensor(config.calibration_offsets)
+        several = config.problem_type == "multi_label_classification"
+        return logits, calibrated.sigmoid() if several else calibrated.softmax(dim=1)
 
 
 def _save_tokenizer(model: Predictor, folder: Path) -> Any:
-    tokenizer = copy.deepcopy(model.backbone.tokenizer)
-    tokenizer.model_max_length = model.settings.max_tokens
-    tokenizer.padding_side = "right"
+    tokenizer, settings = copy.deepcopy(model.backbone.tokenizer), model.settings
+    # So that `truncation=True` never takes away an end that the model reads.
+    tokenizer.model_max_length = VERY_LARGE_INTEGER if settings.keep_tail else settings.max_tokens
+    tokenizer.padding_side = tokenizer.truncation_side = "right"
     tokenizer("a", truncation=True)  # so that tokenizer.json has the limit too
     for local in ("name_or_path", "is_local", "local_files_only"):
         tokenizer.init_kwargs.pop(local, None)
@@ -174,9 +126,10 @@ def _onnx_forward(folder: Path) -> Callable[[Mapping[str, NDArray]], NDArray]:
     return lambda inputs: session.run(None, dict(inputs))[0]
 
 
-def _stock_forward(folder: Path) -> Callable[[Mapping[str, NDArray]], NDArray]:
-    stock = AutoModelForSequenceClassification.from_pretrained(folder).requires_grad_(False)
-    return lambda inputs: stock(**{n: torch.tensor(a) for n, a in inputs.items()}).logits.numpy()
+def _transformers_forward(folder: Path) -> Callable[[Mapping[str, NDArray]], NDArray]:
+    loaded = AutoModelForSequenceClassification.from_pretrained(folder, trust_remote_code=True)
+    loaded.requires_grad_(False)
+    return lambda inputs: loaded(**{n: torch.tensor(a) for n, a in inputs.items()}).logits.numpy()
 
 
 @contextmanager

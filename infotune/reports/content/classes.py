@@ -112,7 +112,7 @@ def confusion(group: ComparisonGroup, entry: ObjectiveResult) -> Confusion:
 
 def _cell(column: str, value: object) -> str:
     if isinstance(value, list):
-        value = ", ".join(value) or "(none)"
+        value = ", ".join(map(str, value)) or "(none)"
     if isinstance(value, float):
         return f"{value:.1%}" if column == "confidence" else f"{value:.5g}"
     return str(value)[:_MOST_CHARACTERS] + "…" * (len(str(value)) > _MOST_CHARACTERS)

@@ -1,5 +1,6 @@
 """`report.html`, one file with no script and nothing to fetch, and its summary for a notebook."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,6 +18,11 @@ from infotune.reports.plots.analyses import plots_of
 
 def render_page(report: Report, groups: Sequence[ComparisonGroup]) -> str:
     return _render("report.html", report=report, groups=groups)
+
+
+def without_rows(page: str) -> str:
+    """Take out the parts that quote the data. A user's text is escaped, and cannot end one."""
+    return re.sub("<!-- rows -->.*?<!-- end of rows -->", "", page, flags=re.DOTALL)
 
 
 def render_summary(report: Report, groups: Sequence[ComparisonGroup], about: str) -> str:

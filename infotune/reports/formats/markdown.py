@@ -10,7 +10,9 @@ from infotune.reports.data.summary import Report
 from infotune.reports.formats.escaping import markdown, markdown_code, markdown_table
 
 
-def render_markdown(report: Report, groups: Sequence[ComparisonGroup]) -> str:
+def render_markdown(
+    report: Report, groups: Sequence[ComparisonGroup], with_notes: bool = True
+) -> str:
     parts = ["# infotune report"]
     for group in groups:
         parts.append(f"**{markdown(answers.headline(report, group))}**")
@@ -21,7 +23,7 @@ def render_markdown(report: Report, groups: Sequence[ComparisonGroup]) -> str:
     if report.averages:
         parts.append(markdown_table(*tables.averages_table(report)))
     for group in groups:
-        parts += _group_section(report, group)
+        parts += _group_section(report, group, with_notes)
     parts += ["## Method", markdown(answers.METHOD), "## Record"]
     for source in report.studies:
         parts += [
@@ -32,7 +34,7 @@ def render_markdown(report: Report, groups: Sequence[ComparisonGroup]) -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _group_section(report: Report, group: ComparisonGroup) -> list[str]:
+def _group_section(report: Report, group: ComparisonGroup, with_notes: bool) -> list[str]:
     parts = [
         f"## {markdown(group.title)}, by {markdown(group.entries[0].result.metric_in_words)}",
         markdown_table(*tables.results_table(report, group)),
@@ -43,7 +45,7 @@ def _group_section(report: Report, group: ComparisonGroup) -> list[str]:
             for part in (markdown(text), *map(markdown_code, commands))
         ),
         markdown(answers.model_to_use(group)),
-        *(["### The data", _list(group.record.notes)] if group.record.notes else []),
+        *(["### The data", _list(group.record.notes)] if group.record.notes and with_notes else []),
         *(["### The backbone", _list(lines)] if (lines := answers.training_lines(group)) else []),
         markdown_table(*tried) if (tried := tables.candidates_table(group)).rows else "",
         "### Budget",

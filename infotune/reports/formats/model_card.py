@@ -4,7 +4,7 @@ import re
 
 import yaml
 
-from infotune.config import describe, show_score
+from infotune.config import Point, describe, show_score
 from infotune.reports.data.fairness import layers_in_words
 from infotune.reports.data.results import result_of
 from infotune.reports.formats.escaping import markdown, markdown_code, markdown_table
@@ -13,6 +13,14 @@ from infotune.study.folder import Study
 from infotune.study.plan import Arm
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?", re.ASCII)
+_CALIBRATED = "of its logits over any `temperature`, plus any `biases`."
+_RULES = {
+    "classification": "The class is that of the highest logit plus any `offsets`. The "
+    f"probabilities are the softmax {_CALIBRATED}",
+    "multilabel": "A label applies where its logit plus its `offsets` is above 0. The "
+    f"probabilities are the sigmoid {_CALIBRATED}",
+    "regression": "Multiply its outputs by `spread`, and add `center`.",
+}
 _USE = """import infotune
 
 model = infotune.load_model("path/to/this/folder")
@@ -24,7 +32,7 @@ def hub_metadata(backbone: str) -> dict[str, object]:
     return front | ({"base_model": backbone} if _HUB_NAME.fullmatch(backbone) else {})
 
 
-def model_card(study: Study, arm: Arm) -> str:
+def model_card(study: Study, arm: Arm, has_own_head: bool) -> str:
     task, result = study.plan.tasks[arm.task], result_of(study, arm)
     assert result is not None, "only an arm with a result has a model"
     run = study.runs[f"{arm.key}/seed-{result.exported_seed}"]
@@ -35,32 +43,10 @@ def model_card(study: Study, arm: Arm) -> str:
         ["this model", show_score(run.validation_score), show_score(run.test_score)],
         [f"all {len(result.seeds)} seeds", str(result.validation), str(result.test)],
     ]
-    scale = " Multiply its outputs by `spread` and add `center`." if task.target.center else ""
-    if strength := run.kept_epoch.prior_strength:
-        scale = f" Add `offsets` to its logits: they are the prior correction, with τ = {strength}."
-    if run.kept_epoch.threshold:
-        scale = " Add `offsets` to its logits: they set the threshold between the classes."
-    if run.kept_epoch.label_offsets:
-        scale = " Add `offsets` to its logits, and take each label that is then above 0."
-    if run.temperature:
-        scale += " Divide the logits by `temperature`."
-    calibration = " The probabilities are not calibrated." if classes else ""
+    rule = _RULES[task.target.kind] if classes or task.target.center else ""
+    calibration = ""
     if run.calibration_error is not None:
         calibration = f" On those, the expected calibration error is {run.calibration_error:.1f}%."
-    reads = "the last hidden state of the first token"
-    if result.settings.get("pooling") == "mean":
-        reads = "the mean of the tokens' last hidden states"
-    if result.settings["native_head"]:
-        reads += ", through its family's dense layer and activation, which are `native.*` there"
-    elif (
-        result.settings["pooling"] == "first"
-        and arm.code is None
-        and "normalize" not in result.settings
-        and "latent" not in result.settings
-    ):
-        reads += ", after a ReLU"
-    if result.settings.get("normalize"):
-        reads += ", scaled to length 1"
     tail = ", and keep their start and their end" if result.settings.get("keep_tail") else ""
     parts = [
         f"---\n{yaml.safe_dump(front)}---",
@@ -79,7 +65,8 @@ def model_card(study: Study, arm: Arm) -> str:
         "## Use",
         markdown_code(_USE.format('["A text"], ["Its second text"]' if paired else '["A text"]')),
         "`AutoModel` and `AutoTokenizer` load the encoder alone. The head, in `head.safetensors`, "
-        f"reads {reads}.{scale} `infotune.json` has the labels. `pipeline` cannot run this folder; "
+        f"{_head_in_words(result.settings, arm, has_own_head)} {rule} `infotune.json` has these "
+        "and the labels. `pipeline` cannot run this folder; "
         "`infotune export FOLDER --format transformers --out DIR` makes one that it can.",
         "## Training",
         *filter(None, [layers_in_words(arm)]),
@@ -91,3 +78,22 @@ def model_card(study: Study, arm: Arm) -> str:
         "The licences of the backbone and of the data apply.",
     ]
     return "\n\n".join(parts) + "\n"
+
+
+def _head_in_words(settings: Point, arm: Arm, has_own_head: bool) -> str:
+    steps = ["reads the last hidden state of the first token"]
+    if settings["pooling"] == "mean":
+        steps = ["reads the mean of the tokens' last hidden states"]
+    if settings["native_head"]:
+        steps.append("its family's dense layer and activation (`native.*`)")
+    if has_own_head:
+        return ", then ".join([*steps, "the head whose code is in `infotune.json`."])
+    # Only a built-in objective's settings of these names say anything about its head.
+    gaussian = (
+        {} if arm.code else {n: settings[n] for n in ("normalize", "latent") if n in settings}
+    )
+    if not gaussian and settings["pooling"] == "first" and not settings["native_head"]:
+        steps.append("a ReLU")
+    steps += ["a scaling to length 1"] * bool(gaussian.get("normalize"))
+    layers = ["`mean`", "`decoder`"][: 1 + ("latent" in gaussian)] if gaussian else ["`linear`"]
+    return ", then ".join([*steps, *(f"the linear layer {name}" for name in layers)]) + "."

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from infotune.config import Point, Target
+from infotune.errors import UsageError
 from infotune.scoring.resampling import Statistic
 
 if TYPE_CHECKING:
@@ -79,8 +80,8 @@ class TaskKind(ABC):
     def from_cells(self, cells: Sequence[Sequence[str]]) -> NDArray:
         """Read `columns` back from the rows of a CSV file."""
 
-    def probabilities(self, outputs: NDArray) -> NDArray | None:
-        return None
+    def probabilities(self, outputs: NDArray) -> NDArray:
+        raise UsageError("this model predicts numbers, which have no probabilities.")
 
     def counts(self, labels: NDArray) -> NDArray | None:
         """Count the rows of each class."""

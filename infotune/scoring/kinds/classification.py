@@ -60,18 +60,18 @@ class Classification(NamedKind):
         return [tally(counts, kinds, len(self.names)) for kinds in (right, labels, guesses)]
 
     def values(self, labels: NDArray) -> list[Any]:
-        return [self.names[index] for index in labels.tolist()]
+        return [self.target.labels[index] for index in labels.tolist()]
 
     def from_values(self, values: Sequence[Any]) -> NDArray:
-        ids = {name: index for index, name in enumerate(self.names)}
+        ids = {name: index for index, name in enumerate(self.target.labels)}
         return np.array([ids[name] for name in values])
 
     def columns(self, name: str, labels: NDArray) -> Columns:
         return {name: self.values(labels)}
 
     def from_cells(self, cells: Sequence[Sequence[str]]) -> NDArray:
-        names = {name: name for name in self.names}  # a cell may lack its apostrophe
-        names |= {inert(name): name for name in self.names}
+        names = {str(each): each for each in self.target.labels}  # a cell may lack its apostrophe
+        names |= {inert(name): each for name, each in names.items()}
         return self.from_values([names[cell] for [cell] in cells])
 
     def probabilities(self, outputs: NDArray) -> NDArray:

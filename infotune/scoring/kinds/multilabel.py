@@ -57,10 +57,10 @@ class Multilabel(NamedKind):
         return [counts @ each for each in (labels & guesses, labels, guesses)]
 
     def values(self, labels: NDArray) -> list[Any]:
-        return [[self.names[index] for index in np.flatnonzero(row)] for row in labels]
+        return [[self.target.labels[index] for index in np.flatnonzero(row)] for row in labels]
 
     def from_values(self, values: Sequence[Any]) -> NDArray:
-        ids = {name: index for index, name in enumerate(self.names)}
+        ids = {name: index for index, name in enumerate(self.target.labels)}
         labels = np.zeros((len(values), len(ids)), bool)
         for row, names in zip(labels, values, strict=True):
             row[[ids[name] for name in names]] = True

@@ -1,5 +1,6 @@
 """Splits that can be trusted, and what a study says of its data."""
 
+import copy
 import hashlib
 import json
 import shutil
@@ -17,11 +18,12 @@ from infotune.config import Target
 from infotune.data.custom.splitting import cut
 from infotune.scoring.metrics import resampled_scores
 from infotune.study.folder import Study
-from infotune.trainables.data import count_cut, tokenize
+from infotune.trainables.data import tokenize, tokens_and_cut
 
 CHATS = pd.DataFrame(
     {"text": f"my order {n}", "label": "ab"[n % 3 == 0], "user": f"u{n % 40}"} for n in range(400)
 )
+WORDS = st.lists(st.sampled_from(["my", "card", "is", "late"]), max_size=20).map(" ".join)
 
 
 def splits_by(rows, key):
@@ -111,11 +113,21 @@ def test_a_long_text_keeps_its_start_and_its_end(tiny, family):
     texts = ["my order " * 20 + "is late and the card " * 20, "my card"]
     whole, short = tokenizer(texts)["input_ids"]
     split = split_of(texts)
-    tokens = tokenize(tokenizer, split, 18, keep_tail=True)
+    tokens, lost = tokens_and_cut(tokenizer, split, 18, keep_tail=True)
     assert tokens.ids.tolist() == whole[:5] + whole[-13:] + short
-    assert count_cut(tokenizer, split, tokens, 18) == (1, len(whole) - 18)
+    assert lost == (1, len(whole) - 18)
     pair = tokenize(tokenizer, split_of(texts[1:], texts[:1]), 32, keep_tail=True).ids.tolist()
     assert (len(pair), pair[: len(short)], pair[-8:]) == (32, short, whole[-8:])
+
+
+@pytest.mark.parametrize("family", ["bert", "roberta"])
+@given(st.lists(st.tuples(WORDS, WORDS), min_size=1), st.integers(8, 30), st.booleans())
+def test_rows_are_cut_as_the_tokenizer_would_cut_them(tiny, family, rows, limit, paired):
+    tokenizer, (texts, pairs) = copy.deepcopy(tiny(family).tokenizer), zip(*rows, strict=True)
+    split = split_of(texts, list(pairs) if paired else None)
+    found = tokenize(tokenizer, split, limit)
+    wanted = tokenizer(split.texts, split.pairs, truncation=True, max_length=limit)["input_ids"]
+    assert found.ids.tolist() == [token for row in wanted for token in row]
 
 
 def test_a_study_keeps_what_was_said_of_its_data_and_reads_long_texts_ends(cli, one_layer, store):
@@ -143,7 +155,7 @@ def test_a_study_keeps_what_was_said_of_its_data_and_reads_long_texts_ends(cli, 
             assert said in report.replace("\\", "")
     table[:200].to_csv("b.csv")
     assert json.loads(cli("evaluate", "s", "b.csv", "--json")[0])["score"] > 95
-    assert "only its start" in cli("export", "s", "--format=transformers", "--out=out")[1]
+    assert "on 100.00% of" in cli("export", "s", "--format=transformers", "--out=out")[0]
 
 
 @pytest.mark.usefixtures("no_page")

@@ -4,13 +4,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import special, stats
+from sklearn.metrics import f1_score, roc_auc_score
 from support import keyword_rows
 
 import infotune
 from infotune.config import Target
 from infotune.data.stored_predictions import stored_predictions
 from infotune.errors import UsageError
-from infotune.scoring.calibration import calibration_error, confidences, fit_temperature
+from infotune.scoring.calibration import calibration_error, fit_calibration
+from infotune.scoring.decision import DecisionRule
 from infotune.scoring.metrics import choose_metrics, measure, measure_outputs
 from infotune.scoring.prior import choose_threshold, threshold_offsets
 from infotune.study.folder import Study
@@ -60,18 +62,43 @@ def calibrated_rows(rows, classes, seed=0, bias=0.0):
 
 
 @pytest.mark.parametrize("scale", [0.02, 1, 6])
-def test_the_temperature_undoes_a_known_scale(scale):
-    logits, labels = calibrated_rows(20_000, 5)
-    temperature = fit_temperature(scale * logits, labels)
+def test_the_calibration_undoes_a_known_scale_and_shift(scale):
+    logits, labels = calibrated_rows(20_000, 5, bias=1)
+    shift = np.array([-1, 0.5, 0, 0, 0.5])
+    temperature, biases = fit_calibration(scale * (logits + shift), labels, labels)
     assert temperature == pytest.approx(scale, rel=0.03)
-    right = logits.argmax(axis=1) == labels
-    assert calibration_error(confidences(scale * logits / temperature), right) < 1.5
+    assert biases - biases.mean() == pytest.approx(-shift, abs=0.06)
+
+
+def test_a_rule_that_favours_a_rare_class_leaves_its_probability_true():
+    logits, labels = calibrated_rows(20_000, 2, bias=4)
+    target = two_classes("macro_f1")
+    rule = DecisionRule.fit(target, labels, logits, labels).calibrated(
+        target, labels, logits, labels
+    )
+    scores = rule.apply(logits)
+    probabilities = rule.probabilities(target, scores)
+    assert scores.argmax(axis=1).mean() > 1.2 * probabilities.argmax(axis=1).mean()
+    np.testing.assert_allclose(probabilities, special.softmax(logits, axis=1), atol=0.03)
+    assert calibration_error(rule.confidences(target, scores), scores.argmax(1) == labels) < 1.5
+
+
+def test_several_labels_get_true_probabilities_whatever_their_thresholds():
+    random = np.random.default_rng(0)
+    logits = random.normal([-3, -1, -2], 1.5, size=(20_000, 3))
+    labels = random.random(logits.shape) < special.expit(logits)
+    target = Target(kind="multilabel", names=("a", "b", "c"), metrics=("macro_f1",))
+    given = (target, labels, 2 * logits + 1, labels)
+    rule = DecisionRule.fit(*given).calibrated(*given)
+    found = rule.probabilities(target, rule.apply(2 * logits + 1))
+    np.testing.assert_allclose(found, special.expit(logits), atol=0.03)
 
 
 def test_rows_that_are_all_right_give_no_certainty():
-    logits, labels = np.tile([1.0, 0.0], (18, 1)), np.zeros(18, int)
+    labels = np.arange(18) % 2
+    temperature, _ = fit_calibration(np.eye(2)[labels], labels, labels)
     # Laplace's rule of succession.
-    assert confidences(logits / fit_temperature(logits, labels)) == pytest.approx(19 / 20, abs=1e-4)
+    assert special.expit(1 / temperature) == pytest.approx(19 / 20, abs=1e-3)
 
 
 def test_the_calibration_error_weights_each_range_by_its_rows():
@@ -126,7 +153,8 @@ def test_the_model_keeps_its_threshold_and_its_temperature(cli, rows_file, one_l
     test = pd.read_csv(tmp_path / "a.csv").query("split == 'test'")
     rows, labels, guesses = stored_predictions(study, run)
     found = model.predict_proba(test.text.iloc[rows]).to_numpy()
-    assert found.argmax(axis=1).tolist() == guesses.tolist()
-    assert found.max(axis=1) == pytest.approx(study.probabilities(run)["confidence"], abs=1e-4)
-    target = study.plan.tasks["a"].target
-    assert measure(target, labels, found) == pytest.approx(run.test_metrics, abs=0.1)
+    assert model.predict(test.text.iloc[rows]) == guesses.astype(bool).tolist()
+    confidences = found[np.arange(len(rows)), guesses]
+    assert confidences == pytest.approx(study.probabilities(run)["confidence"], abs=1e-4)
+    wanted = [100 * roc_auc_score(labels, found[:, 1]), 100 * f1_score(labels, guesses)]
+    assert list(run.test_metrics.values()) == pytest.approx(wanted, abs=0.1)

@@ -108,7 +108,7 @@ def test_a_restored_run_of_the_top_layer_ends_as_an_undisturbed_one(tiny):
 def test_a_prefix_is_part_of_the_saved_tokenizer(tiny, tmp_path):
     backbone = tiny().with_prefix("my order")
     backbone.model.save_pretrained(tmp_path)
-    backbone.save_tokenizer(tmp_path)
+    backbone.tokenizer.save_pretrained(tmp_path)
     for pair in (None, "the card"):
         expected = tiny().tokenizer("my order a parcel", pair)
         for tokenizer in (backbone.tokenizer, load_backbone(str(tmp_path)).tokenizer):

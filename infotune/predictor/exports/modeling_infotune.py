@@ -1,0 +1,87 @@
+"""A text classifier that infotune trained, and that no stock class of transformers computes.
+
+It needs only PyTorch and transformers. It cuts long rows itself, as they were cut in training.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers import AutoConfig, AutoModel, PreTrainedConfig, PreTrainedModel
+from transformers.modeling_outputs import SequenceClassifierOutput
+
+
+class InfotuneConfig(PreTrainedConfig):
+    # No stock class has this type, so nothing loads these weights without this file.
+    model_type = "infotune"
+
+
+class InfotuneClassifier(PreTrainedModel):
+    config_class = InfotuneConfig
+    base_model_prefix = "encoder"
+    _supports_sdpa = True
+    # From the head's tensors and the pooled state to the logits. An export's copy sets it below.
+    head: Callable[..., tuple[Tensor]]
+
+    def __init__(self, config: Any) -> None:
+        super().__init__(config)
+        self.encoder = AutoModel.from_config(AutoConfig.for_model(**config.encoder_settings))
+        self.head_tensors = nn.ParameterDict()
+        for name, shape, kind, is_trained in config.head_tensors:
+            values = torch.zeros(shape, dtype=getattr(torch, kind) if kind else None)
+            self.head_tensors[name] = nn.Parameter(values, is_trained)
+        self.post_init()
+
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        token_type_ids: Tensor | None = None,
+        labels: Tensor | None = None,
+    ) -> SequenceClassifierOutput:
+        real = torch.ones_like(input_ids) if attention_mask is None else attention_mask
+        places, real = self._kept(input_ids, real)
+        inputs = {"input_ids": input_ids, "token_type_ids": token_type_ids}
+        kept = {name: each.gather(1, places) for name, each in inputs.items() if each is not None}
+        states = self.encoder(attention_mask=real, **kept).last_hidden_state
+        pooled = states[:, 0]
+        if self.config.pooling == "mean":
+            shares = real / real.sum(dim=1, keepdim=True)
+            pooled = (states * shares[..., None]).sum(dim=1).to(states.dtype)
+        [logits] = self.head(*self.head_tensors.values(), pooled)
+        loss: Any = None if labels is None else self._loss(logits.float(), labels)
+        return SequenceClassifierOutput(loss=loss, logits=logits)
+
+    def _kept(self, ids: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
+        """Find the places of the tokens that each row keeps, and which of those are no padding."""
+        config, width = self.config, ids.shape[1]
+        before, between, after = config.special_tokens
+        place = torch.arange(width, device=ids.device)[None]
+        end = real.sum(dim=1, keepdim=True) - after
+        first_end = end
+        if config.separator_id is not None:
+            ends = (ids == config.separator_id) & (place >= before)
+            first_end = torch.where(ends, place, end).amin(dim=1, keepdim=True).minimum(end)
+        gap = between * (first_end < end)
+        first, second = first_end - before, end - first_end - gap
+        room = config.max_tokens - before - after - gap
+        # Of a pair, the longer text loses first.
+        of_first = first.minimum((room - second).maximum((room + (first > second)) // 2))
+        of_second = second.minimum(room - of_first)
+        kept = real.bool()
+        for start, size, count in ((before, first, of_first), (first_end + gap, second, of_second)):
+            lost_from = start + (count // 4 if config.keep_tail else count)
+            kept = kept & ((place < lost_from) | (place >= lost_from + size - count))
+        places = torch.where(kept, place, place + width).argsort(dim=1)[:, : config.max_tokens]
+        return places, kept.gather(1, places).long()
+
+    def _loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        if self.config.problem_type == "regression":
+            return functional.mse_loss(logits, labels.to(logits.dtype).view_as(logits))
+        # On the calibrated logits, so that further training does not undo the decision rule.
+        logits = logits + logits.new_tensor(self.config.calibration_offsets)
+        if self.config.problem_type == "multi_label_classification":
+            return functional.binary_cross_entropy_with_logits(logits, labels.to(logits.dtype))
+        return functional.cross_entropy(logits, labels)
