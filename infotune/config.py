@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -92,6 +92,17 @@ class Target(Frozen):
         return 100 * scale / (scale + score)
 
 
+class Reading(NamedTuple):
+    """The settings that decide which of a row's tokens are read, and how."""
+
+    max_tokens: int
+    keep_tail: bool = False
+    windows: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.windows} windows of " * (self.windows > 1) + f"{self.max_tokens:,} tokens"
+
+
 class Settings(Frozen):
     """How one model is trained. The defaults are the papers' protocol.
 
@@ -105,7 +116,9 @@ class Settings(Frozen):
         epochs: The most epochs that a run may take.
         patience: A run stops after this many epochs without a new best.
         warmup: The share of the planned steps during which the rate rises.
-        max_tokens: Longer rows are cut to this length.
+        max_tokens: The tokens that the backbone reads at once.
+        windows: A longer row is read in up to this many windows, and `z` is the mean of theirs.
+            What does not fit in them is cut.
         keep_tail: Whether a long text loses its middle, and not its end. A quarter of the tokens
             then come from its start.
         recipe: `"paper"` follows the papers' equations, and `"released"` their authors' code.
@@ -141,6 +154,7 @@ class Settings(Frozen):
     patience: int = Field(default=5, ge=1)
     warmup: float = Field(default=0.1, ge=0, le=1)
     max_tokens: int = Field(default=128, ge=8)
+    windows: int = Field(default=1, ge=1)
     keep_tail: bool = False
     recipe: Literal["paper", "released"] = "paper"
     optimizer: Literal["adamax", "adamw"] = "adamax"
@@ -156,6 +170,10 @@ class Settings(Frozen):
     tuned_threshold: bool = False
     backbone_dropout: Annotated[float, Field(ge=0, lt=1)] | Literal["pretrained"] = "pretrained"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(self.max_tokens, self.keep_tail, self.windows)
 
     def kept_layers(self, depth: int) -> int:
         """Count the layers that a run keeps of a backbone that has `depth` of them."""

@@ -21,7 +21,6 @@ class Entry(Frozen):
     prefix: str = ""
     width: int
     depths: list[int]
-    max_tokens: int = 512  # all that it has positions for
 
 
 class Candidates(Frozen):
@@ -35,11 +34,11 @@ def load_candidates() -> Candidates:
     return Candidates(**yaml.safe_load(Path(__file__).with_name("candidates.yaml").read_bytes()))
 
 
-def entry_for(model: str, width: int, depth: int, max_tokens: int) -> Entry:
+def entry_for(model: str, width: int, depth: int) -> Entry:
     """Return a model's own entry, or else make one."""
     listed = (entry for _, entries in load_candidates() for entry in entries)
     depths = {max(round(share * depth), min(depth, FEWEST_LAYERS)) for share in _SHARES_OF_DEPTH}
-    made = Entry(model=model, width=width, depths=sorted(depths), max_tokens=max_tokens)
+    made = Entry(model=model, width=width, depths=sorted(depths))
     return next((entry for entry in listed if entry.model == model), made)
 
 

@@ -1,9 +1,9 @@
 """Tokenised rows, stored end to end with no padding, and batches of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain, repeat
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
-from infotune.config import Target
+from infotune.config import Reading, Target
 from infotune.data.dataset import Split
 
 # The tokenizer's own objects take far more memory than the arrays that we keep.
@@ -29,6 +29,7 @@ class Tokens:
     # For each row, its hidden states after the backbone's first `depth` layers, (length, width).
     states: NDArray | None = field(default=None, repr=False)
     depth: int = 0
+    window: int = 0  # if given, a longer row is several windows of nearly equal length, end to end
     # What encoders have worked out for these rows, for a second pass or ahead of the first.
     layouts: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
@@ -48,9 +49,11 @@ class Tokens:
         lengths = self.lengths[rows]
         places = np.repeat(self.starts[rows], lengths) + places_in_row(lengths)
         states = None if self.states is None else self.states[rows]
-        return Tokens(self.ids[places], self.segments[places], lengths, states, self.depth)
+        return Tokens(
+            self.ids[places], self.segments[places], lengths, states, self.depth, self.window
+        )
 
-    def with_states(self, chunks: Sequence[NDArray], depth: int) -> "Tokens":
+    def with_states(self, chunks: Iterable[NDArray], depth: int) -> "Tokens":
         """Attach states, without copying them. Each chunk has some whole rows, end to end."""
         states, row = np.empty(len(self), object), 0
         lengths = self.lengths.tolist()
@@ -59,7 +62,17 @@ class Tokens:
             while start < len(chunk):
                 states[row] = chunk[start : (start := start + lengths[row])]
                 row += 1
-        return Tokens(self.ids, self.segments, self.lengths, states, depth)
+        return Tokens(self.ids, self.segments, self.lengths, states, depth, self.window)
+
+    def windows(self) -> tuple["Tokens", NDArray]:
+        """Return each window as a row of its own, and the row that each comes from."""
+        if not self.window:
+            return self, np.arange(len(self))
+        counts = -(-self.lengths // self.window)
+        rows, places = np.repeat(np.arange(len(self)), counts), places_in_row(counts)
+        starts, stops = (n * self.lengths[rows] // counts[rows] for n in (places, places + 1))
+        parts = Tokens(self.ids, self.segments, stops - starts)
+        return parts if self.states is None else parts.with_states(self.states, self.depth), rows
 
 
 @dataclass(frozen=True)
@@ -123,45 +136,67 @@ class Cut(NamedTuple):
 
 
 def tokenize(
-    tokenizer: PreTrainedTokenizerBase, split: Split, max_tokens: int, keep_tail: bool = False
+    tokenizer: PreTrainedTokenizerBase,
+    split: Split,
+    max_tokens: int,
+    keep_tail: bool = False,
+    windows: int = 1,
 ) -> Tokens:
-    return tokens_and_cut(tokenizer, split, max_tokens, keep_tail)[0]
+    return tokens_and_cut(tokenizer, split, Reading(max_tokens, keep_tail, windows))[0]
 
 
 def tokens_and_cut(
-    tokenizer: PreTrainedTokenizerBase, split: Split, limit: int, keep_tail: bool = False
+    tokenizer: PreTrainedTokenizerBase, split: Split, reading: Reading
 ) -> tuple[Tokens, Cut]:
     """Tokenise whole rows and cut them here, since a tokenizer keeps a limit as shared state."""
-    ids, segments, lengths = [], [], []
+    ids, segments, lengths, lost = [], [], [], list[int]()
     sizes = np.array([[*map(len, texts)] for texts in filter(None, (split.texts, split.pairs))])
     calls = np.cumsum(sizes.sum(axis=0) + _CHARACTERS_FOR_A_ROW) // _CHARACTERS_PER_CALL
-    for part in map(
-        split.take, np.split(np.arange(len(split)), np.flatnonzero(np.diff(calls)) + 1)
-    ):
-        options = {"return_attention_mask": False, "return_special_tokens_mask": True}
+    options: Any = {"return_attention_mask": False, "return_special_tokens_mask": True}
+    template = tokenizer("a", **options)["special_tokens_mask"]
+    before, after = template.index(0), template[::-1].index(0)
+    room = reading.max_tokens - before - after
+    for rows in np.split(np.arange(len(split)), np.flatnonzero(np.diff(calls)) + 1):
+        part = split.take(rows)
         encoded = tokenizer(part.texts, part.pairs, verbose=False, **options)
-        lengths.append(whole := np.array([len(row) for row in encoded["input_ids"]]))
-        kept, ends = np.ones(whole.sum(), bool), np.cumsum(whole)
-        for row in np.flatnonzero(whole > limit):
-            special = encoded["special_tokens_mask"][row]
-            _cut(kept[ends[row] - whole[row] : ends[row]], np.array(special), limit, keep_tail)
-        ids.append(np.fromiter(chain.from_iterable(encoded["input_ids"]), np.int32)[kept])
-        types = chain.from_iterable(encoded.get("token_type_ids", [repeat(0, len(kept))]))
-        segments.append(np.fromiter(types, np.int8)[kept])
-    whole = np.concatenate(lengths)
-    tokens = Tokens(np.concatenate(ids), np.concatenate(segments), np.minimum(whole, limit))
-    return tokens, Cut(int(np.sum(whole > limit)), int(whole.sum()) - len(tokens.ids))
+        lengths.append(counts := np.array([len(row) for row in encoded["input_ids"]]))
+        places = np.split(np.arange(counts.sum()), np.cumsum(counts)[:-1])
+        for row in np.flatnonzero(counts > reading.max_tokens):
+            special = np.array(encoded["special_tokens_mask"][row])
+            limit = before + reading.windows * room + after
+            kept = places[row][_kept(special, limit, reading.keep_tail)]
+            lost.append(int(counts[row]) - len(kept))
+            places[row] = _in_windows(kept, before, after, room)
+            counts[row] = len(places[row])
+        chosen = np.concatenate(places)
+        ids.append(np.fromiter(chain.from_iterable(encoded["input_ids"]), np.int32)[chosen])
+        types = encoded.get("token_type_ids")
+        types = np.fromiter(chain.from_iterable(types), np.int8)[chosen] if types else 0 * chosen
+        segments.append(types.astype(np.int8))
+    window = reading.max_tokens if reading.windows > 1 and lost else 0
+    tokens = Tokens(np.hstack(ids), np.hstack(segments), np.hstack(lengths), window=window)
+    return tokens, Cut(int(np.count_nonzero(lost)), sum(lost))
 
 
-def _cut(kept: NDArray, special: NDArray, limit: int, keep_tail: bool) -> None:
-    """Clear in `kept` what one row loses. Of a pair, the longer text loses first.
+def _in_windows(row: NDArray, before: int, after: int, room: int) -> NDArray:
+    """Share a row out evenly over the fewest windows, each within the row's special tokens."""
+    first, body, last = np.split(row, [before, len(row) - after])
+    count = -(-len(body) // room)
+    parts = np.split(body, np.arange(1, count) * len(body) // count)
+    return np.concatenate([each for part in parts for each in (first, part, last)])
+
+
+def _kept(special: NDArray, limit: int, keep_tail: bool) -> NDArray:
+    """Mark the tokens that one row keeps. Of a pair, the longer text loses first.
 
     With `keep_tail`, a text keeps a quarter of its start, and then its end (Sun et al., 2019).
     """
+    kept = np.ones(len(special), bool)
     starts, stops = np.flatnonzero(np.diff(special, prepend=1, append=1)).reshape(-1, 2).T
-    room, sizes = max(0, limit - special.sum()), stops - starts
+    room, sizes = max(0, min(limit, len(special)) - special.sum()), stops - starts
     half = (room + (sizes[0] > sizes[-1])) // 2
     first = room if len(sizes) == 1 else min(sizes[0], max(room - sizes[1], half))
     for start, stop, count in zip(starts, stops, (first, room - first), strict=False):
         head = count // 4 if keep_tail else count
         kept[start + head : stop - (count - head)] = False
+    return kept

@@ -15,6 +15,7 @@ from infotune.scoring.metrics import outputs_for
 from infotune.study.analysis_runs import Measurement
 from infotune.trainables.data import Batch, Examples, Tokens, to_device
 from infotune.trainables.encoders import StockEncoder
+from infotune.trainables.encoders.base import mean_by_row
 from infotune.trainables.encoders.stock import pool
 from infotune.trainables.objectives.losses import task_loss
 from infotune.trainables.training.inference import by_length
@@ -52,9 +53,10 @@ def scores(norms: Sequence[float], trained: Trained, rows: Rows) -> list[Measure
 
 
 def clean_pass(trained: Trained, batch: Batch, kind: Kind) -> tuple[Tensor, Tensor]:
-    """The outputs, and the task loss's gradient at the embeddings, (rows, longest, width)."""
+    """The outputs, and the task loss's gradient at the embeddings, (windows, longest, width)."""
     width = StockEncoder(trained.model).word_embeddings().shape[1]
-    shape = (len(batch.tokens), int(batch.tokens.lengths.max()), width)
+    windows, _ = batch.tokens.windows()
+    shape = (len(windows), int(windows.lengths.max()), width)
     nothing = torch.zeros(shape, device=trained.model.device, requires_grad=True)
     outputs = outputs_with(trained, batch.tokens, nothing)
     labels = batch.labels if kind == "classification" else batch.labels.double()
@@ -65,18 +67,24 @@ def clean_pass(trained: Trained, batch: Batch, kind: Kind) -> tuple[Tensor, Tens
 
 def outputs_with(trained: Trained, tokens: Tokens, noise: Tensor) -> Tensor:
     encoder = StockEncoder(trained.model).configure(trained.settings)
-    embeddings = encoder.model.get_input_embeddings()
+    embeddings, (windows, rows) = encoder.model.get_input_embeddings(), tokens.windows()
     with embeddings.register_forward_hook(lambda module, ids, embedded: embedded + noise):
-        states = encoder.token_states(tokens)
-    real = encoder.indices(np.arange(states.shape[1]) < tokens.lengths[:, None])
-    outputs: Tensor = trained.head(pool(states, real, encoder.pooling))
+        states = encoder.token_states(windows)
+    real = encoder.indices(np.arange(states.shape[1]) < windows.lengths[:, None])
+    z = mean_by_row(pool(states, real, encoder.pooling), encoder.indices(rows), len(tokens))
+    outputs: Tensor = trained.head(z)
     return outputs
 
 
 def unit_rows(noise: Tensor, tokens: Tokens) -> Tensor:
     """Each row at L2 norm 1 over its own tokens, and 0 on the padding. A zero row stays."""
-    real = np.arange(noise.shape[1]) < tokens.lengths[:, None]
+    windows, rows = tokens.windows()
+    real, of_row = (
+        np.arange(noise.shape[1]) < windows.lengths[:, None],
+        to_device(rows, noise.device),
+    )
     masked = noise.double() * to_device(real, noise.device)[..., None]
-    norms = masked.flatten(1).norm(dim=1).clamp_min(torch.finfo(torch.float64).tiny)
+    squares = masked.new_zeros(len(tokens)).index_add(0, of_row, masked.square().sum(dim=(1, 2)))
+    norms = squares.sqrt()[of_row].clamp_min(torch.finfo(torch.float64).tiny)
     unit: Tensor = (masked / norms[:, None, None]).float()
     return unit

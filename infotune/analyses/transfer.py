@@ -57,7 +57,8 @@ def scores(name: str, trained: Trained, rows: Rows) -> list[Measurement]:
     encoder = StockEncoder(trained.model).configure(trained.settings)
     outputs = len(rows.target.names)
     found: dict[tuple[str, Value], NDArray] = {}
-    linear = _Linear if encoder.pooling == "first" else _MeanLinear
+    has_windows = any(examples.tokens.window for examples in rows.splits.values())
+    linear = _Linear if encoder.pooling == "first" and not has_windows else _MeanLinear
     with ExitStack() as stack:
         splits = {
             split: _States(encoder, examples, stack.enter_context(tempfile.TemporaryFile()))
@@ -78,7 +79,7 @@ class _States:
     def __init__(self, encoder: StockEncoder, examples: Examples, file: IO[bytes]) -> None:
         parts = by_length(examples.tokens, _BATCH)
         for part in parts:
-            tokens = examples.tokens.take(part)
+            tokens, _ = examples.tokens.take(part).windows()
             states = encoder.token_states(tokens).half().cpu().numpy()
             real = np.arange(states.shape[1]) < tokens.lengths[:, None]
             file.write(finite(states[real]).tobytes())

@@ -95,7 +95,7 @@ def trainable(
         code=arm.code,
         defaults=arm.fixed,
         seed=seed,
-        tokenized={(view.max_tokens, view.keep_tail): prepared.training_data(view)},
+        tokenized={view.reading: prepared.training_data(view)},
     )
     bound = tune.with_parameters(FineTuning, inputs=inputs)
     sized: type[tune.Trainable] = tune.with_resources(bound, {"cpu": machine.cpus, "gpu": gpus})

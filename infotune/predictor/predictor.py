@@ -91,10 +91,10 @@ class Predictor:
         rows = np.arange(len(firsts))
         whole = Split(firsts, seconds, rows, rows)
         parts = [np.empty((0, len(self.labels)), np.float32)]
-        tokenizer, limit, rows_cut = self.backbone.tokenizer, self.settings.max_tokens, 0
+        rows_cut = 0
         for start in range(0, len(rows), ROWS_PER_PART):
             part = whole.take(rows[start : start + ROWS_PER_PART])
-            tokens, cut = tokens_and_cut(tokenizer, part, limit, self.settings.keep_tail)
+            tokens, cut = tokens_and_cut(self.backbone.tokenizer, part, self.settings.reading)
             rows_cut += cut.rows
             parts.append(outputs_of(self.encoder, self.head, tokens, self.settings.batch_size))
         return Scores(np.concatenate(parts), rows_cut)

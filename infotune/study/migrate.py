@@ -23,7 +23,7 @@ _NEW_IN_3 = {
     *("optimizer", "schedule", "pooling", "head_start", "keep_tail"),
     *("class_weight", "prior_correction", "tuned_threshold", "backbone_dropout", "precision"),
 }
-_NEW_IN_4 = {"layers", "trained_layers", "native_head", "head_rate"}
+_NEW_IN_4 = {"layers", "trained_layers", "native_head", "head_rate", "windows"}
 # Such code gets this ending. infotune then sees `own_NAME`, and the objective still sees `NAME`.
 _RENAMING = """
 

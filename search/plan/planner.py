@@ -60,7 +60,9 @@ def plan_study(
         about["reasons"] = choice.reasons
         gains = option.trained > 1 and option.entry.width >= _BFLOAT16_FROM_WIDTH
         lowered = gains and is_local and not any(n.gpus for n in nodes) and cpu_has_bfloat16()
-        recipe = Recipe(request, preset, datasets, option, "bfloat16" if lowered else "auto")
+        recipe = Recipe(
+            request, preset, datasets, option, choice.reading, "bfloat16" if lowered else "auto"
+        )
         preset = recipe.usual()
     else:
         backbone = load_backbone(preset.model)
@@ -90,7 +92,8 @@ def plan_without_time(request: StudyRequest, nodes: Sequence[Machine]) -> Prepar
     if preset.name == PRACTICAL:
         datasets = {name: _standardised(dataset) for name, dataset in datasets.items()}
         choice = _chooser(request, preset, datasets, nodes, budget, False).choose(probes=False)
-        backbone, preset = choice.backbone, Recipe(request, preset, datasets, choice.option).usual()
+        backbone = choice.backbone
+        preset = Recipe(request, preset, datasets, choice.option, choice.reading).usual()
     else:
         backbone = load_backbone(preset.model)
     request = with_dropout_for_views(request, backbone)

@@ -3,11 +3,14 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from infotune.config import Settings
+from infotune.config import Reading, Settings
 from infotune.data.dataset import SPLITS, Dataset
 from infotune.messages import collected_messages, user_log
 from infotune.request.training import USUAL_SEEDS, StudyRequest
@@ -15,6 +18,7 @@ from infotune.search.budget import TimeBudget
 from infotune.search.forecast import FEWEST_SEEDS
 from infotune.search.plan.prepare import arms_for
 from infotune.search.plan.probe import Probed, cheapest_of_the_best, probe, shape_of_a_probe
+from infotune.search.plan.reading import FEWEST_TOKENS, MOST_TOKENS, is_fixed_by, reading_for
 from infotune.search.plan.recipe import Recipe, given
 from infotune.search.plan.shelf import Shelf
 from infotune.search.plan.workload import Option, Workload
@@ -42,6 +46,7 @@ _FEWEST_ROWS = 500
 class Choice:
     backbone: Backbone
     option: Option
+    reading: Reading
     datasets: dict[str, Dataset]  # with fewer rows, if not all fit
     candidates: list[Candidate]
     reasons: list[str]
@@ -70,7 +75,8 @@ class BackboneChooser:
             arms = arms_for(request, preset, datasets)
         kinds = (type_of(a.objective, a.code, datasets[a.task].target.kind) for a in arms)
         self._passes = sum(kind.passes for kind in kinds) / len(datasets)
-        self._work = self._measured()
+        self._most_tokens = MOST_TOKENS
+        self._work, self._lengths = self._measured()
 
     def choose(self, probes: bool = True) -> Choice:
         options, tried = self._affordable(), list[Probed]()
@@ -105,20 +111,28 @@ class BackboneChooser:
         if (backbone := self._shelf.backbone(best.entry)) is None:  # and so it was never probed
             self._shelf.entries.remove(best.entry)
             return self.choose(probes)
-        return Choice(backbone, best, self._datasets, candidates, self._reasons)
+        reading = self._reading(backbone, self._datasets)
+        return Choice(backbone, best, reading, self._datasets, candidates, self._reasons)
 
-    def _measured(self) -> Workload:
+    def _reading(self, backbone: Backbone, datasets: dict[str, Dataset]) -> Reading:
+        return reading_for(self._request, backbone, datasets.values(), self._most_tokens)
+
+    def _measured(self) -> tuple[Workload, NDArray]:
+        """Return the work, and the lengths of some rows that are typical of all tasks."""
         backbone = self._shelf.backbone(self._shelf.entries[0])
         assert backbone, "the shelf begins with one that has been loaded"
-        limit = max(given(self._request, "max_tokens"), default=backbone.token_limit())
-        limit = min(limit, backbone.token_limit())
         sets = self._datasets.values()
-        tokens = [tokenize(backbone.tokenizer, d.sample(500).splits["train"], limit) for d in sets]
+        samples = {name: dataset.sample(500) for name, dataset in self._datasets.items()}
+        reading = self._reading(backbone, samples)
+        tokens = [
+            tokenize(backbone.tokenizer, d.splits["train"], *reading) for d in samples.values()
+        ]
         sizes = [sum(map(len, dataset.splits.values())) for dataset in sets]
-        length = sum(t.lengths.mean() * n for t, n in zip(tokens, sizes, strict=True)) / sum(sizes)
+        lengths = np.hstack([np.resize(t.lengths, n) for t, n in zip(tokens, sizes, strict=True)])
         seconds = time_a_layer(backbone.model, tokens[0], self._device, self._resources.threads)
         rows = {split: sum(len(dataset.splits[split]) for dataset in sets) for split in SPLITS}
-        return Workload(rows, float(length), seconds / backbone.model.config.hidden_size**2)
+        unit = seconds / backbone.model.config.hidden_size**2
+        return Workload(rows, float(lengths.mean()), unit), lengths
 
     def _option(self, entry: Entry, layers: int) -> Option:
         # The listed candidates are all on the packed path, and need not be loaded to tell.
@@ -155,6 +169,8 @@ class BackboneChooser:
                 )
             return options
         cheapest = min(listed, key=self._study_seconds)
+        if self._is_firm and not is_fixed_by(self._request) and self._drop_tokens(cheapest):
+            return [cheapest]
         if not self._is_firm or given(self._request, "layers"):
             return [cheapest]
         for layers in range(cheapest.layers - 1, max(FEWEST_LAYERS, cheapest.trained) - 1, -1):
@@ -163,6 +179,19 @@ class BackboneChooser:
         self._reasons.append(f"The time allows a pass through only {cheapest.layers} layers.")
         self._drop_rows(cheapest)
         return [cheapest]
+
+    def _drop_tokens(self, option: Option) -> bool:
+        """Halve the tokens that a row may have until the option is feasible, if that is enough."""
+        while self._most_tokens > FEWEST_TOKENS and not self._is_feasible(option):
+            self._most_tokens //= 2
+            length = float(np.minimum(self._lengths, self._most_tokens).mean())
+            self._work = replace(self._work, tokens_per_row=length)
+        if self._lengths.max() > self._most_tokens:
+            self._reasons.append(
+                f"The time allows {self._most_tokens:,} tokens a row, so a longer text keeps its "
+                "start and its end. A longer --time-limit reads more."
+            )
+        return self._is_feasible(option)
 
     def _drop_rows(self, option: Option) -> None:
         whole, share = self._work, 1.0
@@ -227,10 +256,8 @@ class BackboneChooser:
         # Twice its share, since the sample was sized by arithmetic, and the machine may slow down.
         part, tried = self._horizon.part(2 * seconds), list[Probed]()
 
-        def settings_for(option: Option, task: str) -> Settings:
-            return self._probe_settings(option, task, len(samples[task].splits["train"]))
-
         for backbone, own in loaded:
+            settings_for = partial(self._probe_settings, self._reading(backbone, samples), samples)
             for each in probe(backbone, own, samples, settings_for, self._device):
                 tried.append(each)
                 user_log.info(
@@ -256,12 +283,14 @@ class BackboneChooser:
             for _, own in by_entry
         )
 
-    def _probe_settings(self, option: Option, task: str, rows: int) -> Settings:
-        preset = Recipe(self._request, self._preset, self._datasets, option).usual()
+    def _probe_settings(
+        self, reading: Reading, samples: dict[str, Dataset], option: Option, task: str
+    ) -> Settings:
+        preset = Recipe(self._request, self._preset, self._datasets, option, reading).usual()
         values = preset.settings_for(task, self._datasets[task].target.kind, "ce")
         asked = (name for name in self._request.settings if name in Settings.model_fields)
         values |= {name: each[0] for name in asked if len(each := given(self._request, name)) == 1}
-        batch, epochs = shape_of_a_probe(rows)
+        batch, epochs = shape_of_a_probe(len(samples[task].splits["train"]))
         return Settings.parse(
             values | option.settings | {"batch_size": batch, "epochs": epochs}, "ce"
         )

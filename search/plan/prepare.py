@@ -166,20 +166,22 @@ def _record(dataset: Dataset) -> TaskRecord:
 
 
 def tokenize_splits(backbone: Backbone, dataset: Dataset, view: View) -> dict[str, Tokens]:
-    _, limit, keep_tail = view
-    backbone.check_can_read(limit)
+    reading = view.reading
+    backbone.check_can_read(reading.max_tokens)
     splits, tokenizer = dataset.splits, backbone.tokenizer
     tokens, cut = {}, {}
     for name, split in splits.items():
-        tokens[name], cut[name] = tokens_and_cut(tokenizer, split, limit, keep_tail)
+        tokens[name], cut[name] = tokens_and_cut(tokenizer, split, reading)
     if counts := ", ".join(f"{each.rows:,} in {name}" for name, each in cut.items() if each.rows):
         lost = sum(each.tokens for each in cut.values())
         share = lost / (lost + sum(len(each.ids) for each in tokens.values()))
         shown = f"{share:.1%}" if share >= 0.001 else "under 0.1%"
-        cures = [" --set max_tokens moves the limit."] * (limit < backbone.token_limit())
-        cures += [" --set keep_tail=true keeps a text's start and its end."] * (not keep_tail)
+        cures = [f" --set windows={2 * reading.windows} reads twice as many."]
+        cures += [" --set keep_tail=true keeps a text's start and its end."] * (
+            not reading.keep_tail
+        )
         user_log.warning(
-            f"{dataset.name}: rows cut at {limit} tokens: {counts}. They lose {lost:,} tokens, "
+            f"{dataset.name}: rows cut at {reading}: {counts}. They lose {lost:,} tokens, "
             f"which is {shown} of the data.{''.join(cures)}"
         )
     return tokens

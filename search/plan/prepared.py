@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
-from infotune.config import Point
+from infotune.config import Point, Reading, Settings
 from infotune.data.dataset import Dataset
 from infotune.scoring.metrics import outputs_for
 from infotune.search.plan.memory import Weights, weights_of
@@ -20,16 +20,15 @@ class View(NamedTuple):
     """A task's rows, as some settings have them tokenised."""
 
     task: str
-    max_tokens: int
-    keep_tail: bool
+    reading: Reading
 
     @classmethod
     def of(cls, task: str, settings: Point) -> "View":
-        return cls(task, int(settings["max_tokens"]), bool(settings["keep_tail"]))
+        return cls(task, Settings.model_validate({n: settings[n] for n in Reading._fields}).reading)
 
 
 def views_of(arm: Arm) -> list[View]:
-    return [View.of(arm.task, each) for each in arm.combinations("max_tokens", "keep_tail")]
+    return [View.of(arm.task, each) for each in arm.combinations(*Reading._fields)]
 
 
 @dataclass(frozen=True)

@@ -94,7 +94,7 @@ def _tokenised(
     own = backbone.with_markers(sample.markers)
     own.check_can_read(settings.max_tokens)
     tokens = {
-        name: tokenize(own.tokenizer, sample.splits[name], settings.max_tokens, settings.keep_tail)
+        name: tokenize(own.tokenizer, sample.splits[name], *settings.reading)
         for name in ("train", "validation")
     }
     check_rows(own, tokens, sample.name)

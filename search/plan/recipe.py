@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from infotune.config import Point, Settings
+from infotune.config import Point, Reading, Settings
 from infotune.data.dataset import Dataset
 from infotune.request.training import StudyRequest
 from infotune.search.plan.workload import Option
@@ -25,6 +25,7 @@ class Recipe:
     preset: Preset
     datasets: Mapping[str, Dataset]
     option: Option
+    reading: Reading = Settings().reading
     precision: str = "auto"
 
     def step_choices(self) -> list[int]:
@@ -42,7 +43,7 @@ class Recipe:
         optimizer = given(self.request, "optimizer") or [preset.settings["optimizer"]]
         rates = rates_for(option.entry.width, option.trained, optimizer[0])
         settings = {"learning_rate": rates[1], "precision": self.precision, **option.settings}
-        settings["max_tokens"] = option.entry.max_tokens
+        settings |= self.reading._asdict()
         settings["native_head"] = option.reads_first  # no family's own head reads the mean
         changes = {
             "model": option.entry.model,

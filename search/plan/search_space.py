@@ -9,6 +9,7 @@ from infotune.config import (
     Kind,
     Point,
     Range,
+    Reading,
     Settings,
     Value,
     in_order,
@@ -194,7 +195,7 @@ def _checked(
     if isinstance(values, Range):
         low, high = typed(values.low), typed(values.high)
         # Tokens and states are computed ahead for each value of these.
-        if isinstance(low, bool | str) or name in ("max_tokens", "layers", "trained_layers"):
+        if isinstance(low, bool | str) or name in (*Reading._fields, "layers", "trained_layers"):
             raise UsageError(f"the setting '{name}' cannot take a range. Give it a list.")
         return values.model_copy(update={"low": low, "high": high})
     if not values:

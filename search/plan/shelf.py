@@ -28,9 +28,7 @@ class Shelf:
     def _named(self, names: Sequence[str]) -> list[Entry]:
         loaded = [each for name in names if (each := self._load(name, len(names) > 1))]
         self._refuse_unless(loaded)
-        entries = (
-            entry_for(b.name, b.model.config.hidden_size, b.depth, b.token_limit()) for b in loaded
-        )
+        entries = (entry_for(b.name, b.model.config.hidden_size, b.depth) for b in loaded)
         self._loaded |= {each.name: each for each in loaded}
         return list({entry.model: entry for entry in entries}.values())
 

@@ -83,16 +83,18 @@ def test_confidence_and_ranks(cli, study):
     cli("predict", study.path, "a.csv", "--out=top.csv", "--top-k=2")
     every, top = pd.read_csv("all.csv"), pd.read_csv("top.csv")
     assert list(top) == ["text", "prediction", "confidence", "prediction:2", "confidence:2"]
-    assert list(every.confidence) == list(every.filter(like="probability").max(axis=1))
     for (_, row), (_, ranked) in zip(every.iterrows(), top.iterrows(), strict=True):
-        best = row.filter(like="probability").astype(float).nlargest(2)
-        assert [f"probability:{n}" for n in ranked.filter(like="prediction")] == list(best.index)
-        assert list(ranked.filter(like="confidence")) == list(best)
+        first, found = f"probability:{row.prediction}", row.filter(like="probability").astype(float)
+        best = [first, found.drop(first).idxmax()]
+        assert [f"probability:{n}" for n in ranked.filter(like="prediction")] == best
+        assert list(ranked.filter(like="confidence")) == list(found[best])
+        assert row.confidence == found[first]
 
 
 def test_errors_are_the_best_models_mistakes_from_the_most_confident(study):
     probabilities = study.best_model().predict_proba(ROWS.text)
-    rows = ROWS.assign(prediction=probabilities.idxmax(axis=1), sure=probabilities.max(axis=1))
+    guesses = study.best_model().predict(ROWS.text)
+    rows = ROWS.assign(prediction=guesses, sure=np.diag(probabilities[guesses]))
     wanted, errors = rows[rows.label != rows.prediction], study.errors()
     assert errors.confidence.is_monotonic_decreasing
     errors = errors.set_index("row").sort_index()

@@ -58,6 +58,8 @@ def test_a_native_head_is_a_stock_classifier(tiny, family, tmp_path):
         ("mpnet", "vib", {"pooling": "mean"}),
         ("modernbert", "ce", {"pooling": "mean", "keep_tail": True}),
         ("distilbert", "ce", {"native_head": True}),
+        ("bert", "ce", {"windows": 4, "keep_tail": True}),
+        ("roberta", "ce", {"windows": 40, "pooling": "mean"}),
     ],
 )
 def test_any_other_model_is_computed_by_its_own_class(tiny, family, objective, settings, tmp_path):
@@ -72,14 +74,21 @@ def test_an_export_cuts_a_pair_as_the_model_does(tiny, family, tmp_path):
     own, tokenizer = own_classifier(model)[0], model.backbone.tokenizer
     text = st.lists(st.sampled_from(["my", "card", "is", "late"]), min_size=1, max_size=20)
 
-    @given(st.lists(st.tuples(text, text), min_size=1), st.integers(8, 30), st.booleans())
-    def check(rows, limit, keep_tail):
+    @given(
+        st.lists(st.tuples(text, text), min_size=1),
+        st.integers(8, 30),
+        st.booleans(),
+        st.integers(1, 4),
+    )
+    def check(rows, limit, keep_tail, windows):
         split = split_of(*([" ".join(words) for words in each] for each in zip(*rows, strict=True)))
-        own.config.update({"max_tokens": limit, "keep_tail": keep_tail})
+        own.config.update({"max_tokens": limit, "keep_tail": keep_tail, "windows": windows})
         inputs = tokenizer(split.texts, split.pairs, padding=True, return_tensors="pt")
-        places, real = own._kept(inputs.input_ids, inputs.attention_mask)
-        kept = inputs.input_ids.gather(1, places)[real.bool()]
-        assert kept.tolist() == tokenize(tokenizer, split, limit, keep_tail).ids.tolist()
+        places, real = own._windows(*own._kept(inputs.input_ids, inputs.attention_mask))
+        wanted, _ = tokenize(tokenizer, split, limit, keep_tail, windows).windows()
+        kept = inputs.input_ids.gather(1, places.flatten(1))[real.flatten(1).bool()]
+        assert kept.tolist() == wanted.ids.tolist()
+        assert [n for n in real.sum(dim=2).flatten().tolist() if n] == wanted.lengths.tolist()
 
     check()
 
@@ -200,10 +209,11 @@ def test_an_export_runs_in_float16_and_trains_on(tiny, is_native, tmp_path):
     assert 0 < (whole.eval()(**inputs).logits - before).abs().max() < 0.2
 
 
-def test_several_labels_are_exported_with_their_thresholds(tiny, tmp_path):
-    model = untrained_model(tmp_path / "model", tiny(), kind="multilabel")
-    found = outputs_of(model.export(tmp_path / "out", format="transformers"), TEXTS)
-    np.testing.assert_allclose(found, model.predict_proba(TEXTS), atol=1e-3)
+@pytest.mark.parametrize("form", ["transformers", "onnx"])
+def test_several_labels_and_windows_are_exported(one_layer, form, tmp_path):
+    model = untrained_model(tmp_path / "model", one_layer, kind="multilabel", windows=3)
+    found = outputs_of(model.export(tmp_path / "out", format=form), TEXTS + LONG)
+    np.testing.assert_allclose(found, model.predict_proba(TEXTS + LONG), atol=1e-3)
 
 
 @pytest.mark.parametrize("pattern", ["study-format-1/models/*/*", "model-format-3"])
@@ -214,7 +224,7 @@ def test_older_models_are_exported_too(pattern, tmp_path):
 
 
 def test_an_export_that_differs_only_on_long_texts_fails(cli, tiny, tmp_path, monkeypatch):
-    untrained_model(tmp_path / "model", tiny(), native_head=True, max_tokens=130, keep_tail=True)
+    untrained_model(tmp_path / "model", tiny(), native_head=True, max_tokens=40, keep_tail=True)
     monkeypatch.setattr(formats, "is_stock", lambda model: True)
     _, err = cli("export", "model", "--format=transformers", "--out=out", status=2)
     assert "long texts" in err

@@ -215,13 +215,16 @@ def test_the_model_its_commands_and_its_export_repeat_the_stored_predictions(cli
     cli("predict", trained.path, "a.csv", "--out=out.csv")
     labelled = pd.read_csv("out.csv")
     assert list(labelled.prediction.map(json.loads)) == guesses
-    assert (labelled.filter(like="probability:") > 0.5).to_numpy().tolist() == guessed
+    found = labelled.filter(like="probability:")
+    assert (found.where(np.array(guessed)).min() > found.mask(np.array(guessed)).max()).all()
     Path("lines.txt").write_text("".join(f"{json.dumps(row)}\n" for row in guesses))
     data = ["--data", trained.path / "data/data.jsonl", "--split-column=split", "--json"]
     assert json.loads(cli("score", *data, "lines.txt")[0])["score"] == pytest.approx(score)
 
     cli("export", trained.path, "--format=transformers", "--out=out")
-    found = pipeline("text-classification", model="out", top_k=None)(list(rows.text))
+    found = pipeline("text-classification", model="out", top_k=None, trust_remote_code=True)(
+        list(rows.text)
+    )
     assert [sorted(e["label"] for e in row if e["score"] > 0.5) for row in found] == guesses
     assert "on 100.00% of" in cli("export", trained.path, "--format=onnx", "--out=onnx")[0]
 

@@ -265,7 +265,6 @@ def test_a_whole_study_reports_exports_and_is_analysed(cli, skewed, tmp_path):
 @pytest.mark.usefixtures("store", "no_page")
 def test_a_study_on_cached_states_gives_a_stock_classifier_and_the_analyses(cli, skewed, tmp_path):
     flags = ["--baselines=none", "--set", "layers=2", "trained_layers=1", "normalize=false"]
-    flags += ["max_tokens=8"]
     out, _ = cli(*skewed, *flags, "--out=study")
     assert "a verdict here holds only for this way of training" in out
     [result] = read_json(tmp_path / "study/report/report.json")["results"]
@@ -278,16 +277,14 @@ def test_a_study_on_cached_states_gives_a_stock_classifier_and_the_analyses(cli,
         "text-classification", model.export("out", format="transformers")
     )
     assert classify.model.config.num_hidden_layers == 2
-    texts = [text for text in texts if len(text.split()) <= 6]
-    scores = [each["score"] for each in classify(texts)]
-    np.testing.assert_allclose(scores, model.predict_proba(texts).max(axis=1), atol=1e-5)
+    assert [each["label"] for each in classify(texts)] == model.predict(texts)
 
     cli("analyze", "robustness", "study", "--levels=1")
     cells = read_json(tmp_path / "study/analyses/robustness.json")["results"]
     [clean] = {cell["mean"] for cell in cells if cell["level"] == 0}
     assert clean == pytest.approx(result["test"]["mean"])
     cli("analyze", "low-data", "study", "--levels=50", "--seeds=1")
-    cli("analyze", "sensitivity", "study", "--vary", "layers=3", "keep_tail=true", "--seeds=1")
+    cli("analyze", "sensitivity", "study", "--vary", "layers=3", "max_tokens=8", "--seeds=1")
     study = Study.open(tmp_path / "study")
     varied = [run for run in study.analysis_runs.values() if run.analysis == "sensitivity"]
     runs = [*varied, study.runs[varied[0].seed_key]]

@@ -62,7 +62,7 @@ def test_the_report_is_rebuilt_from_the_folder_alone_byte_for_byte(custom_study,
     for part in ("report", "models", "weights"):
         shutil.rmtree(copy / part)
     cli("report", "study")
-    files = sorted((custom_study / "study/report").iterdir())
+    files = sorted((custom_study / "study/report").glob("report.*"))
     assert [file.suffix for file in files] == [".csv", ".html", ".json", ".md", ".tex"]
     assert all(file.read_bytes() == (copy / "report" / file.name).read_bytes() for file in files)
 

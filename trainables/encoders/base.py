@@ -69,10 +69,10 @@ class Encoder(nn.Module, ABC):
         """
         if self.training:
             self._views.add(views)
-        layout, in_order = self._laid_out(tokens, views)
+        layout, in_order, rows = self._laid_out(tokens, views)
         with self.precision(), without_cudnn_attention():
-            z = self.encode(layout)
-        return self.native(z.float().index_select(0, in_order))
+            z = self.encode(layout).float().index_select(0, in_order)
+        return self.native(z if rows is None else mean_by_row(z, rows, views * len(tokens)))
 
     def prepare(self, tokens: Tokens) -> None:
         """Lay out a batch ahead of time, for each number of views that training has used so far."""
@@ -144,15 +144,21 @@ class Encoder(nn.Module, ABC):
         stacks = (part for part in self.model.modules() if isinstance(part, nn.ModuleList))
         return (layer_stack(self.model) or next(stacks))[self.frozen :]
 
-    def _laid_out(self, tokens: Tokens, views: int) -> tuple[Any, Tensor]:
+    def _laid_out(self, tokens: Tokens, views: int) -> tuple[Any, Tensor, Tensor | None]:
+        """Return the windows' layout, what puts them in order again, and each one's row."""
         key = (self, self.device, views)
         if key not in tokens.layouts:
-            rows = np.tile(np.arange(len(tokens)), views)
-            longest_first = np.argsort(-tokens.lengths[rows], kind="stable")
-            ordered = tokens.take(rows[longest_first])
-            layout = self.lay_out(ordered, self.length_groups(ordered.lengths))
-            tokens.layouts[key] = layout, self.indices(np.argsort(longest_first))
-        laid_out: tuple[Any, Tensor] = tokens.layouts[key]
+            windows, rows = tokens.windows()
+            places = np.tile(np.arange(len(windows)), views)
+            longest_first = np.argsort(-windows.lengths[places], kind="stable")
+            ordered = windows.take(places[longest_first])
+            rows = np.add.outer(len(tokens) * np.arange(views), rows).ravel()
+            tokens.layouts[key] = (
+                self.lay_out(ordered, self.length_groups(ordered.lengths)),
+                self.indices(np.argsort(longest_first)),
+                self.indices(rows) if tokens.window else None,
+            )
+        laid_out: tuple[Any, Tensor, Tensor | None] = tokens.layouts[key]
         return laid_out
 
 
@@ -165,3 +171,11 @@ def padded_places(tokens: Tokens, group: slice) -> tuple[NDArray, NDArray]:
     columns = np.arange(lengths.max())
     real = columns < lengths[:, None]
     return tokens.starts[group, None] + columns * real, real
+
+
+def mean_by_row(states: Tensor, rows: Tensor, count: int) -> Tensor:
+    """Average packed `states`, (tokens, width), within each of `count` rows, in float32."""
+    states = states.float()
+    sums = states.new_zeros(count, states.shape[1]).index_add(0, rows, states)
+    lengths = states.new_zeros(count).index_add(0, rows, states.new_ones(len(rows)))
+    return sums / lengths[:, None]

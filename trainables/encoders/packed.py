@@ -17,7 +17,7 @@ from transformers import PreTrainedModel
 from infotune.gpu import without_cudnn_attention
 from infotune.trainables.data import Tokens, to_device
 from infotune.trainables.encoders.attention import FusedAttention, GroupedAttention
-from infotune.trainables.encoders.base import Encoder
+from infotune.trainables.encoders.base import Encoder, mean_by_row
 from infotune.trainables.encoders.bert import Bert, DistilBert, Electra, Roberta
 from infotune.trainables.encoders.family import Family, Layer, Layout
 from infotune.trainables.encoders.modernbert import ModernBert
@@ -69,7 +69,7 @@ class PackedEncoder(Encoder):
 
     def states(self, tokens: Tokens, depth: int) -> list[Tensor]:
         """Compute each row's hidden states after the first `depth` layers, (length, width)."""
-        layout, in_order = self._laid_out(tokens, views=1)
+        layout, in_order, _ = self._laid_out(tokens, views=1)
         with self.precision(), without_cudnn_attention():
             hidden = self._through(self._family.layers(layout)[:depth], layout)
         rows = hidden.float().cpu().split(sorted(tokens.lengths.tolist(), reverse=True))
@@ -86,11 +86,3 @@ class PackedEncoder(Encoder):
 
     def save_memory(self) -> None:
         self.recomputes = True
-
-
-def mean_by_row(states: Tensor, rows: Tensor, count: int) -> Tensor:
-    """Average packed `states`, (tokens, width), within each of `count` rows, in float32."""
-    states = states.float()
-    sums = states.new_zeros(count, states.shape[1]).index_add(0, rows, states)
-    lengths = states.new_zeros(count).index_add(0, rows, states.new_ones(len(rows)))
-    return sums / lengths[:, None]

@@ -71,7 +71,7 @@ def start_head(
 
 
 def _cached_features(encoder: Encoder, tokens: Tokens, pretrained: nn.Module) -> Tensor:
-    rows = _digest(tokens.ids, tokens.segments, tokens.lengths)
+    rows = _digest(tokens.ids, tokens.segments, tokens.windows()[0].lengths)
     way = (encoder.pooling, encoder.device, encoder.cpu_bf16, encoder.gpu_bf16)
     shape = (depth_of(encoder.model), tokens.depth, type(encoder.native))
     key = f"{rows} {way} {shape} {torch.get_num_threads()}"

@@ -43,6 +43,7 @@ def frozen_states(
 ) -> NDArray:
     """Return the states after `depth` layers, (tokens, width). They are float16, unless `exact`."""
     encoder = PackedEncoder(view_of(model, depth)).to(device).eval()
+    tokens, _ = tokens.windows()
     states = np.empty((len(tokens.ids), encoder.width), np.float32)
     order = np.argsort(tokens.lengths, kind="stable")
     for rows in in_chunks(order, tokens.lengths[order], _TOKENS_PER_BATCH[device.type]):

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from ray import tune
 
-from infotune.config import Code, Point, Settings
+from infotune.config import Code, Point, Reading, Settings
 from infotune.data.dataset import Dataset
 from infotune.errors import UsageError
 from infotune.scoring.metrics import WORST_SCORE, outputs_for
@@ -34,11 +34,11 @@ class TrialInputs:
     code: Code | None
     defaults: Point  # for the settings that a config leaves out
     seed: int
-    tokenized: dict[tuple[int, bool], TrainingData] = field(default_factory=dict)
-    latest: dict[tuple[int, bool, int], TrainingData] = field(default_factory=dict)
+    tokenized: dict[Reading, TrainingData] = field(default_factory=dict)
+    latest: dict[tuple[Reading, int], TrainingData] = field(default_factory=dict)
 
     def data(self, settings: Settings) -> TrainingData:
-        key = (settings.max_tokens, settings.keep_tail)
+        key = settings.reading
         if key not in self.tokenized:
             self.backbone.check_can_read(settings.max_tokens)
             target, tokenizer = self.dataset.target, self.backbone.tokenizer
@@ -52,7 +52,7 @@ class TrialInputs:
     def with_states(self, settings: Settings, device: torch.device) -> TrainingData:
         """Each actor computes the frozen layers' states once, and keeps the latest."""
         depth = cached_depth(self.backbone.model, settings.model_dump())
-        if (key := (settings.max_tokens, settings.keep_tail, depth)) not in self.latest:
+        if (key := (settings.reading, depth)) not in self.latest:
             self.latest.clear()
             data = self.data(settings)
             self.latest[key] = with_frozen_states(self.backbone.model, data, depth, device)

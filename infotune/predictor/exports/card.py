@@ -66,7 +66,7 @@ def export_card(model: Predictor, form: str, check: Check, paired: bool, credit:
         markdown(", ".join(about.target.names)),
         "## Use",
         markdown_code(use),
-        f"It reads {model.settings.max_tokens} tokens of a row: a longer text keeps its start"
+        f"It reads {model.settings.reading} of a row: a longer text keeps its start"
         f"{' and its end' * model.settings.keep_tail}.",
         "## Comparison with the original",
         "\n".join(f"- {markdown(line)}" for line in check.sentences()),

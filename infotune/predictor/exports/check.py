@@ -60,7 +60,7 @@ def check_export(
     else:
         variance = np.maximum(wanted.var(axis=0), 1e-6 * np.mean(wanted**2, axis=0) + 1e-12)
         agreement = np.min(1 - np.mean((found - wanted) ** 2, axis=0) / variance)
-    long = _long_rows(rows, model.settings.max_tokens)
+    long = _long_rows(rows, model.settings.max_tokens * model.settings.windows)
     of_long, ours_of_long = model.scores(long.texts, long.pairs).outputs, run(long)
     if not (np.isfinite(found).all() and np.isfinite(ours_of_long).all()):
         raise ValueError("its outputs are not all finite")

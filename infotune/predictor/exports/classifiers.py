@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification
 
+from infotune.config import Reading
 from infotune.predictor.exports.modeling_infotune import InfotuneClassifier, InfotuneConfig
 from infotune.predictor.predictor import Predictor
 from infotune.scoring.kinds import kind_of
@@ -45,7 +46,7 @@ def is_stock(model: Predictor) -> bool:
     # By exact type, since a user's subclass may compute anything.
     is_linear = type(head) is LinearHead and not head.relu
     is_linear |= type(head) in (GaussianHead, LatentHead) and not head.normalize
-    reads_all = settings.max_tokens >= model.backbone.token_limit() and not settings.keep_tail
+    reads_all = settings.reading == Reading(model.backbone.token_limit())
     pools_alike = settings.pooling == "first" or family == "modernbert"
     return (
         family in _STOCK_LAYERS and settings.native_head and is_linear and reads_all and pools_alike
@@ -84,7 +85,7 @@ def own_classifier(model: Predictor) -> tuple[Any, str]:
     config.update(
         label_config(model)
         | _template(model)
-        | settings.model_dump(include={"pooling", "max_tokens", "keep_tail"})
+        | settings.model_dump(include={"pooling", *Reading._fields})
         | {
             "encoder_settings": {n: v for n, v in encoder.items() if n != "dtype" and n[0] != "_"},
             "head_tensors": [_described(name, tensor) for name, tensor in tensors.items()],

@@ -47,8 +47,9 @@ def write_onnx(model: Predictor, folder: Path, int8: bool) -> None:
     tokenizer, config = _save_tokenizer(model, folder), encoder_config(model)
     config.update(label_config(model))
     config.save_pretrained(folder)
-    texts = ["a b c d e", "a b", "a b c"]  # with padding, or the mask would be traced away
-    inputs = dict(tokenizer(texts, padding=True, return_tensors="pt"))
+    # With padding and several windows, or those would be traced away.
+    texts = ["a " * 2 * model.settings.max_tokens, "a b", "a b c"]
+    inputs = dict(tokenizer(texts, padding=True, verbose=False, return_tensors="pt"))
     has_classes = model.about.target.kind != "regression"
     with _exporter_silenced():
         program = torch.onnx.export(
@@ -107,7 +108,8 @@ class _ForOnnx(nn.Module):
 def _save_tokenizer(model: Predictor, folder: Path) -> Any:
     tokenizer, settings = copy.deepcopy(model.backbone.tokenizer), model.settings
     # So that `truncation=True` never takes away an end that the model reads.
-    tokenizer.model_max_length = VERY_LARGE_INTEGER if settings.keep_tail else settings.max_tokens
+    reads_on = settings.keep_tail or settings.windows > 1
+    tokenizer.model_max_length = VERY_LARGE_INTEGER if reads_on else settings.max_tokens
     tokenizer.padding_side = tokenizer.truncation_side = "right"
     tokenizer("a", truncation=True)  # so that tokenizer.json has the limit too
     for local in ("name_or_path", "is_local", "local_files_only"):

@@ -1,6 +1,6 @@
 """A text classifier that infotune trained, and that no stock class of transformers computes.
 
-It needs only PyTorch and transformers. It cuts long rows itself, as they were cut in training.
+It needs only PyTorch and transformers. It splits and cuts long rows itself, as in training.
 """
 
 from collections.abc import Callable
@@ -42,20 +42,27 @@ class InfotuneClassifier(PreTrainedModel):
         labels: Tensor | None = None,
     ) -> SequenceClassifierOutput:
         real = torch.ones_like(input_ids) if attention_mask is None else attention_mask
-        places, real = self._kept(input_ids, real)
+        places, real = self._windows(*self._kept(input_ids, real))
         inputs = {"input_ids": input_ids, "token_type_ids": token_type_ids}
-        kept = {name: each.gather(1, places) for name, each in inputs.items() if each is not None}
+        kept = {
+            name: each.gather(1, places.flatten(1)).view_as(places).flatten(0, 1)
+            for name, each in inputs.items()
+            if each is not None
+        }
+        used, real = real[..., :1], real.flatten(0, 1)
+        real = real.maximum(1 - real[:, :1])  # a window that a row lacks counts for nothing
         states = self.encoder(attention_mask=real, **kept).last_hidden_state
         pooled = states[:, 0]
         if self.config.pooling == "mean":
-            shares = real / real.sum(dim=1, keepdim=True)
-            pooled = (states * shares[..., None]).sum(dim=1).to(states.dtype)
+            pooled = (states * (real / real.sum(dim=1, keepdim=True))[..., None]).sum(dim=1)
+        by_window = pooled.view(used.shape[0], -1, pooled.shape[1])
+        pooled = (by_window * used / used.sum(dim=1, keepdim=True)).sum(dim=1).to(states.dtype)
         [logits] = self.head(*self.head_tensors.values(), pooled)
         loss: Any = None if labels is None else self._loss(logits.float(), labels)
         return SequenceClassifierOutput(loss=loss, logits=logits)
 
     def _kept(self, ids: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
-        """Find the places of the tokens that each row keeps, and which of those are no padding."""
+        """Put first the places of the tokens that each row keeps, and count them."""
         config, width = self.config, ids.shape[1]
         before, between, after = config.special_tokens
         place = torch.arange(width, device=ids.device)[None]
@@ -66,7 +73,7 @@ class InfotuneClassifier(PreTrainedModel):
             first_end = torch.where(ends, place, end).amin(dim=1, keepdim=True).minimum(end)
         gap = between * (first_end < end)
         first, second = first_end - before, end - first_end - gap
-        room = config.max_tokens - before - after - gap
+        room = config.windows * (config.max_tokens - before - after) - gap
         # Of a pair, the longer text loses first.
         of_first = first.minimum((room - second).maximum((room + (first > second)) // 2))
         of_second = second.minimum(room - of_first)
@@ -74,8 +81,24 @@ class InfotuneClassifier(PreTrainedModel):
         for start, size, count in ((before, first, of_first), (first_end + gap, second, of_second)):
             lost_from = start + (count // 4 if config.keep_tail else count)
             kept = kept & ((place < lost_from) | (place >= lost_from + size - count))
-        places = torch.where(kept, place, place + width).argsort(dim=1)[:, : config.max_tokens]
-        return places, kept.gather(1, places).long()
+        places = torch.where(kept, place, place + width).argsort(dim=1)
+        return places, kept.sum(dim=1)
+
+    def _windows(self, places: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """Share each row out evenly. Returns places and a mask, (rows, windows, tokens)."""
+        config, width = self.config, places.shape[1]
+        before, _, after = config.special_tokens
+        room, body = config.max_tokens - before - after, (lengths - before - after)[:, None, None]
+        most = torch.sym_min(config.windows, (width + room - 1) // room)
+        window = torch.arange(most, device=places.device)[None, :, None]
+        slot = torch.arange(torch.sym_min(width, config.max_tokens), device=places.device)
+        count = ((body + room - 1) // room).clamp(min=1)
+        start = window * body // count
+        size = (window + 1) * body // count - start
+        shift = torch.where(slot < before + size, start, body - size) * (slot >= before)
+        real = (slot < before + size + after) & (window < count)
+        chosen = ((slot + shift) * real).flatten(1)
+        return places.gather(1, chosen).view_as(real), real.long()
 
     def _loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         if self.config.problem_type == "regression":

@@ -4,13 +4,14 @@ import math
 from pathlib import PurePath
 from typing import Any
 
+from infotune.config import Reading
 from infotune.request.training import StudyRequest
 from infotune.spaces.presets import PRACTICAL
 from infotune.study.damage import resume_command
 from infotune.study.folder import Study
 from infotune.study.plan import Arm, Manifest
 
-_CHOSEN_FOR_THE_MACHINE = ("layers", "trained_layers", "precision")
+_CHOSEN_FOR_THE_MACHINE = ("layers", "trained_layers", "precision", *Reading._fields)
 
 
 def repeat_command(manifest: Manifest) -> str:

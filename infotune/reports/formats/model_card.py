@@ -4,7 +4,7 @@ import re
 
 import yaml
 
-from infotune.config import Point, describe, show_score
+from infotune.config import Point, Reading, describe, show_score
 from infotune.reports.data.fairness import layers_in_words
 from infotune.reports.data.results import result_of
 from infotune.reports.formats.escaping import markdown, markdown_code, markdown_table
@@ -73,7 +73,7 @@ def model_card(study: Study, arm: Arm, has_own_head: bool) -> str:
         markdown_code(describe(result.settings)),
         markdown(f"Data: {rows} rows, fingerprint {task.fingerprint[:12]}. {task.credit}"),
         "## Limits",
-        f"Texts are cut at {result.settings['max_tokens']} tokens{tail}. "
+        f"Texts are cut at {Reading._make(map(result.settings.get, Reading._fields))}{tail}. "
         f"The scores hold for texts like the test split's.{calibration} "
         "The licences of the backbone and of the data apply.",
     ]
@@ -84,6 +84,7 @@ def _head_in_words(settings: Point, arm: Arm, has_own_head: bool) -> str:
     steps = ["reads the last hidden state of the first token"]
     if settings["pooling"] == "mean":
         steps = ["reads the mean of the tokens' last hidden states"]
+    steps += ["their mean over a row's windows"] * (settings["windows"] != 1)
     if settings["native_head"]:
         steps.append("its family's dense layer and activation (`native.*`)")
     if has_own_head:

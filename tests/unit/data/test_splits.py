@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import FIXTURES, read_json, split_of
 
-from infotune.config import Target
+from infotune.config import Reading, Target
 from infotune.data.custom.splitting import cut
 from infotune.scoring.metrics import resampled_scores
 from infotune.study.folder import Study
@@ -113,7 +113,7 @@ def test_a_long_text_keeps_its_start_and_its_end(tiny, family):
     texts = ["my order " * 20 + "is late and the card " * 20, "my card"]
     whole, short = tokenizer(texts)["input_ids"]
     split = split_of(texts)
-    tokens, lost = tokens_and_cut(tokenizer, split, 18, keep_tail=True)
+    tokens, lost = tokens_and_cut(tokenizer, split, Reading(18, keep_tail=True))
     assert tokens.ids.tolist() == whole[:5] + whole[-13:] + short
     assert lost == (1, len(whole) - 18)
     pair = tokenize(tokenizer, split_of(texts[1:], texts[:1]), 32, keep_tail=True).ids.tolist()

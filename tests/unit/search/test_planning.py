@@ -42,6 +42,7 @@ def test_the_paper_preset_is_the_papers_protocol():
         "patience": 5,
         "warmup": 0.1,
         "max_tokens": 128,
+        "windows": 1,
         "keep_tail": False,
         "recipe": "paper",
         "optimizer": "adamax",

@@ -1,5 +1,7 @@
 """Keeping some of a backbone's layers, training the top of those, and caching the rest."""
 
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -113,3 +115,20 @@ def test_a_prefix_is_part_of_the_saved_tokenizer(tiny, tmp_path):
         expected = tiny().tokenizer("my order a parcel", pair)
         for tokenizer in (backbone.tokenizer, load_backbone(str(tmp_path)).tokenizer):
             assert dict(tokenizer("a parcel", pair)) == dict(expected)
+
+
+@pytest.mark.parametrize(("family", "depth"), [("bert", 0), ("bert", 2), ("mpnet", 0)])
+@torch.no_grad()
+def test_a_long_row_is_the_mean_of_its_windows(tiny, family, depth):
+    model, tokenizer = tiny(family).model, tiny(family).tokenizer
+    texts = ["my card is late " * 9 + "parcel", "my order"]
+    tokens = tokenize(tokenizer, split_of(texts), 20, windows=50)
+    if depth:
+        tokens = tokens.with_states([frozen_states(model, tokens, depth, CPU, exact=True)], depth)
+    (first, *body, last), short = tokenizer(texts)["input_ids"]
+    count = math.ceil(len(body) / 18)
+    parts = [body[n * len(body) // count : (n + 1) * len(body) // count] for n in range(count)]
+    rows = [*([first, *part, last] for part in parts), short]
+    z = torch.stack([model(torch.tensor([ids])).last_hidden_state[0, 0] for ids in rows])
+    wanted = torch.stack([z[:-1].mean(dim=0), z[-1]]).repeat(2, 1)
+    torch.testing.assert_close(encoder_for(model)(tokens, views=2), wanted, atol=1e-4, rtol=0)

@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import ManualClock, demo_data, trainer_for, weights_of
 
+from infotune.scoring.decision import STORED
 from infotune.study.storage import Storage, StorageError
 from infotune.study.versions import worker_versions
 from infotune.trainables.training import trainer as trainer_module
@@ -123,7 +124,7 @@ def test_a_lost_worker_ends_as_an_undisturbed_one_wherever_the_record_stands(
     assert not trainer.improved
     trainer.weights.load(best)
     trainer.decide()
-    best["temperature"] = torch.tensor(trainer.rule.temperature)
+    best |= {n: torch.tensor(v) for n, v in trainer.rule.model_dump(include=STORED).items() if v}
 
     take(started(job, clock), trained)
     first = min(recorded, trained // 4 * 4) + 1
