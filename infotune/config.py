@@ -92,6 +92,30 @@ class Target(Frozen):
         return 100 * scale / (scale + score)
 
 
+class Joining(Frozen):
+    """The columns of a table that make a model's input."""
+
+    text: tuple[str, ...]
+    pair: str | None = None
+    context: int = 0  # so many rows before it in its group are a row's second text
+    group: str | None = None
+
+    @property
+    def columns(self) -> list[str]:
+        return [*dict.fromkeys([*self.text, *filter(None, [self.pair, self.group])])]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the model reads the columns as they are."""
+        return len(self.text) == 1 and not self.context
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The names of the text and of any second text."""
+        second = "text_pair" if self.context else self.pair
+        return ("text" if self.text[1:] else self.text[0], *filter(None, [second]))
+
+
 class Reading(NamedTuple):
     """The settings that decide which of a row's tokens are read, and how."""
 

@@ -27,11 +27,17 @@ class Preset(Frozen):
     objective_grids: dict[str, Grid] = {}  # in place of the papers' values
     steps: int | None = None  # that a run takes at least
     task_settings: dict[str, Point] = {}
+    previous: dict[str, Point] = {}  # by objective, the best settings of `--previous`
 
     def settings_for(self, task: str, kind: Kind, objective: str) -> Point:
         own = self.objective_settings.get(objective, {})
         own = own | _read("defaults.yaml").get(kind, {}).get(objective, {})
-        return self.settings | own | self.task_settings.get(task, {})
+        return (
+            self.settings
+            | own
+            | self.task_settings.get(task, {})
+            | self.previous.get(objective, {})
+        )
 
 
 def load_preset(name: str, has_gpu: bool, benchmarks_only: bool = True) -> Preset:

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from numpy.typing import NDArray
 
+from infotune.errors import UsageError
 from infotune.messages import messages_on_stderr
 from infotune.predictor.choice import find_model
 from infotune.predictor.predictor import Predictor
@@ -24,24 +26,37 @@ class Model:
         about = self._predictor.about
         return f"<infotune model {about.task}/{about.objective} at {self.path}>"
 
-    def predict(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> list[Any]:
+    def predict(
+        self,
+        texts: Iterable[str] | pd.DataFrame,
+        pairs: Iterable[str] | None = None,
+        *,
+        min_accuracy: float | None = None,
+    ) -> list[Any]:
         """Predict each text's class, its list of labels, its number, or its list of numbers.
 
         A class has the type that it had in the training data.
 
         Args:
-            texts: The texts, such as a list or a pandas column.
+            texts: A list, a pandas column, or a DataFrame that has the model's columns.
             pairs: The second texts, for a model that was trained on pairs.
+            min_accuracy: Such as 0.95. A row that should go to a person then gets None, so that
+                the others are right that often.
 
         Example:
             >>> model.predict(["Where is my parcel?", "I was charged twice."])
             ['delivery', 'billing']
         """
-        kind = kind_of(self._predictor.about.target)
-        return kind.values(kind.predictions(self._predictor.scores(texts, pairs).outputs))
+        about, outputs = self._predictor.about, self._outputs(texts, pairs)
+        values = kind_of(about.target).values(kind_of(about.target).predictions(outputs))
+        if min_accuracy is None:
+            return values
+        least = self._predictor.least_confidence(min_accuracy)
+        pairs_of = zip(values, about.rule.confidences(about.target, outputs), strict=True)
+        return [value if confidence >= least else None for value, confidence in pairs_of]
 
     def predict_proba(
-        self, texts: Iterable[str], pairs: Iterable[str] | None = None
+        self, texts: Iterable[str] | pd.DataFrame, pairs: Iterable[str] | None = None
     ) -> pd.DataFrame:
         """Predict calibrated probabilities, with a row for each text and a column for each class.
 
@@ -49,14 +64,14 @@ class Model:
         may be a rare class that is not the likeliest.
 
         Args:
-            texts: The texts, such as a list or a pandas column.
+            texts: A list, a pandas column, or a DataFrame that has the model's columns.
             pairs: The second texts, for a model that was trained on pairs.
 
         Example:
             >>> model.predict_proba(["Where is my parcel?"])["delivery"]
         """
-        about, outputs = self._predictor.about, self._predictor.scores(texts, pairs).outputs
-        index = texts.index if isinstance(texts, pd.Series) else None
+        about, outputs = self._predictor.about, self._outputs(texts, pairs)
+        index = texts.index if isinstance(texts, pd.Series | pd.DataFrame) else None
         return pd.DataFrame(about.rule.probabilities(about.target, outputs), index, self.labels)
 
     def export(self, out: str | os.PathLike[str], *, format: str, int8: bool = False) -> Path:
@@ -86,6 +101,18 @@ class Model:
             check = export(predictor, folder, format, int8)
         print(*check.sentences(), sep="\n")
         return folder
+
+    def _outputs(self, texts: Any, pairs: Iterable[str] | None) -> NDArray:
+        predictor = self._predictor
+        if isinstance(texts, pd.DataFrame) and pairs is None:
+            texts, pairs = predictor.inputs_of(texts)
+        elif joining := predictor.about.joining:
+            raise UsageError(
+                f"this model reads a DataFrame with the columns {', '.join(joining.columns)}."
+            )
+        outputs, cut = predictor.scores(texts, pairs)
+        predictor.warn_of_cut_rows(cut)
+        return outputs
 
 
 def load_model(

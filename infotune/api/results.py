@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from infotune.data.stored import stored_dataset
+from infotune.data.stored import copy_in, stored_dataset
 from infotune.data.stored_predictions import prediction_columns, stored_predictions
 from infotune.errors import UsageError, unknown
 from infotune.reports.content.answers import headline
@@ -90,7 +90,7 @@ class StudyResults:
         return pd.DataFrame(rows) if rows else pd.DataFrame(columns=columns)
 
     def predictions(self, task: str, objective: str, seed: int) -> pd.DataFrame:
-        """Read one seed's test predictions, as the columns `row`, `label` and `prediction`.
+        """Read one seed's test predictions: the columns `row`, any `id`, `label` and `prediction`.
 
         Args:
             task: The task's name, as in `results`.
@@ -103,20 +103,17 @@ class StudyResults:
         runs = {k: r for k, r in self._study.runs.items() if r.test_score is not None}
         if (key := f"{task}/{objective}/seed-{seed}") not in runs:
             raise unknown("run", key, runs)
-        return pd.DataFrame(
-            prediction_columns(
-                self._study.plan.tasks[runs[key].task].target,
-                *stored_predictions(self._study, runs[key]),
-            )
-        )
+        record, stored = self._study.plan.tasks[task], stored_predictions(self._study, runs[key])
+        ids = copy_in(self._study, task, ["test"]).splits["test"].ids if record.id_column else None
+        return pd.DataFrame(prediction_columns(record.target, *stored, ids))
 
     def errors(
         self, task: str | None = None, objective: str | None = None, seed: int | None = None
     ) -> pd.DataFrame:
         """List one model's wrong test rows, from the most confident mistake.
 
-        The columns are `row`, `label`, `prediction`, `confidence`, `text` and any `text_pair`.
-        For numeric targets, every row is listed, from the largest `error`.
+        The columns are `row`, any `id`, `label`, `prediction`, `confidence`, `text` and any
+        `text_pair`. For numeric targets, every row is listed, from the largest `error`.
 
         Args:
             task: Which task, if the study has several.

@@ -4,7 +4,8 @@ import json
 from typing import Any
 
 from infotune.config import show_score
-from infotune.data.checks import ceiling_of, label_counts, overlap, warnings_about
+from infotune.data.builtin import catalog
+from infotune.data.checks import label_counts, overlap, warnings_about
 from infotune.data.dataset import SPLITS, Dataset
 from infotune.data.predictions import read_predictions
 from infotune.data.selection import load_tasks
@@ -19,7 +20,7 @@ from infotune.spaces.scores import published_rows
 
 
 def show_data(request: DataRequest) -> None:
-    datasets = list(load_tasks(tasks_of(request), request.metric).values())
+    datasets = list(load_tasks(tasks_of(request), request.metric, context=request.context).values())
     if request.rows:
         for row in _only(datasets, "--rows").records():
             print(json.dumps(row))
@@ -33,7 +34,7 @@ def show_data(request: DataRequest) -> None:
 
 
 def score(request: ScoreRequest) -> None:
-    datasets = list(load_tasks(tasks_of(request), request.metric).values())
+    datasets = list(load_tasks(tasks_of(request), request.metric, context=request.context).values())
     dataset = _only(datasets, "score")
     if kind_of(dataset.target).needs_probabilities:
         raise UsageError(
@@ -42,8 +43,6 @@ def score(request: ScoreRequest) -> None:
         )
     predictions = read_predictions(request.files, dataset)
     metrics = measure(dataset.target, dataset.splits["test"].labels, predictions)
-    if 0 in label_counts(dataset).get("test", []) and (ceiling := ceiling_of(dataset, "test")):
-        user_log.warning(f"a class has no test row, and counts as 0. {ceiling}")
     if request.as_json:
         print(json.dumps({"score": overall(metrics), "metrics": metrics}))
     else:
@@ -91,10 +90,12 @@ def _description(dataset: Dataset) -> str:
 
     if published := [row for row in published_rows() if row.on(dataset.name)]:
         keys = published[0].on(dataset.name)
+        metrics = catalog()[dataset.name].target.metrics
+        own = "mean of " * (len(metrics) > 1) + ", ".join(metrics)
         header = [
             "published",
             "backbone",
-            *(key.partition("/")[2] or "test" for key in keys),
+            *(key.partition("/")[2] or own for key in keys),
             "from",
         ]
         rows = [

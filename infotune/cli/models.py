@@ -9,6 +9,7 @@ from infotune.predictor.choice import find_model
 from infotune.predictor.evaluation import evaluate_file
 from infotune.predictor.files import predict_file
 from infotune.predictor.predictor import Predictor
+from infotune.reports.content.tables import aligned
 from infotune.request.results import EvaluateRequest, ExportRequest, ModelRequest, PredictRequest
 
 
@@ -34,6 +35,13 @@ def evaluate(request: EvaluateRequest) -> None:
     if "calibration_error" in found:
         print(f"calibration error: {found['calibration_error']:.2f}%")
     print(f"rows: {found['rows']:,}")
+    if classes := found.get("classes"):
+        figures = ("precision", "recall", "f1")
+        rows = [
+            [name, *(f"{each[figure]:.1f}" for figure in figures), f"{each['rows']:,}"]
+            for name, each in sorted(classes.items(), key=lambda item: item[1]["f1"])
+        ]
+        print(f"\n{aligned(['class', 'precision', 'recall', 'F1', 'rows'], rows)}")
 
 
 def export(request: ExportRequest) -> None:

@@ -16,6 +16,8 @@ class Row(NamedTuple):
     text: str
     label: int | list[float] | list[bool]
     pair: str | None = None
+    dialogue: str | None = None
+    speaker: str = ""
 
 
 class Part(NamedTuple):
@@ -45,7 +47,9 @@ def demo(part: Part) -> Iterator[Row]:
 
 
 def meld(part: Part) -> Iterator[Row]:
-    return (Row(row["Utterance"], part.names.index(row["Emotion"])) for row in part.records())
+    for row in part.records():
+        label = part.names.index(row["Emotion"])
+        yield Row(row["Utterance"], label, dialogue=row["Dialogue_ID"], speaker=row["Speaker"])
 
 
 def tweeteval(part: Part) -> Iterator[Row]:

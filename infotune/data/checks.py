@@ -73,11 +73,11 @@ def _rare_classes(dataset: Dataset) -> Iterator[str]:
         if rare := [f"{name} ({count})" for name, count in pairs if count < least]:
             shown = ", ".join(rare[:_NAMES_SHOWN] + ["..."] * (len(rare) > _NAMES_SHOWN))
             state = f"under {least} train rows" if split == "train" else f"no {split} row"
-            ceiling = "" if split == "train" else ceiling_of(dataset, split)
+            ceiling = "" if split == "train" else _ceiling_of(dataset, split)
             yield f"{len(rare):,} rare class(es), with {state}: {shown}. {ceiling}".strip()
 
 
-def ceiling_of(dataset: Dataset, split: str) -> str:
+def _ceiling_of(dataset: Dataset, split: str) -> str:
     """Say what perfect predictions score, if a class without rows keeps that below 100."""
     labels = dataset.splits[split].labels
     best = overall(measure(dataset.target, labels, labels))

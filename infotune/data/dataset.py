@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from infotune.config import Target
+from infotune.config import Joining, Target
 from infotune.scoring.kinds import kind_of
 
 SPLITS = ("train", "validation", "test")
@@ -26,6 +26,7 @@ class Split:
     labels: NDArray  # in the form of the task's kind
     rows: NDArray  # each row's place in the whole split
     groups: NDArray | None = None  # a number for each row's group, with --group
+    ids: list[str] | None = None  # with --id
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -39,6 +40,7 @@ class Split:
             self.labels[rows],
             self.rows[rows],
             None if groups is None else groups[rows],
+            self.ids and [self.ids[row] for row in rows],
         )
 
     def renumbered(self) -> "Split":
@@ -70,6 +72,8 @@ class Dataset:
     markers: tuple[str, ...] = ()  # special tokens in the texts, which the backbone must gain
     custom: bool = False  # the user's data, which a study keeps a copy of
     columns: tuple[str, ...] = ("text",)  # the names of the text and of any second text
+    joining: Joining | None = None  # if those are built from other columns
+    id_column: str | None = None
     source: dict[str, Any] | None = None  # of the user's data, as in a task file
     label_columns: tuple[str, ...] = ()  # of the user's data
     notes: tuple[str, ...] = ()  # what was passed over, merged or warned about
@@ -85,7 +89,8 @@ class Dataset:
                 record = {"split": name, "text": split.texts[row], "text_pair": pair}
                 place = {"row": int(split.rows[row])} if numbered else {}
                 group = {} if split.groups is None else {"group": int(split.groups[row])}
-                yield record | {"label": label} | group | place
+                own_id = {"id": split.ids[row]} if split.ids else {}
+                yield record | {"label": label} | own_id | group | place
 
     def sample(self, limit: int | Mapping[str, int]) -> "Dataset":
         """At most `limit` rows of each split: always the same ones, in their own order."""

@@ -11,9 +11,8 @@ from infotune.config import Target
 from infotune.data.custom.label_lists import as_list
 from infotune.data.custom.labels import as_number, label_key
 from infotune.data.dataset import Dataset
-from infotune.data.text_files import TextFile
+from infotune.data.text_files import lines_of
 from infotune.errors import UsageError
-from infotune.messages import user_log
 from infotune.study.files import inert
 
 
@@ -22,10 +21,7 @@ def read_predictions(files: Sequence[Path], dataset: Dataset) -> NDArray:
     parse, expected = _PARSERS[target.kind](target)
     predictions = []
     for file in files:
-        text = TextFile(file)
-        for warning in text.warnings:
-            user_log.warning(warning)
-        for number, line in enumerate("".join(text).rstrip().split("\n"), 1):
+        for number, line in enumerate("".join(lines_of(file)).rstrip().split("\n"), 1):
             if (prediction := parse(line.strip())) is None:
                 raise UsageError(f"{file}, line {number}: cannot score '{line[:40]}'. {expected}.")
             predictions.append(prediction)

@@ -1,6 +1,6 @@
 """Load the tasks that a command names."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,15 +18,21 @@ def load_tasks(
     tasks: Sequence[str | DataSpec],
     metrics: Sequence[str],
     test_only: bool = False,
+    context: int = 0,
+    earlier: Mapping[str, str] | None = None,
 ) -> dict[str, Dataset]:
-    """Load each task. Any `metrics` replace its own. For `test_only`, see `load_custom`."""
+    """Load each task. Any `metrics` replace its own. `load_custom` explains the rest."""
     # Every name is checked before the first download.
     resolved = [found for task in tasks for found in _resolve(task)]
     datasets: dict[str, Dataset] = {}
     for task in (task for place, task in enumerate(resolved) if task not in resolved[:place]):
         with recorded_messages() as notes:
-            dataset = load_task(task) if isinstance(task, str) else load_custom(task, test_only)
-        dataset = replace(dataset, notes=tuple(notes))
+            if isinstance(task, str):
+                dataset = load_task(task, context)
+            else:
+                own = task.model_copy(update={"context": context or task.context})
+                dataset = load_custom(own, test_only, earlier)
+        dataset = replace(dataset, notes=tuple(dict.fromkeys(notes)))
         if dataset.custom and dataset.name.lower() in catalog():
             # Or it would be given that benchmark's published settings and scores.
             dataset = replace(dataset, name=f"own-{dataset.name}")

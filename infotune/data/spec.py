@@ -11,7 +11,7 @@ from infotune.data.names import builtin_named, is_task_file
 from infotune.errors import UsageError, unknown
 from infotune.request.data import Columns, TaskFlags
 from infotune.request.training import AnalysisRequest
-from infotune.request.values import listed
+from infotune.request.values import listed, split
 
 
 class DataSpec(Columns):
@@ -26,8 +26,8 @@ class FramesSpec(DataSpec):
     frames: Any = Field(exclude=True, repr=False)
 
 
-def label_readings(given: list[str]) -> list[list[str]]:
-    """List what `--label` may mean. `a,b` is one column if the data has it, and else two."""
+def column_readings(given: list[str]) -> list[list[str]]:
+    """List what the names may mean. `a,b` is one column if the data has it, and else two."""
     lines = csv.reader((" ".join(name.splitlines()) for name in given), skipinitialspace=True)
     parts = [name.strip() for names in lines for name in names]
     return [given, parts] if any("," in name for name in given) else [[n.strip() for n in given]]
@@ -66,4 +66,10 @@ def read_task_file(file: Path) -> DataSpec:
     spec = DataSpec.checked({"name": file.stem} | values, lambda name: f"{file}, '{name}'")
     if spec.data.startswith("hf:"):
         return spec
-    return spec.model_copy(update={"data": str(file.parent / Path(spec.data).expanduser())})
+    whole = file.parent / Path(spec.data).expanduser()
+    parts = (
+        [whole]
+        if whole.exists()
+        else [file.parent / Path(p).expanduser() for p in split(spec.data)]
+    )
+    return spec.model_copy(update={"data": ",".join(map(str, parts))})

@@ -19,7 +19,7 @@ _CURE = "If its source is still there, `infotune resume` makes it again."
 def stored_dataset(study: Study, task: str) -> Dataset:
     """Load the rows that a study trained and scored on, without the user's own files."""
     record = study.plan.tasks[task]
-    dataset = load_task(task) if task in catalog() else copy_in(study, task)
+    dataset = load_task(task, record.context) if task in catalog() else copy_in(study, task)
     dataset = dataset.sample(record.rows)  # as a preset may have
     if dataset.fingerprint() != record.fingerprint:
         raise UsageError(f"the rows of {task} have changed since the study began. Restore them.")
@@ -50,7 +50,8 @@ def copy_in(study: Study, task: str, names: Sequence[str] = SPLITS) -> Dataset:
             pairs = None if rows[0]["text_pair"] is None else [row["text_pair"] for row in rows]
             places = np.array([row.get("row", place) for place, row in enumerate(rows)])
             groups = np.array([row["group"] for row in rows]) if "group" in rows[0] else None
-            splits[split] = Split([row["text"] for row in rows], pairs, labels, places, groups)
+            ids = [row["id"] for row in rows] if "id" in rows[0] else None
+            splits[split] = Split([row["text"] for row in rows], pairs, labels, places, groups, ids)
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise DamagedFileError(file, cure=_CURE) from error
-    return Dataset(task, target, splits, custom=True)
+    return Dataset(task, target, splits, custom=True, joining=study.plan.tasks[task].joining)

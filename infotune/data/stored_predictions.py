@@ -10,20 +10,30 @@ from infotune.config import Target
 from infotune.scoring.kinds import kind_of
 from infotune.scoring.kinds.base import Columns
 from infotune.study.damage import DamagedFileError
-from infotune.study.files import write_csv
+from infotune.study.files import Id, write_csv
 from infotune.study.folder import Study
 from infotune.study.runs import Run
 
 
-def prediction_columns(target: Target, rows: NDArray, labels: NDArray, guesses: NDArray) -> Columns:
+def prediction_columns(
+    target: Target, rows: NDArray, labels: NDArray, guesses: NDArray, ids: list[str] | None = None
+) -> Columns:
     columns = kind_of(target).columns
-    return {"row": rows.tolist()} | columns("label", labels) | columns("prediction", guesses)
+    place: Columns = {"row": rows.tolist()} | ({} if ids is None else {"id": ids})
+    return place | columns("label", labels) | columns("prediction", guesses)
 
 
 def save_predictions(
-    study: Study, run: Run, rows: NDArray, labels: NDArray, guesses: NDArray
+    study: Study,
+    run: Run,
+    rows: NDArray,
+    labels: NDArray,
+    guesses: NDArray,
+    ids: list[str] | None = None,
 ) -> None:
-    columns = prediction_columns(study.plan.tasks[run.task].target, rows, labels, guesses)
+    columns = prediction_columns(
+        study.plan.tasks[run.task].target, rows, labels, guesses, ids and [*map(Id, ids)]
+    )
     write_csv(study.predictions_file(run), list(columns), zip(*columns.values(), strict=True))
 
 
@@ -35,10 +45,11 @@ def stored_predictions(study: Study, run: Run) -> tuple[NDArray, NDArray, NDArra
         header, *lines = csv.reader(io.StringIO(text, newline=""))
         if len(lines) != record.rows["test"] or not text.endswith("\n"):
             raise ValueError("rows are missing")
-        middle, read = (len(header) + 1) // 2, kind_of(record.target).from_cells
+        first = 1 + (header[1] == "id")
+        middle, read = (len(header) + first) // 2, kind_of(record.target).from_cells
         return (
             np.array([int(line[0]) for line in lines]),
-            read([line[1:middle] for line in lines]),
+            read([line[first:middle] for line in lines]),
             read([line[middle:] for line in lines]),
         )
     except (OSError, ValueError, LookupError, TypeError, csv.Error) as error:

@@ -1,163 +1,162 @@
 """Score a model on a labelled file."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.metrics import precision_recall_fscore_support
 
-from infotune.config import Target
-from infotune.data.custom.label_lists import flattened, lists_in, separator_in
-from infotune.data.custom.labels import LabelColumn, label_key, missing_values, read_numbers
-from infotune.data.custom.sources import read_whole
-from infotune.data.custom.table import MissingColumnError, Table, plain
-from infotune.data.spec import label_readings
-from infotune.errors import UsageError
+from infotune.config import Joining, Target
+from infotune.data.custom.files import read_whole
+from infotune.data.custom.label_lists import MAX_LABELS, flattened, lists_in
+from infotune.data.custom.labels import LabelColumn, label_key, read_numbers
+from infotune.data.custom.load import inputs_of
+from infotune.data.custom.rows import Rows
+from infotune.data.custom.table import Table, first_that_fits
+from infotune.data.dataset import Split
+from infotune.data.spec import column_readings
+from infotune.data.stored import stored_dataset
+from infotune.errors import UsageError, first_line
 from infotune.messages import user_log
 from infotune.predictor.choice import study_of
-from infotune.predictor.files import input_columns, tell_of_cut_rows
 from infotune.predictor.predictor import Predictor
-from infotune.request.data import ReadOptions
+from infotune.request.data import FileOptions
 from infotune.request.results import EvaluateRequest
 from infotune.scoring.calibration import calibration_error
 from infotune.scoring.kinds import kind_of
-from infotune.scoring.metrics import choose_metrics, measure_outputs, overall
+from infotune.scoring.metrics import choose_metrics, measure_outputs, other_metrics, overall
 from infotune.study.files import inert
+
+_NEVER = -1e4  # the logit of a class that a model does not know
 
 
 def evaluate_file(model: Predictor, request: EvaluateRequest) -> dict[str, Any]:
     """Score every row, and return what `--json` prints."""
-    file, options = request.file, request.part(ReadOptions)
     target = model.about.target
     if request.metric:
         chosen = choose_metrics(request.metric, target.kind, target.names)
         target = target.model_copy(update={"metrics": chosen})
-    inputs = input_columns(model, request.text, request.text_pair)
-    labelled = _label_columns(model, request.label)
-    table = _read(file, options, [(a, b) for a in inputs for b in labelled])
-    texts, names = table.wanted[: len(inputs[0])], table.wanted[len(inputs[0]) :]
-    whole = LabelColumn(names[0], table.columns[names[0]], table.error_in_row)
-    separator, empty_is_none = options.label_separator, False
-    if target.kind == "multilabel" and len(names) == 1:
-        known = set(map(label_key, target.names))
-        if not known.issuperset(map(label_key, set(whole.cells) - {""})):
-            separator = separator or separator_in(whole, target.kind)
-        empty_is_none = not any(cell.startswith(("[", "{")) for cell in whole.cells)
-    rows = _labelled_rows(table, names, target, request.skip_unlabelled, empty_is_none)
-    cells = {name: [column[row] for row in rows] for name, column in table.columns.items()}
-    columns = [
-        LabelColumn(name, cells[name], lambda at, text: table.error_in_row(rows[at], text))
-        for name in names
-    ]
-    if not any(cells[texts[0]]):
-        raise UsageError(
-            f"{file}: the column '{texts[0]}' is empty throughout. Name another --text."
-        )
-    if empty := cells[texts[0]].count(""):
-        user_log.info(f"{empty:,} row(s) have an empty text, and are scored all the same.")
-    labels = _labels(columns, target, separator)
-    outputs, cut = model.scores(cells[texts[0]], cells[texts[1]] if texts[1:] else None)
-    tell_of_cut_rows(model, cut)
-    values, more = measure_outputs(target, labels, outputs), {}
-    guesses = kind_of(target).predictions(outputs)
-    if (counts := kind_of(target).counts(np.concatenate([labels, guesses]))) is not None:
-        values = _over_classes_present(values, target, np.flatnonzero(counts))
+    target, split = _read(model, request, target)
+    outputs, cut = model.scores(split.texts, split.pairs)
+    model.warn_of_cut_rows(cut)
+    scores, labels = with_unknown_classes(outputs, len(target.names)), split.labels
+    values, guesses = measure_outputs(target, labels, scores), kind_of(target).predictions(scores)
+    found = {"score": overall(values), "metrics": values, "rows": len(split)}
+    found |= {
+        "other_metrics": other_metrics(target, labels, guesses),
+        "seen_rows": _seen(model, split),
+    }
     if target.kind == "classification":
         confidence = model.about.rule.confidences(target, outputs)
-        more["calibration_error"] = calibration_error(confidence, labels == guesses)
-    return {"score": overall(values), "metrics": values, "rows": len(rows), **more}
+        found["calibration_error"] = calibration_error(confidence, labels == guesses)
+    if target.kind != "regression":
+        figures = precision_recall_fscore_support(
+            labels, guesses, labels=range(len(target.names)), zero_division=0
+        )
+        found["classes"] = {
+            name: {
+                "precision": 100 * precision,
+                "recall": 100 * recall,
+                "f1": 100 * f1,
+                "rows": int(rows),
+            }
+            for name, precision, recall, f1, rows in zip(target.names, *figures, strict=True)
+        }
+    return found
+
+
+def with_unknown_classes(outputs: NDArray, count: int) -> NDArray:
+    return np.pad(outputs, ((0, 0), (0, count - outputs.shape[1])), constant_values=_NEVER)
+
+
+def _read(model: Predictor, request: EvaluateRequest, target: Target) -> tuple[Target, Split]:
+    """The target gains any classes that the model does not know."""
+
+    def read(candidate: tuple[Joining, list[str]]) -> tuple[Joining, Sequence[str], Rows]:
+        joining, names = candidate
+        table = Table(
+            str(request.file), [*joining.columns, *names], request.part(FileOptions), names
+        )
+        return joining, names, Rows([("train", table.fill(partial(read_whole, request.file)))])
+
+    joinings = model.about.joinings(request.text, request.text_pair)
+    joining, names, rows = first_that_fits(
+        product(joinings, _label_columns(model, request.label)), read
+    )
+    texts, pairs = inputs_of(rows, joining)
+    separator, cells = request.label_separator, set(rows.column(names[0])) - {""}
+    is_joined = target.kind == "multilabel" and len(names) == 1
+    if is_joined and not set(map(label_key, target.names)).issuperset(map(label_key, cells)):
+        separator = separator or rows.separator(names, target.kind)
+    is_joined &= not any(cell.startswith(("[", "{")) for cell in cells)
+    for name in names:
+        rows.require_label(name, request.skip_unlabelled, empty_is_none=is_joined)
+    target, labels = _labels([*map(rows.labels, names)], target, separator)
+    texts, pairs = [texts[row] for row in rows.kept], pairs and [pairs[row] for row in rows.kept]
+    return target, Split(texts, pairs, labels, rows.kept)
 
 
 def _label_columns(model: Predictor, given: list[str] | None) -> list[list[str]]:
     target = model.about.target
     if len(target.names) > 1 and target.kind == "regression":
-        readings = label_readings(given) if given else [list(target.names)]
+        readings = column_readings(given) if given else [list(target.names)]
         if not (readings := [names for names in readings if len(names) == len(target.names)]):
             raise UsageError(f"give --label a column for each of: {', '.join(target.names)}.")
         return [list(target.names) if set(each) == set(target.names) else each for each in readings]
     if given:
-        return label_readings(given)
+        return column_readings(given)
     trained_on = list(model.about.label_columns)
     if not trained_on and (study := study_of(model.path)):
         trained_on = (study.plan.tasks[model.about.task].source or {}).get("label", [])
     return [*filter(None, [trained_on]), ["label"]]
 
 
-def _read(file: Path, options: ReadOptions, candidates: list[tuple[list[str], list[str]]]) -> Table:
-    faults = []
-    for texts, labels in candidates:
-        wanted = [*texts, *labels]
-        if len(set(map(plain, wanted))) < len(wanted):
-            raise UsageError(f"{', '.join(wanted)} names a column twice. Name each once.")
-        try:
-            read_whole(file, table := Table(str(file), wanted, options, lists=labels))
-        except MissingColumnError as error:
-            faults.append(error)
-            continue
-        if not len(table):
-            raise UsageError(f"{file} has no rows. Add some labelled texts.")
-        table.tell()
-        return table
-    raise faults[0]
-
-
-def _labelled_rows(
-    table: Table, names: Sequence[str], target: Target, skip: bool, empty_is_none: bool
-) -> list[int]:
-    if empty_is_none and not skip and any(cells := table.columns[names[0]]):
-        if empty := cells.count(""):
-            user_log.info(f"{empty:,} row(s) with an empty '{names[0]}' count as having no label.")
-        return list(range(len(table)))
-    unlabelled = np.zeros(len(table), bool)
-    for name in names:
-        cells = table.columns[name]
-        missing = missing_values(cells) - set(target.names)
-        unlabelled |= [cell in missing for cell in cells]
-        if unlabelled.all() or (unlabelled.any() and not skip):
-            cure = "Fill it in" + ", or pass --skip-unlabelled" * (not unlabelled.all())
-            place = table.places[unlabelled.argmax()]
-            raise table.error(place, f"the column '{name}' has no label. {cure}.")
-    if unlabelled.any():
-        user_log.info(f"skipped {unlabelled.sum():,} row(s) with no label.")
-    return list(np.flatnonzero(~unlabelled))
-
-
-def _labels(columns: Sequence[LabelColumn], target: Target, separator: str | None) -> NDArray:
+def _labels(
+    columns: Sequence[LabelColumn], target: Target, separator: str | None
+) -> tuple[Target, NDArray]:
     if target.kind == "regression":
-        return np.column_stack([*map(read_numbers, columns)])
-    if (lists := lists_in(columns, target.kind, separator)) is None:
-        return _ids(columns[0], target)
-    ids = _ids(flattened(columns[0], lists), target).astype(int)
-    if target.kind == "classification":
-        return ids
+        return target, np.column_stack([*map(read_numbers, columns)])
+    lists = lists_in(columns, target.kind, separator)
+    target, ids = _ids(columns[0] if lists is None else flattened(columns[0], lists), target)
+    if lists is None or target.kind == "classification":
+        return target, ids
     labels = np.zeros((len(lists), len(target.names)), bool)
     labels[np.repeat(np.arange(len(lists)), [*map(len, lists)]), ids] = True
-    return labels
+    return target, labels
 
 
-def _ids(column: LabelColumn, target: Target) -> NDArray:
+def _ids(column: LabelColumn, target: Target) -> tuple[Target, NDArray]:
     known = {label_key(form): i for i, n in enumerate(target.names) for form in (inert(n), n)}
-    for cell in dict.fromkeys(column.cells):
-        if label_key(cell) not in known:
-            names = ", ".join(target.names[:30]) + ", …" * (len(target.names) > 30)
-            raise column.refuse(
-                cell,
-                f"is a label that the model never saw. Remove its rows, or use one of: {names}",
-            )
-    return np.array([known[label_key(cell)] for cell in column.cells])
-
-
-def _over_classes_present(
-    values: dict[str, float], target: Target, present: NDArray
-) -> dict[str, float]:
-    """Leave out of a macro average the classes that are neither a label nor a prediction."""
-    macro = [name for name in values if name.startswith("macro_")]
-    if macro and (absent := len(target.names) - len(present)):
-        user_log.info(
-            f"{absent:,} of the model's classes are neither a label nor a prediction here, and do "
-            f"not count in {' and '.join(macro)}."
+    keys, count = {cell: label_key(cell) for cell in dict.fromkeys(column.cells)}, len(target.names)
+    new = {key: cell for cell, key in keys.items() if key not in known}
+    if (keys and len(new) == len(set(keys.values()))) or len(new) > MAX_LABELS:
+        names = ", ".join(target.names[:30]) + ", …" * (count > 30)
+        problem = f"is a label that the model never saw, as are most here. Its labels: {names}"
+        raise column.refuse(next(iter(new.values())), problem)
+    known |= {key: index for index, key in enumerate(new, count)}
+    ids = np.array([known[keys[cell]] for cell in column.cells], int)
+    if new:
+        user_log.warning(
+            f"{np.sum(ids >= count):,} row(s) have a label that the model never saw, and count as "
+            f"wrong: {', '.join(each[:40] for each in list(new.values())[:30])}."
         )
-    return values | {
-        name: values[name] * (len(target.names) / max(len(present), 1)) for name in macro
-    }
+    return target.model_copy(update={"names": (*target.names, *new.values()), "values": ()}), ids
+
+
+def _seen(model: Predictor, split: Split) -> int | None:
+    """Count the rows that the model trained on. Only its study knows them."""
+    if not (study := study_of(model.path)):
+        return None
+    try:
+        trained_on = set(stored_dataset(study, model.about.task).splits["train"].keys)
+    except UsageError as error:
+        user_log.info(f"cannot tell which rows the model trained on: {first_line(error)}.")
+        return None
+    if count := sum(key in trained_on for key in split.keys):
+        user_log.warning(
+            f"the model trained on {count:,} of these {len(split):,} rows, which raises its score."
+        )
+    return count

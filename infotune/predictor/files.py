@@ -3,7 +3,8 @@
 import csv
 import sys
 from collections import Counter
-from functools import partial
+from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -11,85 +12,95 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from infotune.data.custom.plain_text import read_lines
-from infotune.data.custom.sources import Reader, read_file
-from infotune.data.custom.table import MissingColumnError, TextStream, plain
+from infotune.config import Joining
+from infotune.data.custom.files import read_file
+from infotune.data.custom.table import Table, first_that_fits
+from infotune.data.inputs import InputBuilder
 from infotune.errors import UsageError
-from infotune.messages import user_log
+from infotune.messages import collected_messages, user_log
 from infotune.predictor.predictor import ROWS_PER_PART, Predictor
-from infotune.request.data import ReadOptions
+from infotune.request.data import FileOptions
 from infotune.request.results import PredictRequest
-from infotune.study.files import atomically, inert
+from infotune.study.files import Id, atomically, inert
+
+_CHARACTERS_PER_PART = 2**26
 
 
 def predict_file(model: Predictor, request: PredictRequest) -> int:
     """Label each row of the file, write the output atomically, and return the number of rows."""
-    file, out, options = request.file, request.out, request.part(ReadOptions)
-    text, text_pair, copied, top_k = request.text, request.text_pair, request.copied, request.top_k
-    candidates = input_columns(model, text, text_pair)
-    paired = len(candidates[0]) == 2
-    if top_k and model.about.target.kind == "regression":
+    file, out, top_k, about = request.file, request.out, request.top_k, model.about
+    if top_k and about.target.kind == "regression":
         raise UsageError("this model predicts numbers, which have no ranks. Leave out --top-k.")
-    if top_k and model.about.target.kind == "multilabel":
+    if top_k and about.target.kind == "multilabel":
         raise UsageError("this model gives each text as many labels as fit. Leave out --top-k.")
-    bare_lines = not (text or paired or copied or options.delimiter)
-    read = partial(read_file, readers={".txt": read_lines} if bare_lines else None)
-    # The whole file is checked first, so that a fault in its last row wastes no compute.
-    checked = _check(file, options, read, [[*copied, *inputs] for inputs in candidates])
-    checked.tell()
-    inputs = checked.wanted[len(copied) :]
+
+    def checked(candidate: tuple[Joining, list[str]]) -> tuple[Joining, Table, int]:
+        """Read the whole file first, so that a fault in its last row wastes no compute."""
+        joining, ids = candidate
+        ids = [name for name in ids if name not in (*request.copied, *joining.columns)]
+        table = Table(
+            str(file), [*ids, *request.copied, *joining.columns], request.part(FileOptions)
+        )
+        return joining, table, sum(1 for _ in table.as_text(read_file(file, table)))
+
+    ids = [*[[about.id_column or ""]] * bool(about.id_column), []]
+    candidates = product(about.joinings(request.text, request.text_pair), ids)
+    joining, table, count = first_that_fits(candidates, checked)
+    least = model.least_confidence(request.min_accuracy) if request.min_accuracy else None
 
     def predicted(outputs: NDArray) -> dict[str, list[Any]]:
-        return _ranked(model, outputs, top_k) if top_k else model.columns(outputs)
+        columns = _ranked(model, outputs, top_k) if top_k else model.columns(outputs)
+        if least is not None:
+            columns["review"] = [str(each < least).lower() for each in columns["confidence"]]
+        return columns
 
-    outputs = list(predicted(np.empty((0, len(model.labels)))))
-    if clash := [name for name in checked.wanted if name in outputs]:
+    names = list(predicted(np.empty((0, len(model.labels)))))
+    if clash := [name for name in table.wanted if name in names]:
         raise UsageError(f"the output has a column '{clash[0]}' of its own. Rename yours.")
-    header = [*checked.wanted, *outputs]
-    counts = Counter[str]()
-
+    counts, build = Counter[str](), InputBuilder(joining)
     try:
         with (
             atomically(out) as draft,
             draft.open("w", encoding="utf-8", newline="") as stream,
-            tqdm(total=checked.count, unit=" rows", disable=not sys.stderr.isatty()) as bar,
+            tqdm(total=count, unit=" rows", disable=not sys.stderr.isatty()) as bar,
+            collected_messages(),  # the first pass has given them
         ):
             writer = csv.writer(stream, lineterminator="\n")
-            writer.writerow(map(inert, header))
-
-            def label(columns: dict[str, list[str]]) -> None:
-                seconds = columns[inputs[1]] if paired else None
-                scores = model.scores(columns[inputs[0]], seconds)
-                cells = [*columns.values(), *predicted(scores.outputs).values()]
-                counts.update(empty=columns[inputs[0]].count(""), cut=scores.rows_cut)
-                writer.writerows(map(inert, row) for row in zip(*cells, strict=True))
-                bar.update(len(cells[0]))
-
-            rows = TextStream(str(file), checked.wanted, options, label, ROWS_PER_PART)
-            read(file, rows)
-            rows.flush()
+            writer.writerow(map(inert, [*table.wanted, *names]))
+            for part in _parts(file, table):
+                texts, pairs = build(part)
+                outputs, cut = model.scores(texts, pairs)
+                found = predicted(outputs)
+                counts.update(
+                    empty=texts.count(""), cut=cut, review=found.get("review", []).count("true")
+                )
+                given = (e if name in joining.columns else map(Id, e) for name, e in part.items())
+                writer.writerows(
+                    map(inert, row) for row in zip(*given, *found.values(), strict=True)
+                )
+                bar.update(len(texts))
     except OSError as error:
         raise UsageError(f"cannot write {out} ({error.strerror}). Give --out another.") from error
     if empty := counts["empty"]:
         user_log.info(f"{empty:,} row(s) have an empty text, and got a prediction all the same.")
-    tell_of_cut_rows(model, counts["cut"])
-    return rows.count
+    if least is not None:
+        user_log.info(f"{counts['review']:,} of {count:,} rows are marked for review.")
+    model.warn_of_cut_rows(counts["cut"])
+    return count
 
 
-def input_columns(model: Predictor, text: str | None, text_pair: str | None) -> list[list[str]]:
-    """List the texts' columns to look for: those that the model was trained on, then the usual."""
-    trained_on, usual = list(model.about.columns), ["text", "text_pair"]
-    paired = bool(text_pair) or len(trained_on) == 2
-    model.about.check_inputs(paired)
-    return [
-        [text or first, text_pair or second][: 1 + paired]
-        for first, second in (trained_on + usual[len(trained_on) :], usual)
-    ]
-
-
-def tell_of_cut_rows(model: Predictor, cut: int) -> None:
-    if cut:
-        user_log.info(f"{cut:,} row(s) were cut at {model.settings.max_tokens} tokens.")
+def _parts(file: Path, table: Table) -> Iterator[dict[str, tuple[str, ...]]]:
+    rows = (cells for _, cells in table.as_text(read_file(file, table)))
+    for first in rows:
+        part, characters = [first], 0
+        while (
+            len(part) < ROWS_PER_PART
+            and characters < _CHARACTERS_PER_PART
+            and (row := next(rows, None))
+        ):
+            part.append(row)
+            characters += sum(map(len, row))
+        yield dict(zip(table.wanted, zip(*part, strict=True), strict=True))
 
 
 def _ranked(model: Predictor, outputs: NDArray, count: int) -> dict[str, list[Any]]:
@@ -103,22 +114,3 @@ def _ranked(model: Predictor, outputs: NDArray, count: int) -> dict[str, list[An
         ranked[f"prediction{ending}"] = [model.labels[index] for index in ids]
         ranked[f"confidence{ending}"] = probabilities[np.arange(len(ids)), ids].tolist()
     return ranked
-
-
-def _check(
-    file: Path, options: ReadOptions, read: Reader, candidates: list[list[str]]
-) -> TextStream:
-    faults = []
-    for wanted in candidates:
-        if len(set(map(plain, wanted))) < len(wanted):
-            raise UsageError(f"{', '.join(wanted)} names a column twice. Name each once.")
-        rows = TextStream(str(file), wanted, options, lambda columns: None, ROWS_PER_PART)
-        try:
-            read(file, rows)
-        except MissingColumnError as error:
-            faults.append(error)
-            continue
-        if not rows.count:
-            raise UsageError(f"{file} has no rows. Add some texts.")
-        return rows
-    raise UsageError(faults[0].advising("--text"))

@@ -8,7 +8,8 @@ from typing import Any
 
 from safetensors.torch import load_file, save_file
 
-from infotune.config import Code, Frozen, Point, Settings, Target
+from infotune.config import Code, Frozen, Joining, Point, Settings, Target
+from infotune.data.spec import column_readings
 from infotune.errors import UsageError
 from infotune.scoring.decision import STORED, DecisionRule
 from infotune.study.damage import DamagedFileError, check_format, damaged_in_encoder
@@ -49,6 +50,8 @@ class Description(Frozen):
     seed: int
     settings: Point
     columns: tuple[str, ...] = ()  # of the text and any second text, if known
+    joining: Joining | None = None  # if those are built from other columns
+    id_column: str | None = None
     label_columns: tuple[str, ...] = ()  # of the user's data, if known
     revision: str | None = None  # the backbone's commit on the Hub
     own_objective: bool = False
@@ -57,6 +60,7 @@ class Description(Frozen):
     offsets: tuple[float, ...] = ()
     temperature: float | None = None
     biases: tuple[float, ...] = ()
+    coverage: tuple[tuple[float, int, int], ...] = ()
     sha256: dict[str, str] = {}  # of the weights' files
 
     @property
@@ -78,6 +82,22 @@ class Description(Frozen):
         known = objective.settings_type.model_fields
         values = {name: value for name, value in self.settings.items() if name in known}
         return objective.settings_type.model_validate(values)
+
+    def joinings(self, text: list[str] | None = None, pair: str | None = None) -> list[Joining]:
+        """List the columns to look for in a table: those that were trained on, then the usual."""
+        if self.joining:
+            if (text and self.joining.text not in map(tuple, column_readings(text))) or pair:
+                names = ", ".join(self.joining.columns)
+                raise UsageError(f"this model reads the columns {names}. Give the table those.")
+            return [self.joining]
+        paired, usual = bool(pair) or len(self.columns) == 2, ("text", "text_pair")
+        self.check_inputs(paired)
+        if text and text[1:]:
+            raise UsageError("this model was trained on one column of texts. Give --text one.")
+        return [
+            Joining(text=tuple(text or [first]), pair=pair or second if paired else None)
+            for first, second in dict.fromkeys([self.columns + usual[len(self.columns) :], usual])
+        ]
 
     def check_inputs(self, paired: bool) -> None:
         if self.columns and paired != (len(self.columns) == 2):
@@ -124,6 +144,8 @@ def export_model(
         backbone=study.plan.model if not Path(study.plan.model).is_absolute() else LOCAL_BACKBONE,
         target=task.target,
         columns=task.columns,
+        joining=task.joining,
+        id_column=task.id_column,
         label_columns=task.label_columns,
         revision=study.plan.model_revision,
         own_objective=arm.code is not None,

@@ -1,7 +1,9 @@
 """Load an exported model, and label texts with it."""
 
+import math
 import os
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,8 +14,13 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
+from infotune.config import Joining
+from infotune.data.custom.arrow import read_frame
+from infotune.data.custom.table import Table, first_that_fits
 from infotune.data.dataset import Split
+from infotune.data.inputs import InputBuilder, Inputs
 from infotune.errors import UsageError, first_line
+from infotune.messages import user_log
 from infotune.predictor.folder import (
     HEAD_FILE,
     NATIVE,
@@ -81,6 +88,41 @@ class Predictor:
         if target.kind == "classification":
             columns["confidence"] = rule.confidences(target, outputs).tolist()
         return columns
+
+    def inputs_of(self, frame: pd.DataFrame) -> Inputs:
+        """Build each row's input from a table that has the model's columns."""
+
+        def read(joining: Joining) -> Inputs:
+            table = Table("the table", joining.columns)
+            return InputBuilder(joining)(
+                (table.fill(partial(read_frame, frame)) if len(frame) else table).columns
+            )
+
+        return first_that_fits(self.about.joinings(), read)
+
+    def warn_of_cut_rows(self, count: int) -> None:
+        if count:
+            kept = "start and end" if self.settings.keep_tail else "start"
+            user_log.warning(
+                f"{count:,} row(s) are longer than the {self.settings.reading} that this model "
+                f"reads, and keep only their {kept}."
+            )
+
+    def least_confidence(self, min_accuracy: float) -> float:
+        """Find the confidence from which rows are right that often, with a margin for chance."""
+        if not 0 < min_accuracy < 1:
+            raise UsageError(f"a minimum accuracy of {min_accuracy} is no share, such as 0.95.")
+        if self.about.target.kind != "classification":
+            raise UsageError("a minimum accuracy needs a model that gives each row one class.")
+        if not (assured := self.about.rule.assured_accuracies()):
+            raise UsageError("this model has no record of its validation rows. Train it again.")
+        if levels := [level for level, accuracy in assured.items() if accuracy >= min_accuracy]:
+            return min(levels)
+        user_log.warning(
+            f"an accuracy of {min_accuracy:g} cannot be met, so every row is marked for review. "
+            f"Validation assures {math.floor(100 * max(assured.values())) / 100:g} at most."
+        )
+        return math.inf
 
     def scores(self, texts: Iterable[str], pairs: Iterable[str] | None) -> Scores:
         firsts = _cleaned(texts, "texts")

@@ -15,7 +15,10 @@ class _Served:
         self._model = Predictor(folder, device=None, trust_code=True)
 
     def predict(self, rows: pd.DataFrame) -> pd.DataFrame:
-        outputs = self._model.scores(rows["text"], rows.get("text_pair")).outputs
+        joined = self._model.about.joining
+        inputs = self._model.inputs_of(rows) if joined else (rows["text"], rows.get("text_pair"))
+        outputs, cut = self._model.scores(*inputs)
+        self._model.warn_of_cut_rows(cut)
         return pd.DataFrame(self._model.columns(outputs), rows.index)
 
 

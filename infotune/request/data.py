@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
 from infotune.config import Kind
 from infotune.errors import UsageError
@@ -39,7 +39,9 @@ class ReadOptions(FileOptions):
 class Columns(ReadOptions):
     heading: ClassVar[str] = "Columns and splits of your own data"
 
-    text: str = flag("text", "COL", "The column of texts. Default: text.", common=True)
+    text: ColumnNames = flag(
+        ["text"], "COL[,COL]", "The columns of texts or short values. Default: text.", common=True
+    )
     label: ColumnNames = flag(
         ["label"],
         "COL[,COL]",
@@ -53,8 +55,16 @@ class Columns(ReadOptions):
     skip_unlabelled: bool = flag(False, "", "Leave out rows that have no label.")
     split_column: str | None = flag(None, "COL", "Says train, validation or test for each row.")
     group: str | None = flag(None, "COL", "Rows that share its value stay in one split.")
+    context: Annotated[int, Field(ge=0, le=100)] = flag(
+        0, "N", "Each row also sees the N rows before it in its --group. meld has its own groups."
+    )
+    id: str | None = flag(None, "COL", "Names a row in the predictions and the mistakes.")
+    time: str | None = flag(None, "COL", "Test is the latest rows, and validation those before.")
+    keep_overlap: bool = flag(False, "", "Train on rows whose text is in validation or test.")
     validation_size: Size | None = flag(
-        None, "X", "The share or number of rows to cut, if that split is missing. Default: 0.1."
+        None,
+        "X",
+        "The share or number of rows, if that split is missing. Default: 0.1, or more of small data.",
     )
     test_size: Size | None = flag(None, "X", "The same, for the test split.")
     split_seed: Seed = flag(0, "N", "The seed of that cut. Default: 0.")
@@ -70,7 +80,10 @@ class Source(Flags):
         common=True,
     )
     data: Any = flag(
-        None, "PATH", "Your own: a file, a folder of splits, or hf:NAME[:CONFIG].", common=True
+        None,
+        "PATH",
+        "Your own: a file or several, a folder of splits, or hf:NAME[:CONFIG].",
+        common=True,
     )
     metric: Names = flag([], "M[,M]", METRICS_HELP)
 
@@ -81,7 +94,7 @@ class TaskFlags(Columns, Source):
             raise UsageError(f"give one of {spell('task')} and {spell('data')}.")
         if isinstance(self.data, str) and not self.data:
             raise UsageError(f"{spell('data')} is empty. Give it a file, a folder or hf:NAME.")
-        if self.task and (stray := list(self.given(Columns))):
+        if self.task and (stray := [name for name in self.given(Columns) if name != "context"]):
             raise UsageError(
                 f"{spell(stray[0])} goes with {spell('data')}. "
                 f"With {spell('task')}, put it in a task file."

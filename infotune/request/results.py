@@ -66,7 +66,7 @@ class FileRequest(ModelRequest):
     file: Path = flag(
         ..., "FILE", "A table. For predict, also a .txt file of one text a line.", positional=True
     )
-    text: str | None = flag(
+    text: ColumnNames | None = flag(
         None, "COL", "The column of texts. Default: the one that it was trained on, else text."
     )
     text_pair: str | None = flag(None, "COL", "The second text of a pair.")
@@ -87,6 +87,12 @@ class PredictRequest(FileOptions, FileRequest):
     )
     top_k: Count | None = flag(
         None, "K", "Give the K likeliest classes, in place of all probabilities.", common=True
+    )
+    min_accuracy: Annotated[float, Field(gt=0, lt=1)] | None = flag(
+        None,
+        "X",
+        "Mark rows for review, so that the others are right that often, such as 0.95.",
+        common=True,
     )
 
 

@@ -102,6 +102,9 @@ class Training(Flags):
         "Fix a setting, such as beta or epochs. In a search, several values replace its grid.",
         name="set",
     )
+    previous: Path | None = flag(
+        None, "STUDY", "Retrain: keep its rows' splits, start from its best, and compare with it."
+    )
     published: bool = flag(False, "", "Start from the papers' best settings.", only="train")
     steps: Count | None = flag(
         None, "N", "Under practical, a run takes the epochs that make this many steps."

@@ -4,6 +4,7 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import special
 
 from infotune.config import Frozen, Point, Target
 from infotune.scoring import prior
@@ -13,7 +14,9 @@ from infotune.scoring.kinds.classification import class_shares
 from infotune.scoring.thresholds import label_offsets
 
 # What a seed's weights and a model's description keep of a rule.
-STORED = {"offsets", "temperature", "biases"}
+STORED = {"offsets", "temperature", "biases", "coverage"}
+_COVERAGE_POINTS = 100
+_RISK = 0.1  # that the rows which pass a threshold are right less often than was asked
 
 
 class DecisionRule(Frozen):
@@ -25,6 +28,8 @@ class DecisionRule(Frozen):
     offsets: tuple[float, ...] = ()
     temperature: float | None = None
     biases: tuple[float, ...] = ()
+    # Some confidences, each with the validation rows that reach it and how many of them are right.
+    coverage: tuple[tuple[float, int, int], ...] = ()
     # What the offsets stand for: the prior correction's τ, or the gap between two classes' logits.
     prior_strength: float | None = None
     threshold: float | None = None
@@ -60,7 +65,24 @@ class DecisionRule(Frozen):
             return self
         temperature, biases = fit_calibration(outputs, labels, train_labels)
         changes = {"temperature": temperature, "biases": tuple(biases.tolist())}
-        return self.model_copy(update=changes)
+        rule = self.model_copy(update=changes)
+        if target.kind != "classification":
+            return rule
+        scores = rule.apply(outputs)
+        confidence, right = rule.confidences(target, scores), scores.argmax(axis=1) == labels
+        shares = np.arange(_COVERAGE_POINTS) / _COVERAGE_POINTS
+        levels = np.unique(np.quantile(confidence, shares).astype(np.float32)).tolist()
+        points = [
+            (e, int(np.sum(confidence >= e)), int(right[confidence >= e].sum())) for e in levels
+        ]
+        return rule.model_copy(update={"coverage": tuple(points)})
+
+    def assured_accuracies(self) -> dict[float, float]:
+        """Give for each confidence a lower bound (Clopper-Pearson) on the accuracy from it up."""
+        return {
+            level: float(special.betaincinv(right, rows - right + 1, _RISK)) if right else 0.0
+            for level, rows, right in self.coverage
+        }
 
     def apply(self, outputs: NDArray) -> NDArray:
         """Give the scores that decide: the highest is the class, and a label applies above 0."""

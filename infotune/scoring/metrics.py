@@ -58,6 +58,12 @@ def measure(target: Target, labels: NDArray, predictions: NDArray) -> dict[str, 
     return kind_of(target).measure(labels, predictions)
 
 
+def other_metrics(target: Target, labels: NDArray, predictions: NDArray) -> dict[str, float]:
+    """Compute the usual metrics that are not the task's own."""
+    others = tuple(name for name in kind_of(target).usual_metrics if name not in target.metrics)
+    return measure(target.model_copy(update={"metrics": others}), labels, predictions)
+
+
 def overall(values: dict[str, float]) -> float:
     """Combine the metrics into the one score that ranks a model."""
     return float(np.mean(list(values.values())))

@@ -15,6 +15,12 @@ from typing import Any
 _FORMULA = re.compile(r"['\s]*[=+\-@]")
 # A number, or a label such as `+` or `+/-`.
 _HARMLESS = re.compile(r"[+-](\d+\.?\d*|\.\d+)(e[+-]?\d+)?|[+\-/]+", re.ASCII | re.IGNORECASE)
+# Without a function, a sheet or a program's name, a spreadsheet has nothing to run.
+_PLAIN_ID = re.compile(r"[+-][\w .-]*")
+
+
+class Id(str):
+    """A cell that must come back as it was, so that tables can be joined on it."""
 
 
 @contextmanager
@@ -81,6 +87,8 @@ def inert(cell: Any) -> Any:
     """
     if isinstance(cell, list):
         return json.dumps(cell, ensure_ascii=False)
+    if isinstance(cell, Id) and _PLAIN_ID.fullmatch(cell):
+        return cell
     if isinstance(cell, str) and _FORMULA.match(cell) and not _HARMLESS.fullmatch(cell):
         return f"'{cell}"
     return cell

@@ -5,7 +5,7 @@ import math
 from datetime import datetime
 from typing import Any, Literal
 
-from infotune.config import Code, Frozen, Grid, Point, Range, Settings, Target, Value
+from infotune.config import Code, Frozen, Grid, Joining, Point, Range, Settings, Target, Value
 from infotune.request.training import StudyRequest
 
 FORMAT = 4
@@ -108,11 +108,17 @@ class TaskRecord(Frozen):
     fingerprint: str
     credit: str
     columns: tuple[str, ...] = ()  # the names of the text and of any second text
+    joining: Joining | None = None  # if those are built from other columns
+    id_column: str | None = None
     source: dict[str, Any] | None = None  # of the user's data, as in a task file
     label_columns: tuple[str, ...] = ()  # of the user's data
     grouped: bool = False  # the rows come in groups, which the study's copy of them numbers
     notes: tuple[str, ...] = ()  # what was passed over, merged or warned about
     has_copy: bool = True  # the study keeps the user's rows, or a benchmark's test rows
+
+    @property
+    def context(self) -> int:
+        return self.joining.context if self.joining else 0
 
 
 class Resources(Frozen):
@@ -150,6 +156,15 @@ class Candidate(Frozen):
     chosen: bool = False
 
 
+class PreviousModel(Frozen):
+    """What the model of `--previous` predicts on the test rows that neither study has used."""
+
+    study: str  # its folder's name
+    rows: list[int]  # their places in the test split
+    given: list[Any]  # for each row, what the metrics need
+    gone: list[str] = []  # its classes that the new data lacks, whose ids follow the others'
+
+
 class Plan(Frozen):
     preset: str
     model: str
@@ -168,6 +183,7 @@ class Plan(Frozen):
     steps: int | None = None  # that a run takes at least, under `practical`
     reasons: list[str] = []  # for what `practical` chose, in sentences
     candidates: list[Candidate] = []
+    previous: PreviousModel | None = None
 
     @property
     def reported_arms(self) -> list[Arm]:

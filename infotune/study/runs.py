@@ -65,6 +65,7 @@ class Run(BaseModel):
     epochs: list[Epoch] = []
     test_metrics: dict[str, float] = {}
     test_score: float | None = None
+    other_metrics: dict[str, float] = {}  # of a seed on test, which are no part of its score
     # Of a classifier's seed: what divides its logits, and then the error on test in percent.
     temperature: float | None = None
     calibration_error: float | None = None

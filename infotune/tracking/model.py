@@ -41,6 +41,8 @@ def log_model(client: "MlflowClient", experiment: str, run_id: str, folder: Path
     inputs = [ColSpec("string", "text")]
     if len(about.columns) != 1:
         inputs.append(ColSpec("string", "text_pair", required=bool(about.columns)))
+    if about.joining:
+        inputs = [ColSpec("string", name) for name in about.joining.columns]
     name = f"{about.task}-{about.objective}"
     for earlier in client.search_logged_models([experiment], f"tags.source = '{run_id}'"):
         if earlier.status == "READY":

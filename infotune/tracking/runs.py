@@ -239,7 +239,7 @@ def _metrics(run: Run, logged_epochs: int) -> Metrics:
         }
         metrics += [(name, value, epoch.number) for name, value in values.items()]
     if run.test_score is not None:
-        test = run.test_metrics | {"score": run.test_score}
+        test = run.other_metrics | run.test_metrics | {"score": run.test_score}
         if run.calibration_error is not None:
             test["calibration_error"] = run.calibration_error
         metrics += [(f"test/{name}", value, run.best_epoch or 0) for name, value in test.items()]

@@ -12,7 +12,7 @@ from infotune.data.stored_predictions import save_predictions
 from infotune.scoring.calibration import calibration_error
 from infotune.scoring.decision import DecisionRule
 from infotune.scoring.kinds import kind_of
-from infotune.scoring.metrics import measure_outputs, overall, resampled_scores
+from infotune.scoring.metrics import measure_outputs, other_metrics, overall, resampled_scores
 from infotune.scoring.resampling import as_stored
 from infotune.search.engine.inputs import SharedInputs
 from infotune.search.plan.prepared import Prepared, View
@@ -74,7 +74,8 @@ class Jobs:
         if type(run) is Run:  # a seed, and not a finalist or a run of an analysis
             kind, arrays, run.temperature = kind_of(target), {}, rule.temperature
             predictions = kind.predictions(outputs)
-            save_predictions(self._study, run, test.rows, test.labels, predictions)
+            save_predictions(self._study, run, test.rows, test.labels, predictions, test.ids)
+            run.other_metrics = other_metrics(target, test.labels, predictions)
             if target.kind == "classification":
                 arrays["confidence"] = confidence = rule.confidences(target, outputs)
                 run.calibration_error = calibration_error(confidence, predictions == test.labels)

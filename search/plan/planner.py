@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from logging import LogRecord
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from infotune.search.plan.prepare import (
     with_dropout_for_views,
 )
 from infotune.search.plan.prepared import Prepared
+from infotune.search.plan.previous import PreviousStudy
 from infotune.search.plan.recipe import Recipe
 from infotune.spaces.presets import PRACTICAL, Preset
 from infotune.trainables.backbone import load_backbone
@@ -45,13 +46,18 @@ class PlannedStudy(NamedTuple):
 def plan_study(
     request: StudyRequest, nodes: Sequence[Machine], budget: TimeBudget, is_local: bool = True
 ) -> PlannedStudy:
+    previous, is_fixed = (
+        PreviousStudy(request.previous) if request.previous else None,
+        _fixes_its_cost(request),
+    )
+    request = previous.completed(request) if previous else request
     with collected_messages() as messages:
-        preset, datasets = load_inputs(request, nodes)
-    recipe, horizon, about = None, budget, {}
+        preset, datasets = load_inputs(request, nodes, previous)
+    recipe, horizon, about = None, budget, dict[str, Any]()
     if preset.name == PRACTICAL:
         if not budget.is_limited:
             horizon = budget.limited_to(SECONDS_PER_TASK * len(datasets))
-            budget = budget if _fixes_its_cost(request) else horizon
+            budget = budget if is_fixed else horizon
         datasets = {name: _standardised(dataset) for name, dataset in datasets.items()}
         chooser = _chooser(request, preset, datasets, nodes, horizon, budget.is_limited)
         choice = chooser.choose(probes=not request.dry_run)
@@ -69,6 +75,8 @@ def plan_study(
     with collected_messages() as more:
         request = with_dropout_for_views(request, backbone)
         prepared = prepare_with(request, preset, datasets, backbone, nodes, budget)
+        if previous:
+            about["previous"] = previous.tested_on(*datasets.values())
     prepared = prepared.with_plan(**about)
     wants_timing = horizon.is_limited or request.dry_run
     if not (wants_timing and (timings := time_arms(prepared, budget, request.dry_run))):

@@ -20,6 +20,7 @@ from infotune.search.budget import TimeBudget
 from infotune.search.plan.allocation import allocate, trials_have_gpu
 from infotune.search.plan.backbone_check import check_backbone
 from infotune.search.plan.prepared import Prepared, View, views_of
+from infotune.search.plan.previous import PreviousStudy
 from infotune.search.plan.search_space import plan_arms
 from infotune.search.plan.trials import with_margin
 from infotune.spaces.candidates import rates_for
@@ -37,10 +38,11 @@ _DROPOUT_FOR_VIEWS = 0.1
 
 
 def load_inputs(
-    request: StudyRequest, nodes: Sequence[Machine]
+    request: StudyRequest, nodes: Sequence[Machine], previous: PreviousStudy | None = None
 ) -> tuple[Preset, dict[str, Dataset]]:
     """Load the preset and the tasks, and check the settings before any model is downloaded."""
-    datasets = load_tasks(tasks_of(request), request.metric)
+    earlier = previous.splits() if previous else None
+    datasets = load_tasks(tasks_of(request), request.metric, False, request.context, earlier)
     benchmarks_only = all(name in papers_tasks() for name in datasets)
     preset = load_preset(request.preset, trials_have_gpu(request, nodes), benchmarks_only)
     if request.preset == "auto" and preset.name != PRACTICAL:
@@ -54,6 +56,8 @@ def load_inputs(
         preset = preset.model_copy(update={"baselines": named})
     if request.model:
         preset = preset.model_copy(update={"model": request.model[0]})
+    if previous:
+        preset = preset.model_copy(update={"previous": previous.best_settings(preset.model)})
     for name, dataset in datasets.items():
         warnings = warnings_about(dataset)
         datasets[name] = replace(dataset, notes=(*dataset.notes, *warnings))
@@ -158,6 +162,8 @@ def _record(dataset: Dataset) -> TaskRecord:
         fingerprint=dataset.fingerprint(),
         credit=dataset.credit,
         columns=dataset.columns,
+        joining=dataset.joining,
+        id_column=dataset.id_column,
         source=dataset.source,
         label_columns=dataset.label_columns,
         grouped=dataset.splits["test"].groups is not None,

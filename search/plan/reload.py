@@ -7,6 +7,7 @@ from pathlib import Path
 from infotune.cluster.resources import Machine
 from infotune.data.builtin import catalog, load_task
 from infotune.data.custom.load import load_custom
+from infotune.data.custom.sources import paths_in
 from infotune.data.dataset import Dataset
 from infotune.data.spec import DataSpec
 from infotune.data.stored import copy_in, lacks_rows
@@ -81,8 +82,8 @@ def _dataset(study: Study, name: str) -> Dataset:
     """Read the study's own copy of the rows. Only without one is their source read again."""
     record = study.plan.tasks[name]
     if name in catalog():
-        what, dataset = f"the task {name}", load_task(name)
-    elif record.source and lacks_rows(study, name) and Path(record.source["data"]).exists():
+        what, dataset = f"the task {name}", load_task(name, record.context)
+    elif record.source and lacks_rows(study, name) and paths_in(record.source["data"])[0].exists():
         with collected_messages():
             what, dataset = record.source["data"], load_custom(DataSpec(**record.source))
     else:

@@ -121,7 +121,7 @@ def _plan_arm(request: StudyRequest, preset: Preset, spec: _ArmSpec) -> Arm:
     base: Point = defaults.model_dump()
     published = None
     # The papers' best settings are for training every layer, so `practical` starts from its own.
-    if request.published or (request.search and preset.name != PRACTICAL):
+    if request.published or (request.search and preset.name != PRACTICAL and not preset.previous):
         published = _published(request, spec, preset.model, defaults)
 
     wanted: Grid = {}
@@ -207,6 +207,8 @@ def _departures(request: StudyRequest, preset: Preset, arm: Arm) -> list[str]:
     departures = [] if preset.model in PAPERS_BACKBONES else ["another backbone"]
     if request.metric:
         departures.append("a chosen metric")
+    if request.context:
+        departures.append("context")
     if preset.rows:
         departures.append(f"at most {preset.rows} rows of each split")
     changed = arm.changed_settings.items()

@@ -33,7 +33,10 @@ class Shelf:
         return list({entry.model: entry for entry in entries}.values())
 
     def _suited(self, datasets: Mapping[str, Dataset]) -> list[Entry]:
-        paired = any(dataset.splits["train"].pairs for dataset in datasets.values())
+        paired = any(
+            each.splits["train"].pairs and not (each.joining and each.joining.context)
+            for each in datasets.values()
+        )
         lists = load_candidates()
         entries, first = self._from_the_first_that_loads(lists.pairs if paired else lists.english)
         for name, dataset in datasets.items():

@@ -38,25 +38,35 @@ def test_a_file_with_few_classes_is_scored_as_scikit_learn_does(cli, study):
         (rows.guess == common) & rows.label.isin([common, ROWS.label[ROWS.label != common].iloc[0]])
     ]
     rows.assign(Topic=rows.label.str.upper()).drop(columns="label").to_excel("a.xlsx")
-    out, err = cli("evaluate", study.path, "a.xlsx", "--label=topic", "--json")
+    out, _ = cli("evaluate", study.path, "a.xlsx", "--label=topic", "--json")
     wanted = 100 * metrics.f1_score(rows.label, rows.guess, average="macro")
     assert json.loads(out)["score"] == pytest.approx(wanted)
-    assert "do not count in macro_f1" in err
 
 
-@pytest.mark.parametrize(
-    ("label", "message"),
-    [
-        ("refund", "line 5: 'refund' in 'label' is a label that the model never saw"),
-        ("0", "never saw"),
-        ("", "line 5: the column 'label' has no label. Fill it in, or pass --skip-unlabelled"),
-    ],
-)
-def test_a_label_that_cannot_be_scored(cli, study, label, message):
-    ROWS.assign(label=ROWS.label.mask(ROWS.index == 3, label)).to_csv("a.csv", index=False)
-    assert message in cli("evaluate", study.path, "a.csv", status=2)[1]
-    if not label:
-        assert "rows: 63" in cli("evaluate", study.path, "a.csv", "--skip-unlabelled")[0]
+def test_a_row_of_an_unknown_class_is_wrong_and_each_class_has_its_figures(cli, study):
+    rows = pd.concat([ROWS, pd.DataFrame(load_task("demo").records(splits=["train"]))[:5]])
+    rows = rows[["text", "label"]].assign(label=["refund"] * 3 + list(rows.label[3:]))
+    rows.to_csv("a.csv", index=False)
+    out, err = cli("evaluate", study.path, "a.csv", "--json")
+    found, guesses = json.loads(out), study.best_model().predict(rows.text)
+    wanted = metrics.classification_report(rows.label, guesses, output_dict=True, zero_division=0)
+    assert found["score"] == pytest.approx(100 * wanted["macro avg"]["f1-score"])
+    assert found["other_metrics"]["accuracy"] == pytest.approx(100 * wanted["accuracy"])
+    assert (len(found["classes"]), found["seen_rows"]) == (5, 5)
+    for name, each in found["classes"].items():
+        *shares, count = wanted[name].values()
+        assert list(each.values()) == pytest.approx([*(100 * np.array(shares)), count])
+    assert "3 row(s) have a label that the model never saw" in err
+
+
+def test_labels_that_cannot_be_scored(cli, study):
+    ROWS.assign(label=ROWS.index % 4).to_csv("a.csv", index=False)
+    assert "never saw, as are most here" in cli("evaluate", study.path, "a.csv", status=2)[1]
+    ROWS.assign(label=ROWS.label.mask(ROWS.index == 3, "")).to_csv("a.csv", index=False)
+    assert (
+        "line 5: the column 'label' is empty" in cli("evaluate", study.path, "a.csv", status=2)[1]
+    )
+    assert "rows: 63" in cli("evaluate", study.path, "a.csv", "--skip-unlabelled")[0]
 
 
 def test_a_column_without_any_text_gets_no_score(cli, study):

@@ -1,150 +1,144 @@
-"""CSV and TSV."""
+"""CSV and TSV, fastText's format, and a text on each line."""
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
-from infotune.data.custom.header import HEADER_ROWS, numbered, rank_as_header
-from infotune.data.custom.plain_text import is_fasttext, read_fasttext
-from infotune.data.custom.quotes import QuoteCheck
-from infotune.data.custom.table import MAX_CELL_CHARACTERS, Table
-from infotune.data.text_files import TextFile
-from infotune.errors import UsageError
+from infotune.data.custom.table import (
+    HEADER_ROWS,
+    MAX_CELL_CHARACTERS,
+    NO_HEADER,
+    Records,
+    Table,
+    positions,
+)
+from infotune.data.text_files import lines_of
 
-_DELIMITERS = ",;\t|"
+_DELIMITERS = "\t,;|"
 _NO_DELIMITER = "\x1f"  # for one column, where a comma can only be part of a text
-# A quoted field with a doubled quote in it, which shows that a TSV file does use quoting.
-_ESCAPED_QUOTE = re.compile(r'(^|\t)"[^\t"]*""([^\t"]|"")*"(\t|$)')
-
-Records = Iterator[tuple[int, list[str]]]
+_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)[ \t]*")
+_QUOTE_IT = "put quotes around a text that holds the separator"
 
 
-def read_delimited(file: Path, table: Table) -> None:
-    lines, options = table.lines_of(file), table.options
-    if file.suffix.lower() not in (".csv", ".tsv") and is_fasttext(lines):
-        return read_fasttext(lines, table)
-    csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_CELL_CHARACTERS))
-    top = list(islice(lines, HEADER_ROWS)) or [""]
+def read_delimited(file: Path, table: Table) -> Records:
+    options, table.has_types = table.options, False
+    rest = lines_of(file, options.encoding, table.source)
+    top = list(islice(rest, HEADER_ROWS))
+    lines, first = chain(top, rest), next(filter(str.strip, top), "")
+    is_plain = file.suffix.lower() not in (".csv", ".tsv") and not options.delimiter
+    if is_plain and _FASTTEXT_LABEL.search(first):
+        yield from table.under(["text", "label"], enumerate(map(_fasttext_row, lines), 1))
+        return
     if options.no_header:
-        start, delimiter = 0, options.delimiter or _find_delimiter(top, file, table)
-    else:
-        start, delimiter = _find_header(top, table.wanted, options.delimiter or _DELIMITERS)
+        start, delimiter = 0, options.delimiter or _sniffed(top)
+    elif found := _header(top, table):
+        start, delimiter = found
+    elif is_plain and table.wanted == ["text"] and "\t" not in first:
+        yield from enumerate(zip(lines), 1)
+        return
+    else:  # for the error, which lists the columns that the file has
+        delimiter = options.delimiter or max(_DELIMITERS, key="".join(top).count)
+        start = next((n for n, line in enumerate(top) if delimiter in line), 0)
+    rows = _rows(islice(lines, start, None), start + 1, delimiter, table)
+    header, cure = (row := next(rows, (0, [])))[1], NO_HEADER
+    if options.no_header:
+        header, rows = positions(len(header)), chain([row], rows)
+        cure = "Or name the --delimiter that separates them, such as a tab."
+    yield from table.under(header, rows, cure)
     table.note_title(start)
 
-    def parse(into: Table, quotes: bool) -> None:
-        records = _records(into, lines, start, delimiter, quotes)
-        first = next(records, (0, []))
-        if options.no_header:
-            into.add_rows(numbered(len(first[1])), chain([first], records))
-        else:
-            into.add_rows(first[1], records)
 
-    quotes = options.quoting != "none"
-    if delimiter == "\t" and not options.quoting and not any(map(_ESCAPED_QUOTE.search, lines)):
-        try:
-            parse(table.for_checking(), quotes=True)
-        except UsageError as fault:
-            # Many TSV files know no quoting. That reading holds only if every line is a whole row.
-            try:
-                parse(table.for_checking(), quotes=False)
-            except UsageError:
-                raise fault from None
-            table.notes.append(
-                f"{table.source}: its quotes do not enclose fields, and are kept as text. "
-                "Pass --quoting csv if they do."
-            )
-            quotes = False
-    return parse(table, quotes)
+def _fasttext_row(line: str) -> list[object]:
+    return [_FASTTEXT_LABEL.sub("", line), _FASTTEXT_LABEL.findall(line) or ""] * bool(line.strip())
 
 
-def _find_header(lines: list[str], wanted: Sequence[str], delimiters: str) -> tuple[int, str]:
-    rows = {mark: [_fields(line, mark) for line in lines] for mark in delimiters + _NO_DELIMITER}
-    choices = (
-        (start, mark if mark in line else _NO_DELIMITER)
-        for start, line in enumerate(lines)
-        for mark in delimiters
-    )
-    return max(choices, key=lambda choice: rank_as_header(rows[choice[1]], choice[0], wanted))
+def _header(top: list[str], table: Table) -> tuple[int, str] | None:
+    """Find the header's line, and the delimiter that parts the wanted names in it."""
+    found = []
+    for mark in table.options.delimiter or _DELIMITERS:
+        rows = [
+            next(csv.reader([line[:100_000]], delimiter=mark, skipinitialspace=True))
+            for line in top
+        ]
+        if (start := table.header_in(rows)) is not None:
+            found.append((start, mark if len(rows[start]) > 1 else _NO_DELIMITER))
+    return min(found, key=lambda each: (each[0], each[1] == _NO_DELIMITER), default=None)
 
 
-def _find_delimiter(lines: list[str], file: Path, table: Table) -> str:
-    """With no header to go by, take what splits the first rows into equally many fields."""
-    fitting = []
-    for mark in _DELIMITERS:
-        rows = [_fields(line, mark) for line in lines if line.strip()]
-        widths = [len(row) for row in rows]
-        if widths and widths[0] > 1 and widths.count(widths[0]) > len(widths) / 2:
-            fitting.append(mark)
-    if len(fitting) > 1 and "\t" not in fitting:
-        raise UsageError(
-            f"{table.source} may be separated by {' or '.join(map(repr, fitting))}. "
-            "Name one with --delimiter."
-        )
-    if "\t" in fitting or (file.suffix.lower() == ".tsv" and not fitting):
-        return "\t"
-    return fitting[0] if fitting else ","
-
-
-def _fields(line: str, delimiter: str) -> list[str]:
+def _sniffed(top: list[str]) -> str:
     try:
-        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+        return csv.Sniffer().sniff("".join(top)[:20_000], _DELIMITERS).delimiter
     except csv.Error:
-        return []  # too long; reading it will say so
+        return _NO_DELIMITER
 
 
-def _records(table: Table, lines: TextFile, start: int, delimiter: str, quotes: bool) -> Records:
-    """Yield each record with the number of its first line, except for empty lines at the end."""
-    taken: list[str] = []
-
-    def feed() -> Iterator[str]:
-        empty = 0
-        for line in islice(lines, start, None):
-            if line == "\n":
-                empty += 1
-                continue
-            for held in [*"\n" * empty, line]:
-                taken.append(held)
-                yield held
-            empty = 0
-
+def _rows(
+    lines: Iterable[str], place: int, delimiter: str, table: Table
+) -> Iterator[tuple[int, list[str]]]:
+    """Yield each row with its first line's number. All have the fields that the first names."""
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_CELL_CHARACTERS))
+    quoting: Any = csv.QUOTE_NONE if table.options.quoting == "none" else csv.QUOTE_MINIMAL
     reader = csv.reader(
-        feed(),
-        delimiter=delimiter,
-        quoting=csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE,
-        skipinitialspace=True,
-        strict=True,
+        lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True
     )
-    place, check = start + 1, QuoteCheck(delimiter)
+    top, width, quotes = place, 0, _Quotes(delimiter)
     try:
-        for record in reader:
-            check.see(place, taken, record)
-            yield place, record
-            place += len(taken)
-            taken.clear()
+        for row in reader:
+            after, joined = top + reader.line_num, "".join(row)
+            if not width:
+                named = (
+                    n for n, name in enumerate(row, 1) if name.strip() or table.options.no_header
+                )
+                width = max(named, default=0)
+            elif not joined.strip() and (width > 1 or not row):
+                row = []
+            elif len(row) != width and (len(row) < width or "".join(row[width:]).strip()):
+                raise table.error(
+                    place,
+                    f"the first row names {width} fields and this row has {len(row)}. "
+                    f"Add what is missing, or {_QUOTE_IT}.",
+                )
+            elif not (table.options.quoting or quotes.are_meant):
+                quotes.see(row, joined, place, after - 1)
+            yield place, row
+            place = after
     except csv.Error as error:
-        problem = (
-            "a quote is not closed where its field ends. Close it, double a quote in a text, "
-            "or pass --quoting none"
-        )
+        problem = "a quote is not closed where its field ends. Close it, or pass --quoting none"
         if "field limit" in str(error):
             problem = (
-                f"a field is over the limit of {MAX_CELL_CHARACTERS:,} characters, "
-                "or a quote is not closed. Cut or close it"
+                f"a field is over the limit of {MAX_CELL_CHARACTERS:,} characters, or {problem}"
             )
         raise table.error(place, f"{problem}.") from None
-    if not table.options.quoting:
-        _tell_of_stray_quotes(table, check)
-
-
-def _tell_of_stray_quotes(table: Table, check: QuoteCheck) -> None:
-    cure = "Pass --quoting none if each line is a row, or --quoting csv if they are one text."
-    if span := check.stray():
-        problem = f"a quote is not closed, and takes in the rows up to line {span.last}."
-        raise table.error(span.first, f"{problem} {cure}")
-    if spans := list(check.doubtful()):
-        table.warnings.append(
-            f"{table.source}: {len(spans):,} quoted text(s) have several lines that could be rows, "
-            f"such as lines {spans[0].first} to {spans[0].last}. Each is read as one text. {cure}"
+    if quotes.doubt and not quotes.are_meant:
+        raise table.error(
+            quotes.doubt[0],
+            f"a quote takes in the rows up to line {quotes.doubt[1]}. "
+            "Pass --quoting none if each line is a row, or --quoting csv if they are one text.",
         )
+
+
+class _Quotes:
+    """Two stray quotes make one valid row of several. This finds a file that reads both ways."""
+
+    def __init__(self, delimiter: str) -> None:
+        self._delimiter, self._numbers = delimiter, list[int]()
+        self.doubt: tuple[int, int] | None = None  # the first such row's lines
+        self.are_meant = False  # as a row shows that cannot be read without them
+
+    def see(self, row: list[str], joined: str, first: int, last: int) -> None:
+        if first == last:
+            self.are_meant = self._delimiter in joined
+        else:
+            lines = [line.split(self._delimiter) for line in self._delimiter.join(row).split("\n")]
+            # In a file of numbered rows, a row's second line would have the next number.
+            is_numbered = len(self._numbers) > 2 and row[0] == str(self._numbers[-1] + 1)
+            self.are_meant = any(len(line) != len(row) or line == [""] for line in lines) or (
+                is_numbered and lines[1][0] != str(int(row[0]) + 1)
+            )
+            self.doubt = self.doubt or (first, last)
+        if row[0].isdecimal() and len(row[0]) < 16:
+            is_next = self._numbers[-1:] == [int(row[0]) - 1]
+            self._numbers = [*self._numbers[-2:] * is_next, int(row[0])]

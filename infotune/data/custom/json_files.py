@@ -1,96 +1,134 @@
-"""JSON and JSON Lines."""
+"""JSON and JSON Lines, also as Label Studio and Prodigy write them."""
 
 import json
-import re
-from collections.abc import Iterable
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from infotune.data.custom.table import Table, check_unpacked, find_columns, likeness
-from infotune.data.text_files import TextFile
+from infotune.data.custom.table import (
+    MissingColumnError,
+    Records,
+    Table,
+    Untyped,
+    check_unpacked,
+    plain,
+)
+from infotune.data.text_files import lines_of
 from infotune.errors import UsageError
+from infotune.messages import user_log
 
-_SPACE = re.compile(r"\s*")
-
-
-class _Object(dict[str, Any]):
-    """A JSON object that remembers its keys, since a dict drops one that is repeated."""
-
-    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
-        super().__init__(pairs)
-        self.names = tuple(name for name, _ in pairs)
+_DECODER = json.JSONDecoder(parse_int=Untyped, parse_float=Untyped)  # numbers stay as typed
+_ANSWERS = ("choices", "rating", "number")  # the kinds of Label Studio's results that are labels
+_MISSING = object()
+Json = dict[str, Any]
 
 
-# Numbers stay as typed.
-_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, object_pairs_hook=_Object)
-
-
-def read_json(file: Path, table: Table) -> None:
-    """Read JSON Lines, a list of objects, an object that holds such a list, or columns."""
-    lines, source, wanted = table.lines_of(file), table.source, table.wanted
-    values: Iterable[tuple[int, Any]]
-    if _has_a_value_a_line(lines):
-        values = (v for n, line in enumerate(lines, 1) for v in _json_values(table, line, n))
-    else:
-        check_unpacked(source, file.stat().st_size)
-        values = found_values = _json_values(table, "".join(lines), 1)
-        if len(found_values) == 1:
-            table.unit = "record"
-            values = enumerate(_records_in(table, found_values[0][1]), 1)
-    columns: dict[tuple[str, ...], list[str]] = {}
-    for place, record in values:
-        if not isinstance(record, _Object):
+def read_json(file: Path, table: Table) -> Records:
+    unaccepted = 0
+    for place, record in _records(file, table):
+        if not isinstance(record, dict):
             raise table.error(place, 'this is no object. Give each row as {"text": ..., ...}.')
-        if record.names not in columns:
-            found = find_columns(f"{source}, {table.unit} {place}", record.names, wanted)
-            columns[record.names] = [record.names[index] for index in found]
-        table.add(place, [record[name] for name in columns[record.names]])
+        if table.labels and "answer" in record and record.keys() & {"_input_hash", "_task_hash"}:
+            if record["answer"] != "accept":  # Prodigy's rejected label is one that does not apply
+                unaccepted += 1
+                continue
+            record = {"label": record.get("accept")} | record
+        elif isinstance(record.get("data"), dict) and isinstance(record.get("annotations"), list):
+            record = _label_studio_task(record, place, table)
+        values = [_value_at(record, name) for name in table.wanted]
+        if _MISSING in values:
+            name = table.wanted[values.index(_MISSING)]
+            cause = f"{table.source}, {table.unit} {place} has no column '{name}'."
+            known = ", ".join(map(repr, list(_paths(record))[:30]))
+            raise MissingColumnError(cause, name, f"Name one of its own: {known}.")
+        yield place, values
+    if unaccepted:
+        user_log.info(f"{table.source}: left out {unaccepted:,} row(s) that were not accepted.")
 
 
-def _has_a_value_a_line(lines: TextFile) -> bool:
-    first_two = list(islice(filter(str.strip, lines), 2))
+def _records(file: Path, table: Table) -> Iterator[tuple[int, Any]]:
+    """Read JSON Lines, a list of objects, an object that holds such a list, or columns."""
+    numbered = enumerate(lines_of(file, table.options.encoding, table.source), 1)
+    filled = (each for each in numbered if each[1].strip())
+    top = [each for _, each in zip(range(2), filled, strict=False)]
+    if len(top) == 2 and all(line.lstrip()[0] + line.rstrip()[-1] == "{}" for _, line in top[:1]):
+        yield from ((number, _parsed(line, number, table)) for number, line in chain(top, filled))
+    elif top:
+        check_unpacked(table.source, file.stat().st_size)
+        text = "".join(lines_of(file, table.options.encoding, table.source))
+        value, table.unit = _parsed(text, 1, table), "record"
+        yield from enumerate(_records_in(value, table), 1)
+
+
+def _parsed(text: str, top: int, table: Table) -> Any:
     try:
-        return len(first_two) == 2 and isinstance(json.loads(first_two[0]), dict)
-    except (ValueError, RecursionError):
-        return False
+        return _DECODER.decode(text.rstrip())
+    except json.JSONDecodeError as error:
+        raise table.error(
+            top + error.lineno - 1, f"not valid JSON ({error.msg}). Fix it."
+        ) from None
+    except RecursionError:
+        raise table.error(top, "the JSON is nested too deeply. Flatten it.") from None
 
 
-def _json_values(table: Table, text: str, top: int) -> list[tuple[int, Any]]:
-    text = text.rstrip()
-    values, line, counted, end = [], top, 0, 0
-    while (start := end + len(_SPACE.match(text, end)[0])) < len(text):  # type: ignore[index]
-        line, counted = line + text.count("\n", counted, start), start
-        try:
-            value, end = _DECODER.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            line = top + error.lineno - 1
-            raise table.error(line, f"not valid JSON ({error.msg}). Fix it.") from None
-        except RecursionError:
-            raise table.error(line, "the JSON is nested too deeply. Flatten it.") from None
-        values.append((line, value))
-    return values
-
-
-def _records_in(table: Table, value: Any) -> list[Any]:
-    file, wanted = table.source, table.wanted
-    if not isinstance(value, _Object):
+def _records_in(value: Any, table: Table) -> Iterable[Any]:
+    if not isinstance(value, dict):
         return value if isinstance(value, list) else [value]
-    if likeness(value.names, wanted)[0] < len(wanted):
-        lists = [name for name, part in value.items() if isinstance(part, list)]
-        tables = [name for name in lists if value[name] and isinstance(value[name][0], _Object)]
-        if len(tables) > 1:
-            raise UsageError(f"{file} holds several lists ({', '.join(tables)}). Give each a file.")
-        if tables:
-            return list(value[tables[0]])
-    columns = [value[value.names[i]] for i in find_columns(file, value.names, wanted)]
-    if not all(isinstance(column, list | dict) for column in columns):
+    columns = [_value_at(value, name) for name in table.wanted]
+    if all(isinstance(column, list | dict) for column in columns):
+        # pandas writes each column as an object from index to value.
+        columns = [each if isinstance(each, dict) else dict(enumerate(each)) for each in columns]
+        if any(column.keys() != columns[0].keys() for column in columns):
+            raise UsageError(f"{table.source}: its columns have different rows. Add the missing.")
+        named = dict(zip(table.wanted, columns, strict=True))
+        return ({name: column[key] for name, column in named.items()} for key in columns[0])
+    lists = [n for n, e in value.items() if isinstance(e, list) and e and isinstance(e[0], dict)]
+    if _MISSING not in columns or not lists:
         return [value]
-    # pandas writes each column as an object from index to value.
-    columns = [part if isinstance(part, dict) else dict(enumerate(part)) for part in columns]
-    if any(column.keys() != columns[0].keys() for column in columns):
-        raise UsageError(f"{file}: its columns do not have the same rows. Add what is missing.")
-    return [
-        _Object([(name, column[key]) for name, column in zip(wanted, columns, strict=True)])
-        for key in columns[0]
+    if lists[1:]:
+        raise UsageError(
+            f"{table.source} has several lists ({', '.join(lists)}). Give each a file."
+        )
+    return list(value[lists[0]])
+
+
+def _value_at(value: Any, path: str) -> Any:
+    """Look up a name such as `text`, `data.text` or `labels.0`."""
+    if isinstance(value, list):
+        value = {str(index): each for index, each in enumerate(value)}
+    if not isinstance(value, dict):
+        return _MISSING
+    if path in value:
+        return value[path]
+    by_name, (first, _, rest) = {plain(n): each for n, each in value.items()}, path.partition(".")
+    if plain(path) in by_name or not rest:
+        return by_name.get(plain(path), _MISSING)
+    return _value_at(by_name.get(plain(first)), rest)
+
+
+def _paths(record: Json) -> Iterator[str]:
+    for name, value in record.items():
+        yield from (f"{name}.{inner}" for inner in value) if isinstance(value, dict) else [name]
+
+
+def _label_studio_task(task: Json, place: int, table: Table) -> Json:
+    """Add the task's data, and its answers by their name. A single answer is also `label`."""
+    annotations = [
+        each for each in task["annotations"] if _value_at(each, "was_cancelled") is not True
     ]
+    answers = []
+    for annotation in annotations:
+        results = found if isinstance(found := _value_at(annotation, "result"), list) else []
+        values = ((each, _value_at(each, f"value.{kind}")) for each in results for kind in _ANSWERS)
+        answers.append({str(e.get("from_name")): v for e, v in values if v is not _MISSING})
+    for name in table.labels:
+        own = [
+            each.get(name, [*each.values()][:1] if name == "label" else None) for each in answers
+        ]
+        if len({str(sorted(e) if isinstance(e, list) else e) for e in own}) > 1:
+            raise table.error(place, "its annotations differ. Keep one of them.")
+    answer = answers[0] if answers else {}
+    single = {"label": next(iter(answer.values()))} if len(answer) == 1 else {}
+    unanswered = {name: None for name in table.labels if not answer}
+    return dict(task["data"] | task | unanswered | single | answer)

@@ -20,6 +20,7 @@ from infotune.messages import user_log
 MAX_LABELS = 1000
 _SEPARATORS = ",;|"
 _RARE_SEPARATORS = "+/& "  # which the names of classes often hold
+_COMMON = 0.02  # the share of rows with several labels that is no slip of the hand
 _SWITCHES = {
     **dict.fromkeys(["1", "true", "yes"], True),
     **dict.fromkeys(["0", "false", "no"], False),
@@ -56,8 +57,9 @@ def lists_in(
 def _from_cells(column: LabelColumn, kind: Kind | None, separator: str | None) -> Lists | None:
     distinct = [cell for cell in dict.fromkeys(column.cells) if cell]
     parsed = {cell: _parsed(cell) for cell in distinct}
-    if any(value is not None for value in parsed.values()) and not separator:
-        by_cell = _from_collections(column, parsed, kind)
+    if collections := {cell: value for cell, value in parsed.items() if value is not None}:
+        by_cell = {cell: _split(cell, separator) if separator else [cell] for cell in distinct}
+        by_cell |= _from_collections(column, collections, kind)
     elif separator:
         by_cell = {cell: _split(cell, separator) for cell in distinct}
     elif kind == "multilabel":
@@ -69,33 +71,32 @@ def _from_cells(column: LabelColumn, kind: Kind | None, separator: str | None) -
 
 def separator_in(column: LabelColumn, kind: Kind | None) -> str | None:
     """Find what joins several labels in a cell: its parts are labels by themselves elsewhere."""
-    cells = [cell for cell in dict.fromkeys(column.cells) if cell]
-    if any(_parsed(cell) is not None for cell in cells):
+    counts = Counter(cell for cell in column.cells if cell)
+    if kind not in (None, "multilabel") or any(_parsed(cell) is not None for cell in counts):
         return None
-    if kind == "multilabel":
-        used = [mark for mark in _SEPARATORS if any(mark in cell for cell in cells)]
-        if len(used) > 1:
-            cure = "Name one with --label-separator."
-            cell = next(cell for cell in cells if used[1] in cell)
-            raise column.refuse(cell, f"may be split at {' or '.join(map(repr, used))}. {cure}")
-        if used:
-            return used[0]
-    if kind not in (None, "multilabel"):
-        return None
-    alone = set(map(label_key, cells))
+    if kind and (used := [mark for mark in _SEPARATORS if any(mark in cell for cell in counts)]):
+        if used[1:]:
+            cell = next(cell for cell in counts if used[1] in cell)
+            problem = f"may be split at {' or '.join(map(repr, used))}."
+            raise column.refuse(cell, f"{problem} Name one with --label-separator.")
+        return used[0]
+    alone, are_numbers = set(map(label_key, counts)), None not in map(as_number, counts)
     for mark in _SEPARATORS + _RARE_SEPARATORS:
-        parts = {cell: [*map(label_key, _split(cell, mark))] for cell in cells if mark in cell}
+        parts = {cell: [*map(label_key, _split(cell, mark))] for cell in counts if mark in cell}
         joined = [cell for cell, keys in parts.items() if len(keys) > 1 and alone.issuperset(keys)]
-        if all(as_number(cell) is not None for cell in cells):
-            _refuse_if_ids(column, joined, parts)
-        elif joined and (mark in _SEPARATORS or kind):
+        is_common = sum(counts[cell] for cell in joined) > max(2, _COMMON * counts.total())
+        if joined and (kind or (is_common and mark in _SEPARATORS and not are_numbers)):
             return mark
-        elif doubtful := joined or (mark in _SEPARATORS and _sharing_parts(parts)):
-            user_log.warning(
-                f"'{doubtful[0][:40]}' in '{column.name}' is taken as one class. If it is several "
-                f"labels, pass --label-separator '{mark}'."
-            )
-            return None
+        if are_numbers:  # decimals would also have `3,3`, or only `,5`
+            pairs = [parts[cell] for cell in joined if 2 * len(joined) > len(parts)]
+            joined *= len({b for _, b in pairs}) > 1 and all(a != b for a, b in pairs)
+        elif mark in _SEPARATORS and not joined:
+            uses = Counter(key for keys in parts.values() for key in set(keys))
+            joined = [cell for cell, keys in parts.items() if any(uses[key] > 1 for key in keys)]
+        if joined:
+            other = "regression" if are_numbers else "classification"
+            cure = f"Pass --label-separator '{mark}' if it is, or else --kind {other}."
+            raise column.refuse(joined[0], f"may be several labels. {cure}")
     return None
 
 
@@ -134,20 +135,6 @@ def _split(cell: str, separator: str) -> list[str]:
     return [part.strip() for part in inside.split(separator) if part.strip()]
 
 
-def _sharing_parts(parts: dict[str, list[str]]) -> list[str]:
-    uses = Counter(key for keys in parts.values() for key in set(keys))
-    return [cell for cell, keys in parts.items() if any(uses[key] > 1 for key in keys)]
-
-
-def _refuse_if_ids(column: LabelColumn, joined: list[str], parts: dict[str, list[str]]) -> None:
-    """Refuse `8,20` where it could be two ids. Decimals would have `3,3`, or only `,5`."""
-    pairs = [parts[cell] for cell in joined]
-    varied = len({second for _, second in pairs}) > 1 and 2 * len(joined) > len(parts)
-    if varied and all(first != second for first, second in pairs):
-        cure = "Pass --kind multilabel or --kind regression."
-        raise column.refuse(joined[0], f"may be two labels or one number. {cure}")
-
-
 def _parsed(cell: str) -> Any:
     """Read a list or a mapping, as JSON or Python writes it. Anything else gives None."""
     if not cell.startswith(("[", "(", "{")):
@@ -167,12 +154,13 @@ def _from_collections(
 ) -> dict[str, list[str]]:
     by_cell = {}
     for cell, value in parsed.items():
-        if isinstance(value, dict):
+        if isinstance(value, dict) and value.keys() == {"choices"}:  # Label Studio's
+            value = value["choices"] if isinstance(value["choices"], list) else [value["choices"]]
+        elif isinstance(value, dict):
             switches = {name: _switch(str(v)) for name, v in value.items()}
             if None in switches.values():
                 raise column.refuse(cell, "maps a label to something other than 0 or 1. Fix it.")
             value = [name for name, on in switches.items() if on]
-        value = [cell] if value is None else value
         if not all(isinstance(each, str | int | float) and str(each).strip() for each in value):
             raise column.refuse(cell, "is no plain list of labels. Give names or ids.")
         by_cell[cell] = [str(each).strip() for each in value]

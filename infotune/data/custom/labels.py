@@ -24,7 +24,16 @@ _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d{0,14}[1-9])?", re.ASCII)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _NO_VALUE = {"na", "n/a", "#n/a", "nan", "null", "none"}
-_SPREADSHEET_ERRORS = {"#ref!", "#name?", "#value!", "#div/0!", "#num!", "#null!", "#spill!"}
+_SPREADSHEET_ERRORS = {
+    "#n/a",
+    "#ref!",
+    "#name?",
+    "#value!",
+    "#div/0!",
+    "#num!",
+    "#null!",
+    "#spill!",
+}
 
 
 @dataclass(frozen=True)
@@ -57,7 +66,7 @@ def missing_values(cells: Sequence[str]) -> set[str]:
     distinct = set(cells)
     missing = {cell for cell in distinct if plain(cell) in _NO_VALUE}
     numeric = all(as_number(cell) is not None for cell in distinct - missing - {""})
-    return {""} | (missing if numeric else set())
+    return {"", "#N/A"} | (missing if numeric else set())
 
 
 def infer_kind(column: LabelColumn) -> Kind:
@@ -79,8 +88,12 @@ def infer_kind(column: LabelColumn) -> Kind:
         return "classification"
     unused = int(values[-1] - values[0]) + 1 - len(values)
     dense = values[0] in (0, 1) and unused <= _UNUSED_IDS * len(values)
-    if not dense or len(column.cells) < 5 * len(values):
+    if len(column.cells) < 5 * len(values):
         return "regression"
+    if not dense:
+        cure = "Pass --kind classification or --kind regression."
+        problem = f"is one of {len(values):,} whole numbers, which may be codes or quantities."
+        raise column.refuse(column.cells[0], f"{problem} {cure}")
     user_log.warning(
         f"the whole numbers from {values[0]:g} to {values[-1]:g} in '{column.name}' are taken for "
         "class ids. If they are quantities, pass --kind regression."

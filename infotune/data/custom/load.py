@@ -1,95 +1,112 @@
 """Build a dataset from the user's files."""
 
 import re
-from bisect import bisect_right
-from contextlib import suppress
-from itertools import accumulate
-from pathlib import Path
+from collections.abc import Mapping
+from itertools import product
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from infotune.config import Target
+from infotune.config import Joining, Target
 from infotune.data.custom import labels as labelling
-from infotune.data.custom.label_lists import flattened, lists_in, read_lists, separator_in
-from infotune.data.custom.sources import HUB_PREFIX, SPLIT_NAMES, Tables, read_tables
-from infotune.data.custom.splitting import HELD_OUT_SHARE, cut, joined, numbered
-from infotune.data.custom.table import MissingColumnError, plain
+from infotune.data.custom.label_lists import flattened, lists_in, read_lists
+from infotune.data.custom.rows import Rows
+from infotune.data.custom.sources import HUB_PREFIX, SPLIT_NAMES, paths_in, read_tables
+from infotune.data.custom.splitting import (
+    FEWEST_ROWS,
+    OPEN,
+    TRAIN,
+    Size,
+    cut_by_hash,
+    cut_by_time,
+    hashed,
+)
+from infotune.data.custom.table import first_that_fits, plain
 from infotune.data.dataset import SPLITS, Dataset, Split
-from infotune.data.spec import DataSpec, FramesSpec, label_readings
+from infotune.data.inputs import InputBuilder, Inputs
+from infotune.data.spec import DataSpec, FramesSpec, column_readings
 from infotune.errors import UsageError
-from infotune.messages import collected_messages, user_log
+from infotune.messages import user_log
 from infotune.scoring.kinds import kind_of
 from infotune.scoring.metrics import choose_metrics
 
-_FEWEST_ROWS = 2
 
-
-class _Rows:
-    """Several tables end to end, less the rows that have been skipped."""
-
-    def __init__(self, tables: Tables) -> None:
-        self.tables = tables
-        self._starts = [0, *accumulate(len(table) for _, table in tables)]
-        self.kept = np.arange(self._starts[-1])
-        self.splits = np.repeat([SPLITS.index(name) for name, _ in tables], np.diff(self._starts))
-
-    def column(self, name: str) -> list[str]:
-        cells = [cell for _, table in self.tables for cell in table.columns[name]]
-        return [cells[row] for row in self.kept.tolist()]
-
-    def skip(self, unwanted: NDArray) -> None:
-        self.kept, self.splits = self.kept[~unwanted], self.splits[~unwanted]
-
-    def of(self, split: str) -> NDArray:
-        return np.flatnonzero(self.splits == SPLITS.index(split))
-
-    def error(self, row: int, message: str) -> UsageError:
-        index = bisect_right(self._starts, self.kept[row]) - 1
-        return self.tables[index][1].error_in_row(self.kept[row] - self._starts[index], message)
-
-
-def load_custom(spec: DataSpec, test_only: bool = False) -> Dataset:
+def load_custom(
+    spec: DataSpec, test_only: bool = False, earlier: Mapping[str, str] | None = None
+) -> Dataset:
     """Read the user's data, and cut any missing splits out of it.
 
     With `test_only` nothing is cut, and data that has no test split is all used as one.
+    Rows whose key is in `earlier` keep the split that it gives them.
     """
-    spec, rows = _read_rows(spec)
+    readings = product(column_readings(spec.text), column_readings(spec.label))
+    specs = (spec.model_copy(update={"text": text, "label": label}) for text, label in readings)
+    spec, rows = first_that_fits(specs, _read_rows)
     if spec.split_column:
         _follow_split_column(rows, spec.split_column)
-    spec = _with_separator(rows, spec)
-    _require_labels(rows, spec)
-    target, labels = _read_labels(rows, spec)
-    pairs = rows.column(spec.text_pair) if spec.text_pair else None
-    whole = Split(rows.column(spec.text), pairs, labels, rows.kept, _groups(rows, spec))
-    if not any(whole.texts):
-        raise rows.error(0, f"the column '{spec.text}' is empty throughout. Name another --text.")
-    if empty := whole.texts.count(""):
-        user_log.info(f"{empty:,} row(s) have an empty text, and are kept.")
+    group = spec.group if spec.context else None
+    joining = Joining(text=tuple(spec.text), pair=spec.text_pair, context=spec.context, group=group)
+    texts, pairs = inputs_of(rows, joining)  # a row without a label is still the next one's context
+    is_said = bool(spec.label_separator) or spec.kind == "multilabel"
+    separator = spec.label_separator or rows.separator(spec.label, spec.kind)
+    if (
+        separator
+        and not (is_said or spec.skip_unlabelled)
+        and "" in (cells := rows.column(spec.label[0]))
+    ):
+        cure = "Pass --kind multilabel if it has none, or --skip-unlabelled if they are unknown."
+        raise rows.error(cells.index(""), f"this row's labels are empty. {cure}")
+    for name in spec.label:
+        rows.require_label(name, spec.skip_unlabelled, empty_is_none=bool(separator))
+    target, labels = _read_labels(rows, spec, separator)
+    groups = np.unique(_group_draws(rows, spec), return_inverse=True)[1] if spec.group else None
+    kept, ids = rows.kept.tolist(), rows.column(spec.id) if spec.id else None
+    texts, pairs = [texts[row] for row in kept], pairs and [pairs[row] for row in kept]
+    whole = Split(texts, pairs, labels, rows.kept, groups, ids)
     if test_only:
         test = whole.take(rows.of("test")) if rows.of("test").size else whole
         return Dataset(_task_name(spec), target, {"test": test}, custom=True)
-    _complete_splits(rows, whole, target, spec)
+    _complete_splits(rows, whole, target, spec, earlier or {})
+    members = {name: rows.of(name) for name in SPLITS}
+    if not spec.keep_overlap:
+        members["train"] = _without_overlap(members["train"], whole.keys, rows.splits != TRAIN)
+    for name, each in members.items():
+        if len(each) < FEWEST_ROWS:
+            raise UsageError(
+                f"{spec.data} leaves {len(each)} row(s) for the {name} split, too few to use. "
+                f"Add rows with different {'groups' if spec.group else 'texts'}."
+            )
 
-    train = labels[rows.of("train")]
+    train = labels[members["train"]]
     if target.kind == "regression":
         target = target.scaled_to(train)
     elif (unseen := np.flatnonzero(kind_of(target).counts(train) == 0)).size:
         has_it = labels == unseen[0] if labels.ndim == 1 else labels[:, unseen[0]]
-        problem = "is not in the train split. Fix it, or add it to train."
-        raise rows.error(int(has_it.argmax()), f"the label '{target.names[unseen[0]]}' {problem}")
-    splits = {name: whole.take(rows.of(name)).renumbered() for name in SPLITS}
-    columns = (spec.text, *filter(None, [spec.text_pair]))
+        cure = "It is too recent for --time." if spec.time else "Fix it, or add it to train."
+        problem = f"the label '{target.names[unseen[0]]}' is not in the train split. {cure}"
+        raise rows.error(int(has_it.argmax()), problem)
     return Dataset(
         _task_name(spec),
         target,
-        splits,
+        {name: whole.take(each).renumbered() for name, each in members.items()},
         custom=True,
-        columns=columns,
+        columns=joining.inputs,
+        joining=None if joining.is_plain else joining,
         source=_source(spec),
         label_columns=tuple(spec.label),
+        id_column=spec.id,
     )
+
+
+def inputs_of(rows: Rows, joining: Joining) -> Inputs:
+    columns = {n: rows.filled(n) if n == joining.group else rows.column(n) for n in joining.columns}
+    for name in joining.text:
+        if not any(columns[name]) and len(joining.text) == 1:
+            raise rows.error(0, f"the column '{name}' is empty throughout. Name another --text.")
+        if empty := columns[name].count(""):
+            user_log.info(f"{empty:,} row(s) have no '{name}', and are kept.")
+    return InputBuilder(joining)(columns)
 
 
 def _source(spec: DataSpec) -> dict[str, Any] | None:
@@ -98,30 +115,18 @@ def _source(spec: DataSpec) -> dict[str, Any] | None:
         return None
     if spec.data.startswith(HUB_PREFIX):
         return spec.model_dump()
-    return spec.model_dump() | {"data": str(Path(spec.data).expanduser().resolve())}
+    return spec.model_dump() | {"data": ",".join(str(p.resolve()) for p in paths_in(spec.data))}
 
 
-def _read_rows(spec: DataSpec) -> tuple[DataSpec, _Rows]:
-    *whole, spec = (spec.model_copy(update={"label": each}) for each in label_readings(spec.label))
-    for each in whole:
-        with suppress(MissingColumnError):
-            with collected_messages() as notes:
-                rows = _read_columns(each)
-            for note in notes:
-                user_log.handle(note)
-            return each, rows
-    return spec, _read_columns(spec)
+def _read_rows(spec: DataSpec) -> tuple[DataSpec, Rows]:
+    if spec.context and (spec.text_pair or not spec.group):
+        raise UsageError("--context needs --group, and a row with no --text-pair.")
+    wanted = [*spec.text, *filter(None, [spec.text_pair, spec.split_column]), *spec.label]
+    more = (name for name in dict.fromkeys([spec.group, spec.time, spec.id]) if name)
+    return spec, Rows(read_tables(spec, wanted + [name for name in more if name not in wanted]))
 
 
-def _read_columns(spec: DataSpec) -> _Rows:
-    wanted = [spec.text, *filter(None, [spec.text_pair, spec.split_column]), *spec.label]
-    wanted += [spec.group] if spec.group and spec.group not in wanted else []
-    if len({plain(name) for name in wanted}) < len(wanted):
-        raise UsageError(f"a column is named twice in: {', '.join(wanted)}. Name each once.")
-    return _Rows(read_tables(spec, wanted))
-
-
-def _follow_split_column(rows: _Rows, column: str) -> None:
+def _follow_split_column(rows: Rows, column: str) -> None:
     if {split for split, _ in rows.tables} != {"train"}:
         raise UsageError("the data already comes in splits. Leave out --split-column.")
     for row, cell in enumerate(rows.column(column)):
@@ -131,59 +136,8 @@ def _follow_split_column(rows: _Rows, column: str) -> None:
         rows.splits[row] = SPLITS.index(SPLIT_NAMES[cell.lower()])
 
 
-def _require_labels(rows: _Rows, spec: DataSpec) -> None:
-    for name in spec.label:
-        cells = rows.column(name)
-        missing = labelling.missing_values(cells)
-        unlabelled = np.array([cell in missing for cell in cells], dtype=bool)
-        if spec.label_separator and not spec.skip_unlabelled and not unlabelled.all():
-            if unlabelled.any():
-                user_log.info(
-                    f"{unlabelled.sum():,} row(s) with an empty '{name}' are taken to have none of "
-                    "the labels. --skip-unlabelled leaves them out."
-                )
-            unlabelled[:] = False
-        for split in ("validation", "test"):
-            members = rows.of(split)
-            found = {cells[row] for row in members}
-            # The Hub marks a split whose labels are secret with -1.
-            if found and all(cell in missing or labelling.as_number(cell) == -1 for cell in found):
-                unlabelled[members] = True
-                if not spec.skip_unlabelled:
-                    raise rows.error(
-                        members[0],
-                        f"the {split} split is unlabelled: every '{name}' is -1 or empty. "
-                        "Pass --skip-unlabelled to cut a new one out of train.",
-                    )
-        if not unlabelled.any():
-            continue
-        first = int(unlabelled.argmax())
-        if unlabelled.all() or not spec.skip_unlabelled:
-            state = f"is '{cells[first]}'" if cells[first] else "is empty"
-            cure = (
-                "Name another --label"
-                if unlabelled.all()
-                else "Fill it in, or pass --skip-unlabelled"
-            )
-            raise rows.error(first, f"the column '{name}' {state}. {cure}.")
-        user_log.info(f"skipped {unlabelled.sum():,} row(s) with no '{name}'.")
-        rows.skip(unlabelled)
-
-
-def _with_separator(rows: _Rows, spec: DataSpec) -> DataSpec:
-    """Find out early whether labels are joined, since an empty cell then stands for none."""
-    if (
-        spec.label_separator
-        or len(spec.label) > 1
-        or rows.tables[0][1].class_names.get(spec.label[0])
-    ):
-        return spec
-    column = labelling.LabelColumn(spec.label[0], rows.column(spec.label[0]), rows.error)
-    return spec.model_copy(update={"label_separator": separator_in(column, spec.kind)})
-
-
-def _read_labels(rows: _Rows, spec: DataSpec) -> tuple[Target, NDArray]:
-    columns = [labelling.LabelColumn(n, rows.column(n), rows.error) for n in spec.label]
+def _read_labels(rows: Rows, spec: DataSpec, separator: str | None) -> tuple[Target, NDArray]:
+    columns = [rows.labels(name) for name in spec.label]
     declared = rows.tables[0][1].class_names.get(spec.label[0], [])
     column, kind = columns[0], spec.kind
     if len(columns) == 1 and not spec.no_header and column.name in column.cells:
@@ -191,7 +145,7 @@ def _read_labels(rows: _Rows, spec: DataSpec) -> tuple[Target, NDArray]:
             f"'{column.name}' is both the label column's name and a label. "
             "If the first row is no header, pass --no-header."
         )
-    if (lists := lists_in(columns, kind, spec.label_separator)) is not None:
+    if (lists := lists_in(columns, kind, separator)) is not None:
         declared = spec.label if len(columns) > 1 else declared
         kind = kind or ("classification" if set(map(len, lists)) == {1} else "multilabel")
         column = flattened(column, lists) if kind == "classification" else column
@@ -219,67 +173,87 @@ def _read_labels(rows: _Rows, spec: DataSpec) -> tuple[Target, NDArray]:
     return Target(kind=kind, names=names, metrics=metrics, values=values), labels
 
 
-def _groups(rows: _Rows, spec: DataSpec) -> NDArray | None:
-    if not spec.group:
-        return None
-    cells = rows.column(spec.group)
-    if "" in cells:
-        raise rows.error(cells.index(""), f"the column '{spec.group}' is empty. Fill it in.")
+def _group_draws(rows: Rows, spec: DataSpec) -> NDArray:
+    cells = rows.filled(spec.group or "")
     keys = {cell: labelling.label_key(cell) for cell in set(cells)}
-    return numbered([keys[cell] for cell in cells])
+    return hashed(map(keys.__getitem__, cells), spec.split_seed)
 
 
-def _shares(rows: _Rows, spec: DataSpec) -> dict[str, float]:
-    """Give each missing split its share of the training rows."""
-    shares, total = {}, len(rows.of("train"))
-    for name, size in {"validation": spec.validation_size, "test": spec.test_size}.items():
+def _times(rows: Rows, column: str) -> NDArray:
+    import pandas as pd
+
+    cells = rows.filled(column)
+    if None not in (numbers := [labelling.as_number(cell) for cell in cells]):
+        return np.array(numbers)
+    times = pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce")
+    if times.hasnans:
+        row = int(times.isna().argmax())
+        cure = "Write it as 2026-12-31 or 2026-12-31 23:59, or give numbers."
+        raise rows.error(row, f"'{cells[row][:40]}' in '{column}' is no clear time. {cure}")
+    return np.asarray(times.asi8, float)
+
+
+def _sizes(rows: Rows, spec: DataSpec) -> dict[int, Size]:
+    """Size each missing split."""
+    sizes, total = {}, len(rows.of("train"))
+    for name, asked in {"validation": spec.validation_size, "test": spec.test_size}.items():
         if not rows.of(name).size:
-            shares[name] = size / total if size and size > 1 else size or HELD_OUT_SHARE
-        elif size:
+            sizes[SPLITS.index(name)] = Size.of(SPLITS.index(name), asked, total)
+        elif asked:
             raise UsageError(f"the data has a {name} split of its own. Leave out --{name}-size.")
-    if sum(shares.values()) >= 1:
+    if sum(size.share for size in sizes.values()) >= 1:
+        raise UsageError(f"these sizes leave none of the {total:,} rows for train. Lower them.")
+    return sizes
+
+
+def _complete_splits(
+    rows: Rows, whole: Split, target: Target, spec: DataSpec, earlier: Mapping[str, str]
+) -> None:
+    train, times = rows.of("train"), _times(rows, spec.time) if spec.time else None
+    if times is not None and spec.context and whole.groups is not None:
+        order = np.argsort(whole.groups, kind="stable")
+        if (back := (np.diff(times[order]) < 0) & (np.diff(whole.groups[order]) == 0)).any():
+            problem = f"--context needs each group's rows in order. Sort them by '{spec.time}'."
+            raise rows.error(order[back.argmax() + 1], problem)
+    if not (train.size and (sizes := _sizes(rows, spec))):
+        return
+    keys = [whole.keys[row] for row in train.tolist()]
+    draws = _group_draws(rows, spec)[train] if spec.group else hashed(keys, spec.split_seed)
+    places = {SPLITS[split]: split for split in (TRAIN, *sizes)}
+    splits = np.array([places.get(earlier.get(key, ""), OPEN) for key in keys])
+    known = dict(zip(draws[splits != OPEN], splits[splits != OPEN], strict=True))
+    if known and spec.group:  # a new row of an old group joins it
+        splits = np.where(splits == OPEN, [known.get(draw, OPEN) for draw in draws], splits)
+    if times is None:
+        labels = None if target.kind == "regression" else whole.labels[train]
+        rows.splits[train] = cut_by_hash(splits, draws, sizes, labels)
+    else:
+        rows.splits[train] = cut_by_time(splits, times[train], draws, sizes)
+    counts = (f"{SPLITS[split]} ({np.sum(rows.splits == split):,} rows)" for split in sizes)
+    how = f" by '{spec.time}'" * bool(spec.time)
+    how += f", with the rows of each '{spec.group}' together" * bool(spec.group)
+    user_log.info(f"cut {' and '.join(counts)} out of the data{how}.")
+
+
+def _without_overlap(train: NDArray, keys: list[str], is_held_out: NDArray) -> NDArray:
+    held_out = {keys[row] for row in np.flatnonzero(is_held_out).tolist()}
+    kept = train[[keys[row] not in held_out for row in train.tolist()]]
+    if train.size and not kept.size:
         raise UsageError(
-            f"--validation-size and --test-size leave none of the {total:,} rows to train on. "
-            "Lower them."
+            "every training row's text is also in validation or test, so a score would say "
+            "nothing of new texts. Give other splits, or pass --keep-overlap."
         )
-    return shares
-
-
-def _units(part: Split, shares: dict[str, float]) -> NDArray:
-    """Number the rows so that those of one group, and those with one text, stay together."""
-    texts = numbered(part.keys)
-    if part.groups is None:
-        return texts
-    both = joined(part.groups, texts)
-    # A text such as "Yes." can link most groups into one. The overlap then gets its warning.
-    most = max(np.bincount(part.groups).max(), min(shares.values()) * len(part) / 2)
-    return both if np.bincount(both).max() <= most else part.groups
-
-
-def _complete_splits(rows: _Rows, whole: Split, target: Target, spec: DataSpec) -> None:
-    train = rows.of("train")
-    if train.size and (shares := _shares(rows, spec)):
-        part = whole.take(train)
-        strata = kind_of(target).strata(part.labels)
-        labels = part.labels if target.kind == "multilabel" else None
-        chosen = cut(
-            _units(part, shares), strata, shares, spec.split_seed, labels, bool(spec.group)
+    if count := len(train) - len(kept):
+        user_log.warning(
+            f"left out {count:,} of {len(train):,} training rows, whose text is also in validation "
+            "or test. --keep-overlap trains on them."
         )
-        rows.splits[train] = [SPLITS.index(name) for name in chosen]
-        sizes = (f"{name} ({len(rows.of(name)):,} rows)" for name in shares)
-        whole_groups = f", with the rows of each '{spec.group}' together" * bool(spec.group)
-        user_log.info(f"cut {' and '.join(sizes)} out of the data{whole_groups}.")
-    for name in SPLITS:
-        if (count := len(rows.of(name))) < _FEWEST_ROWS:
-            raise UsageError(
-                f"{spec.data} leaves {count} row(s) for the {name} split, too few to use. "
-                f"Add rows with different {'groups' if spec.group else 'texts'}."
-            )
+    return kept
 
 
 def _task_name(spec: DataSpec) -> str:
     """Name the task, in a form that is safe for a folder and for an MLflow key."""
-    stem = Path(spec.data).resolve().stem
+    stem = paths_in(spec.data)[0].resolve().stem
     if spec.data.startswith(HUB_PREFIX):
         stem = spec.data.removeprefix(HUB_PREFIX).rpartition("/")[2]
     return re.sub(r"\W+", "-", spec.name or stem)[:40].strip("-") or "data"

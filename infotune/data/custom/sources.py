@@ -6,16 +6,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from infotune.data.custom.arrow import read_parquet
-from infotune.data.custom.compressed import COMPRESSIONS, unpacked
-from infotune.data.custom.delimited import read_delimited
-from infotune.data.custom.json_files import read_json
-from infotune.data.custom.plain_text import is_text_file, read_text_files
-from infotune.data.custom.table import MAX_FILE_BYTES, MissingColumnError, Table, check_unpacked
-from infotune.data.custom.workbook import read_xlsx
+from infotune.data.custom.arrow import read_frame
+from infotune.data.custom.files import COMPRESSIONS, READERS, read_text_files, read_whole
+from infotune.data.custom.table import MissingColumnError, Records, Table
 from infotune.data.spec import DataSpec, FramesSpec
 from infotune.errors import UsageError, first_line
 from infotune.messages import user_log
+from infotune.request.values import split as listed_paths
 
 HUB_PREFIX = "hf:"
 SPLIT_NAMES = {
@@ -23,27 +20,21 @@ SPLIT_NAMES = {
     **dict.fromkeys(["validation", "val", "valid", "dev"], "validation"),
     **dict.fromkeys(["test", "testing"], "test"),
 }
-Reader = Callable[[Path, Table], None]
-_READERS: dict[str, Reader] = {
-    **dict.fromkeys([".csv", ".tsv", ".txt"], read_delimited),
-    **dict.fromkeys([".json", ".jsonl", ".ndjson"], read_json),
-    ".parquet": read_parquet,
-    ".xlsx": read_xlsx,
-}
+_TEXT_SUFFIX = re.compile(r"(\.(txt|text|md|eml|\d+))?", re.IGNORECASE)
 _SHARD = re.compile(r"-\d+-of-\d+")
-_NAMES_SHOWN = 5
+_NAMES_SHOWN = 30
 
 Tables = list[tuple[str, Table]]
-# A split's name, what messages call its source, and what fills a table from it.
-_Part = tuple[str, str, Callable[[Table], None]]
+# A split's name, what messages call its source, and what reads it.
+_Part = tuple[str, str, Callable[[Table], Records]]
 
 
 def read_tables(spec: DataSpec, wanted: Sequence[str]) -> Tables:
     """Read frames, a file, a folder or a Hub data set. Data that names no splits is all `train`."""
     tables = []
-    for split, source, fill in _parts(spec):
+    for split, source, read in _parts(spec):
         try:
-            fill(table := Table(source, wanted, spec, lists=spec.label))
+            tables.append((split, Table(source, wanted, spec, spec.label).fill(read)))
         except MissingColumnError as error:
             if split == "train" or error.column not in spec.label:
                 raise
@@ -51,39 +42,7 @@ def read_tables(spec: DataSpec, wanted: Sequence[str]) -> Tables:
                 cure = f"Pass --skip-unlabelled to cut a new {split} split out of train."
                 raise UsageError(f"{error.cause} {cure}") from None
             user_log.info(f"{source} is not used, since it has no column '{error.column}'.")
-            continue
-        if not len(table):
-            raise UsageError(f"{table.source} has no rows. Add some, or leave it out.")
-        table.tell()
-        tables.append((split, table))
     return tables
-
-
-def read_file(file: Path, table: Table, readers: Mapping[str, Reader] | None = None) -> None:
-    """Read a file by its suffix. `readers` replace the usual ones."""
-    if not file.is_file():
-        raise UsageError(f"{file} does not exist, or is no file. Check the path.")
-    with unpacked(file) as content:
-        if (reader := (readers or {}).get(content.suffix.lower(), _reader(content))) is None:
-            raise UsageError(
-                f"cannot read {file}. Save it as one of: {', '.join(_READERS)}. "
-                f"{', '.join(COMPRESSIONS)} may follow."
-            )
-        if table.options.sheet and reader is not read_xlsx:
-            table.notes.append(f"{file} is no workbook, so --sheet does nothing there.")
-        reader(content, table)
-
-
-def read_whole(file: Path, table: Table) -> None:
-    if file.is_file() and file.stat().st_size > MAX_FILE_BYTES:
-        raise UsageError(f"{file} is over the limit of {MAX_FILE_BYTES >> 30} GiB. Use a sample.")
-    read_file(file, table)
-
-
-def _reader(file: Path) -> Reader | None:
-    suffix = file.suffix.lower()
-    # fastText's users name their files like cooking.train.
-    return read_delimited if suffix[1:] in SPLIT_NAMES else _READERS.get(suffix)
 
 
 def _parts(spec: DataSpec) -> list[_Part]:
@@ -95,9 +54,14 @@ def _parts(spec: DataSpec) -> list[_Part]:
         return _frame_parts(data, _load_with_datasets(data))
     if path.is_dir():
         return _folder_parts(path)
-    if path.is_file():
-        return [("train", str(path), partial(read_whole, path))]
-    raise UsageError(f"{path} does not exist. Name a file, a folder or hf:NAME.")
+    if missing := [file for file in paths_in(data) if not file.is_file()]:
+        raise UsageError(f"{missing[0]} does not exist. Name a file, a folder or hf:NAME.")
+    return [("train", str(file), partial(read_whole, file)) for file in paths_in(data)]
+
+
+def paths_in(data: str) -> list[Path]:
+    """List what `--data` names, which may be several files with commas between them."""
+    return [Path(each).expanduser() for each in listed_paths(str(Path(data).expanduser()))]
 
 
 def _folder_parts(folder: Path) -> list[_Part]:
@@ -111,18 +75,13 @@ def _folder_parts(folder: Path) -> list[_Part]:
         )
     parts: list[_Part] = [(split, str(file), partial(read_whole, file)) for split, file in files]
     for split, texts in classes.items():
-        check_unpacked(str(folder), sum(file.stat().st_size for file in texts))
         parts.append((split, str(texts[0].parents[1]), partial(read_text_files, texts)))
     read = {file for _, file in files}.union(*classes.values())
-    unread = list(_unread(folder, read, {parent for file in read for parent in file.parents}))
-    why = "it is no text file in a class's folder"
-    if files:
-        why = "it is no table whose name says one of train, validation or test"
-    for path in unread[:_NAMES_SHOWN]:
-        user_log.info(f"{path} is not read: {why}.")
-    if rest := [str(path.relative_to(folder)) for path in unread[_NAMES_SHOWN:]]:
-        more = ", …" * (len(rest) > 100)
-        user_log.info(f"{len(rest):,} more are not read: {', '.join(rest[:100])}{more}.")
+    entered = {parent for file in read for parent in file.parents}
+    if unread := [str(path.relative_to(folder)) for path in _unread(folder, read, entered)]:
+        why = "table whose name says train, validation or test" if files else "class's text file"
+        names = ", ".join(unread[:_NAMES_SHOWN]) + ", …" * (len(unread) > _NAMES_SHOWN)
+        user_log.info(f"{folder}: what is no {why} is not read ({len(unread):,}): {names}.")
     return parts
 
 
@@ -150,7 +109,7 @@ def _split_files(folder: Path) -> list[tuple[str, Path]]:
     found: list[tuple[str, Path]] = []
     for file in _entries(folder):
         inner = Path(file.stem) if file.suffix.lower() in COMPRESSIONS else file
-        is_table = _reader(inner) or file.suffix.lower() == ".zip"
+        is_table = inner.suffix.lower() in READERS or file.suffix.lower() == ".zip"
         if not (file.is_file() and is_table and (split := _split_of(file))):
             continue
         if others := [other for name, other in found if name == split]:
@@ -171,7 +130,8 @@ def _class_files(folder: Path) -> dict[str, list[Path]]:
         return [path for path in _entries(parent) if path.is_dir()]
 
     def texts(parent: Path) -> list[Path]:
-        return [file for each in folders(parent) for file in _entries(each) if is_text_file(file)]
+        files = (file for each in folders(parent) for file in _entries(each))
+        return [file for file in files if file.is_file() and _TEXT_SUFFIX.fullmatch(file.suffix)]
 
     found: dict[str, list[Path]] = {}
     for each in folders(folder):
@@ -200,15 +160,24 @@ def _load_with_datasets(data: str) -> Any:
 
 
 def _frame_parts(data: str, loaded: Any) -> list[_Part]:
-    from infotune.data.custom.frames import parts_of, read_frame
-
-    frames, parts = parts_of(loaded), list[_Part]()
-    for name, frame in frames.items():
+    frames, parts = loaded if isinstance(loaded, Mapping) else {"train": loaded}, list[_Part]()
+    for name, frame in ((str(name), frame) for name, frame in frames.items()):
+        if not (
+            hasattr(frame, "itertuples")
+            or (hasattr(frame, "num_rows") and hasattr(frame, "features"))
+        ):
+            what = f"data['{name}']" if frames is loaded else "data"
+            raise UsageError(
+                f"{what} is a {type(frame).__name__}. Give data= a path, a pandas DataFrame, a "
+                "datasets.Dataset, or a dict of either by split."
+            )
         if name.lower() not in SPLIT_NAMES:
             user_log.info(f"{data}: the split '{name}' ({len(frame):,} rows) is not used.")
         else:
             source = f"{data}, split '{name}'" if isinstance(loaded, Mapping) else data
             parts.append((SPLIT_NAMES[name.lower()], source, partial(read_frame, frame)))
     if "train" not in [split for split, *_ in parts]:
-        raise UsageError(f"{data} has no train split, only: {', '.join(frames)}. Use other data.")
+        raise UsageError(
+            f"{data} has no train split, only: {', '.join(map(str, frames))}. Use other data."
+        )
     return parts

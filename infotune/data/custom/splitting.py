@@ -1,64 +1,85 @@
-"""Cut the splits that the data lacks out of its training rows."""
+"""Cut the splits that the data lacks. A row's split follows from its own hash, or from its time."""
 
-from collections.abc import Hashable, Mapping, Sequence
+import hashlib
+import math
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
-HELD_OUT_SHARE = 0.1
-
-
-def numbered(values: Sequence[Hashable]) -> NDArray:
-    """Give equal values the same number, counting from 0."""
-    numbers: dict[Hashable, int] = {}
-    return np.array([numbers.setdefault(value, len(numbers)) for value in values])
+TRAIN, VALIDATION, TEST, OPEN = 0, 1, 2, -1
+FEWEST_ROWS = 2  # of a split
+# Data up to this size gets these shares. They fall slowly to a tenth, so that few rows move.
+_SMALL_DATA, _SMALL_SHARES, _LEAST_SHARE = 2500, {VALIDATION: 0.15, TEST: 0.2}, 0.1
+_LEEWAY = 0.4  # of a split's size, within which the hashes alone decide
 
 
-def joined(first: NDArray, second: NDArray) -> NDArray:
-    """Number the rows so that those which share a number in either array stay together."""
-    offset = first.max() + 1
-    size = offset + second.max() + 1
-    links = sparse.coo_array((np.ones(len(first)), (first, second + offset)), (size, size))
-    return np.asarray(connected_components(links, directed=False)[1][first])
+class Size(NamedTuple):
+    share: float
+    is_exact: bool = False  # it was given as a number of rows
+
+    @classmethod
+    def of(cls, split: int, asked: float | None, rows: int) -> "Size":
+        if asked:
+            return cls(asked / rows, True) if asked > 1 else cls(asked)
+        return cls(max(_LEAST_SHARE, _SMALL_SHARES[split] * min(1, math.sqrt(_SMALL_DATA / rows))))
 
 
-def cut(
-    units: NDArray,
-    strata: NDArray,
-    shares: Mapping[str, float],
-    seed: int = 0,
-    labels: NDArray | None = None,
-    grouped: bool = False,
-) -> list[str]:
-    """Assign each row a split, seeded and stratified. Rows of one unit stay together.
+def hashed(keys: Iterable[str], seed: int) -> NDArray:
+    """Give each key a number from 0 to 1, which depends on nothing else."""
+    digests = b"".join(
+        hashlib.blake2b(f"{seed} {key}".encode(), digest_size=8).digest() for key in keys
+    )
+    return np.frombuffer(digests, ">u8") / 2.0**64
 
-    Train keeps a row of each stratum, and of each column of the boolean `labels`.
+
+def cut_by_hash(
+    splits: NDArray, draws: NDArray, sizes: Mapping[int, Size], labels: NDArray | None
+) -> NDArray:
+    """Give each `OPEN` row its split. Rows with the same draw stay together.
+
+    Test takes the lowest draws and validation the highest, so a smaller share only gives rows back.
     """
-    order = np.random.default_rng(seed).permutation(len(units))
-    order = order[np.argsort(strata[order], kind="stable")]
-    firsts = np.unique(strata[order], return_index=True)[1]
-    if labels is not None:
-        firsts = np.append(firsts, labels[order].argmax(axis=0))
-    sizes, kept = np.bincount(units).tolist(), set(units[order[firsts]].tolist())
-    chosen = dict.fromkeys(units[order].tolist(), "train")
-    taken = dict.fromkeys(shares, 0)
-    # A group's rows lie in many strata, so all of them count as passed once one is met.
-    passed = np.cumsum([sizes[unit] for unit in chosen])
-    passed = passed if grouped else np.sort(np.unique(units[order], return_index=True)[1]) + 1
-    # Walk through one stratum after another, and top up whichever split is furthest behind.
-    for unit, seen in zip(chosen, passed.tolist(), strict=True):
-        split = min(taken, key=lambda name: (taken[name] + 0.5) / shares[name])
-        if unit not in kept and taken[split] + sizes[unit] / 2 <= shares[split] * seen:
-            chosen[unit] = split
-            taken[split] += sizes[unit]
-    # The walk may end before a split is full, most of all with a few large units.
-    for split, share in shares.items():
-        free = [unit for unit in reversed(chosen) if chosen[unit] == "train" and unit not in kept]
-        for unit in sorted(free, key=sizes.__getitem__):
-            if taken[split] and taken[split] + sizes[unit] > share * len(units) + 1e-6:
-                break
-            chosen[unit] = split
-            taken[split] += sizes[unit]
-    return [chosen[unit] for unit in units.tolist()]
+    splits, is_open = splits.copy(), splits == OPEN
+    nearness = {TRAIN: np.abs(draws - 0.5), VALIDATION: 1 - draws, TEST: draws}
+    for split, size in sorted(sizes.items(), reverse=True):
+        own, wanted = np.sort(nearness[split][splits == OPEN]), size.share * is_open.sum()
+        leeway = 0 if size.is_exact else _LEEWAY * wanted
+        count = round(np.clip(np.count_nonzero(own < size.share), wanted - leeway, wanted + leeway))
+        if count := min(len(own), max(count, FEWEST_ROWS - np.sum(splits == split))):
+            splits[(splits == OPEN) & (nearness[split] <= own[count - 1])] = split
+    splits[splits == OPEN] = TRAIN
+    # Each class gets a row in each split, if another can spare one. Train comes before all.
+    for split in (TRAIN, *sorted(sizes, reverse=True), TRAIN):
+        for rows in _classes_missing(labels, splits == split):
+            spare = [s for s in nearness if len(np.unique(draws[rows[splits[rows] == s]])) > 1]
+            rows = rows[is_open[rows] & (np.isin(splits[rows], spare) | (split == TRAIN))]
+            if rows.size:
+                splits[is_open & (draws == draws[rows[nearness[split][rows].argmin()]])] = split
+    return splits
+
+
+def cut_by_time(
+    splits: NDArray, times: NDArray, draws: NDArray, sizes: Mapping[int, Size]
+) -> NDArray:
+    """Give the latest `OPEN` rows to test, and those before them to validation."""
+    splits, rows = splits.copy(), np.flatnonzero(splits == OPEN)
+    units = np.unique(draws, return_inverse=True)[1]
+    latest = np.full(len(draws), -np.inf)
+    np.maximum.at(latest, units, times)  # rows with the same draw go by the latest of them
+    order, taken = rows[np.lexsort((draws[rows], -latest[units[rows]]))], 0
+    for split, size in sorted(sizes.items(), reverse=True):
+        chosen = order[taken : taken + round(size.share * len(rows))]
+        members = (splits == OPEN) & np.isin(units, units[chosen])
+        splits[members], taken = split, taken + members.sum()
+    return np.where(splits == OPEN, TRAIN, splits)
+
+
+def _classes_missing(labels: NDArray | None, members: NDArray) -> list[NDArray]:
+    """List the rows of each class that none of the `members` has."""
+    if labels is None:
+        return []
+    if labels.ndim == 2:
+        return [np.flatnonzero(each) for each in labels.T if not each[members].any()]
+    return [np.flatnonzero(labels == each) for each in np.setdiff1d(labels, labels[members])]

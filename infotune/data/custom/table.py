@@ -1,59 +1,53 @@
-"""The wanted columns of one file, as text, and how columns are found by name."""
+"""The wanted columns of one source as text, how they are found by name, and the limits on size."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, TypeVar
 
-from infotune.data.text_files import TextFile
 from infotune.errors import UsageError
-from infotune.messages import user_log
-from infotune.request.data import ReadOptions
+from infotune.messages import collected_messages, user_log
+from infotune.request.data import FileOptions
 
 MAX_FILE_BYTES = 2 * 2**30
-MAX_CELL_CHARACTERS = 1_000_000
-_CHARACTERS_HELD = 2**26
-_FEW_VALUES = 100
-_CURE = "Put quotes around a text that holds the separator."
+MAX_ROWS, MAX_CHARACTERS, MAX_CELL_CHARACTERS = 5_000_000, 10**9, 1_000_000
+NO_HEADER = "If the file has no header, pass --no-header, and name columns as in --text 2."
+HEADER_ROWS = 50  # how far down a header is looked for
+_HELD_UNMEASURED = 0.15  # the share of a limit from which a source is measured before it is held
+
+# Each row's line or position, and its values.
+Records = Iterable[tuple[int, Sequence[Any]]]
+Given = TypeVar("Given")
+Found = TypeVar("Found")
 
 
 class MissingColumnError(UsageError):
-    def __init__(self, cause: str, column: str) -> None:
+    def __init__(self, cause: str, column: str, cure: str) -> None:
         self.cause, self.column = cause, column
-        super().__init__(self.advising("--text and --label"))
-
-    def advising(self, flags: str) -> str:
-        return (
-            f"{self.cause} Name yours with {flags}. If the file has no header, pass --no-header, "
-            "and name them by position, as in --text 2."
-        )
+        super().__init__(f"{cause} {cure}")
 
 
-class ErrorCell(NamedTuple):
-    """A spreadsheet's cell whose formula has failed."""
-
-    place: str
-    code: str
+class Untyped(str):
+    """A value as it is written, where that does not tell a name from a number."""
 
 
 @dataclass
 class Table:
     source: str
     wanted: Sequence[str]
-    options: ReadOptions = field(default_factory=ReadOptions)
-    lists: Sequence[str] = ()  # the columns that may hold lists and mappings, which become JSON
+    options: FileOptions = field(default_factory=FileOptions)
+    labels: Sequence[str] = ()  # those of the wanted columns, whose lists and mappings become JSON
     unit: str = "line"  # what `places` count
-    places: list[int] = field(default_factory=list)
-    files: list[str] = field(default_factory=list)  # if each place is a file
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    strings: set[str] = field(default_factory=set)
+    has_types: bool = True  # or else a value is text, whatever it stands for
+    files: Sequence[str] = ()  # if each place is a file
+    strings: set[str] = field(default_factory=set)  # the label columns that are typed as text
     class_names: dict[str, list[str]] = field(default_factory=dict)  # declared, by column
 
     def __post_init__(self) -> None:
+        if len(set(map(plain, self.wanted))) < len(self.wanted):
+            raise UsageError(f"{', '.join(self.wanted)} names a column twice. Name each once.")
+        self.places: list[int] = []
         self.columns: dict[str, list[str]] = {name: [] for name in self.wanted}
-        self._keys = [plain(name) for name in self.wanted]
 
     def __len__(self) -> int:
         return len(self.places)
@@ -62,173 +56,147 @@ class Table:
         where = self.files[place] if self.files else f"{self.source}, {self.unit} {place}"
         return UsageError(f"{where}: {message}")
 
-    def error_in_row(self, row: int, message: str) -> UsageError:
-        return self.error(self.places[row], message)
+    def fill(self, read: Callable[[Self], Records]) -> Self:
+        """Hold every row. A large source is first measured, in a pass that holds none."""
+        rows, characters = _HELD_UNMEASURED * MAX_ROWS, _HELD_UNMEASURED * MAX_CHARACTERS
+        for place, cells in self.as_text(read(self)):
+            self.places.append(place)
+            for column, cell in zip(self.columns.values(), cells, strict=True):
+                column.append(cell)
+                characters -= len(cell)
+            if characters < 0 or len(self.places) > rows:
+                with collected_messages():
+                    self._check_size(read(replace(self)))
+                rows, characters = MAX_ROWS, float("inf")
+        return self
 
-    def lines_of(self, file: Path) -> TextFile:
-        lines = TextFile(file, self.options.encoding, self.source)
-        self.warnings += lines.warnings
-        return lines
-
-    def tell(self) -> None:
-        for note in self.notes:
-            user_log.info(note)
-        for warning in self.warnings:
-            user_log.warning(warning)
-
-    def add(self, place: int, values: Sequence[Any]) -> None:
-        """Add a row, with a value for each wanted column."""
-        cells = [self._text(place, *pair) for pair in zip(self.wanted, values, strict=True)]
+    def as_text(self, records: Records) -> Iterator[tuple[int, list[str]]]:
+        names, place = [plain(name) for name in self.wanted], None
         # With one column, a text may well be the word that heads it.
-        if (
-            len(cells) > 1
-            and not self.options.no_header
-            and all(
-                len(cell) < 99 and plain(cell) == key
-                for cell, key in zip(cells, self._keys, strict=True)
-            )
-        ):
-            raise self.error(place, "the header is repeated. Delete it here.")
-        self.places.append(place)
-        for column, cell in zip(self.columns.values(), cells, strict=True):
-            column.append(cell)
+        may_repeat = len(names) > 1 and not self.options.no_header
+        for place, values in records:
+            cells = [self._text(place, *each) for each in zip(self.wanted, values, strict=True)]
+            if may_repeat and cells[0].casefold() == names[0] and [*map(plain, cells)] == names:
+                raise self.error(place, "the header is repeated. Delete it here.")
+            yield place, cells
+        if place is None:
+            raise UsageError(f"{self.source} has no rows. Add some.")
 
-    def add_rows(self, header: Sequence[str], rows: Iterable[tuple[int, Sequence[Any]]]) -> None:
-        """Add the rows under `header`, each with its line or row number."""
-        indices = find_columns(self.source, header, self.wanted)
-        width = max(index for index, name in enumerate(header) if name.strip()) + 1
-        empty, spilled, lasts = 0, dict[int, str](), set[str]()
-        for place, row in rows:
-            if all(map(_blank, row)) and width == 1:
-                self.add(place, [""])  # the only way to write an empty text
-            elif all(map(_blank, row)):
-                empty += 1
-            elif len(row) < width or not all(map(_blank, row[len(header) :])):
-                raise self._ragged(place, len(header), len(row))
+    def header_in(self, rows: Sequence[Sequence[str]]) -> int | None:
+        """Find the first row with every wanted name. One name alone may be a row's text."""
+        widest = 0
+        for start, row in enumerate(rows):
+            names, filled = set(map(plain, row)), sum(bool(cell.strip()) for cell in row)
+            is_clear = len(self.wanted) > 1 or filled > widest
+            if is_clear and names.issuperset(map(plain, self.wanted)):
+                return start
+            widest = max(widest, filled)
+        return None
+
+    def find(self, header: Sequence[str], cure: str = "") -> list[list[int]]:
+        """List the places of each wanted column, which may repeat."""
+        found = []
+        for name in self.wanted:
+            alike = [i for i, each in enumerate(header) if plain(each) == plain(name)]
+            found.append([i for i in alike if header[i] == name] or alike)
+            if not alike:
+                known = ", ".join(repr(each.strip()[:40]) for each in header[:30] if each.strip())
+                cause = f"{self.source} has no column '{name}'. Its columns: {known or 'none'}."
+                flag = "--label" if name in self.labels else "its flag, such as --text"
+                raise MissingColumnError(cause, name, f"Name yours with {flag}. {cure}".strip())
+        return found
+
+    def under(self, header: Sequence[str], records: Records, cure: str = "") -> Records:
+        """Pick the wanted values out of whole rows. A row without any values is an empty one."""
+        found, empty, passed = self.find(header, cure), list[int](), 0
+        is_single = sum(bool(name.strip()) for name in header) == 1
+        repeated = [name for name, each in zip(self.wanted, found, strict=True) if each[1:]]
+        firsts = [each[0] for each in found]
+        for place, row in records:
+            if not row:
+                empty += [place] * is_single  # there, it is the only way to write an empty text
+                passed += not is_single
+                continue
+            while empty:
+                yield empty.pop(0), [""]
+            if repeated:
+                pairs = zip(self.wanted, found, strict=True)
+                yield place, [self._merged(name, [row[i] for i in each]) for name, each in pairs]
             else:
-                self.add(place, [row[index] for index in indices])
-                if not all(map(_blank, row[width:])):
-                    spilled[place] = plain(str(row[width - 1]))
-                elif len(header) > width and len(lasts) <= _FEW_VALUES:
-                    lasts.add(plain(str(row[width - 1])))
-        self.note_empty(empty)
-        if spilled:
-            # A label that no other row has shows that the fields have moved to the right.
-            moved = [place for place, last in spilled.items() if last not in lasts]
-            if moved and width - 1 in indices[1:] and 0 < len(lasts) <= _FEW_VALUES:
-                raise self.error(moved[0], f"its fields run into the unnamed columns. {_CURE}")
-            self.warnings.append(
-                f"{self.source}: {len(spilled):,} row(s) have fields in unnamed columns, which are "
-                f"not read. The first is {self.unit} {min(spilled)}."
-            )
-
-    def for_checking(self) -> "Table":
-        """Return a table that refuses the same rows as this one, and keeps none."""
-        return TextStream(self.source, self.wanted, self.options, lambda columns: None, size=1000)
-
-    def note_empty(self, count: int) -> None:
-        if count:
-            self.notes.append(f"{self.source}: passed over {count:,} empty {self.unit}(s).")
+                yield place, [row[index] for index in firsts]
+        if passed:
+            user_log.info(f"{self.source}: passed over {passed:,} empty {self.unit}(s).")
+        for name in repeated:
+            user_log.info(f"{self.source}: the columns named '{name}' are read as one.")
 
     def note_title(self, count: int) -> None:
         if count:
-            self.notes.append(
-                f"{self.source}: passed over {count} {self.unit}(s) above the header."
-            )
+            user_log.info(f"{self.source}: passed over {count} {self.unit}(s) above the header.")
 
-    def _ragged(self, place: int, wanted: int, found: int) -> UsageError:
-        first = "the first row" if self.options.no_header else "the header"
-        return self.error(
-            place,
-            f"{first} has {wanted} fields and this row has {found}. "
-            "Add what is missing, or put quotes around a text that holds the separator.",
-        )
+    def _merged(self, name: str, values: Sequence[Any]) -> Any:
+        filled = [*dict.fromkeys(str(each).strip() for each in values if each not in (None, ""))]
+        return filled if name in self.labels and filled else "\n".join(filled)
+
+    def _check_size(self, records: Records) -> None:
+        characters = 0
+        for rows, (_, values) in enumerate(records, 1):
+            for value in values:
+                characters += len(str(value))
+            if rows > MAX_ROWS or characters > MAX_CHARACTERS:
+                limit = (
+                    f"{MAX_ROWS:,} rows" if rows > MAX_ROWS else f"{MAX_CHARACTERS:,} characters"
+                )
+                raise UsageError(f"{self.source} is over the limit of {limit}. Use a sample.")
 
     def _text(self, place: int, column: str, value: Any) -> str:
-        if isinstance(value, ErrorCell):
-            raise self.error(place, f"the cell {value.place} holds {value.code}. Correct it.")
-        if column in self.lists and isinstance(value, list | dict):
-            value = json.dumps(value, ensure_ascii=False, default=str)
+        if self.has_types:
+            value = self._typed_as_text(place, column, value)
+        text: str = (value if isinstance(value, str) else json.dumps(value)).strip()
+        if len(text) > MAX_CELL_CHARACTERS:
+            limit = f"{MAX_CELL_CHARACTERS:,} characters"
+            raise self.error(place, f"'{column}' is over the limit of {limit}. Cut it.")
+        return text
+
+    def _typed_as_text(self, place: int, column: str, value: Any) -> str:
+        if column in self.labels:
+            if str in map(type, value if isinstance(value, list | dict) else [value]):
+                self.strings.add(column)
+            if isinstance(value, list | dict):
+                return json.dumps(value, default=str)
         if isinstance(value, list | dict | bytes):
             kind = type(value).__name__
             raise self.error(place, f"'{column}' holds a {kind}. Give each row one text or number.")
-        if isinstance(value, bool):
-            return str(value).lower()
-        text = "" if value is None or value != value else str(value).strip()  # NaN is not itself
-        if len(text) > MAX_CELL_CHARACTERS:
-            raise self.error(
-                place,
-                f"'{column}' is over the limit of {MAX_CELL_CHARACTERS:,} characters. Cut it.",
-            )
-        if not text.isascii():
-            try:
-                text.encode()
-            except UnicodeEncodeError:
-                raise self.error(place, f"'{column}' holds half a character. Remove it.") from None
-        return text.replace("\r\n", "\n").replace("\r", "\n")
+        text = "" if value is None or value != value else str(value)  # NaN is not itself
+        if not text.isascii() and text.encode(errors="replace").decode() != text:
+            raise self.error(place, f"'{column}' holds half a character. Remove it.")
+        return (
+            text.lower()
+            if isinstance(value, bool)
+            else text.replace("\r\n", "\n").replace("\r", "\n")
+        )
 
 
-class TextStream(Table):
-    """Hands its rows on, `size` at a time, and so holds a file of any length."""
-
-    def __init__(
-        self,
-        source: str,
-        wanted: Sequence[str],
-        options: ReadOptions,
-        take: Callable[[dict[str, list[str]]], None],
-        size: int,
-    ) -> None:
-        super().__init__(source, wanted, options)
-        self._take, self._size = take, size
-        self.count = self._characters = 0
-
-    def add(self, place: int, values: Sequence[Any]) -> None:
-        super().add(place, values)
-        self.count += 1
-        self._characters += sum(len(column[-1]) for column in self.columns.values())
-        if len(self) >= self._size or self._characters > _CHARACTERS_HELD:
-            self.flush()
-
-    def flush(self) -> None:
-        self._take(self.columns)
-        self.places, self.columns = [], {name: [] for name in self.wanted}
-        self._characters = 0
+def first_that_fits(candidates: Iterable[Given], read: Callable[[Given], Found]) -> Found:
+    """Read the first of several sets of columns that the data has."""
+    faults = []
+    for candidate in candidates:
+        try:
+            return read(candidate)
+        except MissingColumnError as error:
+            faults.append(error)
+    raise min(faults, key=lambda fault: "," in fault.column)
 
 
 def check_unpacked(source: str, size: int) -> None:
     if size > MAX_FILE_BYTES:
-        raise UsageError(
-            f"{source} unpacks to more than the limit of {MAX_FILE_BYTES >> 30} GiB. Use a sample."
-        )
-
-
-def _blank(value: Any) -> bool:
-    return value is None or (isinstance(value, str) and not value.strip())
+        raise UsageError(f"{source} is over the limit of {MAX_FILE_BYTES >> 30} GiB. Use a sample.")
 
 
 def plain(name: str) -> str:
     """Normalise a name's case and spacing."""
-    return " ".join(name.replace("\ufeff", "").split()).casefold()
+    return " ".join(name.split()).casefold()
 
 
-def likeness(header: Sequence[str], wanted: Sequence[str]) -> tuple[int, int]:
-    """How much a row looks like the header: the wanted names in it, then its filled cells."""
-    names = {plain(name) for name in header} - {""}
-    return sum(plain(name) in names for name in wanted), len(names)
-
-
-def find_columns(source: str, header: Sequence[str], wanted: Sequence[str]) -> list[int]:
-    indices = []
-    for name in wanted:
-        alike = [i for i, found in enumerate(header) if plain(found) == plain(name)]
-        matches = [i for i in alike if header[i] == name] or alike
-        if not matches:
-            found = ", ".join(repr(name.strip()[:40]) for name in header[:30] if name.strip())
-            raise MissingColumnError(
-                f"{source} has no column '{name}'. Its columns: {found or 'none'}.", name
-            )
-        if len(matches) > 1:
-            raise UsageError(f"{source} has {len(matches)} columns named '{name}'. Rename one.")
-        indices.append(matches[0])
-    return indices
+def positions(width: int) -> list[str]:
+    """Name the columns of a file that has no header."""
+    return [str(place) for place in range(1, width + 1)]

@@ -3,101 +3,106 @@
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from infotune.data.custom.header import HEADER_ROWS, numbered, rank_as_header
-from infotune.data.custom.table import ErrorCell, Table, check_unpacked, plain
+import openpyxl
+from openpyxl.utils.escape import unescape
+
+from infotune.data.custom.table import (
+    HEADER_ROWS,
+    NO_HEADER,
+    Records,
+    Table,
+    check_unpacked,
+    plain,
+    positions,
+)
 from infotune.errors import UsageError, first_line, unknown
+from infotune.messages import user_log
 
 
-def read_xlsx(file: Path, table: Table) -> None:
-    import openpyxl
-
+def read_xlsx(file: Path, table: Table) -> Records:
+    table.unit = "row"
     try:
         with zipfile.ZipFile(file) as archive:
             check_unpacked(table.source, sum(member.file_size for member in archive.infolist()))
-        with warnings.catch_warnings(), file.open("rb") as stream:
-            warnings.filterwarnings("ignore", module="openpyxl")  # about styles, which are not read
-            _read_book(openpyxl.load_workbook(stream, read_only=True, data_only=True), table)
+        with file.open("rb") as values, file.open("rb") as formulas:
+            yield from _read(_sheets(values, True), lambda: _sheets(formulas, False), table)
     except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError, OSError) as error:
         raise UsageError(
             f"cannot read {table.source}: {first_line(error)}. Save it as xlsx."
         ) from error
 
 
-def _read_book(book: Any, table: Table) -> None:
-    tops = {sheet.title: _top(sheet) for sheet in book.worksheets}
-    name, start = _find_header(tops, table)
-    if others := [repr(other) for other, top in tops.items() if other != name and any(top)]:
-        table.warnings.append(
-            f"{table.source}: only the sheet '{name}' is read, and not {', '.join(others)}."
-        )
-    table.source += f", sheet '{name}'" * (len(tops) > 1)
-    table.unit, header = "row", tops[name][start]
+def _sheets(stream: Any, data_only: bool) -> dict[str, Any]:
+    with warnings.catch_warnings(action="ignore"):  # about styles, which are not read
+        book = openpyxl.load_workbook(stream, read_only=True, data_only=data_only)
+    for sheet in book.worksheets:
+        sheet.reset_dimensions()  # some writers state too few rows, and the rest would be lost
+    return {sheet.title: sheet for sheet in book.worksheets}
+
+
+def _read(sheets: dict[str, Any], with_formulas: Callable[[], Any], table: Table) -> Records:
+    tops = {name: top for name, sheet in sheets.items() if any(top := _top(sheet))}
+    if not tops:
+        return
+    name = _sheet_to_read(tops, table)
+    top, start = tops[name], table.header_in(tops[name])
+    start = max(range(len(top)), key=lambda row: len(top[row])) if start is None else start
+    header, first = top[start], start + 2
     if table.options.no_header:
-        header, first = numbered(max(map(len, tops[name]))), 1
-    else:
-        table.note_title(start)
-        first = start + 2
-    # A sheet has no ragged rows: a short one ends in empty cells, and a long one in remarks.
-    names = [each or "(unnamed)" for each in header]
-    table.add_rows(names, _body(book[name], first, len(names)))
+        header, first, start = positions(max(map(len, top))), 1, 0
+    wanted = {index for each in table.find(header, NO_HEADER) for index in each}
+
+    @cache
+    def formulas() -> set[str]:
+        rows = with_formulas()[name].iter_rows(max_col=len(header))
+        return {cell.coordinate for row in rows for cell in row if cell.data_type == "f"}
+
+    def values(number: int, cells: list[Any]) -> tuple[int, list[Any]]:
+        for cell in (cells[index] for index in wanted if hasattr(cells[index], "coordinate")):
+            if cell.data_type == "e":
+                raise table.error(
+                    number, f"the cell {cell.coordinate} holds {cell.value}. Correct it."
+                )
+            if (cell.value, cell.data_type) == (None, "n") and cell.coordinate in formulas():
+                cure = "Open and save the file in a spreadsheet, which computes it."
+                raise table.error(number, f"the formula in {cell.coordinate} has no value. {cure}")
+        return number, [*map(_value, cells)] * any(cell.value is not None for cell in cells)
+
+    rows = enumerate(sheets[name].iter_rows(min_row=first, max_col=len(header)), first)
+    yield from table.under(header, (values(*row) for row in rows))
+    table.note_title(start)
+    if others := ", ".join(repr(other) for other in tops if other != name):
+        user_log.warning(f"{table.source}: only the sheet '{name}' is read, and not {others}.")
 
 
-def _find_header(tops: dict[str, list[list[str]]], table: Table) -> tuple[str, int]:
-    """Choose the sheet, and the header's row in it."""
+def _sheet_to_read(tops: dict[str, list[list[str]]], table: Table) -> str:
     if asked := table.options.sheet:
-        chosen = [name for name in tops if plain(name) == plain(asked)]
-        if not chosen:
+        if not (chosen := [name for name in tops if plain(name) == plain(asked)]):
             raise unknown("sheet", asked, tops, owner=table.source)
-        tops = {chosen[0]: tops[chosen[0]]}
-
-    def rank(name: str, start: int) -> tuple[int, int, int]:
-        if table.options.no_header:
-            return len(table.wanted) * any(tops[name]), -start, 0
-        return rank_as_header(tops[name], start, table.wanted)
-
-    starts = {name: max(range(len(top)), key=partial(rank, name)) for name, top in tops.items()}
-    if len(fitting := [n for n in tops if rank(n, starts[n])[0] == len(table.wanted)]) > 1:
+        return chosen[0]
+    fitting = [n for n in tops if table.options.no_header or table.header_in(tops[n]) is not None]
+    if fitting[1:]:
         raise UsageError(
             f"{table.source} has these columns on several sheets ({', '.join(fitting)}). "
             "Name one with --sheet, or join them."
         )
-    return max(starts.items(), key=lambda item: rank(*item))
+    return [*fitting, *tops][0]
 
 
 def _top(sheet: Any) -> list[list[str]]:
-    sheet.reset_dimensions()  # some writers state too few rows, and the rest would be lost
     rows = []
     for cells in sheet.iter_rows(max_row=HEADER_ROWS):
-        row = ["" if cell.value is None else str(_value(cell)) for cell in cells]
-        while row and not row[-1]:
-            row.pop()
-        rows.append(row)
-    return rows or [[]]
-
-
-def _body(sheet: Any, first: int, width: int) -> Iterator[tuple[int, list[Any]]]:
-    """Yield the numbered rows up to the last filled one. A colour alone may reach far beyond."""
-    done = first
-    for number, cells in enumerate(sheet.iter_rows(min_row=first, max_col=width), first):
-        if any(cell.value is not None for cell in cells):
-            yield from ((empty, [None] * width) for empty in range(done, number))
-            yield number, [_value(cell) for cell in cells]
-            done = number + 1
+        width = max((n for n, cell in enumerate(cells, 1) if cell.value is not None), default=0)
+        rows.append(["" if cell.value is None else str(_value(cell)) for cell in cells[:width]])
+    return rows
 
 
 def _value(cell: Any) -> Any:
-    from openpyxl.utils.escape import unescape
-
-    value = cell.value
-    if cell.data_type == "e":
-        return ErrorCell(cell.coordinate, value)
-    if isinstance(value, str):
-        return unescape(value)
-    if type(value) is int and re.fullmatch("00+", cell.number_format or ""):
-        return str(value).zfill(len(cell.number_format))  # shown as 007
-    return value
+    if type(cell.value) is int and re.fullmatch("00+", cell.number_format or ""):
+        return str(cell.value).zfill(len(cell.number_format))  # shown as 007
+    return unescape(cell.value) if isinstance(cell.value, str) else cell.value

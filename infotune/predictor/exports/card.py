@@ -4,6 +4,7 @@ from typing import Any
 
 import yaml
 
+from infotune.data.inputs import joining_code
 from infotune.predictor.exports.check import Check
 from infotune.predictor.exports.classifiers import is_stock
 from infotune.predictor.predictor import Predictor
@@ -22,6 +23,7 @@ tokenizer = AutoTokenizer.from_pretrained("path/to/this/folder")
 session = onnxruntime.InferenceSession("path/to/this/folder/model.onnx")
 inputs = tokenizer(["A text"]%s, padding=True, return_tensors="np")
 %s = session.run(None, dict(inputs))"""
+_JOINING = "It was trained on a table. Build the input for a `row` of it like this:"
 _FORMS = {
     "stock": "It is a stock sequence classifier.",
     "transformers": "No stock class computes it, so it carries `modeling_infotune.py`, and loads "
@@ -66,6 +68,7 @@ def export_card(model: Predictor, form: str, check: Check, paired: bool, credit:
         markdown(", ".join(about.target.names)),
         "## Use",
         markdown_code(use),
+        *([_JOINING, markdown_code(joining_code(about.joining))] if about.joining else []),
         f"It reads {model.settings.reading} of a row: a longer text keeps its start"
         f"{' and its end' * model.settings.keep_tail}.",
         "## Comparison with the original",

@@ -22,6 +22,7 @@ METHOD = (
 )
 
 _OF_SETTINGS = "with these settings, "
+_AGAINST = {"better": "beats", "worse": "is worse than", "inconclusive": "cannot be told from"}
 _BASELINES = {
     "tfidf": "a linear model on TF-IDF",
     "frozen": "a linear model on the frozen encoder",
@@ -110,13 +111,21 @@ def findings(report: Report, group: ComparisonGroup) -> list[str]:
     lines = [
         line for c in comparisons_in(report, group).values() for line in verdict_lines(group, c)
     ]
+    if (previous := report.previous) and previous.task == group.task:
+        lines.insert(
+            0,
+            f"The new model {_AGAINST[previous.verdict]} that of {previous.study}: "
+            f"{show_score(previous.score)} against {show_score(previous.previous_score)}, on the "
+            f"{previous.rows:,} test rows that neither trained on (95% interval of the difference: "
+            f"{group.signed(*previous.interval)}).",
+        )
     partial = [
         f"{entry.result.budget.trials // entry.arm.searches}"
         f"{f' of {entry.arm.points:,}' if entry.arm.points else ''} for {entry.name}"
         for entry in group.entries
         if entry.result.search and not entry.tried_whole_grid
     ]
-    if lines and partial:
+    if comparisons_in(report, group) and partial:
         lines.append(f"Each search tried only some of the possible settings: {listed(partial)}.")
     for baseline in group.baselines.values():
         below = [

@@ -1,5 +1,6 @@
 """Where a model is right and wrong, from its seeds' stored test predictions."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
@@ -17,7 +18,7 @@ from infotune.reports.data.results import Scores
 MOST_IN_MATRIX = 20
 _MOST_PAIRS = 10
 _MOST_MISTAKES = 15
-_MOST_CHARACTERS = 300
+_SHARES_HANDLED = (100, 90, 80, 70, 50, 25)
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,16 @@ def class_details(tested: TestedRows) -> Table:
     return Table(["class", "F1", "precision", "recall", "test rows", "predicted", "right"], rows)
 
 
+def coverage_table(tested: TestedRows) -> Table:
+    confidence, accuracy = tested.coverage()
+    places = (math.ceil(share * len(accuracy) / 100) - 1 for share in _SHARES_HANDLED)
+    rows = [
+        [f"{share}%", f"{accuracy[place]:.1%}", f"{confidence[place]:.1%}"]
+        for share, place in zip(_SHARES_HANDLED, places, strict=True)
+    ]
+    return Table(["handled", "accuracy", "lowest confidence"], rows)
+
+
 def confused_pairs(tested: TestedRows) -> Table:
     names, wrong = tested.target.names, tested.labels != tested.guesses
     pairs = Counter(zip(tested.labels[wrong], tested.guesses[wrong], strict=True))
@@ -115,7 +126,7 @@ def _cell(column: str, value: object) -> str:
         value = ", ".join(map(str, value)) or "(none)"
     if isinstance(value, float):
         return f"{value:.1%}" if column == "confidence" else f"{value:.5g}"
-    return str(value)[:_MOST_CHARACTERS] + "…" * (len(str(value)) > _MOST_CHARACTERS)
+    return str(value)
 
 
 def _predictions(entry: ObjectiveResult) -> list[tuple[NDArray, NDArray]]:

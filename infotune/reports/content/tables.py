@@ -52,6 +52,13 @@ def results_table(report: Report, group: ComparisonGroup) -> Table:
     return Table(header, [row[: len(header)] for row in rows])
 
 
+def metrics_table(group: ComparisonGroup) -> Table:
+    found = {e.name: e.result.test_metrics | e.result.other_metrics for e in group.entries}
+    names = dict.fromkeys(name for metrics in found.values() for name in metrics)
+    rows = [[name, *(str(each.get(name, "")) for each in found.values())] for name in names]
+    return Table(["metric, on test", *found], rows)
+
+
 def averages_table(report: Report) -> Table:
     several = len({average.model for average in report.averages}) > 1
     rows = [

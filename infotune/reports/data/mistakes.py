@@ -35,6 +35,13 @@ class TestedRows:
     def target(self) -> Target:
         return self.study.plan.tasks[self.run.task].target
 
+    def coverage(self) -> tuple[NDArray, NDArray]:
+        """Give the confidences from the highest, and the accuracy of the rows down to each."""
+        assert self.confidence is not None, "only a classifier has it"
+        order = np.argsort(-self.confidence, kind="stable")
+        right = np.cumsum((self.labels == self.guesses)[order])
+        return self.confidence[order], right / np.arange(1, len(order) + 1)
+
     def mistakes(self) -> dict[str, list[Any]]:
         """Tabulate the wrong rows from the worst. Of numeric targets, every row is wrong."""
         more: dict[str, NDArray] = {}
@@ -49,8 +56,9 @@ class TestedRows:
             if self.confidence is not None:
                 more["confidence"] = self.confidence
                 order = order[np.argsort(-self.confidence[order], kind="stable")]
-        chosen = (each[order] for each in (self.rows, self.labels, self.guesses))
-        columns = prediction_columns(self.target, *chosen)
+        rows, labels, guesses = (each[order] for each in (self.rows, self.labels, self.guesses))
+        ids = self.split.take(order).ids if self.split else None
+        columns = prediction_columns(self.target, rows, labels, guesses, ids)
         columns |= {name: values[order].tolist() for name, values in more.items()}
         if self.split:
             part = self.split.take(order)

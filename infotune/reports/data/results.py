@@ -73,6 +73,7 @@ class Result(Frozen):
     exported_seed: int
     test: Scores
     test_metrics: dict[str, Scores]
+    other_metrics: dict[str, Scores] = {}  # on test, and no part of the score
     validation: Scores
     search: Search | None
     budget: Budget
@@ -112,6 +113,11 @@ def result_of(study: Study, arm: Arm) -> Result | None:
         test_metrics={
             name: Scores.of(run.test_metrics[name] for run in completed)
             for name in exported.test_metrics
+        },
+        other_metrics={
+            name: Scores.of(run.other_metrics[name] for run in completed)
+            for name in exported.other_metrics
+            if all(run.other_metrics for run in completed)
         },
         validation=Scores.of(run.validation_score for run in completed),
         search=_search(study, arm, trials, exported),

@@ -13,6 +13,7 @@ from infotune.reports.data.fairness import (
     extension_notes,
 )
 from infotune.reports.data.groups import ComparisonGroup
+from infotune.reports.data.previous import AgainstPrevious, against_previous
 from infotune.reports.data.published import PublishedScore, published_beside
 from infotune.reports.data.results import Note, Result, Scores, baseline_failures, failures_of
 from infotune.scoring.significance import Difference, differences
@@ -85,6 +86,7 @@ class Report(Frozen):
     studies: list[Source]
     analyses: list[Findings]
     models_to_use: list[ModelToUse] = []
+    previous: AgainstPrevious | None = None
 
 
 def summarise(studies: Sequence[Study], groups: Sequence[ComparisonGroup]) -> Report:
@@ -116,6 +118,7 @@ def summarise(studies: Sequence[Study], groups: Sequence[ComparisonGroup]) -> Re
         studies=[_source(study) for study in studies],
         analyses=findings_of(groups),
         models_to_use=[_model_to_use(group) for group in groups if group.exported],
+        previous=next(filter(None, map(against_previous, groups)), None),
     )
 
 

@@ -48,6 +48,8 @@ def _group_section(report: Report, group: ComparisonGroup, with_notes: bool) -> 
         *(["### The data", _list(group.record.notes)] if group.record.notes and with_notes else []),
         *(["### The backbone", _list(lines)] if (lines := answers.training_lines(group)) else []),
         markdown_table(*tried) if (tried := tables.candidates_table(group)).rows else "",
+        "### Other metrics",
+        markdown_table(*tables.metrics_table(group)),
         "### Budget",
         markdown_table(*tables.budget_table(group)),
         _list(answers.caveats(report, group)),

@@ -48,6 +48,9 @@ def model_card(study: Study, arm: Arm, has_own_head: bool) -> str:
     if run.calibration_error is not None:
         calibration = f" On those, the expected calibration error is {run.calibration_error:.1f}%."
     tail = ", and keep their start and their end" if result.settings.get("keep_tail") else ""
+    example = '["A text"], ["Its second text"]' if paired else '["A text"]'
+    if task.joining:
+        example = f'pandas.read_csv("rows.csv", usecols={task.joining.columns}, dtype=str)'
     parts = [
         f"---\n{yaml.safe_dump(front)}---",
         f"# {markdown(arm.task)}, fine-tuned with {markdown(arm.objective)}",
@@ -63,7 +66,7 @@ def model_card(study: Study, arm: Arm, has_own_head: bool) -> str:
         markdown(f"By {result.metric_in_words}."),
         markdown_table(["", "validation", "test"], scores[: min(2, len(result.seeds))]),
         "## Use",
-        markdown_code(_USE.format('["A text"], ["Its second text"]' if paired else '["A text"]')),
+        markdown_code("import pandas\n" * bool(task.joining) + _USE.format(example)),
         "`AutoModel` and `AutoTokenizer` load the encoder alone. The head, in `head.safetensors`, "
         f"{_head_in_words(result.settings, arm, has_own_head)} {rule} `infotune.json` has these "
         "and the labels. `pipeline` cannot run this folder; "

@@ -171,6 +171,19 @@ def reliability_plot(group: ComparisonGroup, tested: TestedRows) -> Figure:
     return figure
 
 
+@as_svg
+def coverage_plot(group: ComparisonGroup, tested: TestedRows) -> Figure:
+    _, accuracy = tested.coverage()
+    figure, [axes] = panels_for(1, height=3.0)
+    figure.set_figwidth(WIDTH / 2)
+    # A few rows' accuracy says little, so the line starts at a tenth.
+    counts = np.unique(np.ceil(np.linspace(0.1, 1, 91) * len(accuracy)).astype(int))
+    colour = colour_of(group, tested.run.objective)
+    axes.plot(100 * counts / len(accuracy), 100 * accuracy[counts - 1], color=colour)
+    axes.set(xlabel="rows handled in percent", ylabel="accuracy in percent", xlim=(0, 100))
+    return figure
+
+
 def _mark(run: Run, colour: str) -> dict[str, Any]:
     if run.status == "completed":
         return {"color": colour, "s": 26, "alpha": 0.7, "linewidths": 0}

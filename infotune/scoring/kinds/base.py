@@ -26,6 +26,7 @@ class TaskKind(ABC):
     problem_type: ClassVar[str]  # as transformers calls it
     tfidf_method: ClassVar[str]
     default_metrics: ClassVar[tuple[str, ...]]
+    usual_metrics: ClassVar[tuple[str, ...]]  # which a report gives too
     metrics: ClassVar[tuple[str, ...]]
     class_metrics: ClassVar[tuple[str, ...]] = ()  # followed by a colon and a class's name
 

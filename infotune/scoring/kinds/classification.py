@@ -27,6 +27,7 @@ class Classification(NamedKind):
     problem_type = "single_label_classification"
     tfidf_method = "tfidf-svm"
     default_metrics = ("macro_f1",)
+    usual_metrics = ("accuracy", "macro_f1", "weighted_f1", "mcc")
     metrics = ("macro_f1", "weighted_f1", "accuracy", "macro_recall", "mcc", *RANKINGS)
 
     @staticmethod
@@ -58,6 +59,9 @@ class Classification(NamedKind):
     def tallies(self, counts: NDArray, labels: NDArray, guesses: NDArray) -> list[NDArray]:
         right = np.where(labels == guesses, labels, -1)
         return [tally(counts, kinds, len(self.names)) for kinds in (right, labels, guesses)]
+
+    def averaged(self, occurrences: NDArray) -> NDArray:
+        return np.sign(occurrences)
 
     def values(self, labels: NDArray) -> list[Any]:
         return [self.target.labels[index] for index in labels.tolist()]

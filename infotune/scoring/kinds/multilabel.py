@@ -25,6 +25,7 @@ class Multilabel(NamedKind):
     problem_type = "multi_label_classification"
     tfidf_method = "tfidf-svm"
     default_metrics = ("macro_f1", "micro_f1")
+    usual_metrics = ("accuracy", "macro_f1", "micro_f1", "weighted_f1")
     metrics = ("macro_f1", "micro_f1", "weighted_f1", "accuracy", *RANKINGS)
 
     @staticmethod

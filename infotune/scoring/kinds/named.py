@@ -36,6 +36,10 @@ class NamedKind(TaskKind):
     def tallies(self, counts: NDArray, labels: NDArray, guesses: NDArray) -> list[NDArray]:
         """Count each class's right, true and predicted rows, each (resamples, classes)."""
 
+    def averaged(self, occurrences: NDArray) -> NDArray:
+        """Mark the classes that count in a macro average, as scikit-learn has it."""
+        return np.ones_like(occurrences)
+
     def measure(self, labels: NDArray, given: NDArray) -> dict[str, float]:
         return {name: 100 * self._measured(name, labels, given) for name in self.target.metrics}
 
@@ -60,7 +64,7 @@ class NamedKind(TaskKind):
             values = _share(right, among)
             if of_one:
                 return values[:, self.names.index(name)]
-            weights = true if average == "weighted" else np.ones_like(true)
+            weights = true if average == "weighted" else self.averaged(true + said)
             return _share((values * weights).sum(axis=1), weights.sum(axis=1))
 
         def score(counts: NDArray) -> NDArray:
@@ -83,7 +87,8 @@ class NamedKind(TaskKind):
             if kind in _OF_ALL:
                 return float(_OF_ALL[kind](*pair))
             average, _, kind = kind.rpartition("_")
-            asked = [self.names.index(name)] if of_one else range(len(self.names))
+            every = range(len(self.names)) if labels.ndim > 1 else None
+            asked = [self.names.index(name)] if of_one else every
             score = _BY_CLASS[kind](
                 *pair, labels=asked, average=average or "macro", zero_division=0
             )

@@ -27,7 +27,7 @@ class Regression(TaskKind):
     problem_type = "regression"
     tfidf_method = "tfidf-ridge"
     default_metrics = ("spearman", "pearson")
-    metrics = (*_CORRELATIONS, *ERROR_METRICS)
+    metrics = usual_metrics = (*_CORRELATIONS, *ERROR_METRICS)
 
     @staticmethod
     def loss(outputs: "Tensor", labels: "Tensor", weights: "Tensor | None") -> "Tensor":

@@ -82,11 +82,13 @@ def test_every_form_gives_the_clean_files_rows_and_splits(rows_of, name):
     assert rows_of("--data", name) == clean
 
 
-def test_a_tsv_without_quoting_keeps_its_quotes_and_rows(rows_of):
+def test_a_tsv_without_quoting_is_refused_with_the_flag_that_reads_it(cli, rows_of):
     texts = ['"opens', "plain", 'closes"', '"Hi," she said', *(f"row {n}" for n in range(30))]
     for some in (texts, texts[:3] + texts[4:]):
         lines = "".join(f"{text}\t{n % 2}\n" for n, text in enumerate(some))
-        rows = rows_of("--data", write("raw.tsv", "text\tlabel\n" + lines))
+        file = write("raw.tsv", "text\tlabel\n" + lines)
+        assert "--quoting none" in cli("data", "--data", file, status=2)[1]
+        rows = rows_of("--data", file, "--quoting=none")
         assert sorted(row["text"] for row in rows) == sorted(some)
 
 
@@ -99,8 +101,8 @@ def test_decimal_commas(rows_of):
 def test_what_is_passed_over_or_merged_is_said(cli):
     for name, note in {
         "title.csv": "passed over 3 line(s) above the header",
-        "empty-rows.csv": "passed over 4 empty line(s)",
-        "windows-1252.csv": "so that line 6 has 'café – “nice”",
+        "empty-rows.csv": "passed over 5 empty line(s)",
+        "windows-1252.csv": "so that it has 'café – “nice”",
         "label-spellings.csv": "'pos', 'POS' are merged as 'pos'",
     }.items():
         assert note in cli("data", "--data", write(name, TEXT_FORMS[name]))[1]
@@ -113,13 +115,18 @@ REFUSALS = {
         "Title\nreview,stars\n" + GOOD,
         "no column 'text'. Its columns: 'review', 'stars'",
     ),
-    "twice.csv": ("text,label,label\nx,a,b\n", "2 columns named 'label'"),
     "label.csv": (HEAD + '"two\nlines",a\nx,\n' + GOOD, "line 4: the column 'label' is empty"),
     "nan.csv": (HEAD + "x,1\ny,2\nz,NaN\n", "line 4: the column 'label' is 'NaN'"),
-    "long.csv": (HEAD + "x, y,a\n" + GOOD, "line 2: the header has 2 fields and this row has 3"),
-    "short.csv": (HEAD + GOOD + "Total\n", "line 42: the header has 2 fields and this row has 1"),
+    "long.csv": (
+        HEAD + "x, y,a\n" + GOOD,
+        "line 2: the first row names 2 fields and this row has 3",
+    ),
+    "short.csv": (
+        HEAD + GOOD + "Total\n",
+        "line 42: the first row names 2 fields and this row has 1",
+    ),
     "quote.csv": (HEAD + 'x,a\n"open,a\n' + GOOD, "line 3: a quote is not closed"),
-    "quotes.csv": (HEAD + '"open,a\nx,b\n5 inch",b\n' + GOOD, "line 2: a quote is not closed"),
+    "quotes.csv": (HEAD + '"open,a\nx,b\n5 inch",b\n' + GOOD, "line 2: a quote takes in"),
     "quote.tsv": ('text\tlabel\n"a ""b"""\ta\n"open\tb\n', "line 3: a quote is not closed"),
     "header.csv": (HEAD + GOOD + HEAD + GOOD, "line 42: the header is repeated"),
     "one.csv": (HEAD + GOOD.replace(",b", ",A"), "line 2: 'a' in 'label' is the only class"),
@@ -174,9 +181,9 @@ def test_a_folder_of_splits(cli, rows_of):
     for shard in (0, 1):
         write(f"d/test-{shard}-of-2.tsv", f"text\tlabel\nnew {shard}\tNEG\n")
     out, err = cli("data", "--data=d", "--json")
-    assert json.loads(out)["rows"] == {"train": 40, "validation": 4, "test": 2}
-    assert "notes.txt is not read" in err
-    assert "4 of validation in train" in err
+    assert json.loads(out)["rows"] == {"train": 36, "validation": 4, "test": 2}
+    assert "is not read (1): notes.txt" in err
+    assert "left out 4 of 40 training rows" in err
     assert "no test row: pos (0)" in err
 
     write("d/test-1-of-2.tsv", "text\tlabel\nnew\tmaybe\n")
@@ -200,7 +207,7 @@ def test_an_unlabelled_test_split_is_refused_or_replaced(cli, rows_of, declared)
     assert "row 1: the test split is unlabelled" in cli("data", "--data=glue", status=2)[1]
 
     out, err = cli("data", "--data=glue", "--skip-unlabelled", "--json")
-    assert json.loads(out)["rows"] == {"train": 36, "validation": 2, "test": 4}
+    assert sum(json.loads(out)["rows"].values()) == 42
     assert json.loads(out)["labels"] == (["pos", "neg"] if declared else ["0", "1"])
     assert "skipped 3 row(s)" in err
 

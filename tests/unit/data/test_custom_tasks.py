@@ -1,21 +1,15 @@
 """From a user's rows to a task: its kind, splits, task file, score and study."""
 
 import json
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pandas
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy import stats
 from support import mlflow_runs, read_csv, read_json
 
 from infotune.data.builtin import load_task
-from infotune.data.custom.splitting import cut
-
-TENTHS = {"validation": 0.1, "test": 0.1}
 
 
 def save(name, **columns):
@@ -36,30 +30,13 @@ def save(name, **columns):
         ("5 4 3 2 1", ["--kind=regression"], "regression", ["label"]),
         ("0.5 1 1.5", [], "regression", ["label"]),
         ("0.5 1", ["--kind=classification"], "classification", ["0.5", "1"]),
-        (" ".join(str(n * n) for n in range(30)), [], "regression", ["label"]),
+        (" ".join(str(n * n) for n in range(30)), ["--kind=regression"], "regression", ["label"]),
     ],
 )
 def test_the_kind_is_inferred_and_said(cli, labels, flags, kind, names):
     out, err = cli("data", "--json", "--data", save("a.csv", label=labels.split() * 20), *flags)
     assert (json.loads(out)["kind"], json.loads(out)["labels"]) == (kind, names)
     assert (f"inferred {kind}" in err) == (not flags)
-
-
-@given(rows=st.lists(st.tuples(st.integers(0, 40), st.integers(0, 5)), min_size=1, max_size=120))
-def test_a_cut_keeps_equal_texts_together_and_every_class_in_train(rows):
-    texts, labels = zip(*rows, strict=True)
-    splits = cut(np.array(texts), np.array(labels), TENTHS)
-    assert len(set(zip(texts, splits, strict=True))) == len(set(texts))
-    assert {k for k, split in zip(labels, splits, strict=True) if split == "train"} == set(labels)
-
-
-def test_a_cut_is_stratified_and_shuffled():
-    labels = np.repeat([0, 1, 2], [900, 80, 20])
-    splits = cut(np.arange(1000), labels, TENTHS)
-    counts = Counter(zip(splits, labels.tolist(), strict=True))
-    for split in ("validation", "test"):
-        assert [counts[split, label] for label in range(3)] == [90, 8, 2]
-    assert len(set(np.diff(np.flatnonzero(np.array(splits) == "test")))) > 10
 
 
 def test_a_split_column_is_followed(cli):

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from support import FIXTURES, read_csv
 
 from infotune.data import text_files
-from infotune.data.custom.sources import read_file
+from infotune.data.custom.files import read_file
 from infotune.data.custom.table import Table
 from infotune.errors import UsageError
 from infotune.request.data import ReadOptions
@@ -71,13 +71,8 @@ TEXTS = st.lists(st.sampled_from(PIECES), max_size=6).map("".join)
 
 def table_in(file, content, **options):
     file.write_bytes(content)
-    read_file(file, table := Table(str(file), ["text", "label"], ReadOptions(**options)))
-    return table
-
-
-def file_lines(file):
-    with (bz2.open if file.suffix == ".bz2" else open)(file, "rt", encoding="utf-8") as lines:
-        return list(lines)
+    table = Table(str(file), ["text", "label"], ReadOptions(**options))
+    return table.fill(lambda table: read_file(file, table))
 
 
 def with_labels(texts, order):
@@ -99,10 +94,6 @@ def test_a_random_table_gives_every_row_or_a_refusal(tmp_path_factory, name, tex
     except UsageError as refusal:  # a text that looks like several rows is ambiguous
         if "--quoting csv" not in str(refusal):
             raise
-        table = table_in(file, content, quoting="csv")
-    if "kept as text. Pass --quoting csv" in "".join(table.notes):
-        # These are also the bytes of a TSV file without quoting, whose every line is a whole row.
-        assert len(table) == len([line for line in file_lines(file) if line.strip()]) - 1
         table = table_in(file, content, quoting="csv")
     assert table.columns["text"] == [text.strip() for text in texts]
     assert table.columns["label"] == ["ab"[n % 2] for n in range(len(texts))]
@@ -128,15 +119,17 @@ def test_a_table_joined_without_quoting_loses_no_row(tmp_path_factory, mark, tex
 
 
 def test_stray_quotes_take_no_rows(cli, rows_of):
-    rows = rows_of("--data", CASES / "stray-quotes/tweets.tsv")
+    tweets = CASES / "stray-quotes/tweets.tsv"
+    assert "--quoting none" in cli("data", "--data", tweets, status=2)[1]
+    rows = rows_of("--data", tweets, "--quoting=none")
     assert len(rows) == 40
     assert {'"Best ever, he said', 'the screen is 15"'} < {row["text"] for row in rows}
     scores = CASES / "stray-quotes/scores.csv"
     err = cli("data", "--data", scores, status=2)[1]
-    assert "line 7: a quote is not closed, and takes in the rows up to line 10" in err
+    assert "line 7: a quote takes in the rows up to line 10" in err
     assert len(rows_of("--data", scores, "--quoting=none")) == 40
     predict = ["predict", MODEL, CASES / "stray-quotes/one-column.csv", "--out=out.csv"]
-    assert "line 3: a quote is not closed" in cli(*predict, status=2)[1]
+    assert "line 3: a quote takes in" in cli(*predict, status=2)[1]
     cli(*predict, "--quoting=none")
     assert len(read_csv(Path("out.csv"))) == 5
 
@@ -174,7 +167,7 @@ def test_every_file_of_a_folder_is_read_or_named(cli):
     for name in ("train.csv", "test.xls", "extra.csv"):
         Path("d", name).write_text(FORTY)
     err = cli("data", "--data=d")[1]
-    assert all(f"d/{name} is not read" in err for name in ("test.xls", "extra.csv", "more"))
+    assert "is not read (3): extra.csv, more, test.xls" in err
 
 
 def test_an_archive_with_several_files_or_a_damaged_one(cli):
@@ -212,15 +205,13 @@ def test_a_test_file_with_no_labels(cli):
     data = ["data", "--data", CASES / "unlabelled-test", "--label=target", "--json"]
     assert "Pass --skip-unlabelled to cut a new test split" in cli(*data, status=2)[1]
     out, err = cli(*data, "--skip-unlabelled")
-    assert json.loads(out)["rows"] == {"train": 32, "validation": 4, "test": 4}
+    assert sum(json.loads(out)["rows"].values()) == 40
     assert "test.csv is not used" in err
 
 
 def test_fields_in_unnamed_columns(cli):
-    file = CASES / "unnamed-columns/sms.csv"
-    out, err = cli("data", "--data", file, "--text=v2", "--label=v1", "--rows")
-    assert len(out.splitlines()) == 40
-    assert "1 row(s) have fields in unnamed columns, which are not read. The first is line 9" in err
+    flags = ["--data", CASES / "unnamed-columns/sms.csv", "--text=v2", "--label=v1"]
+    assert "line 9: the first row names 2 fields" in cli("data", *flags, status=2)[1]
 
 
 def test_fasttext_and_a_folder_for_each_class_give_a_tables_rows(cli, rows_of):
@@ -232,7 +223,7 @@ def test_fasttext_and_a_folder_for_each_class_give_a_tables_rows(cli, rows_of):
     Path("classes/good/photo.png").write_bytes(b"\0")
     for data in (CASES / "fasttext", CASES / "fasttext/train.txt", "classes"):
         assert sorted((row["label"], row["text"]) for row in rows_of("--data", data)) == wanted
-    assert "photo.png is not read" in cli("data", "--data=classes")[1]
+    assert "is not read (1): good/photo.png" in cli("data", "--data=classes")[1]
 
 
 def test_class_ids_with_a_gap_are_classes(cli):
@@ -240,8 +231,6 @@ def test_class_ids_with_a_gap_are_classes(cli):
     assert (facts["kind"], len(facts["labels"])) == ("classification", 76)
 
 
-def test_a_class_with_no_test_row_lowers_the_ceiling(cli):
+def test_a_class_with_no_test_row_counts_only_where_a_metric_names_it(cli):
     data = ["--data", CASES / "class-absent/d.csv", "--split-column=part"]
-    out, err = cli("score", *data, CASES / "class-absent/perfect.txt")
-    assert "macro_f1: 66.67" in out
-    assert "Even perfect predictions score 66.67 on test" in err
+    assert "macro_f1: 100.00" in cli("score", *data, CASES / "class-absent/perfect.txt")[0]

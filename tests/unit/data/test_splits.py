@@ -1,7 +1,6 @@
 """Splits that can be trusted, and what a study says of its data."""
 
 import copy
-import hashlib
 import json
 import shutil
 from collections import Counter, defaultdict
@@ -15,7 +14,8 @@ from hypothesis import strategies as st
 from support import FIXTURES, read_json, split_of
 
 from infotune.config import Reading, Target
-from infotune.data.custom.splitting import cut
+from infotune.data.builtin import load_task
+from infotune.data.custom.splitting import OPEN, TEST, TRAIN, VALIDATION, Size, cut_by_hash, hashed
 from infotune.scoring.metrics import resampled_scores
 from infotune.study.folder import Study
 from infotune.trainables.data import tokenize, tokens_and_cut
@@ -45,18 +45,58 @@ def test_texts_that_differ_in_case_spacing_or_unicode_form_stay_together(cli, ro
     table.to_csv("a.csv")
     rows = rows_of("--data=a.csv")
     assert set(map(len, splits_by(rows, lambda row: row["text"].split()[-1]))) == {1}
-    facts = json.loads(cli("data", "--data=a.csv", "--split-column=part", "--json")[0])
+    facts = json.loads(
+        cli("data", "--data=a.csv", "--split-column=part", "--keep-overlap", "--json")[0]
+    )
     assert set(facts["overlap"].values()) == {30}
 
 
-def test_an_ordinary_file_keeps_the_splits_that_it_was_released_with(rows_of):
-    """Predictions that were made for those splits must still fit `infotune score`."""
-    numbers = np.arange(1003) % 700
-    pd.DataFrame({"text": [f"r {n}" for n in numbers], "label": numbers * 7 % 11 / 3}).to_csv(
-        "a.csv"
-    )
-    splits = " ".join(row["split"] + row["text"] for row in rows_of("--data=a.csv"))
-    assert hashlib.sha256(splits.encode()).hexdigest().startswith("ebb70b9d1c8b")
+@pytest.mark.parametrize("classes", [2, 77])
+def test_more_rows_in_another_order_move_hardly_any(rows_of, classes):
+    labels = np.random.default_rng(0).integers(classes, size=2300)
+    table = pd.DataFrame({"text": [f"row {n}" for n in range(2300)], "label": labels})
+    table[:2000].to_csv("old.csv")
+    table.sample(frac=1, random_state=0).to_csv("new.csv")
+    old, new = ({r["text"]: r["split"] for r in rows_of(f"--data={n}.csv")} for n in ("old", "new"))
+    moves = Counter((split, new[text]) for text, split in old.items() if new[text] != split)
+    assert moves["train", "test"] == 0
+    assert moves.total() <= 3
+
+
+def test_small_data_gets_larger_shares():
+    assert [Size.of(TEST, None, n).share for n in (1000, 2500, 10_000, 10**6)] == [
+        0.2,
+        0.2,
+        0.1,
+        0.1,
+    ]
+
+
+def test_by_time_the_test_rows_are_the_latest(cli, rows_of):
+    days = pd.date_range("2026-01-01", periods=400, freq="h")
+    CHATS.assign(at=days, key=range(400)).sample(frac=1, random_state=0).to_csv("a.csv")
+    rows = sorted(rows_of("--data=a.csv", "--time=at", "--id=key"), key=lambda row: int(row["id"]))
+    assert [row["split"] for row in rows] == ["train"] * 260 + ["validation"] * 60 + ["test"] * 80
+    CHATS.assign(at=days.strftime("%d/%m/%Y")).to_csv("b.csv")
+    err = cli("data", "--data=b.csv", "--time=at", status=2)[1]
+    assert "line 2: '01/01/2026' in 'at' is no clear time" in err
+
+
+def test_training_rows_that_are_tested_on_are_left_out(cli, rows_of):
+    flags = ["--data", FIXTURES / "cases/studies/overlap.csv", "--split-column=split"]
+    assert max(map(len, splits_by(rows_of(*flags, "--keep-overlap"), lambda r: r["text"]))) == 2
+    rows = rows_of(*flags)
+    assert max(map(len, splits_by(rows, lambda row: row["text"]))) == 1
+    assert f"left out {320 - len(rows)} of" in cli("data", *flags)[1]
+
+
+@pytest.mark.usefixtures("benchmarks")
+def test_melds_dialogues_are_its_groups_and_its_context():
+    plain, with_context = load_task("meld").splits["test"], load_task("meld", 2).splits["test"]
+    assert len(set(plain.groups)) == 280
+    assert with_context.texts[0] == f"speaker: Mark\ntext: {plain.texts[0]}"
+    assert with_context.pairs[2] == "\n".join(["before:", *with_context.texts[1::-1]])
+    assert with_context.pairs.count("before:") == 280
 
 
 def test_a_group_stays_in_one_split(cli, rows_of):
@@ -68,8 +108,9 @@ def test_a_group_stays_in_one_split(cli, rows_of):
     assert max(map(len, splits_by(rows_of("--data=a.csv"), user))) > 1
     rows = rows_of("--data=a.csv", "--group=user")
     assert set(map(len, splits_by(rows, user))) == {1}
-    assert Counter(row["split"] for row in rows) == {"train": 320, "validation": 40, "test": 40}
-    assert "the test split has only 4 group(s)" in cli("data", "--data=a.csv", "--group=user")[1]
+    count = len({user(row) for row in rows if row["split"] == "test"})
+    assert 5 <= count <= 12
+    assert f"test split has only {count} group(s)" in cli("data", "--data=a.csv", "--group=user")[1]
     CHATS.assign(part=["train"] * 300 + ["dev"] * 50 + ["test"] * 50).to_csv("b.csv")
     err = cli("data", "--data=b.csv", "--group=user", "--split-column=part")[1]
     assert "50 of 50 test rows share a group with train" in err
@@ -80,20 +121,24 @@ def test_sizes_and_the_seed_can_be_set(cli, rows_of):
     flags = ["--data=a.csv", "--validation-size=0.25", "--test-size=120"]
     rows, other = rows_of(*flags), rows_of(*flags, "--split-seed=1")
     for each in (rows, other):
-        assert Counter(r["split"] for r in each) == {"train": 180, "validation": 100, "test": 120}
+        counts = Counter(row["split"] for row in each)
+        assert (counts["validation"], counts["test"]) == (pytest.approx(100, abs=20), 120)
     assert rows == rows_of(*flags, "--split-seed=0") != other
-    assert "has only" not in cli("data", *flags)[1]
-    assert "has only 40 row(s), so chance" in cli("data", "--data=a.csv")[1]
+    assert "test split has only" not in cli("data", *flags)[1]
+    assert "row(s), so chance" in cli("data", "--data=a.csv")[1]
     assert "leave none of the 400 rows" in cli("data", *flags, "--test-size=0.8", status=2)[1]
     assert "--test-size: 1 is no share" in cli("data", *flags, "--test-size=1", status=2)[1]
 
 
-@given(st.lists(st.tuples(st.integers(0, 40), st.integers(0, 4)), min_size=1), st.booleans())
-def test_any_cut_keeps_units_whole_and_every_class_in_train(rows, grouped):
-    units, strata = np.array(rows).T
-    chosen = np.array(cut(units, strata, {"validation": 0.2, "test": 0.3}, grouped=grouped))
+@given(st.lists(st.tuples(st.integers(0, 40), st.integers(0, 4)), min_size=1))
+def test_any_cut_keeps_units_whole_and_gives_each_split_every_class_that_it_can(rows):
+    units, labels = np.array(rows).T
+    sizes, unset = {VALIDATION: Size(0.2), TEST: Size(0.3)}, np.full(len(rows), OPEN)
+    chosen = cut_by_hash(unset, hashed(units, 0), sizes, labels)
     assert all(len(set(chosen[units == unit])) == 1 for unit in units)
-    assert set(strata[chosen == "train"]) == set(strata)
+    assert set(labels[chosen == TRAIN]) == set(labels)
+    chosen = cut_by_hash(unset, hashed(range(len(rows)), 0), sizes, labels)
+    assert all(len(set(chosen[labels == each])) == min(3, sum(labels == each)) for each in labels)
 
 
 def test_a_groups_rows_are_resampled_together():
@@ -149,7 +194,7 @@ def test_a_study_keeps_what_was_said_of_its_data_and_reads_long_texts_ends(cli, 
             "passed over 1 line(s) above the header",
             "are merged as",
             "1 text(s) occur with different labels, in 2 rows",
-            "the test split has only 10 group(s)",
+            "the test split has only",
             "They lose 4,221 tokens, which is 63.6% of the data",
         ):
             assert said in report.replace("\\", "")

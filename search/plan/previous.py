@@ -1,0 +1,112 @@
+"""Retraining: what a new study takes over from `--previous`, and that study's predictions."""
+
+from pathlib import Path
+
+import numpy as np
+
+from infotune.config import Point
+from infotune.data.builtin import catalog
+from infotune.data.custom.labels import label_key
+from infotune.data.dataset import SPLITS, Dataset
+from infotune.data.stored import stored_dataset
+from infotune.errors import UsageError
+from infotune.messages import user_log
+from infotune.predictor.choice import find_model
+from infotune.predictor.evaluation import with_unknown_classes
+from infotune.predictor.predictor import Predictor
+from infotune.request.training import StudyRequest
+from infotune.scoring.kinds import kind_of
+from infotune.study.folder import Study
+from infotune.study.plan import PreviousModel
+from infotune.study.runs import best_on_validation
+
+# These say what the rows mean. How a file is written may differ from week to week.
+_COLUMNS = (
+    "text",
+    "text_pair",
+    "label",
+    "kind",
+    "label_separator",
+    "group",
+    "context",
+    "id",
+    "time",
+)
+
+
+class PreviousStudy:
+    def __init__(self, folder: Path) -> None:
+        self._study = study = Study.open(folder.expanduser())
+        [self._task, *others] = study.plan.tasks
+        if others or self._task in catalog():
+            raise UsageError(
+                f"--previous needs a study of one task of your own, and {folder} is none."
+            )
+        self._model = find_model(study.path, None, None)
+        self._rows = stored_dataset(study, self._task)
+
+    def completed(self, request: StudyRequest) -> StudyRequest:
+        """Fill in what the request leaves open: the columns, the metric and the backbone."""
+        plan, asked = self._study.plan, self._study.manifest.asked
+        if request.task[1:] or set(request.task) & {*catalog(), "all"}:
+            raise UsageError("--previous goes with --data, or with one task file.")
+        old = (plan.tasks[self._task].source or {}) | asked.given()
+        names = ["metric", *_COLUMNS * (not request.task)]
+        changes = {name: old[name] for name in names if old.get(name)} | {"preset": plan.preset}
+        if not request.model:
+            layers = {name: plan.arms[0].values(name) for name in ("layers", "trained_layers")}
+            changes["model"] = [plan.model]
+            request = request.changed(settings=layers | request.settings)
+        return StudyRequest.checked(changes | request.given())
+
+    def splits(self) -> dict[str, str]:
+        """Give each row's split, by its key. A row that was in several counts as trained on."""
+        return {key: name for name in reversed(SPLITS) for key in self._rows.splits[name].keys}
+
+    def best_settings(self, model: str) -> dict[str, Point]:
+        """Give the searched settings of each objective's best seed, if `model` is the same."""
+        study = self._study
+        runs = ((arm, best_on_validation(study.runs_of(arm, "seed"))) for arm in study.plan.arms)
+        return {
+            arm.objective: arm.searched(run.settings)
+            for arm, run in runs
+            if run and model == study.plan.model
+        }
+
+    def tested_on(self, dataset: Dataset) -> PreviousModel:
+        """Predict the new test rows that neither study trains or chooses on."""
+        old, target, test = self._rows, dataset.target, dataset.splits["test"]
+        columns = self._study.plan.tasks[self._task].columns
+        if (old.target.kind, old.joining, len(columns)) != (
+            target.kind,
+            dataset.joining,
+            len(dataset.columns),
+        ) or (target.kind == "regression" and len(old.target.names) != len(target.names)):
+            raise UsageError("--previous has other inputs or another kind of label. Give the same.")
+        known = {key for split in dataset.splits.values() for key in split.keys}
+        if absent := len(self.splits().keys() - known):
+            user_log.warning(
+                f"{absent:,} texts of the previous study are not in this one. To train on them, "
+                "give both files, as in --data old.csv,new.csv."
+            )
+        used = {
+            key for each in (old, dataset) for name in SPLITS[:2] for key in each.splits[name].keys
+        }
+        rows = np.flatnonzero([key not in used for key in test.keys])
+        if len(rows) < 2:
+            raise UsageError("the previous study has used every test row. Give other test rows.")
+        # The user has named the study, and a study's code is trusted as in `resume`.
+        model = Predictor(self._model, None, trust_code=True)
+        outputs = model.scores((part := test.take(rows)).texts, part.pairs).outputs
+        gone: list[str] = []
+        if target.kind == "regression":
+            given = kind_of(old.target).predictions(outputs)
+        else:
+            places = {label_key(name): index for index, name in enumerate(old.target.names)}
+            order = [places.pop(label_key(name), -1) for name in target.names]
+            if target.kind == "classification":  # to predict a class that is gone is wrong
+                gone, order = [*places], [*order, *places.values()]
+            outputs = with_unknown_classes(outputs, outputs.shape[1] + 1)[:, order]
+            given = 1 * kind_of(target).scorable(outputs)
+        name = self._study.path.name
+        return PreviousModel(study=name, rows=rows.tolist(), given=given.tolist(), gone=gone)
