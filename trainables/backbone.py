@@ -92,13 +92,7 @@ class Backbone:
         first = content["post_processor"]["special_tokens"][old.cls_token]
         first["tokens"] += old.tokenize(prefix)
         first["ids"] = old.convert_tokens_to_ids(first["tokens"])
-        # Of the general class, since a family's own would write its usual template again.
-        tokenizer = transformers.PreTrainedTokenizerFast(
-            tokenizer_object=Tokenizer.from_str(json.dumps(content)),
-            model_max_length=old.model_max_length,
-            model_input_names=old.model_input_names,
-            **old.special_tokens_map,
-        )
+        tokenizer = general_tokenizer(Tokenizer.from_str(json.dumps(content)), old)
         return Backbone(self.name, self.model, tokenizer)
 
     def token_limit(self) -> int:
@@ -125,6 +119,16 @@ class Backbone:
                 f"max_tokens={max_tokens} is more than {self.name} can read. "
                 f"Set max_tokens={self.token_limit()}, or less."
             )
+
+
+def general_tokenizer(backend: Tokenizer, like: Any) -> Any:
+    """Wrap a changed tokenizer. A family's own class would undo the changes when it is loaded."""
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend,
+        model_max_length=like.model_max_length,
+        model_input_names=like.model_input_names,
+        **like.special_tokens_map,
+    )
 
 
 @contextmanager

@@ -23,17 +23,13 @@ _BEYOND_ASCII = re.compile(r".{0,15}[^\x00-\x7f].{0,15}")
 
 def lines_of(file: Path, encoding: str | None = None, source: str = "") -> Iterator[str]:
     """Messages call the file `source`, which differs from `file` if it was compressed."""
-    source, passage, name = source or str(file), "", encoding
+    source, passage, cure = source or str(file), "", "Save it as UTF-8 text, or pass --encoding."
     try:
-        if not name:
-            with file.open("rb") as raw:
-                name = _detected(raw.read(_BYTES_TO_DETECT))
-        if not name:
-            raise UsageError(f"{source} is binary data. Save it as text, or pass --encoding.")
+        if not (name := encoding or _detected(file)):
+            raise UsageError(f"{source} is binary data. {cure}")
         with file.open(encoding=name, errors="surrogateescape") as stream:
-            for number, line in enumerate(
-                iter(partial(stream.readline, _MOST_LINE_CHARACTERS), ""), 1
-            ):
+            lines = iter(partial(stream.readline, _MOST_LINE_CHARACTERS), "")
+            for number, line in enumerate(lines, 1):
                 if len(line) == _MOST_LINE_CHARACTERS:
                     raise UsageError(f"{source}, line {number} is too long. Split it.")
                 if not line.isascii():
@@ -43,19 +39,21 @@ def lines_of(file: Path, encoding: str | None = None, source: str = "") -> Itera
                 yield line
     except UnicodeError as error:
         where = f", line {number}" if isinstance(error, UnicodeEncodeError) else ""
-        raise UsageError(
-            f"{source}{where}: not valid {name}. Save it as UTF-8 text, or pass --encoding."
-        ) from None
+        raise UsageError(f"{source}{where}: not valid {name}. {cure}") from None
     except OSError as error:
         raise UsageError(f"cannot read {source} ({error.strerror}). Check the path.") from error
     if passage and not encoding and not name.lower().startswith("utf"):
+        if "\ufffd" not in passage.encode(name).decode(errors="replace"):
+            raise UsageError(f"{source} is only partly UTF-8, which garbles {passage!r}. {cure}")
         user_log.warning(
             f"{source} is not UTF-8, and is read as {name}, so that it has {passage!r}. "
             "If that is garbled, pass --encoding."
         )
 
 
-def _detected(start: bytes) -> str | None:
+def _detected(file: Path) -> str | None:
+    with file.open("rb") as stream:
+        start = stream.read(_BYTES_TO_DETECT)
     return chardet.detect(
         start,
         max_bytes=_BYTES_TO_DETECT,

@@ -64,7 +64,7 @@ class Columns(ReadOptions):
     validation_size: Size | None = flag(
         None,
         "X",
-        "The share or number of rows, if that split is missing. Default: 0.1, or more of small data.",
+        "The share or number of rows, if that split is missing. Default: from 0.1 to 0.2.",
     )
     test_size: Size | None = flag(None, "X", "The same, for the test split.")
     split_seed: Seed = flag(0, "N", "The seed of that cut. Default: 0.")

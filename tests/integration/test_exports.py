@@ -30,11 +30,11 @@ from infotune.trainables.data import tokenize
 
 FAMILIES = ["bert", "roberta", "xlm-roberta", "electra", "distilbert", "mpnet", "modernbert"]
 TEXTS = load_task("demo").splits["test"].texts
-LONG = ["my parcel " * 40 + "card " * 9, "my parcel " * 300 + "card " * 50]
+LONG = ["my parcel " * 40 + "card " * 9 + "\r\nthanks\n", "my parcel " * 300 + "card " * 50]
 
 
 def assert_computes(classifier, model, texts):
-    inputs = model.backbone.tokenizer(texts, padding=True, return_tensors="pt")
+    inputs = formats.export_tokenizer(model)(texts, padding=True, return_tensors="pt")
     found = classifier(**inputs).logits.detach()
     np.testing.assert_allclose(found, model.scores(texts, None).outputs, atol=2e-4)
 
@@ -165,8 +165,8 @@ def test_other_families_are_exported(family, tiny, tmp_path):
     shutil.copytree(tiny(family).name, source, dirs_exist_ok=True)
     model = infotune.load_model(source)
     for form in ("onnx", "transformers"):
-        found = outputs_of(model.export(tmp_path / form, format=form), TEXTS)
-        np.testing.assert_allclose(found, model.predict_proba(TEXTS), atol=1e-3)
+        found = outputs_of(model.export(tmp_path / form, format=form), TEXTS + LONG)
+        np.testing.assert_allclose(found, model.predict_proba(TEXTS + LONG), atol=1e-3)
 
 
 @pytest.mark.slow

@@ -74,7 +74,10 @@ FORMS = {
 @pytest.mark.parametrize("name", FORMS)
 def test_every_form_gives_the_same_labels(rows_of, name):
     FORMS[name](name)
-    rows = rows_of("--data", name, "--label", ",".join(NAMES) if "columns" in name else "label")
+    flags = ["--kind=multilabel"] * (name in ("commas.csv", "bars.csv", "semicolons.xlsx"))
+    rows = rows_of(
+        "--data", name, *flags, "--label", ",".join(NAMES) if "columns" in name else "label"
+    )
     assert {row["text"]: row["label"] for row in rows} == dict(ROWS.to_numpy())
 
 
@@ -97,10 +100,10 @@ def test_what_may_be_several_labels_is_never_taken_for_one_in_silence(cli):
         out, err = cli("data", "--data=a.csv", "--json", *flags, status=status)
         return out and json.loads(out)["labels"], err
 
-    assert "--label-separator '+'" in data(["a", "b", "a+b", "c"])[1]
+    assert "--label-separator '+'" in data(["a", "b", "a+b", "c"], status=2)[1]
     assert data(["a", "b", "a+b", "c"], "--label-separator=+")[0] == ["a", "b", "c"]
-    assert "--label-separator ','" in data(["a,b", "b,c", "a,c", "c,d"])[1]
-    assert "may be two labels or one number" in data(["1", "2", "1,2", "2,1"], status=2)[1]
+    assert "--label-separator ','" in data(["a,b", "b,c", "a,c", "c,d"], status=2)[1]
+    assert "or else --kind regression" in data(["1", "2", "1,2", "2,1"], status=2)[1]
     assert data(["1", "2", "1,2", "2,1"], "--kind=multilabel")[0] == ["1", "2"]
     assert "has 2 labels" in data(["['a', 'b']"] * 4, "--kind=classification", status=2)[1]
     assert "is a list of numbers" in data(["[0.5, 1.5]"] * 4, status=2)[1]

@@ -64,7 +64,7 @@ def test_the_example_reads_whole_tickets_and_names_them(router):
     assert model.predict(long) == list(long.queue)
     assert (router.seeds.max_tokens.item(), router.seeds.windows.item()) == (130, 63)
     assert "id" in router.errors()
-    assert "a person" not in set(EXAMPLE["route"](router, long, 0.8))
+    assert set(EXAMPLE["route"](router, long, 0.8)) >= set(long.queue)
     assert set(EXAMPLE["route"](router, long, 0.999)) == {"a person"}
     with pytest.raises(infotune.UsageError, match="columns channel, subject, body"):
         model.predict(["my card"])

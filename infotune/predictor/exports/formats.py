@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from tokenizers import Regex
+from tokenizers.normalizers import Replace, Sequence, Strip
 from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from transformers.tokenization_utils_base import VERY_LARGE_INTEGER
@@ -26,6 +28,7 @@ from infotune.predictor.exports.classifiers import (
 )
 from infotune.predictor.exports.quantization import quantize
 from infotune.predictor.predictor import Predictor
+from infotune.trainables.backbone import general_tokenizer
 from infotune.trainables.data import tokenize
 from infotune.trainables.training.inference import by_length
 
@@ -105,8 +108,20 @@ class _ForOnnx(nn.Module):
         return logits, calibrated.sigmoid() if several else calibrated.softmax(dim=1)
 
 
+def export_tokenizer(model: Predictor) -> Any:
+    """Copy the tokenizer. One that reads white space first cleans it, as the model does."""
+    tokenizer = copy.deepcopy(model.backbone.tokenizer)
+    if tokenizer(" a\r\nb\n")["input_ids"] == tokenizer("a\nb")["input_ids"]:
+        return tokenizer
+    backend, steps = tokenizer.backend_tokenizer, [Strip(), Replace(Regex("\r\n?"), "\n")]
+    backend.normalizer = Sequence(
+        steps if backend.normalizer is None else [*steps, backend.normalizer]
+    )
+    return general_tokenizer(backend, tokenizer)
+
+
 def _save_tokenizer(model: Predictor, folder: Path) -> Any:
-    tokenizer, settings = copy.deepcopy(model.backbone.tokenizer), model.settings
+    tokenizer, settings = export_tokenizer(model), model.settings
     # So that `truncation=True` never takes away an end that the model reads.
     reads_on = settings.keep_tail or settings.windows > 1
     tokenizer.model_max_length = VERY_LARGE_INTEGER if reads_on else settings.max_tokens

@@ -140,7 +140,7 @@ REFUSALS = {
     "huge.csv": (HEAD + "x" * 1_000_001 + ",a\n", "line 2: 'text' is over the limit"),
     "huger.csv": (HEAD + "x" * 3_000_000 + ",a\n", "line 2: a field is over the limit"),
     "classes.csv": (HEAD + "".join(f"x,c{n}\n" * 3 for n in range(10_001)), "10,000 classes"),
-    "mixed.csv": ((HEAD + "café,a\n").encode() + b"caf\xe9,b\n", "line 3: not valid utf-8"),
+    "mixed.csv": ((HEAD + "café,a\n").encode() + b"caf\xe9,b\n", "only partly UTF-8"),
     "binary.csv": (b"PK\3\4\0\0", "binary data"),
     "empty.csv": ("", "no column 'text'"),
     "bare.csv": (HEAD, "has no rows"),

@@ -194,10 +194,21 @@ def test_a_sheet_that_is_left_out_is_named_and_an_error_cell_is_refused(cli):
 def test_a_file_with_no_header(cli, rows_of, name, text, label, labels):
     file = CASES / "no-header" / name
     assert "pass --no-header" in cli("data", "--data", file, status=2)[1]
-    rows = rows_of("--data", file, "--no-header", "--text", text, "--label", label)
+    rows = rows_of(
+        "--data",
+        file,
+        "--no-header",
+        "--quoting=none" if "tsv" in name else "--quoting=csv",
+        "--text",
+        text,
+        "--label",
+        label,
+    )
     assert (len(rows), {row["label"] for row in rows}) == (40, labels)
     first = "1" if 1 in labels else "good"
-    err = cli("data", "--data", file, "--text=the kettle was great", "--label", first)[1]
+    err = cli(
+        "data", "--data", file, "--text=the kettle was great", "--label", first, "--quoting=none"
+    )[1]
     assert "If the first row is no header, pass --no-header" in err
 
 

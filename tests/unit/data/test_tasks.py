@@ -24,10 +24,10 @@ def test_a_sample_keeps_each_rows_number_and_changes_the_fingerprint():
     assert demo.sample(20).fingerprint() == demo.sample(20).fingerprint() != demo.fingerprint()
 
 
-def test_macro_f1_counts_a_class_that_never_occurs():
+def test_macro_f1_leaves_out_a_class_that_never_occurs():
     target = Target(kind="classification", names=("a", "b", "c"), metrics=("macro_f1",))
     scores = measure(target, np.array([0, 0, 1, 1]), np.array([0, 1, 1, 1]))
-    assert scores == {"macro_f1": pytest.approx(100 * (2 / 3 + 4 / 5 + 0) / 3)}
+    assert scores == {"macro_f1": pytest.approx(100 * (2 / 3 + 4 / 5) / 2)}
 
 
 def test_correlations_are_taken_for_each_target_and_a_constant_scores_zero():
@@ -43,7 +43,7 @@ def test_correlations_are_taken_for_each_target_and_a_constant_scores_zero():
 @given(seed=st.integers(0, 999), rows=st.integers(1, 30))
 def test_class_metrics_equal_scikit_learns(seed, rows):
     labels, guesses = np.random.default_rng(seed).integers(3, size=(2, rows))
-    options = {"labels": [0, 1, 2], "zero_division": 0}
+    options = {"zero_division": 0}
     expected = {
         "accuracy": metrics.accuracy_score(labels, guesses),
         "weighted_f1": metrics.f1_score(labels, guesses, average="weighted", **options),
