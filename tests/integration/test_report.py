@@ -95,7 +95,7 @@ def test_the_page_in_a_browser(searched, custom_study):
             r"As trained here, (CIFM .* cross-entropy|there is no .* and CIFM)\.",
             page.locator("h1").inner_text(),
         )
-        assert page.locator(".plot svg").count() == 6  # two of them show settings
+        assert page.locator(".plot svg").count() == 7  # two of them show settings
         assert page.locator("table.confusion").count() == 2
         assert "--objective ce,cifm" in page.locator("footer pre").inner_text()
 

@@ -16,7 +16,7 @@ from infotune.api import tuning
 from infotune.cli.parser import parse
 from infotune.config import show
 from infotune.data.selection import load_tasks
-from infotune.data.spec import label_readings, tasks_of
+from infotune.data.spec import column_readings, tasks_of
 from infotune.request.training import StudyRequest
 
 
@@ -155,4 +155,4 @@ def test_mistakes(keywords, message):
 @pytest.mark.parametrize("command", ["data --data", "evaluate MODEL"])
 def test_label_means_the_same_columns_in_every_command(command):
     request = parse([*command.split(), "a.csv", "--label", '"a,b",c'])
-    assert label_readings(request.label) == [['"a,b",c'], ["a,b", "c"]]
+    assert column_readings(request.label) == [['"a,b",c'], ["a,b", "c"]]

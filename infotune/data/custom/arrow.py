@@ -41,12 +41,16 @@ def read_frame(frame: Any, table: Table) -> Records:
         return _arrow_rows(table, arrow.schema, arrow.to_batches())
     table.unit = "position"  # as for `iloc`
     found = table.find([str(name) for name in frame.columns])
-    for name, (place, *_) in zip(table.wanted, found, strict=True):
+    for name, (place, *others) in zip(table.wanted, found, strict=True):
+        if others:
+            raise UsageError(
+                f"{table.source} has {len(others) + 1} columns named '{name}'. Rename one."
+            )
         if (column := frame.iloc[:, place]).dtype == "category":
             table.class_names[name] = [str(each) for each in column.cat.categories]
-    part = frame.iloc[:, [place for each in found for place in each]]
+    part = frame.iloc[:, [each[0] for each in found]]
     rows = part.astype(object).where(part.notna(), None).itertuples(index=False, name=None)
-    return table.under([*map(str, part.columns)], enumerate(map(_plain, rows)))
+    return enumerate(map(_plain, rows))
 
 
 def _arrow_rows(table: Table, schema: Any, batches: Iterable[Any]) -> Records:

@@ -87,7 +87,8 @@ class NamedKind(TaskKind):
             if kind in _OF_ALL:
                 return float(_OF_ALL[kind](*pair))
             average, _, kind = kind.rpartition("_")
-            every = range(len(self.names)) if labels.ndim > 1 else None
+            every = np.arange(len(self.names))
+            every = every if labels.ndim > 1 else every[np.isin(every, pair)]
             asked = [self.names.index(name)] if of_one else every
             score = _BY_CLASS[kind](
                 *pair, labels=asked, average=average or "macro", zero_division=0

@@ -192,13 +192,13 @@ def test_a_sheet_that_is_left_out_is_named_and_an_error_cell_is_refused(cli):
     [("news.csv", 2, 1, {1, 2}), ("claims.tsv", 3, 2, {"good", "bad"})],
 )
 def test_a_file_with_no_header(cli, rows_of, name, text, label, labels):
-    file = CASES / "no-header" / name
+    file, quoting = CASES / "no-header" / name, f"--quoting={'none' if 'tsv' in name else 'csv'}"
     assert "pass --no-header" in cli("data", "--data", file, status=2)[1]
     rows = rows_of(
         "--data",
         file,
         "--no-header",
-        "--quoting=none" if "tsv" in name else "--quoting=csv",
+        quoting,
         "--text",
         text,
         "--label",
@@ -206,9 +206,7 @@ def test_a_file_with_no_header(cli, rows_of, name, text, label, labels):
     )
     assert (len(rows), {row["label"] for row in rows}) == (40, labels)
     first = "1" if 1 in labels else "good"
-    err = cli(
-        "data", "--data", file, "--text=the kettle was great", "--label", first, "--quoting=none"
-    )[1]
+    err = cli("data", "--data", file, "--text=the kettle was great", "--label", first, quoting)[1]
     assert "If the first row is no header, pass --no-header" in err
 
 
