@@ -16,7 +16,14 @@ from infotune.config import Joining, Target
 from infotune.scoring.kinds import kind_of
 
 SPLITS = ("train", "validation", "test")
-_INVISIBLE = re.compile("[\\s\u00ad\u200b-\u200f\u2060\ufe0f\ufeff]+")
+_INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufe0f\ufeff]+")
+_STRAIGHT = str.maketrans("‘’“”–—", "''\"\"--")
+
+
+def _key(text: str) -> str:
+    if not text.isascii():
+        text = _INVISIBLE.sub("", unicodedata.normalize("NFKC", text).translate(_STRAIGHT))
+    return "".join(text.casefold().split())
 
 
 @dataclass(frozen=True)
@@ -54,9 +61,7 @@ class Split:
             if self.pairs is None
             else map("\0".join, zip(self.texts, self.pairs, strict=True))
         )
-        return [
-            _INVISIBLE.sub("", unicodedata.normalize("NFKC", each).casefold()) for each in inputs
-        ]
+        return [*map(_key, inputs)]
 
     def inputs(self) -> list[str] | list[tuple[str, str]]:
         """What the model is shown of each row."""
