@@ -14,7 +14,7 @@ _BYTES_TO_DETECT = 2**26
 _MOST_LINE_CHARACTERS = 2**29
 # What Windows and spreadsheets save. Each further candidate would make wrong guesses likelier.
 _ENCODINGS = [
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     *(f"cp{page}" for page in (874, 932, 949, *range(1250, 1259))),
     *("gb18030", "big5", "euc-jp", "koi8-r"),
 ]
@@ -54,10 +54,11 @@ def lines_of(file: Path, encoding: str | None = None, source: str = "") -> Itera
 def _detected(file: Path) -> str | None:
     with file.open("rb") as stream:
         start = stream.read(_BYTES_TO_DETECT)
-    return chardet.detect(
+    name = chardet.detect(
         start,
         max_bytes=_BYTES_TO_DETECT,
         prefer_superset=False,
         include_encodings=_ENCODINGS,
         no_match_encoding="utf-8",
     )["encoding"]
+    return "utf-8" if name == "ascii" else name

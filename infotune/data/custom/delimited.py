@@ -84,7 +84,7 @@ def _rows(
     reader = csv.reader(
         lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True
     )
-    top, width, quotes = place, 0, _Quotes(delimiter)
+    top, width, doubt, quotes_are_meant = place, 0, None, bool(table.options.quoting)
     try:
         for row in reader:
             after, joined = top + reader.line_num, "".join(row)
@@ -101,8 +101,12 @@ def _rows(
                     f"the first row names {width} fields and this row has {len(row)}. "
                     f"Add what is missing, or {_QUOTE_IT}.",
                 )
-            elif not (table.options.quoting or quotes.are_meant):
-                quotes.see(row, joined, place, after - 1)
+            elif after == place + 1:
+                quotes_are_meant = quotes_are_meant or delimiter in joined
+            elif _could_be_rows(row, delimiter, place - top):
+                doubt = doubt or (place, after - 1)
+            else:
+                quotes_are_meant = True
             yield place, row
             place = after
     except csv.Error as error:
@@ -112,33 +116,18 @@ def _rows(
                 f"a field is over the limit of {MAX_CELL_CHARACTERS:,} characters, or {problem}"
             )
         raise table.error(place, f"{problem}.") from None
-    if quotes.doubt and not quotes.are_meant:
+    if doubt and not quotes_are_meant:
         raise table.error(
-            quotes.doubt[0],
-            f"a quote takes in the rows up to line {quotes.doubt[1]}. "
+            doubt[0],
+            f"a quote takes in the rows up to line {doubt[1]}. "
             "Pass --quoting none if each line is a row, or --quoting csv if they are one text.",
         )
 
 
-class _Quotes:
-    """Two stray quotes make one valid row of several. This finds a file that reads both ways."""
-
-    def __init__(self, delimiter: str) -> None:
-        self._delimiter, self._numbers = delimiter, list[int]()
-        self.doubt: tuple[int, int] | None = None  # the first such row's lines
-        self.are_meant = False  # as a row shows that cannot be read without them
-
-    def see(self, row: list[str], joined: str, first: int, last: int) -> None:
-        if first == last:
-            self.are_meant = self._delimiter in joined
-        else:
-            lines = [line.split(self._delimiter) for line in self._delimiter.join(row).split("\n")]
-            # In a file of numbered rows, a row's second line would have the next number.
-            is_numbered = len(self._numbers) > 2 and row[0] == str(self._numbers[-1] + 1)
-            self.are_meant = any(len(line) != len(row) or line == [""] for line in lines) or (
-                is_numbered and lines[1][0] != str(int(row[0]) + 1)
-            )
-            self.doubt = self.doubt or (first, last)
-        if row[0].isdecimal() and len(row[0]) < 16:
-            is_next = self._numbers[-1:] == [int(row[0]) - 1]
-            self._numbers = [*self._numbers[-2:] * is_next, int(row[0])]
+def _could_be_rows(row: list[str], delimiter: str, number: int) -> bool:
+    """Tell whether each line of this row is as good a row, as when two stray quotes meet."""
+    lines = [line.split(delimiter) for line in delimiter.join(row).split("\n")]
+    # In a file of numbered rows, the second line would have the next number.
+    if number > 10 and row[0] in (str(number), str(number - 1)):
+        return lines[1][0] == str(int(row[0]) + 1)
+    return all(len(line) == len(row) and line != [""] for line in lines)

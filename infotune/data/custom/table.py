@@ -140,8 +140,7 @@ class Table:
     def _check_size(self, records: Records) -> None:
         characters = 0
         for rows, (_, values) in enumerate(records, 1):
-            for value in values:
-                characters += len(str(value))
+            characters += sum(map(len, map(str, values)))
             if rows > MAX_ROWS or characters > MAX_CHARACTERS:
                 limit = (
                     f"{MAX_ROWS:,} rows" if rows > MAX_ROWS else f"{MAX_CHARACTERS:,} characters"

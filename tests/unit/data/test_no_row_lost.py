@@ -154,7 +154,7 @@ def test_a_code_page_gives_the_right_text(cli, rows_of, encoding):
 @pytest.mark.parametrize("text", ["\x1b[31mred\x1b[0m é", "~{ é", "+AGEA- é", "\x07\x08 é", "😀"])
 def test_utf_8_is_never_taken_for_something_else(tmp_path, monkeypatch, text):
     content = (FORTY + f"{text},a\n" * 3).encode()
-    for seen in range(len(content) - 8, len(content) + 1):  # the sample may end inside a character
+    for seen in [99, *range(len(content) - 8, len(content) + 1)]:  # it may end inside a character
         monkeypatch.setattr(text_files, "_BYTES_TO_DETECT", seen)
         assert table_in(tmp_path / "a.csv", content).columns["text"][-1] == text
 
