@@ -44,5 +44,5 @@ def test_each_is_read_or_refused(tmp_path):
 
     assert [line[7:] for line in done.stdout.splitlines() if "status" in line] == list("02222")
     assert "limit of 1,000,000,000 characters" in done.stderr
-    assert "limit of 5,000,000 rows" in done.stderr
+    assert "limit of 4,000,000 rows" in done.stderr
     assert "Traceback" not in done.stderr

@@ -61,7 +61,7 @@ def load_custom(
         rows.require_label(name, spec.skip_unlabelled, empty_is_none=bool(separator))
     target, labels = _read_labels(rows, spec, separator)
     groups = np.unique(_group_draws(rows, spec), return_inverse=True)[1] if spec.group else None
-    kept, ids = rows.kept.tolist(), rows.column(spec.id) if spec.id else None
+    kept, ids = rows.kept, rows.column(spec.id) if spec.id else None
     texts, pairs = [texts[row] for row in kept], pairs and [pairs[row] for row in kept]
     whole = Split(texts, pairs, labels, rows.kept, groups, ids)
     if test_only:

@@ -10,7 +10,7 @@ from infotune.messages import collected_messages, user_log
 from infotune.request.data import FileOptions
 
 MAX_FILE_BYTES = 2 * 2**30
-MAX_ROWS, MAX_CHARACTERS, MAX_CELL_CHARACTERS = 5_000_000, 10**9, 1_000_000
+MAX_ROWS, MAX_CHARACTERS, MAX_CELL_CHARACTERS = 4_000_000, 10**9, 1_000_000
 NO_HEADER = "If the file has no header, pass --no-header, and name columns as in --text 2."
 HEADER_ROWS = 50  # how far down a header is looked for
 _HELD_UNMEASURED = 0.15  # the share of a limit from which a source is measured before it is held
