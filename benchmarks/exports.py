@@ -3,12 +3,13 @@
     python benchmarks/exports.py STUDY TASK EXPORTS
 
 EXPORTS holds the folders OBJECTIVE-transformers, OBJECTIVE-onnx and OBJECTIVE-int8. This needs only
-transformers, torch, onnxruntime, pandas and scikit-learn. All forms read the test rows in order of
-length, 32 at a time, with the time for the tokenizer included.
+transformers, accelerate, torch, onnxruntime, pandas and scikit-learn. All forms read the test rows
+in order of length, 32 at a time, with the time for the tokenizer included.
 """
 
 import json
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -16,14 +17,14 @@ from pathlib import Path
 import onnxruntime
 import pandas as pd
 from sklearn.metrics import f1_score
-from transformers import AutoTokenizer, pipeline
+from transformers import AutoTokenizer, Trainer, TrainingArguments, pipeline
 
 BATCH_SIZE = 32
 Classifier = Callable[[list[str]], list[str]]
 
 
-def with_pipeline(folder: Path) -> Classifier:
-    classify = pipeline("text-classification", model=str(folder), truncation=True, device="cpu")
+def with_pipeline(folder: Path, dtype: str = "auto") -> Classifier:
+    classify = pipeline("text-classification", str(folder), trust_remote_code=True, dtype=dtype)
     return lambda texts: [row["label"] for row in classify(texts, batch_size=BATCH_SIZE)]
 
 
@@ -36,17 +37,31 @@ def with_onnx(folder: Path) -> Classifier:
         labels = []
         for start in range(0, len(texts), BATCH_SIZE):
             part = texts[start : start + BATCH_SIZE]
-            inputs = tokenizer(part, padding=True, truncation=True, return_tensors="np")
+            inputs = tokenizer(part, padding=True, return_tensors="np")
             labels += [names[str(i)] for i in session.run(None, dict(inputs))[0].argmax(axis=1)]
         return labels
 
     return classify
 
 
+def trained_on(folder: Path, rows: pd.DataFrame) -> Classifier:
+    """Take 20 steps of `Trainer` at a usual learning rate."""
+    classify = pipeline("text-classification", str(folder), trust_remote_code=True)
+    model, tokenizer = classify.model, AutoTokenizer.from_pretrained(folder, trust_remote_code=True)
+    data = [
+        {**tokenizer(r.text), "labels": model.config.label2id[r.label]} for r in rows.itertuples()
+    ]
+    with tempfile.TemporaryDirectory() as out:
+        options = TrainingArguments(out, max_steps=20, learning_rate=2e-5, disable_tqdm=True)
+        Trainer(model, options, train_dataset=data, processing_class=tokenizer).train()
+    model.eval()
+    return lambda texts: [row["label"] for row in classify(texts, batch_size=BATCH_SIZE)]
+
+
 def main() -> None:
     study, task, exports = Path(sys.argv[1]), sys.argv[2], Path(sys.argv[3])
     rows = pd.read_json(study / f"data/{task}.jsonl", lines=True, dtype=False)
-    rows = rows[rows.split == "test"].reset_index(drop=True)
+    train, rows = rows[rows.split == "train"], rows[rows.split == "test"].reset_index(drop=True)
     rows = rows.loc[rows.text.str.len().sort_values(kind="stable").index]
     for model in sorted((study / "models" / task).iterdir()):
         run = (
@@ -57,9 +72,10 @@ def main() -> None:
         score = 100 * f1_score(rows.label, stored, average="macro")
         print(f"{run}: macro F1 {score:.2f}, calibration error {error:.2f}%")
         seconds = {}
-        for form in ("transformers", "onnx", "int8"):
-            load = with_pipeline if form == "transformers" else with_onnx
-            classify = load(exports / f"{model.name}-{form}")
+        folder = exports / f"{model.name}-transformers"
+        forms = {"transformers": with_pipeline(folder), "float16": with_pipeline(folder, "float16")}
+        forms |= {name: with_onnx(exports / f"{model.name}-{name}") for name in ("onnx", "int8")}
+        for form, classify in (forms | {"trained on": trained_on(folder, train)}).items():
             classify(list(rows.text[:BATCH_SIZE]))
             started = time.perf_counter()
             found = classify(list(rows.text))

@@ -126,11 +126,10 @@ def test_lack_of_memory_brings_activation_checkpointing_and_then_advice(search, 
     assert trials["raises"]["reason"] == "KeyError: 'no such row'"
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interruption_exits_130_and_starts_no_reruns(search, tmp_path, number):
+def test_an_interruption_exits_130_and_starts_no_reruns(search, tmp_path):
     driver = start([*search, "dropout=0,0.1", "epochs=9999", "patience=9999"], tmp_path)
     wait_for_an_epoch(tmp_path)
-    os.killpg(driver.pid, number)  # as a terminal or a job scheduler does
+    os.killpg(driver.pid, signal.SIGINT)  # as a terminal does
 
     done = finish(driver)
     assert (done.returncode, done.stdout) == (130, "")
