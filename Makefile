@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest --dist=loadgroup
 
-.PHONY: setup setup-runtime demo test test-slow test-all lint
+.PHONY: setup setup-runtime demo test test-slow test-exhaustive test-all lint
 
 setup: .venv/installed
 
@@ -32,9 +32,12 @@ test: setup
 
 # One process more than two cores, since these tests often wait for a server or a cluster.
 test-slow: setup
-	$(PYTEST) --numprocesses=3 --no-loadscope-reorder -m slow
+	$(PYTEST) --numprocesses=3 --no-loadscope-reorder -m "slow and not exhaustive"
 
-test-all: test test-slow
+test-exhaustive: setup
+	$(PYTEST) --numprocesses=3 --no-loadscope-reorder -m exhaustive
+
+test-all: test test-slow test-exhaustive
 
 lint: setup
 	$(BIN)/ruff check .

@@ -13,6 +13,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import onnxruntime
 import pandas as pd
@@ -47,7 +48,8 @@ def with_onnx(folder: Path) -> Classifier:
 def trained_on(folder: Path, rows: pd.DataFrame) -> Classifier:
     """Take 20 steps of `Trainer` at a usual learning rate."""
     classify = pipeline("text-classification", str(folder), trust_remote_code=True)
-    model, tokenizer = classify.model, AutoTokenizer.from_pretrained(folder, trust_remote_code=True)
+    model: Any = classify.model
+    tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=True)
     data = [
         {**tokenizer(r.text), "labels": model.config.label2id[r.label]} for r in rows.itertuples()
     ]

@@ -150,7 +150,7 @@ class Run(BaseModel):
         self.attempt += self.status == "failed"
         if self.ended:
             self.epochs, self.test_metrics, self.test_score = [], {}, None
-            self.reason, self.failure = "", None
+            self.reason, self.failure, self.other_metrics = "", None, {}
         self.status = "interrupted"
 
 

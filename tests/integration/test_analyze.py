@@ -68,6 +68,7 @@ def analysed(tiny, tmp_path_factory):
     write_rows(folder / "words.csv", [("text", "label", "size", "split"), *words])
     (folder / "size.yaml").write_text(
         "data: words.csv\nlabel: size\nsplit_column: split\nkind: regression\nmetric: pearson\n"
+        "keep_overlap: true\n"
     )
 
     def call(*arguments, status=0):
@@ -87,7 +88,13 @@ def analysed(tiny, tmp_path_factory):
         ["label-noise", "study", "--levels=0.1,100"],
         ["ood", "study", "--target=other.csv", "--text=words"],
         ["robustness", "study", "--levels=0.5,2"],
-        ["transfer", "study", "--target=words.csv,size.yaml", "--split-column=split"],
+        [
+            "transfer",
+            "study",
+            "--target=words.csv,size.yaml",
+            "--split-column=split",
+            "--keep-overlap",
+        ],
         ["representation", "study"],
         ["sensitivity", "study", "--vary", "beta=1", "max_tokens=8", "--seeds=1"],
     ):

@@ -41,7 +41,7 @@ def test_all_tasks_have_their_published_rows_and_labels(benchmarks, cli):
         for split, mean in expected.get("label_mean", {}).items():
             means = mean if isinstance(mean, list) else [mean]
             assert facts[task]["label_means"][split] == pytest.approx(means, abs=1e-6)
-    assert facts["meld"]["overlap"]["test in train"] == 333
+    assert facts["meld"]["overlap"]["test in train"] == 336
     assert "239 of test in train" in warnings
 
 

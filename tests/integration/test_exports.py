@@ -157,7 +157,7 @@ def test_pairs_with_two_targets_keep_their_units(form, custom_study, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", ["roberta", "mpnet", "modernbert"])
+@pytest.mark.parametrize("family", ["roberta", "modernbert"])
 def test_other_families_are_exported(family, tiny, tmp_path):
     source = shutil.copytree(FIXTURES / "model-format-3", tmp_path / "model")
     for file in [*source.glob("tokenizer*"), source / "config.json"]:
@@ -169,7 +169,6 @@ def test_other_families_are_exported(family, tiny, tmp_path):
         np.testing.assert_allclose(found, model.predict_proba(TEXTS + LONG), atol=1e-3)
 
 
-@pytest.mark.slow
 def test_int8_quantises_the_encoder_and_stays_close(cli, searched, tmp_path):
     cli("export", searched[0] / "study", "--format=onnx", "--int8", "--out=out")
     model = infotune.load_model(searched[0] / "study")

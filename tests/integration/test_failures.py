@@ -112,6 +112,7 @@ class Hungry(infotune.Objective):
 """
 
 
+@pytest.mark.exhaustive
 def test_lack_of_memory_brings_activation_checkpointing_and_then_advice(search, cli, tmp_path):
     (tmp_path / "hungry.py").write_text(HUNGRY)
     _, err = cli(*search, "batch_size=52", "--objective=hungry.py:Hungry", "--trials=4", ray=True)

@@ -154,6 +154,7 @@ def test_numbers_are_asked_for_within_the_training_range(server, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_real_server_with_a_small_instruction_model(pretrained, train, tmp_path, monkeypatch):
     pretrained("google/bert_uncased_L-2_H-128_A-2")  # skips without the Hub
     model = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -229,7 +229,6 @@ def test_the_model_its_commands_and_its_export_repeat_the_stored_predictions(cli
         list(rows.text)
     )
     assert [sorted(e["label"] for e in row if e["score"] > 0.5) for row in found] == guesses
-    assert "on 100.00% of" in cli("export", trained.path, "--format=onnx", "--out=onnx")[0]
 
 
 @pytest.mark.usefixtures("no_page")

@@ -311,6 +311,7 @@ def test_a_study_on_cached_states_resumes_to_the_same_runs_and_never_reads_test_
     for study in (whole, cut):
         for run in study.runs.values():
             run.test_metrics, run.test_score, run.calibration_error = {}, None, None
+            run.other_metrics = {}
     assert history_of(whole) == history_of(cut)
     assert [b.settings for b in whole.baselines.values()] == [
         b.settings for b in cut.baselines.values()

@@ -107,7 +107,6 @@ def test_the_page_in_a_browser(searched, custom_study):
 
 
 @needs_latex
-@pytest.mark.slow
 def test_the_latex_compiles_alone_and_inside_a_paper(searched, custom_study, tmp_path):
     own = Study.open(custom_study / "study")
     arms = [arm for arm in own.plan.arms if arm.task == "topics"]  # its caption names the labels

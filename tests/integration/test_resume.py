@@ -53,15 +53,16 @@ def records(folder):
 
 
 @pytest.mark.longest
+@pytest.mark.exhaustive
 def test_kills_at_random_moments_lose_nothing(one_layer, tmp_path):
     soak = [sys.executable, ROOT / "benchmarks/soak.py"]
     done = finish(
-        start(["--moments=1", "--model", one_layer.name], tmp_path, command=soak),
+        start(["--moments=2", "--model", one_layer.name], tmp_path, command=soak),
         900,
     )
     assert (done.returncode, done.stdout.splitlines()[-1:]) == (
         0,
-        ["All 1 studies were resumed whole."],
+        ["All 2 studies were resumed whole."],
     ), done.stderr
 
 

@@ -139,6 +139,7 @@ def test_a_submitted_search_outlives_a_worker_and_then_its_head(tmp_path, two_la
 
 
 @pytest.mark.longest
+@pytest.mark.exhaustive
 def test_an_address_with_no_storage_and_what_is_refused_before_training(tmp_path, two_layers):
     promised = {"INFOTUNE_WORKERS": "count=2 cpus=8 gpus=1"}
     with Network(tmp_path, RAY_AUTH_TOKEN=secrets.token_hex(16), **promised) as network:

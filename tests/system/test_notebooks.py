@@ -122,6 +122,7 @@ def test_a_summary_escapes_its_labels(custom_study):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_notebook_goes_from_a_frame_to_an_export(pretrained, store, tmp_path):
     pretrained(TINY_BERT)
     notebook = nbformat.read(shutil.copy(ROOT / "examples/notebook.ipynb", tmp_path), 4)

@@ -96,6 +96,7 @@ def test_a_study_runs_among_odd_paths_and_modules_after_its_reader_has_left(smok
     ],
     ids=["a library is broken", "python dies"],
 )
+@pytest.mark.exhaustive
 def test_a_worker_that_cannot_start_ends_the_study_with_its_error(
     smoke, store, tmp_path, fault, message
 ):

@@ -96,8 +96,9 @@ def test_any_value_survives_the_command_that_is_written_for_it(text, labels, out
 
 def test_a_repeated_flag_adds_to_a_list_or_is_refused():
     assert parse(["search", "--task=demo", "--task", "meld,hate"]).task == ["demo", "meld", "hate"]
-    with pytest.raises(infotune.UsageError, match="--text specified multiple times"):
-        parse(["search", "--data=a.csv", "--text", "a", "--text", "b"])
+    with pytest.raises(infotune.UsageError, match="--group specified multiple times"):
+        parse(["search", "--data=a.csv", "--group", "a", "--group", "b"])
+    assert parse(["search", "--data=a.csv", "--text", "a", "--text", "b"]).text == ["a", "b"]
 
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet", "xlsx"])

@@ -100,6 +100,7 @@ def smoke(one_layer, store):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_study_ends_its_hung_trials_and_reports(smoke, tmp_path):
     (tmp_path / "hangs.py").write_text(HANGS)
     arguments = ["--objective=hangs.py:Hangs", "--trials=2", "--time-limit=150s"]

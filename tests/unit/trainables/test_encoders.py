@@ -73,6 +73,7 @@ def test_pretrained_models_match_on_pairs(pretrained, name):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_modernbert_base_is_as_near_to_float64_as_the_stock_model_is(pretrained):
     """Its activations are so large that two orders of float32 sums differ visibly."""
     backbone, texts = (
