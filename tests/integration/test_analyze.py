@@ -46,7 +46,7 @@ def write_rows(file, rows):
 
 
 def contents(folder, parts=("records", "weights", "models", "predictions")):
-    files = (file for part in parts for file in (folder / part).rglob("*") if file.is_file())
+    files = (file for part in parts for file in (folder / part).rglob("[!.]*") if file.is_file())
     return {file.relative_to(folder): file.read_bytes() for file in files}
 
 

@@ -5,8 +5,6 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from support import STAY_ON_LOOPBACK, finish, start, survivors, wait_until
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
 def test_the_link_opens_on_the_nested_runs_their_settings_and_their_curves(searched, tmp_path):
