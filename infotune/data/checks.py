@@ -93,5 +93,5 @@ def _small_splits(dataset: Dataset) -> Iterator[str]:
         if count < _SMALL_BELOW:
             yield (
                 f"the {name} split has only {count} {unit}, so chance alone can move an accuracy "
-                f"on it by up to {98 / count**0.5:.0f} points. Give it more, as with --{name}-size."
+                f"on it by up to {98 / count**0.5:.0f} points. Give it more {unit[:-3]}s."
             )

@@ -30,7 +30,8 @@ class InputBuilder:
         for text, group in zip(texts, table[joining.group], strict=True):
             # The latest first, so that it is the last to be cut.
             contexts.append("\n".join(["before:", *self._latest[group]]).strip())
-            self._latest[group].appendleft(text)
+            if group:  # rows without one have nothing to do with each other
+                self._latest[group].appendleft(text)
         return texts, contexts
 
 
