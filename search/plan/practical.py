@@ -254,7 +254,9 @@ class BackboneChooser:
         samples = {name: dataset.sample(sizes) for name, dataset in self._datasets.items()}
         loaded = [(found, own) for entry, own in by_entry if (found := self._shelf.backbone(entry))]
         # Twice its share, since the sample was sized by arithmetic, and the machine may slow down.
-        part, tried = self._horizon.part(2 * seconds), list[Probed]()
+        # A backbone that has been begun gets more, since most of its cost is then already spent.
+        to_begin, to_end = (self._horizon.part(times * seconds) for times in (2, 3))
+        tried = list[Probed]()
 
         for backbone, own in loaded:
             settings_for = partial(self._probe_settings, self._reading(backbone, samples), samples)
@@ -264,8 +266,10 @@ class BackboneChooser:
                     f"{backbone.name} scores {each.score:.3g} on a sample, with "
                     f"{each.option.trained} of {each.option.layers} layers trained."
                 )
-                if part.is_spent() and len(tried) > 1:
+                if to_end.is_spent() and len(tried) > 1:
                     return tried
+            if to_begin.is_spent() and len(tried) > 1:
+                break
         return tried
 
     def _probe_seconds(self, by_entry: Iterable[tuple[Entry, list[Option]]], rows: int) -> float:
