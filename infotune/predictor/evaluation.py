@@ -95,8 +95,7 @@ def _read(model: Predictor, request: EvaluateRequest, target: Target) -> tuple[T
     for name in names:
         rows.require_label(name, request.skip_unlabelled, empty_is_none=is_joined)
     target, labels = _labels([*map(rows.labels, names)], target, separator)
-    texts, pairs = [texts[row] for row in rows.kept], pairs and [pairs[row] for row in rows.kept]
-    return target, Split(texts, pairs, labels, rows.kept)
+    return target, Split(rows.kept_of(texts), pairs and rows.kept_of(pairs), labels, rows.kept)
 
 
 def _label_columns(model: Predictor, given: list[str] | None) -> list[list[str]]:

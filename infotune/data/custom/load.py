@@ -61,9 +61,10 @@ def load_custom(
         rows.require_label(name, spec.skip_unlabelled, empty_is_none=bool(separator))
     target, labels = _read_labels(rows, spec, separator)
     groups = np.unique(_group_draws(rows, spec), return_inverse=True)[1] if spec.group else None
-    kept, ids = rows.kept, rows.column(spec.id) if spec.id else None
-    texts, pairs = [texts[row] for row in kept], pairs and [pairs[row] for row in kept]
-    whole = Split(texts, pairs, labels, rows.kept, groups, ids)
+    ids = rows.column(spec.id) if spec.id else None
+    whole = Split(
+        rows.kept_of(texts), pairs and rows.kept_of(pairs), labels, rows.kept, groups, ids
+    )
     if test_only:
         test = whole.take(rows.of("test")) if rows.of("test").size else whole
         return Dataset(_task_name(spec), target, {"test": test}, custom=True)

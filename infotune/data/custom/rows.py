@@ -26,7 +26,9 @@ class Rows:
         self.splits = np.repeat([SPLITS.index(name) for name, _ in tables], np.diff(self._starts))
 
     def column(self, name: str) -> list[str]:
-        cells = [cell for _, table in self.tables for cell in table.columns[name]]
+        return self.kept_of([cell for _, table in self.tables for cell in table.columns[name]])
+
+    def kept_of(self, cells: list[str]) -> list[str]:
         return cells if len(cells) == len(self.kept) else [cells[row] for row in self.kept.tolist()]
 
     def filled(self, name: str) -> list[str]:
