@@ -24,8 +24,8 @@ from infotune.reports.data.groups import comparison_groups
 from infotune.reports.data.summary import summarise
 from infotune.request.values import split
 from infotune.scoring.metrics import measure, overall
-from infotune.search.plan.prepare import cpu_has_bfloat16
 from infotune.study.folder import Study
+from infotune.trainables.encoders.base import cpu_has_bfloat16
 
 PEER = Path(__file__).with_name("autogluon_run.py")
 _PEERS_METRICS = {"macro_f1": "f1_macro", "accuracy": "accuracy", "pearson": "pearsonr"}

@@ -11,6 +11,7 @@ import random
 import sys
 import tempfile
 import time
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -20,7 +21,7 @@ import numpy as np
 import psutil
 from ray import tune
 
-from infotune.cluster.local import local_ray
+from infotune.cluster.local import ThisMachine
 from infotune.cluster.resources import Machine
 from infotune.data.builtin import catalog
 from infotune.data.dataset import SPLITS
@@ -114,9 +115,10 @@ def search(study: Study, seconds: float) -> list[tuple[float, int, float, float]
         progress = Progress(study, nowhere)
         mlflow_logger = MlflowLogger(choose_store(f"{study.path}/mlflow.db"), study)
         callbacks = Callbacks(progress, mlflow_logger, ArtifactStore(study, StudyLock(None, None)))
-        with local_ray(machine, shared_bytes=0) as scratch:
-            dispatcher = StudyDispatcher(study, Naps(seconds), callbacks, TimeBudget.of(None))
-            monitor = Monitor(study, dispatcher, lambda: [machine], 0)
+        cluster, budget = ThisMachine(machine), TimeBudget.of(None)
+        with closing(RayTuneExecutor(Sleeper, cluster)) as executor:
+            dispatcher = StudyDispatcher(study, Naps(seconds), callbacks, budget)
+            monitor = Monitor(study, dispatcher, cluster, 0, budget)
 
             def tick(on_workers: int) -> None:
                 monitor.tick(on_workers)
@@ -124,7 +126,7 @@ def search(study: Study, seconds: float) -> list[tuple[float, int, float, float]
                     used = (time.process_time(), driver.memory_info().rss / 1e6)
                     samples.append((time.time(), len(study.runs), *used))
 
-            RayTuneExecutor(Sleeper, scratch).run(dispatcher, study.plan.resources, tick)
+            executor.run(dispatcher, tick)
         study.update(status="completed")
         mlflow_logger.finish(None)
     return samples

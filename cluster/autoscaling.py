@@ -23,6 +23,7 @@ _WORKERS = re.compile(
 class NodeTypes:
     machines: list[Machine]  # the most workers that there can be
     unknown: int = 0  # workers of unstated size
+    hosts: tuple[str, ...] = ()  # their addresses, if the launcher lists them
 
 
 def node_types() -> NodeTypes:
@@ -39,17 +40,20 @@ def stated_types(stated: str) -> NodeTypes:
         if not (found := _WORKERS.fullmatch(group)):
             raise UsageError(f"{WORKERS_VARIABLE} is '{stated}'. Write count=4 cpus=8 gpus=1.")
         count, cpus, gpus, memory_gb, gpu_gb = map(int, found.groups("0"))
-        machines += [Machine(cpus, gpus, 1e9 * memory_gb or math.inf, 1e9 * gpu_gb)] * count
+        memory = 1e9 * memory_gb or math.inf, 1e9 * gpu_gb
+        machines += [Machine(cpus, gpus, *memory, is_up=False)] * count
     return NodeTypes(machines)
 
 
 def launcher_types(launcher: dict[str, Any]) -> NodeTypes:
     machines, unknown = [], 0
-    for kind in launcher.get("available_node_types", {}).values():
+    for name, kind in launcher.get("available_node_types", {}).items():
         count, size = kind.get("max_workers", 0), kind.get("resources", {})
         if "CPU" in size:
             memory = size.get("memory", math.inf), 1e9 * size.get("gpu_gb", 0)
-            machines += [Machine(size["CPU"], size.get("GPU", 0), *memory)] * count
+            machine = Machine(size["CPU"], size.get("GPU", 0), *memory, is_up=False, name=name)
+            machines += [machine] * count
         else:
             unknown += count
-    return NodeTypes(machines[: launcher.get("max_workers")], unknown)
+    hosts = tuple(launcher.get("provider", {}).get("worker_ips", ()))
+    return NodeTypes(machines[: launcher.get("max_workers")], unknown, hosts)

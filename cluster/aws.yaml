@@ -30,7 +30,7 @@ available_node_types:
   gpu:
     min_workers: 0
     max_workers: 8
-    # The two memories say how many runs can share a GPU, before any worker is up.
+    # A dry run plans from these, before any worker is up.
     resources: {CPU: 8, GPU: 1, memory: 22000000000, gpu_gb: 23}
     node_config:
       InstanceType: g5.2xlarge
@@ -51,14 +51,16 @@ setup_commands:
   - sudo apt-get -o DPkg::Lock::Timeout=600 update -qq
   - sudo apt-get -o DPkg::Lock::Timeout=600 install -qq make python3-venv
   - bash ~/infotune/cluster/install.sh
-head_setup_commands: []
+# In every shell on the head, and so in Ray and its jobs too.
+head_setup_commands:
+  - sed -i '/INFOTUNE_STORAGE/d' ~/.bashrc
+  - echo 'export INFOTUNE_STORAGE=s3://YOUR-BUCKET/infotune' >>~/.bashrc
 worker_setup_commands: []
 
 head_start_ray_commands:
   - ray stop
   - >-
     ulimit -n 65536;
-    INFOTUNE_STORAGE=s3://YOUR-BUCKET/infotune
     ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
     --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:

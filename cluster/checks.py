@@ -19,9 +19,9 @@ _SECONDS_TO_ANSWER = 300
 
 def check_nodes(
     nodes: Sequence[dict[str, Any]], storage: Storage | None, wants_gpu: bool
-) -> dict[str, float]:
-    """Return the memory of each node's smallest GPU, by the node's id."""
-    gpu_memory = {}
+) -> dict[str, gpu.Examined]:
+    """Return what each node's GPUs are like, by the node's id."""
+    examined = {}
     with probe(storage) as name:
         answers = {
             node["NodeID"]: on_node(
@@ -38,7 +38,7 @@ def check_nodes(
         for node in nodes:
             try:
                 answer = ray.get(answers[node["NodeID"]], timeout=_SECONDS_TO_ANSWER)
-                fault, gpu_memory[node["NodeID"]] = answer
+                fault, examined[node["NodeID"]] = answer.fault, answer
             except GetTimeoutError:
                 fault = f"gave no answer in {_SECONDS_TO_ANSWER} s. Fix or remove it"
             except RayError as error:
@@ -49,7 +49,7 @@ def check_nodes(
                 fault = f"cannot run infotune ({last[:200]}). Install requirements.txt there"
             if fault:
                 raise UsageError(f"the node {node['NodeManagerAddress']} {fault}.")
-    return gpu_memory
+    return examined
 
 
 @contextmanager
@@ -71,11 +71,9 @@ def probe(storage: Storage | None) -> Iterator[str]:
 
 def _examine(
     versions: dict[str, str], storage: Storage | None, name: str, gpus: int
-) -> tuple[str, float]:
-    """Return this node's fault, if any, and the memory of its smallest GPU."""
-    if (fault := _fault(versions, storage, name)) or not gpus:
-        return fault, 0
-    return next(filter(None, map(gpu.fault, range(gpus))), ""), gpu.smallest_memory()
+) -> gpu.Examined:
+    fault = _fault(versions, storage, name)
+    return gpu.Examined(fault) if fault or not gpus else gpu.examine(gpus)
 
 
 def _fault(versions: dict[str, str], storage: Storage | None, name: str) -> str:

@@ -24,7 +24,11 @@ def connect(address: str | None) -> Iterator[Cluster]:
         )
     address = address or os.environ.get("RAY_ADDRESS") or "local"
     if address == "local":
-        yield ThisMachine()
+        machine = ThisMachine()
+        try:
+            yield machine
+        finally:
+            machine.stop()
     else:
         with connected(address) as cluster:
             yield cluster

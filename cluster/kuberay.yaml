@@ -8,8 +8,7 @@ metadata:
 spec:
   # A retry gets a new cluster, which finds the study in the storage and goes on with it.
   entrypoint: >-
-    bash -c 'infotune resume meld ||
-    infotune search --task meld --objective ce,cifm,spc --space wide --out meld'
+    infotune search --task meld --objective ce,cifm,spc --time-limit 2h --out meld --resume
   backoffLimit: 2
   shutdownAfterJobFinishes: true
   rayClusterSpec:
@@ -31,7 +30,6 @@ spec:
                 - name: INFOTUNE_STORAGE
                   value: s3://YOUR-BUCKET/infotune
                 # What the autoscaler may add. Keep it in step with the group below.
-                # To let runs share a GPU, add its memory, as in gpu_gb=23.
                 - name: INFOTUNE_WORKERS
                   value: count=8 cpus=6 gpus=1 memory_gb=24
               resources:
@@ -45,6 +43,7 @@ spec:
         rayStartParams: {}
         template:
           spec:
+            restartPolicy: Never  # the autoscaler replaces a pod, and cannot follow a restart
             serviceAccountName: infotune
             tolerations:
               - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}

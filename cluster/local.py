@@ -7,8 +7,9 @@ import signal
 import site
 import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -25,22 +26,31 @@ from infotune.cluster.session import scratch_folder, shut_down_ray, start_ray, w
 from infotune.errors import UsageError
 from infotune.messages import user_log
 from infotune.process_state import environment
+from infotune.study.plan import Resources
 from infotune.study.storage import Storage
 
 # Ray reads its token once in a process, so every local cluster of this process shares one.
 _TOKEN = secrets.token_hex(32)
-_SMALLEST_OBJECT_STORE = 256 * 2**20
-_MOST_OF_THE_MEMORY = 0.4
 
 
 class ThisMachine:
+    """Ray starts when it is first needed."""
+
     is_local = True
 
-    def __init__(self) -> None:
-        self._machine = Machine.detect()
+    def __init__(self, machine: Machine | None = None) -> None:
+        self._machine = machine or Machine.detect()
+        self._running = ExitStack()
+        self._scratch: Path | None = None
 
     def nodes(self) -> list[Machine]:
         return [self._machine]
+
+    def ask_for(self, promised: Sequence[Machine]) -> None:
+        """No node is ever promised."""
+
+    def await_a_worker(self, resources: Resources, runs: int, tick: Callable[[], None]) -> None:
+        """It is up."""
 
     def check(self, storage: Storage | None, wants_gpu: bool = True) -> None:
         with probe(storage):
@@ -49,20 +59,28 @@ class ThisMachine:
             return
         if gpu.is_present_but_unusable():
             user_log.warning(f"this machine's GPU is not used: PyTorch sees none. {gpu.NEEDS}.")
-        elif self._machine.gpus and (fault := gpu.fault()):  # each worker checks its own too
-            raise UsageError(f"this machine {fault}. --gpus-per-trial 0 trains on the CPU.")
+        elif self._machine.gpus:
+            fault, name, memory = gpu.examine_from_outside(int(self._machine.gpus))
+            if fault:
+                raise UsageError(f"this machine {fault}. --gpus-per-trial 0 trains on the CPU.")
+            self._machine = replace(self._machine, gpu_name=name, gpu_memory=memory)
 
     def for_workers(self, storage: Storage, shared: bool) -> Storage:
         return storage
 
-    def running(self, shared_bytes: int) -> AbstractContextManager[Path]:
-        return local_ray(self._machine, shared_bytes)
+    def start(self) -> Path:
+        """Return a scratch folder that lasts until `stop`."""
+        self._scratch = self._scratch or self._running.enter_context(local_ray(self._machine))
+        return self._scratch
+
+    def stop(self) -> None:
+        self._scratch = None
+        self._running.close()
 
 
 @contextmanager
-def local_ray(machine: Machine, shared_bytes: int) -> Iterator[Path]:
-    """Run Ray, with room to share `shared_bytes`. Yields a scratch folder that ends with it."""
-    room = min(2 * shared_bytes, _MOST_OF_THE_MEMORY * machine.memory)  # the rest goes to disk
+def local_ray(machine: Machine) -> Iterator[Path]:
+    """Run Ray. Yields a scratch folder that ends with it."""
     with (
         scratch_folder() as scratch,
         environment(_private_settings()),
@@ -72,6 +90,7 @@ def local_ray(machine: Machine, shared_bytes: int) -> Iterator[Path]:
         try:
             with (
                 environment(_home_for_ray(scratch) | _path_for_workers(scratch)),
+                environment({"HF_HUB_OFFLINE": "1"}),  # workers get the model from the driver
                 _commands_safe_for_a_shell(scratch),
                 _stop_signals_blocked_in_children(),
             ):
@@ -79,7 +98,6 @@ def local_ray(machine: Machine, shared_bytes: int) -> Iterator[Path]:
                     address="local",
                     num_cpus=int(machine.cpus),
                     num_gpus=int(machine.gpus),
-                    object_store_memory=_SMALLEST_OBJECT_STORE + int(room),
                     include_dashboard=False,
                     _temp_dir=str(scratch),
                 )
@@ -105,7 +123,6 @@ def _private_settings() -> dict[str, str]:
         # Or `ray.init` waits for those workers, for ever if they cannot start.
         "RAY_enable_worker_prestart": "0",
         "RAY_prestart_worker_first_driver": "0",
-        "HF_HUB_OFFLINE": "1",  # workers get the model from the driver
         **gpu.ENVIRONMENT,
     }
 

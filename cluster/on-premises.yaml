@@ -23,7 +23,7 @@ setup_commands:
   - bash ~/infotune/cluster/install.sh
 
 # Each node uses the address that SSH reached it by. To run trials on the head too, drop its two
-# --num flags. To give every study a storage, put INFOTUNE_STORAGE=PATH before `ray start`.
+# --num flags. To give every study a storage, export INFOTUNE_STORAGE in the head's ~/.bashrc.
 # Ray's default autoscaler, v2, counts the head as a worker, and so leaves one of them out.
 head_start_ray_commands:
   - ray stop

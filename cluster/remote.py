@@ -1,13 +1,13 @@
 """A Ray cluster that is already up, with this process on one of its nodes."""
 
 import json
-import logging
 import os
 import socket
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +18,11 @@ from infotune.cluster.autoscaling import NodeTypes, node_types
 from infotune.cluster.checks import check_nodes
 from infotune.cluster.package import copy_package
 from infotune.cluster.relay import Relay, on_node
-from infotune.cluster.resources import Machine
+from infotune.cluster.resources import Machine, count_slots, in_words, nodes_to_await
 from infotune.cluster.session import scratch_folder, shut_down_ray, start_ray, wait_for_first_worker
 from infotune.errors import UsageError, first_line
 from infotune.messages import user_log
+from infotune.study.plan import Resources
 from infotune.study.storage import Storage
 
 _SECONDS_TO_ANSWER = 10
@@ -34,28 +35,74 @@ class RemoteCluster:
 
     def __init__(self, scratch: Path, types: NodeTypes) -> None:
         self._scratch, self._types = scratch, types
-        self._gpu_memory: dict[str, float] = {}
+        self._examined: dict[str, gpu.Examined] = {}
+        self._checks: tuple[Storage | None, bool] = None, False
+        self._demand: list[ray.ObjectRef] = []
 
     def nodes(self) -> list[Machine]:
-        """List the nodes that are present, and those that the autoscaler may still add."""
-        machines = [self._machine_of(node) for node in _alive()]
+        """List the nodes that are up, and those that the autoscaler or the launcher promises."""
+        alive = _alive()
+        machines = [self._machine_of(node) for node in alive]
         started = Counter((machine.cpus, machine.gpus) for machine in machines)
         for machine in self._types.machines:
             if started[machine.cpus, machine.gpus]:
                 started[machine.cpus, machine.gpus] -= 1
             else:
                 machines.append(machine)
-        return machines
+        known = {
+            node[key] for node in alive for key in ("NodeManagerAddress", "NodeManagerHostname")
+        }
+        absent = [host for host in self._types.hosts if host not in known]
+        if len(alive) <= len(self._types.hosts):  # a host may be up under another name
+            machines += [Machine(0, 0, is_up=False, name=host) for host in absent]
+        # A node that has not been examined is taken to be like one of its size that has.
+        like = {(each.cpus, each.gpus): each for each in machines if each.gpu_name}
+        return [
+            replace(each, gpu_name=peer.gpu_name, gpu_memory=peer.gpu_memory)
+            if not each.gpu_name and (peer := like.get((each.cpus, each.gpus)))
+            else each
+            for each in machines
+        ]
+
+    def ask_for(self, promised: Sequence[Machine]) -> None:
+        """Have the autoscaler start these, by tasks that each wait for a whole node.
+
+        Unlike `request_resources`, they end with this driver, and leave other jobs' demand alone.
+        """
+        for task in self._demand:
+            ray.cancel(task)
+        self._demand = [
+            _nothing.options(num_cpus=node.cpus, num_gpus=node.gpus).remote()
+            for node in promised
+            if node.cpus
+        ]
+
+    def await_a_worker(self, resources: Resources, runs: int, tick: Callable[[], None]) -> None:
+        """Ask for the nodes of so many runs at once, and wait until one run could start."""
+        self.ask_for(awaited := nodes_to_await(self.nodes(), resources, runs))
+        began, told = time.monotonic(), 0
+        while not count_slots((node for node in self.nodes() if node.is_up), resources):
+            if (minutes := (time.monotonic() - began) / 60) >= told:
+                so_far = f", {minutes:.0f} min so far. `ray status` says why" if told else ""
+                user_log.info(f"waiting for the first of {in_words(awaited)}{so_far}.")
+                told += 1
+            tick()
+            time.sleep(1)
+        if told:
+            self.check(*self._checks)
 
     def check(self, storage: Storage | None, wants_gpu: bool = True) -> None:
-        self._gpu_memory = check_nodes(_alive(), storage, wants_gpu)
+        self._checks = storage, wants_gpu
+        self._examined = check_nodes(_alive(), storage, wants_gpu)
 
     def for_workers(self, storage: Storage, shared: bool) -> Storage | Relay:
         return storage if shared else Relay(storage, ray.get_runtime_context().get_node_id())
 
-    @contextmanager
-    def running(self, shared_bytes: int) -> Iterator[Path]:
-        yield self._scratch
+    def start(self) -> Path:
+        return self._scratch
+
+    def stop(self) -> None:
+        self.ask_for([])
 
     def wait_for_listed_workers(self) -> None:
         """Wait for an on-premises worker to join, since their sizes are unknown until then."""
@@ -72,7 +119,13 @@ class RemoteCluster:
 
     def _machine_of(self, node: dict[str, Any]) -> Machine:
         cpus, gpus, memory = (node["Resources"].get(name, 0) for name in ("CPU", "GPU", "memory"))
-        return Machine(cpus, gpus, memory, self._gpu_memory.get(node["NodeID"], 0))
+        examined = self._examined.get(node["NodeID"], gpu.Examined())
+        return Machine(cpus, gpus, memory, examined.memory, examined.name)
+
+
+@ray.remote
+def _nothing() -> None:
+    """Its wait for a node is all that it is for."""
 
 
 @contextmanager
@@ -82,7 +135,7 @@ def connected(address: str) -> Iterator[RemoteCluster]:
         try:
             try:
                 runtime_env = _runtime_env(scratch)
-                start_ray(address=address, runtime_env=runtime_env, logging_level=logging.ERROR)
+                start_ray(address=address, runtime_env=runtime_env)
             except Exception as error:  # Ray raises many unrelated types
                 problem = f"cannot join the cluster at {address}: {first_line(error)[:300]}"
                 raise UsageError(f"{problem}.\n{_CURE}") from error

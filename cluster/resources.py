@@ -1,7 +1,8 @@
 """What the nodes have, and how many trials fit on them."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -13,7 +14,7 @@ from infotune import gpu
 from infotune.errors import UsageError
 from infotune.study.plan import Resources
 
-_CONTAINER_MEMORY = Path("/sys/fs/cgroup/memory.max")
+_OWN_CGROUPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 DRIVER_BYTES = 1.3e9  # with Ray's own processes and MLflow
 _RAYS_SMALLEST_SHARE = 1e-4
 
@@ -23,18 +24,16 @@ class Machine:
     cpus: float
     gpus: float
     memory: float = math.inf  # bytes
-    gpu_memory: float = 0  # bytes of its smallest GPU, or 0 if unknown
+    gpu_memory: float = 0  # bytes that runs can share on each GPU, or 0 for one run on each
+    gpu_name: str = ""
+    is_up: bool = True  # or else it is only promised, by an autoscaler or a list of hosts
+    name: str = ""  # of a promised node's type, or its address
 
     @classmethod
     def detect(cls) -> Self:
-        import torch
-
-        memory = psutil.virtual_memory().total
-        if _CONTAINER_MEMORY.is_file() and _CONTAINER_MEMORY.read_text().strip().isdigit():
-            memory = min(memory, int(_CONTAINER_MEMORY.read_text()))
+        memory = min([psutil.virtual_memory().total, *_memory_limits()])
         # Unlike os.cpu_count, joblib's count respects a container's quota and the affinity mask.
-        gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-        return cls(joblib.cpu_count(), gpus, memory, gpu.smallest_memory())
+        return cls(joblib.cpu_count(), gpu.count(), memory)
 
     def slots(self, cpus: float, gpus: float, bytes_per_trial: float = 0) -> int:
         fitting = _whole(self.cpus / cpus)
@@ -58,9 +57,56 @@ def gpu_share(
     on_one = math.ceil(runs / sum(_whole(node.gpus) for node in with_gpus))
     for node in with_gpus:
         on_host = node.slots(cpus, 0, host_bytes) // _whole(node.gpus)
-        # The driver may hold a context there too.
-        on_one = min(on_one, on_host, _whole((node.gpu_memory - gpu.CONTEXT_BYTES) / gpu_bytes))
-    return round(_whole(1 / max(1, on_one) / _RAYS_SMALLEST_SHARE) * _RAYS_SMALLEST_SHARE, 4)
+        on_one = min(on_one, on_host, _whole(node.gpu_memory / gpu_bytes))
+    return _share_of(max(1, on_one))
+
+
+def with_larger_share(resources: Resources) -> Resources:
+    """Let half as many runs share a GPU."""
+    before = _whole(1 / resources.gpus_per_trial)
+    on_one = max(1, before // 2)
+    share, needed = _share_of(on_one), resources.gpu_bytes
+    return resources.model_copy(
+        update={
+            "concurrency": min(resources.concurrency, on_one * resources.devices),
+            "gpus_per_trial": share,
+            "gpu_bytes": needed and 2 * needed,
+            "device": _device_name(share),
+        }
+    )
+
+
+def count_slots(nodes: Iterable[Machine], resources: Resources, bytes_per_trial: float = 0) -> int:
+    asked, share = resources.concurrency_asked, (resources.cpus_per_trial, resources.gpus_per_trial)
+    slots = sum(node.slots(*share, 0 if asked else bytes_per_trial) for node in nodes)
+    return min(asked or slots, slots)
+
+
+def nodes_to_await(
+    nodes: Sequence[Machine], resources: Resources, runs: int, bytes_per_trial: float = 0
+) -> list[Machine]:
+    """Choose the promised nodes that so many runs at once need, besides those that are up."""
+    taken, awaited = [node for node in nodes if node.is_up], list[Machine]()
+    runs = min(runs, resources.concurrency_asked or runs)
+    for node in nodes:
+        is_of_use = not node.cpus or count_slots([node], resources)  # a listed host has no size yet
+        if not node.is_up and is_of_use:
+            if count_slots(taken + awaited, resources, bytes_per_trial) >= runs:
+                break
+            awaited.append(node)
+    return awaited
+
+
+def in_words(promised: Sequence[Machine]) -> str:
+    """Name some nodes that are not up."""
+    names = (
+        f"{node.name or 'workers'} with {node.cpus:g} CPU and {node.gpus:g} GPU"
+        if node.cpus
+        else node.name
+        for node in promised
+    )
+    counts = Counter(names).items()
+    return ", ".join(name if count == 1 else f"{count} × {name}" for name, count in counts)
 
 
 def allocate_resources(
@@ -92,9 +138,29 @@ def allocate_resources(
         concurrency_asked=concurrency,
         cpus_per_trial=cpus,
         gpus_per_trial=gpus,
-        device="shared GPU" if 0 < gpus <= 0.5 else "GPU" if gpus else "CPU",
+        device=_device_name(gpus),
     )
 
 
 def _whole(ratio: float) -> int:
     return math.floor(ratio + 1e-9)
+
+
+def _share_of(runs: int) -> float:
+    return round(_whole(1 / runs / _RAYS_SMALLEST_SHARE) * _RAYS_SMALLEST_SHARE, 4)
+
+
+def _device_name(gpus: float) -> str:
+    return "shared GPU" if 0 < gpus <= 0.5 else "GPU" if gpus else "CPU"
+
+
+def _memory_limits() -> list[int]:
+    """Read the limits of this process's cgroups and their parents: a container's, or a job's."""
+    files = []
+    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.is_file() else []:
+        _, controller, path = line.split(":", 2)
+        name = {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controller)
+        own = Path(path.lstrip("/"))
+        files += [_CGROUPS / controller / each / name for each in (own, *own.parents) if name]
+    texts = (file.read_text().strip() for file in files if file.is_file())
+    return [int(text) for text in texts if text.isdigit()]

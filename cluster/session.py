@@ -1,6 +1,7 @@
 """Start and end this process's connection to Ray, on this machine or on a cluster."""
 
 import gc
+import logging
 import os
 import re
 import shutil
@@ -43,7 +44,7 @@ def start_ray(**options: Any) -> None:
         # Ray would record the command line, with any password in it.
         patch.object(utils, "get_entrypoint_name", lambda: "infotune"),
     ):
-        ray.init(job_config=_JobConfig(), **options)
+        ray.init(job_config=_JobConfig(), logging_level=logging.ERROR, **options)
 
 
 def shut_down_ray() -> None:

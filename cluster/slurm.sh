@@ -2,6 +2,7 @@
 # From the root of a clone that every node sees:
 #   sbatch cluster/slurm.sh runs/meld --task meld --objective ce,cifm,spc --space wide
 # If that study exists, as after a requeue or a second sbatch, it is resumed.
+# Other flags than it began with are refused.
 #SBATCH --job-name=infotune
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=1
@@ -37,10 +38,13 @@ ray_home=$(mktemp -d "$PWD/.ray-home.XXXXXX")
 printf 'provider:\n  type: local\n' >"$ray_home/ray_bootstrap_config.yaml"
 trap 'rm -rf "$ray_home"' EXIT  # Slurm ends Ray itself, with the job
 
+# Ray would take the whole node's memory for its own, so it is told the job's.
 start_ray() {
   srun --nodes=1 --ntasks=1 --nodelist="$1" --cpus-per-task="$SLURM_CPUS_PER_TASK" \
     env HOME="$ray_home" ray start --block --node-ip-address="$(address_of "$1")" \
-    --num-cpus="$SLURM_CPUS_PER_TASK" --num-gpus="${SLURM_GPUS_ON_NODE:-0}" "${@:2}" &
+    --num-cpus="$SLURM_CPUS_PER_TASK" --num-gpus="${SLURM_GPUS_ON_NODE:-0}" \
+    ${SLURM_MEM_PER_NODE:+--memory=$((SLURM_MEM_PER_NODE * 900000))} \
+    ${SLURM_MEM_PER_NODE:+--object-store-memory=$((SLURM_MEM_PER_NODE * 100000))} "${@:2}" &
 }
 
 count_nodes="import ray; ray.init('$head'); print(len(ray.nodes()))"
@@ -62,11 +66,7 @@ for node in "${nodes[@]:1}"; do
 done
 wait_for_nodes "${#nodes[@]}"
 
-if [ -f "$study/study.json" ]; then
-  infotune resume "$study" --address "$head" &
-else
-  infotune search "$@" --out "$study" --storage "$(dirname "$study")" --address "$head" &
-fi
+infotune search "$@" --out "$study" --resume --storage "$(dirname "$study")" --address "$head" &
 driver=$!
 # Slurm warns this shell alone, two minutes before the time runs out.
 trap 'kill -TERM "$driver"; wait "$driver"' TERM

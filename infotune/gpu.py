@@ -1,10 +1,15 @@
 """Check a machine's GPUs, and set PyTorch up for them. PyTorch is imported on first use."""
 
+import json
 import math
 import os
+import shutil
+import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from infotune.errors import first_line
 
@@ -13,7 +18,10 @@ CONTEXT_BYTES = 0.7e9
 # PyTorch would compile a Triton kernel for a batch of one row, which needs a C compiler.
 # It reads this when it is imported.
 ENVIRONMENT = {"TORCH_DISABLE_NATIVE_JIT": "1"}
-NEEDS = "The pinned PyTorch needs NVIDIA's driver 580 or later, and a Turing GPU (T4) or later"
+NEEDS = (
+    "The pinned PyTorch needs NVIDIA's driver 580 or later, and a Turing GPU (T4) or later. For a "
+    "V100 or an older driver, install the same version of PyTorch from its CUDA 12.6 wheels"
+)
 FULL = "has a GPU whose memory is full. End the other programs that use it"
 
 _DRIVER_FILE = Path("/dev/nvidiactl")
@@ -21,12 +29,47 @@ _DRIVER_FILE = Path("/dev/nvidiactl")
 _SIGNS_OF_NO_MEMORY = ("out of memory", "_ALLOC_FAILED", "can't allocate memory")
 
 
-def smallest_memory() -> float:
-    """Return the bytes of this machine's smallest GPU, or 0 if it has none."""
+class Examined(NamedTuple):
+    """A machine's GPUs."""
+
+    fault: str = ""
+    name: str = ""
+    memory: float = 0  # that runs can share on the fullest one; 0 if it takes only one process
+
+
+def count() -> int:
     import torch
 
-    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    return min((torch.cuda.get_device_properties(n).total_memory for n in range(count)), default=0)
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def examine(gpus: int) -> Examined:
+    """Call it in a process that ends afterwards, since it takes a context on each GPU."""
+    import torch
+
+    if found := next(filter(None, map(fault, range(gpus))), ""):
+        return Examined(found)
+    free = min(torch.cuda.mem_get_info(index)[0] for index in range(gpus)) + CONTEXT_BYTES
+    return Examined("", torch.cuda.get_device_name(0), 0 if _is_exclusive() else free)
+
+
+def examine_from_outside(gpus: int) -> Examined:
+    script = (
+        f"import json, sys; sys.path.append({str(Path(__file__).parents[1])!r}); "
+        f"from infotune import gpu; print(json.dumps(gpu.examine({gpus})))"
+    )
+    done = subprocess.run([sys.executable, "-P", "-c", script], capture_output=True, text=True)
+    if done.returncode:
+        said = done.stderr.strip().rpartition("\n")[2]
+        return Examined(f"has a GPU that PyTorch fails on ({said}). {NEEDS}")
+    return Examined(*json.loads(done.stdout.splitlines()[-1]))
+
+
+def _is_exclusive() -> bool:
+    if not shutil.which("nvidia-smi"):
+        return False
+    query = ["nvidia-smi", "--query-gpu=compute_mode", "--format=csv,noheader"]
+    return "Exclusive" in subprocess.run(query, capture_output=True, text=True).stdout
 
 
 def is_present_but_unusable() -> bool:
@@ -52,11 +95,10 @@ def fault(index: int = 0) -> str:
     return "" if total == 8**3 else "has a GPU that computes wrongly. Replace it"
 
 
-def name_if_without_bfloat16() -> str:
+def has_bfloat16() -> bool:
     import torch
 
-    supported = torch.cuda.is_bf16_supported(including_emulation=False)
-    return "" if supported else torch.cuda.get_device_name()
+    return torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 def cap_memory(share: float) -> None:

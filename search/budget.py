@@ -30,6 +30,10 @@ class TimeBudget:
     def limited_to(self, seconds: float) -> Self:
         return replace(self, limit=seconds)
 
+    def without(self, seconds: float) -> Self:
+        """Leave so many of the seconds that have passed uncounted."""
+        return replace(self, started=self.started + seconds)
+
     def part(self, seconds: float) -> Self:
         """Start a budget of its own for one step of the command."""
         return replace(self, limit=seconds, started=self.clock.now())

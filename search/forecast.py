@@ -59,8 +59,9 @@ class Forecast:
         return self.search(1, epochs=1) + self.seeds(seeds, epochs=1) + self.ending()
 
     def search(self, trials: int | None = None, epochs: int | None = None) -> float:
-        queue = []
+        queue, at_once = list[float](), 0
         for arm in self._plan.arms:
+            before = len(queue)
             begun, pace = self._trials(arm), self._paces[arm.key]
             queue += [pace * (epochs or run.epochs_left) for run in begun if not run.ended]
             wanted = min(trials or arm.trials, arm.trials) * arm.searches
@@ -68,7 +69,8 @@ class Forecast:
             for number in range(len(begun), wanted):
                 spared = number < _SPARED_TRIALS * arm.searches
                 queue.append(pace * (epochs or (_mean_epochs(arm) if spared else pruned)))
-        return _in_order(queue, self._slots)
+            at_once += min(len(queue) - before, arm.trials_at_once * arm.searches)
+        return _in_order(queue, min(self._slots, max(1, at_once)))
 
     def seeds(self, count: int | None = None, epochs: int | None = None) -> float:
         """The time of the seeds, and of scoring them and the finalists on the test split."""

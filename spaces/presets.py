@@ -16,6 +16,7 @@ class Preset(Frozen):
     name: str
     model: str = ""  # `practical` chooses its own
     trials: int
+    most_trials: int | None = None
     grace: int | None = None
     margin: float = 0
     rows: int | None = None  # at most this many of each split

@@ -1,9 +1,11 @@
 # `settings` change the defaults in infotune/config.py, which are the papers' protocol.
+# With `most_trials`, a search gets more than `trials` where it has more devices.
 # `grace` is the number of epochs between the end of warm-up and ASHA's first rung.
 # `margin` is how far a trial may be behind at a rung, in standard errors of a validation score.
 # Without `grace`, the first rung comes after a quarter of the epochs.
 practical:
   trials: 16
+  most_trials: 96
   baselines: [ce, tfidf, frozen]
   settings:
     optimizer: adamw
@@ -32,6 +34,7 @@ practical:
 paper:
   model: FacebookAI/roberta-base
   trials: 16
+  most_trials: 96
   grace: 3
   margin: 2
 cpu:

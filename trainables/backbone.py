@@ -148,7 +148,7 @@ def quiet_transformers() -> Iterator[None]:
 
 
 @quiet_transformers()
-def load_backbone(name: str) -> Backbone:
+def load_backbone(name: str, revision: str | None = None) -> Backbone:
     """Load an encoder from a folder or the Hub. A cached one is loaded without any request."""
     folder = Path(name).expanduser()
     if folder.is_dir():
@@ -158,11 +158,11 @@ def load_backbone(name: str) -> Backbone:
     # The libraries raise a dozen unrelated types for a model that they cannot find or read.
     try:
         try:
-            backbone = _load(name, local_only=True)
+            backbone = _load(name, revision, local_only=True)
         except Exception:
             if folder.is_dir():
                 raise
-            backbone = _load(name, local_only=False)
+            backbone = _load(name, revision, local_only=False)
         _check_reads_whole_text(backbone)
     except Exception as error:
         cure = _CURE_IF_GATED if isinstance(error.__cause__, GatedRepoError) else _CURE
@@ -177,8 +177,9 @@ def _seeded() -> Iterator[None]:
         yield
 
 
-def _load(name: str, local_only: bool) -> Backbone:
+def _load(name: str, revision: str | None, local_only: bool) -> Backbone:
     options: dict[str, Any] = {"local_files_only": local_only, "trust_remote_code": False}
+    options["revision"] = revision
     with _seeded():  # a pooler that the checkpoint lacks is drawn at random
         # With its kernels on, transformers fetches code from the Hub once the model is on a GPU.
         model, loading = AutoModel.from_pretrained(

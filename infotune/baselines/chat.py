@@ -15,7 +15,9 @@ KEY_VARIABLE = "INFOTUNE_LLM_KEY"
 _SECONDS_BEFORE_RETRIES = (1, 2, 5, 15, 30, 60)
 _LONGEST_WAIT = 120
 _TIMEOUT_SECONDS = 120
-_MOST_ANSWER_TOKENS = 32
+_PLAIN = {"temperature": 0, "max_tokens": 32}
+# A reasoning model refuses those, and its thoughts count towards its tokens.
+_REASONING = {"max_completion_tokens": 4096}
 # How long the first question may take under a time limit.
 _SHARE_OF_TIME, _LEAST_SECONDS = 0.25, 15
 
@@ -34,6 +36,7 @@ class ChatClient:
     def __init__(self, endpoint: Endpoint, clock: Clock) -> None:
         self.endpoint, self._clock = endpoint, clock
         self._key = os.environ.get(KEY_VARIABLE, "").strip()
+        self._options = _PLAIN
 
     def check(self, seconds_left: float = inf) -> None:
         """Ask one question that holds none of the user's data."""
@@ -42,7 +45,8 @@ class ChatClient:
         cure = f"Check --llm-url, --llm-model and {KEY_VARIABLE}."
         try:
             ask = partial(self.ask, "Say yes.", retries=2)
-            call_until(ask, lambda: self._clock.now() - begun > patience)
+            if not call_until(ask, lambda: self._clock.now() - begun > patience).strip():
+                raise ChatError(f"{self.endpoint.url} gave an empty answer")
         except ChatError as error:
             raise UsageError(f"{error}. {cure}") from None
         except AbandonedError:
@@ -58,15 +62,12 @@ class ChatClient:
         return self._request(prompt)
 
     def _request(self, prompt: str) -> str:
-        url, body = self.endpoint.url, {"model": self.endpoint.model, "temperature": 0}
-        body |= {
-            "messages": [{"role": "user", "content": prompt}],
-            "max_tokens": _MOST_ANSWER_TOKENS,
-        }
+        url, options = self.endpoint.url, self._options
+        body = {"model": self.endpoint.model, "messages": [{"role": "user", "content": prompt}]}
         try:
             response = requests.post(
                 f"{url}/chat/completions",
-                json=body,
+                json=body | options,
                 headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
                 timeout=_TIMEOUT_SECONDS,
                 allow_redirects=False,  # the texts go only where the user said
@@ -78,12 +79,19 @@ class ChatClient:
         if status in (408, 429) or status >= 500:
             wait = response.headers.get("Retry-After", "")
             raise _PassingError(problem, int(wait) if wait.isdecimal() else 0)
-        if status != 200:
+        is_refused = status == 400 and any(name in response.text for name in _PLAIN)
+        if status != 200 and not (is_refused and options is _PLAIN):
             raise ChatError(problem)
         try:
-            return self._masked(response.json()["choices"][0]["message"]["content"] or "")
+            choice = {} if is_refused else response.json()["choices"][0]
+            answer = "" if is_refused else self._masked(choice["message"]["content"] or "")
         except (ValueError, LookupError, TypeError, AttributeError):
             raise ChatError(f"{url} answered with no chat completion: {quoted}") from None
+        ran_out = not answer.strip() and choice.get("finish_reason") == "length"
+        if options is _PLAIN and (is_refused or ran_out):
+            self._options = _REASONING
+            return self._request(prompt)
+        return answer
 
     def _masked(self, text: str) -> str:
         return text.replace(self._key, "[key]") if self._key else text

@@ -6,19 +6,19 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from infotune.config import Settings
-from infotune.data.dataset import Dataset
+from infotune.data.dataset import SPLITS, Dataset
 from infotune.scoring.decision import DecisionRule
 from infotune.scoring.metrics import measure_outputs, outputs_for, overall
 from infotune.study.runs import Baseline
-from infotune.trainables.backbone import Backbone
 from infotune.trainables.data import Tokens, label_tensor
 from infotune.trainables.encoders import encoder_for
+from infotune.trainables.encoders.base import cpu_has_bfloat16
 from infotune.trainables.layers import view_of
 from infotune.trainables.training.inference import frozen_features
 from infotune.trainables.training.linear import regularisation_path
+from infotune.trainables.worker.job import Shared
 
 _MOST_ROWS = 10_000
 _MOST_TOKENS = 250_000
@@ -30,42 +30,37 @@ def rows_used(train: Tokens) -> NDArray:
     return rows[np.cumsum(train.lengths[rows]) <= _MOST_TOKENS]
 
 
+def mean_states(
+    model: Shared, tokens: Shared, rows: NDArray, device: str, bfloat16: bool
+) -> NDArray:
+    """Compute some rows' features from the last layer, going on from any states that they have."""
+    lowered = bfloat16 and cpu_has_bfloat16()
+    settings = Settings(pooling="mean", precision="bfloat16" if lowered else "auto")
+    encoder = encoder_for(view_of(model.get())).configure(settings).to(device).eval()
+    return frozen_features(encoder, tokens.get().take(rows))
+
+
 def fit_frozen_baseline(
-    dataset: Dataset,
-    backbone: Backbone,
-    tokens: Mapping[str, Tokens],
-    device: torch.device,
-    bfloat16: bool = False,
+    dataset: Dataset, model: str, features: Mapping[str, NDArray], rows: NDArray
 ) -> Baseline:
-    """Fit the baseline. Validation picks its settings, and only the winner sees the test split.
-
-    It reads the backbone's last layer, and goes on from any states that `tokens` have.
-    """
+    """Fit it on the training `rows`. Validation picks its settings, and the winner is tested."""
     started, target = time.perf_counter(), dataset.target
-    settings = Settings(pooling="mean", precision="bfloat16" if bfloat16 else "auto")
-    encoder = encoder_for(view_of(backbone.model)).configure(settings).to(device).eval()
-
-    def encoded(part: Tokens) -> Tensor:
-        return torch.from_numpy(frozen_features(encoder, part))
-
-    rows = rows_used(tokens["train"])
+    train, seen, test = (torch.tensor(features[split]) for split in SPLITS)
     labels = outputs_for(dataset.splits["train"].labels[rows], target)
-    seen, wanted = encoded(tokens["validation"]), dataset.splits["validation"].labels
-    candidates = []
-    train = encoded(tokens["train"].take(rows))
+    wanted, candidates = dataset.splits["validation"].labels, []
     for inverse, linear in regularisation_path(train, label_tensor(labels), target):
         outputs = linear(seen).numpy()
         rule = DecisionRule.fit(target, labels, outputs, wanted)
         score = overall(measure_outputs(target, wanted, rule.apply(outputs)))
         candidates.append((score, {"C": inverse} | rule.chosen, linear, rule))
     validation, chosen, linear, rule = max(candidates, key=lambda each: target.merit(each[0]))
-    outputs = rule.apply(linear(encoded(tokens["test"])).numpy())
+    outputs = rule.apply(linear(test).numpy())
     metrics = measure_outputs(target, dataset.splits["test"].labels, outputs)
     return Baseline(
         task=dataset.name,
         method="frozen-ridge" if target.kind == "regression" else "frozen-logistic",
-        model=backbone.name,
-        settings=chosen | ({"rows": len(rows)} if len(rows) < len(tokens["train"]) else {}),
+        model=model,
+        settings=chosen | ({"rows": len(rows)} if len(rows) < len(dataset.splits["train"]) else {}),
         validation_score=validation,
         test_metrics=metrics,
         test_score=overall(metrics),

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
+from infotune.cards import CARDS, cards_in
 from infotune.config import Code, Value
 from infotune.errors import UsageError
 from infotune.request.base import Flags, Request, flag
@@ -32,6 +33,11 @@ AnalysisName = Literal[
 _TIME_LIMIT_HELP = "For the whole command, such as 90m or 2h."
 _DRY_RUN_HELP = "Check everything, and print the plan and its cost."
 _STUDY_HELP = "Its folder, or its place in a storage."
+
+
+def _known_cards(text: str) -> str:
+    cards_in(text)
+    return text
 
 
 class Tracking(Flags):
@@ -91,6 +97,13 @@ class Training(Flags):
         None, "DIR", "A new folder for the study. Default: one in runs/.", common=True
     )
     dry_run: bool = flag(False, "", _DRY_RUN_HELP, common=True)
+    gpu: Annotated[str, AfterValidator(_known_cards)] | None = flag(
+        None, "[Nx]CARD", f"With --dry-run, plan for such GPUs: {', '.join(CARDS)}."
+    )
+    download: bool = flag(
+        False, "", "With --dry-run, fetch every backbone that the study may try, for use offline."
+    )
+    resume: bool = flag(False, "", "If the study of --out exists and has these flags, resume it.")
     preset: Literal["auto", "practical", "paper", "cpu", "smoke"] = flag(
         "auto",
         "NAME",
@@ -132,7 +145,10 @@ class Searching(Flags):
     heading: ClassVar[str] = "The search"
 
     trials: Count | None = flag(
-        None, "N", "For each task and objective. Default: the preset's.", only="search"
+        None,
+        "N",
+        "For each task and objective. Default: 16, or more on a large cluster.",
+        only="search",
     )
     space: str = flag(
         "paper", "SPACE", "paper (default), wide, or a YAML file of grids.", only="search"
@@ -170,6 +186,11 @@ class StudyRequest(Request, Tracking, Placement, Searching, Training, TaskFlags)
             if name in self.model_fields_set and how.only not in ("", self.subcommand):
                 other = f"search={not self.search}"
                 raise UsageError(f"{spell(name)} needs {other}, as in `infotune {how.only}`.")
+        for name, needed in (("gpu", "dry_run"), ("download", "dry_run"), ("resume", "out")):
+            if getattr(self, name) and not getattr(self, needed):
+                raise UsageError(f"{spell(name)} needs {spell(needed)}.")
+        if self.gpu and self.gpus_per_trial == 0:
+            raise UsageError(f"{spell('gpu')} needs {spell('gpus_per_trial')} above 0.")
         baselines = self.baselines or []
         if "none" in baselines and len(baselines) > 1:
             raise UsageError(f"{spell('baselines')} takes none only by itself.")

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, Literal
 
@@ -11,6 +12,7 @@ from infotune.request.training import StudyRequest
 FORMAT = 4
 CHECKPOINT_SECONDS = 60.0
 FINALISTS = 4
+WAVES = 3  # the fewest times in which a search fills its slots, one after the other
 EXPERIMENT = "infotune"  # in MLflow, unless the user names another
 # The papers search the first, and have both recipes behind them. A GPU trains in bf16 anyway.
 _OUTSIDE_PROTOCOL = ("weight_decay", "recipe", "precision")
@@ -59,6 +61,12 @@ class Arm(Frozen):
     @property
     def all_trials(self) -> int:
         return self.trials * self.searches
+
+    @property
+    def trials_at_once(self) -> int:
+        """In each search. A sampler that learns must see scores before it chooses most points."""
+        learns = self.sampler in ("tpe", "gp") and self.trials != self.points
+        return min(self.trials, max(4, math.ceil(self.trials / WAVES))) if learns else self.trials
 
     @property
     def trials_keep_best(self) -> bool:
@@ -128,7 +136,19 @@ class Resources(Frozen):
     gpus_per_trial: float
     device: str  # in words
     share_follows_memory: bool = False  # `gpus_per_trial` was not asked for
+    gpu_bytes: float | None = None  # that a run needs
     checkpoint_seconds: float = CHECKPOINT_SECONDS
+
+    @property
+    def runs_per_gpu(self) -> int:
+        """The runs that take turns on one GPU. It is 1 on CPUs."""
+        share = self.gpus_per_trial
+        return min(int(1 / share + 1e-9), self.concurrency) if share else 1
+
+    @property
+    def devices(self) -> int:
+        """The GPUs, or else the workers on CPUs."""
+        return math.ceil(self.concurrency / self.runs_per_gpu)
 
     @property
     def device_type(self) -> str:
@@ -247,3 +267,8 @@ class Manifest(Frozen):
 
 def now() -> str:
     return datetime.now().astimezone().isoformat(timespec="seconds")
+
+
+def most_at_once(arms: Iterable[Arm], seeds: int) -> int:
+    """Count the runs that these arms could have on workers together."""
+    return sum(max(arm.trials_at_once * arm.searches, seeds) for arm in arms)

@@ -44,11 +44,14 @@ def log_model(client: "MlflowClient", experiment: str, run_id: str, folder: Path
     if about.joining:
         inputs = [ColSpec("string", name) for name in about.joining.columns]
     name = f"{about.task}-{about.objective}"
-    for earlier in client.search_logged_models([experiment], f"tags.source = '{run_id}'"):
+    earlier_ones = _logged_models(client, experiment, run_id)
+    for earlier in earlier_ones or []:
         if earlier.status == "READY":
             return str(earlier.model_uri)
         client.delete_logged_model(earlier.model_id)  # its upload was cut off
-    logged = client.create_logged_model(experiment, name, run_id, tags={"source": run_id})
+    logged = None
+    if earlier_ones is not None:
+        logged = client.create_logged_model(experiment, name, run_id, tags={"source": run_id})
     # A user's own head may import any part of infotune.
     imported_by = None if about.head_code else _LOADER
     with tempfile.TemporaryDirectory() as scratch:
@@ -59,11 +62,26 @@ def log_model(client: "MlflowClient", experiment: str, run_id: str, folder: Path
             code_paths=[str(copy_package(Path(scratch), imported_by))],
             signature=ModelSignature(Schema([*inputs]), _output_schema(about.target)),
             pip_requirements=[f"{n}=={version(n).partition('+')[0]}" for n in _NEEDED],
-            mlflow_model=Model(run_id=run_id, model_id=logged.model_id),
+            mlflow_model=Model(run_id=run_id, model_id=logged.model_id if logged else None),
         )
+        if not logged:
+            client.log_artifacts(run_id, f"{scratch}/model", "model")
+            return f"runs:/{run_id}/model"
         client.log_model_artifacts(logged.model_id, f"{scratch}/model")
     client.finalize_logged_model(logged.model_id, "READY")
     return str(logged.model_uri)
+
+
+def _logged_models(client: "MlflowClient", experiment: str, run_id: str) -> list[Any] | None:
+    """Return None for an MLflow 2 server, where a model is a folder among its run's artifacts."""
+    from mlflow.exceptions import MlflowException
+
+    try:
+        return client.search_logged_models([experiment], f"tags.source = '{run_id}'")
+    except MlflowException as error:
+        if error.error_code != "ENDPOINT_NOT_FOUND":
+            raise
+        return None
 
 
 def _output_schema(target: Target) -> Any:

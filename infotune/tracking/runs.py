@@ -127,6 +127,7 @@ class MlflowWriter:
         for logged in self._logged.values():
             if logged.status in ("running", ""):
                 self._set_status(logged, "interrupted")
+        self._set_status(parent, study.manifest.status)  # first, since an upload may fail
         if shared:
             report = shared.report
             step = len(study.manifest.resumes)  # so that an extended study's latest is shown
@@ -148,7 +149,6 @@ class MlflowWriter:
                 with uploading():
                     models[arm.key] = log_model(self._client, self._experiment, source, folder)
             study.update(tracking=self._tracking.model_copy(update={"models": models}))
-        self._set_status(parent, study.manifest.status)
 
     def _search(self) -> Iterator[Any]:
         token = None

@@ -56,10 +56,21 @@ class ArmSearch:
             return False
         return self._chosen() is None or not (self._waiting or self._missing_seeds())
 
-    def next_trial(self) -> Run | None:
+    @property
+    def wanted_slots(self) -> int:
+        if self.searching:
+            left = self._open_trials + self.arm.trials - len(self.trials)
+            return min(left, self.arm.trials_at_once)
+        unended = sum(not run.ended for run in self.reruns)
+        return 0 if self._chosen() is None else unended + len(self._missing_seeds())
+
+    def next_trial(self, most: int | None = None) -> Run | None:
+        """Return a trial to train, unless that would make more than `most`, or too many at once."""
         if waiting := self._take_waiting("trial"):
             return waiting
-        if len(self.trials) >= self.arm.trials:
+        if len(self.trials) >= min(self.arm.trials, most or self.arm.trials):
+            return None
+        if self._open_trials >= self.arm.trials_at_once:
             return None
         point = self._sampler.ask()
         assert point is not None, "a plan never has more trials than points"

@@ -37,7 +37,7 @@ def plan_text(
         ),
         *([("Sends", _sent(plan))] if plan.llm else []),
         ("Compute", f"at most {most:,} epochs; {_at_once(plan.resources)}"),
-        *(_cost_rows(cost) if cost else []),
+        *(_cost_rows(cost, plan.resources) if cost else []),
         ("Disk", "about {} at the end; at most {} at the peak".format(*map(_size, disk_bytes))),
         ("Study", str(folder)),
         *([("Storage", manifest.storage)] if manifest.storage else []),
@@ -83,12 +83,14 @@ def _at_once(resources: Resources) -> str:
     return f"{resources.concurrency} at once, each with {resources.cpus_per_trial:g} CPU{gpus}"
 
 
-def _cost_rows(cost: Cost) -> list[tuple[str, str]]:
+def _cost_rows(cost: Cost, resources: Resources) -> list[tuple[str, str]]:
     least, most = _duration(cost.least_seconds), _duration(cost.most_seconds)
     spread = f" ({least} to {most}, depending on the settings tried)" if least != most else ""
-    on_gpu = f"; {_size(cost.gpu_bytes)} on the GPU for each trial" if cost.gpu_bytes else ""
+    on_gpu = f"; {_size(size)} of a GPU for each run" if (size := resources.gpu_bytes) else ""
+    hours = f"about {cost.gpu_hours:,.2f} GPU-hours of work, on {resources.devices} GPU(s); "
     return [
         ("Time", f"about {_duration(cost.seconds)}{spread}; less if runs stop early"),
+        ("", hours * bool(cost.gpu_hours) + cost.method),
         ("Memory", f"about {_size(cost.memory_bytes)} in all{on_gpu}"),
     ]
 

@@ -14,10 +14,15 @@ from infotune.request.training import AnalysisRequest
 from infotune.search.budget import TimeBudget
 from infotune.search.console.plan import analysis_text
 from infotune.search.console.progress import AnalysisProgress
-from infotune.search.driver.lifecycle import RunContext, run_on_workers, with_callbacks
+from infotune.search.driver.lifecycle import (
+    RunContext,
+    executor_for,
+    run_on_workers,
+    with_callbacks,
+    with_workers,
+)
 from infotune.search.driver.open_study import note_driver, reopen
 from infotune.search.engine.analysis_dispatcher import AnalysisDispatcher
-from infotune.search.engine.executor import Executor
 from infotune.search.engine.jobs import Jobs
 from infotune.search.plan.analysis import (
     check_flags,
@@ -77,14 +82,16 @@ def analyze_study(
         ) as callbacks:
             callbacks.artifacts.start()
             if left:
-                context = RunContext(prepared, cluster, budget, in_process)
+                executor = executor_for(cluster, budget, in_process)
+                context = RunContext(prepared, cluster, executor, budget)
                 read = {prepared.rows_for(each.run) for each in left if each.run.trains}
                 states = sorted((view, depth) for view, depth in read if depth)
 
-                def dispatcher(jobs: Jobs, _: object, executor: Executor) -> AnalysisDispatcher:
+                def dispatcher(jobs: Jobs) -> AnalysisDispatcher:
                     return AnalysisDispatcher(study, prepared, left, callbacks, jobs, executor)
 
-                run_on_workers(study, context, lock, callbacks, states, dispatcher)
+                with with_workers(context, lock, callbacks, states) as inputs:
+                    run_on_workers(study, context, lock, callbacks, inputs, dispatcher)
             callbacks.progress.doing("writing the report")
             callbacks.artifacts.collect_weights()
             report, _ = callbacks.report = write_study_report(study)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, TextIO
 
@@ -25,6 +25,7 @@ from infotune.search.engine.ray_tune import RayTuneExecutor
 from infotune.search.engine.watchdog import Watchdog
 from infotune.search.plan.prepared import Prepared, View
 from infotune.study.folder import Study
+from infotune.study.plan import most_at_once
 from infotune.study.runs import Run
 from infotune.study.storage import StorageError
 from infotune.tracking.logger import MlflowLogger
@@ -40,8 +41,13 @@ class RunContext:
 
     prepared: Prepared
     cluster: Cluster
+    executor: Executor
     budget: TimeBudget
-    in_process: bool = False  # train without Ray, as most tests do
+
+
+def executor_for(cluster: Cluster, budget: TimeBudget, in_process: bool) -> Executor:
+    """With `in_process`, it trains without Ray, as most tests do."""
+    return InProcessExecutor(budget.clock) if in_process else RayTuneExecutor(JobTrainable, cluster)
 
 
 @dataclass
@@ -99,51 +105,52 @@ def with_callbacks(
         artifacts.stop()
 
 
+@contextmanager
+def with_workers(
+    context: RunContext, lock: StudyLock, callbacks: Callbacks, states: list[tuple[View, int]]
+) -> Iterator[SharedInputs]:
+    """Start the workers, give them the inputs, and have them compute the `states`."""
+    plan = context.prepared.plan
+
+    def check() -> None:
+        callbacks.interruption.check()
+        lock.check()
+
+    def computing(share: float) -> None:
+        check()
+        callbacks.progress.doing(f"computing the frozen layers' states: {int(10 * share) * 10}%")
+
+    callbacks.progress.doing("starting the workers")
+    with closing(context.executor):
+        context.cluster.await_a_worker(plan.resources, most_at_once(plan.arms, 1), check)
+        inputs = SharedInputs(context.prepared, context.executor)
+        inputs.compute_states(states, computing)
+        yield inputs
+    callbacks.interruption.check()
+
+
 def run_on_workers(
     study: Study,
     context: RunContext,
     lock: StudyLock,
     callbacks: Callbacks,
-    states: list[tuple[View, int]],
-    dispatcher_for: Callable[[Jobs, SharedInputs, Executor], Dispatcher[Any]],
+    inputs: SharedInputs,
+    dispatcher_for: Callable[[Jobs], Dispatcher[Any]],
 ) -> None:
-    """Start the executor, compute the `states`, make a dispatcher, and run every run."""
     prepared, cluster, budget = context.prepared, context.cluster, context.budget
-    resources, clock = prepared.plan.resources, budget.clock
+    files = cluster.for_workers(callbacks.artifacts.storage, shared=lock.storage is not None)
+    dispatcher = dispatcher_for(Jobs(prepared, study, files, inputs))
+    monitor = Monitor(study, dispatcher, cluster, prepared.bytes_per_trial, budget)
+    watchdog = Watchdog(study, dispatcher, context.executor, budget, prepared.pause_seconds())
 
-    def computing(share: float) -> None:
-        callbacks.interruption.check()
+    def tick(on_workers: int) -> None:
+        callbacks.interruption.check_once_saved(dispatcher.pause_all, budget.clock)
         lock.check()
-        callbacks.progress.doing(f"computing the frozen layers' states: {int(10 * share) * 10}%")
+        monitor.tick(on_workers)
+        watchdog.tick()
 
-    callbacks.progress.doing("starting the workers")
-    with _executor(context, prepared.state_bytes(states)) as executor:
-        inputs = SharedInputs(prepared, executor)
-        inputs.compute_states(states, computing)
-        files = cluster.for_workers(callbacks.artifacts.storage, shared=lock.storage is not None)
-        dispatcher = dispatcher_for(Jobs(prepared, study, files, inputs), inputs, executor)
-        monitor = Monitor(
-            study, dispatcher, cluster.nodes, prepared.bytes_per_trial, resources, clock
-        )
-        watchdog = Watchdog(study, dispatcher, executor, budget, prepared.pause_seconds())
-
-        def tick(on_workers: int) -> None:
-            callbacks.interruption.check_once_saved(dispatcher.pause_all, clock)
-            lock.check()
-            monitor.tick(on_workers)
-            watchdog.tick()
-
-        executor.run(dispatcher, resources, tick)
-    callbacks.interruption.check()
-
-
-@contextmanager
-def _executor(context: RunContext, state_bytes: int) -> Iterator[Executor]:
-    if context.in_process:
-        yield InProcessExecutor(context.budget.clock)
-    else:
-        with context.cluster.running(context.prepared.shared_bytes() + state_bytes) as scratch:
-            yield RayTuneExecutor(JobTrainable, scratch)
+    tick(0)  # so that the first runs go by the nodes that are up
+    context.executor.run(dispatcher, tick)
 
 
 def _record_interruption(study: Study, callbacks: Callbacks, stopped: bool) -> None:

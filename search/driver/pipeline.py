@@ -13,10 +13,14 @@ from infotune.search.budget import TimeBudget
 from infotune.search.console.progress import Progress
 from infotune.search.driver.artifacts import ArtifactStore, StudyLock
 from infotune.search.driver.baselines import fit_baselines
-from infotune.search.driver.lifecycle import Callbacks, RunContext, run_on_workers, with_callbacks
+from infotune.search.driver.lifecycle import (
+    Callbacks,
+    RunContext,
+    run_on_workers,
+    with_callbacks,
+    with_workers,
+)
 from infotune.search.driver.repair import compare_with_originals
-from infotune.search.engine.executor import Executor
-from infotune.search.engine.inputs import SharedInputs
 from infotune.search.engine.jobs import Jobs
 from infotune.search.engine.study_dispatcher import StudyDispatcher, has_runs_left
 from infotune.search.plan.prepared import Prepared
@@ -71,18 +75,19 @@ def _keep_inputs(study: Study, context: RunContext) -> None:
 
 def _train(study: Study, context: RunContext, lock: StudyLock, callbacks: Callbacks) -> None:
     prepared, missing = context.prepared, missing_baselines(study)
-    states = prepared.states_of_arms() if has_runs_left(study) else []
-    # The frozen baseline goes on from the states, if there will be any.
-    later = [(task, name) for task, name in missing if name == "frozen" and states]
-    first = [each for each in missing if each not in later]
-    fit_baselines(first, study, context, callbacks, prepared.tokens.__getitem__)
+    frozen = [(task, name) for task, name in missing if name == "frozen"]
+    fit_baselines([each for each in missing if each not in frozen], study, context, callbacks)
+    if not (frozen or has_runs_left(study)):
+        return
 
-    def dispatcher(jobs: Jobs, inputs: SharedInputs, _: Executor) -> StudyDispatcher:
-        fit_baselines(later, study, context, callbacks, inputs.deepest_tokens)
+    def dispatcher(jobs: Jobs) -> StudyDispatcher:
         return StudyDispatcher(study, jobs, callbacks, context.budget, prepared.pause_seconds())
 
-    if has_runs_left(study):
-        run_on_workers(study, context, lock, callbacks, states, dispatcher)
+    states = prepared.states_of_arms() if has_runs_left(study) else []
+    with with_workers(context, lock, callbacks, states) as inputs:
+        fit_baselines(frozen, study, context, callbacks, inputs)
+        if has_runs_left(study):
+            run_on_workers(study, context, lock, callbacks, inputs, dispatcher)
 
 
 def _export(study: Study, prepared: Prepared, artifacts: ArtifactStore) -> None:

@@ -7,10 +7,10 @@ from infotune.cluster.connection import connect, persistent_path
 from infotune.errors import UsageError
 from infotune.messages import user_log
 from infotune.reports.data.summary import Report
-from infotune.request.training import ResumeRequest
+from infotune.request.training import Placement, ResumeRequest, StudyRequest, Tracking
 from infotune.search.budget import TimeBudget
 from infotune.search.console.plan import plan_text
-from infotune.search.driver.lifecycle import RunContext
+from infotune.search.driver.lifecycle import RunContext, executor_for
 from infotune.search.driver.open_study import note_driver, reopen, storage_errors_explained
 from infotune.search.driver.pipeline import execute
 from infotune.search.driver.repair import (
@@ -24,7 +24,7 @@ from infotune.search.forecast import Forecast
 from infotune.search.plan.reload import prepare_again, wants_gpu
 from infotune.search.plan.trials import extended_plan
 from infotune.study.completeness import check_analyses, check_trials
-from infotune.study.folder import Study
+from infotune.study.folder import Study, read_manifest
 from infotune.study.storage import Storage
 from infotune.study.versions import differing, recorded_versions
 from infotune.tracking.store import store_of
@@ -53,7 +53,8 @@ def resume_study(
                 cluster = stack.enter_context(connect(request.address))
                 cluster.check(storage, wants_gpu(study, request))
                 prepared = prepare_again(study, plan, request, cluster.nodes())
-                context, plan = RunContext(prepared, cluster, budget, in_process), prepared.plan
+                executor = executor_for(cluster, budget, in_process)
+                context, plan = RunContext(prepared, cluster, executor, budget), prepared.plan
             except UsageError as error:
                 if not is_complete:
                     raise
@@ -84,6 +85,28 @@ def resume_study(
             user_log.info("the study is complete; bringing its report and MLflow up to date.")
             restore_model_cards(study)
         return study, execute(study, lock, store, budget, context)
+
+
+def resumption_of(request: StudyRequest) -> ResumeRequest | None:
+    """For `--resume`, find the study that this request began, in its folder or in the storage."""
+    assert request.out, "the request has been checked"
+    folder, shared = persistent_path(request.out), Storage.chosen(request.storage)
+    places = [Storage(str(folder)), *([shared.under(folder.resolve().name)] if shared else [])]
+    with storage_errors_explained():
+        content = next(filter(None, (place.read("study.json") for place in places)), None)
+    if content is None:
+        return None
+    may_change = {*Placement.model_fields, *Tracking.model_fields, "time_limit"}
+    then, now = read_manifest(content, folder / "study.json").request, request.recorded()
+    names = sorted((then.keys() | now.keys()) - may_change - {"out", "resume"})
+    if differ := [request.spelled(name) for name in names if then.get(name) != now.get(name)]:
+        raise UsageError(
+            f"the study {request.out} began with another {' and '.join(differ)}. Give --out a new "
+            "name, or finish that one with `infotune resume`."
+        )
+    given = {name: value for name, value in request.given().items() if name in may_change}
+    fetched = None if (folder / "study.json").is_file() else folder
+    return ResumeRequest.checked(given | {"study": str(folder), "out": fetched})
 
 
 def _with_stored_copies(

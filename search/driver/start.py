@@ -14,8 +14,9 @@ from infotune.request.training import StudyRequest
 from infotune.search.budget import TimeBudget
 from infotune.search.console.plan import plan_text
 from infotune.search.driver.artifacts import lock_study
-from infotune.search.driver.lifecycle import RunContext
+from infotune.search.driver.lifecycle import RunContext, executor_for
 from infotune.search.driver.pipeline import execute
+from infotune.search.driver.resume import resume_study, resumption_of
 from infotune.search.plan.planner import plan_study
 from infotune.study.folder import Study, check_unused
 from infotune.study.plan import Manifest, Plan, now
@@ -30,14 +31,18 @@ def run_study(
     request: StudyRequest, budget: TimeBudget, in_process: bool = False
 ) -> tuple[Study, Report] | None:
     """Run a new study, and return it with its report. A dry run returns None."""
+    if request.resume:
+        if not request.dry_run and (again := resumption_of(request)):
+            return resume_study(again, budget, in_process)
+        request = request.changed(resume=None)
     if request.out:
         check_unused(request.out)
     store = choose_store(request.tracking_uri, request.experiment, persistent_path)
     shared = Storage.chosen(request.storage)
     with connect(request.address) as cluster:
         cluster.check(shared, wants_gpu=request.gpus_per_trial != 0)
-        planned = plan_study(request, cluster.nodes(), budget, cluster.is_local)
-        prepared, budget, cost, messages = planned
+        executor = executor_for(cluster, budget, in_process)
+        prepared, budget, cost, messages = plan_study(request, cluster, executor, budget)
         study_id = uuid.uuid4().hex
         folder = persistent_path(request.out or _new_folder(prepared.plan, study_id))
         storage = shared.under(folder.resolve().name) if shared else None
@@ -62,10 +67,6 @@ def run_study(
             ChatClient(prepared.plan.llm, budget.clock).check(budget.left())
         study = None if request.dry_run else Study.create(folder, manifest)
         lines = [as_line(each) for each in sorted(messages, key=lambda each: each.levelno)]
-        if request.dry_run and not cost:
-            lines.append("note: time and memory are estimated only where this command sees a GPU.")
-        elif cost and not cluster.is_local:
-            lines.append("note: the steps were timed on this machine, and the workers may differ.")
         print(
             plan_text(manifest, folder, prepared.disk_bytes(), cost),
             *dict.fromkeys(lines),
@@ -75,7 +76,7 @@ def run_study(
         if study is None:
             return None
         with lock_study(study.path, storage, budget.clock) as lock:
-            context = RunContext(prepared, cluster, budget, in_process)
+            context = RunContext(prepared, cluster, executor, budget)
             return study, execute(study, lock, store, budget, context)
 
 

@@ -50,6 +50,10 @@ class AnalysisDispatcher(Dispatcher[AnalysisRun]):
     def finished(self) -> bool:
         return not self._running and not self._waiting
 
+    @property
+    def wanted_slots(self) -> int:
+        return len(self._running) + len(self._waiting)
+
     def _next(self) -> AnalysisRun | None:
         return self._waiting.popleft() if self._waiting else None
 

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from typing import Any, Generic, Protocol, TypeVar
 
+from infotune.cluster.resources import with_larger_share
 from infotune.errors import StudyFailedError
 from infotune.messages import user_log
 from infotune.search.algorithms.decision import Decision, carry_out
@@ -41,8 +42,9 @@ class Dispatcher(ABC, Generic[SomeRun]):
 
     def __init__(self, study: Study, callback: Callback, resources: Resources) -> None:
         self._study, self._callback, self.slots = study, callback, resources.concurrency
-        self._checkpoint_seconds = resources.checkpoint_seconds
-        self._stopping = False
+        self.resources = resources  # its share grows if a run needs more
+        self.coming_slots = 0  # of the nodes that are expected soon
+        self._stopping = self._outgrown = False
         self._pausing: set[str] = set()  # trial ids, as are the next
         self._saving: set[str] = set()  # the best weights of a trial that has ended
         self._heard_from: set[str] = set()
@@ -54,12 +56,27 @@ class Dispatcher(ABC, Generic[SomeRun]):
     @abstractmethod
     def finished(self) -> bool: ...
 
+    @property
+    @abstractmethod
+    def wanted_slots(self) -> int:
+        """The runs that could be on workers now, or soon."""
+
+    @property
+    def needs_new_workers(self) -> bool:
+        """Whether all runs have left the workers, so as to go on with larger shares."""
+        return self._outgrown and not self._running
+
+    def for_new_workers(self) -> Resources:
+        self._outgrown = False
+        return self.resources
+
     def start(self, trial_id: str) -> Any:
         """Return the next job, or None if no slot is free or no run is ready.
 
         A point is chosen only when a slot is free, so that the sampler knows as much as it can.
         """
-        if self._stopping or len(self._running) >= self.slots or (run := self._next()) is None:
+        is_closed = self._stopping or self._outgrown or len(self._running) >= self.slots
+        if is_closed or (run := self._next()) is None:
             return None
         run.start()
         self._running[trial_id] = run
@@ -75,6 +92,10 @@ class Dispatcher(ABC, Generic[SomeRun]):
             return False
         self._heard_from.add(trial_id)
         for result in results:
+            if result.out_of_memory and self._makes_room_for(run):
+                self._record(run)
+                self._requeue(self._release(trial_id))
+                return False
             self._take(run, result)
             if run.ended:
                 break
@@ -92,7 +113,7 @@ class Dispatcher(ABC, Generic[SomeRun]):
 
     def should_pause(self, trial_id: str) -> bool:
         """Return whether the worker should save its run next, and so become free."""
-        return self._stopping or trial_id in self._pausing | self._saving
+        return self._stopping or self._outgrown or trial_id in self._pausing | self._saving
 
     def best_epoch_to_save(self, trial_id: str) -> int | None:
         """Return the epoch whose weights a pause should save, or None for a checkpoint."""
@@ -104,7 +125,7 @@ class Dispatcher(ABC, Generic[SomeRun]):
         A run whose epochs are longer than the interval has saved each one, and is not waited for.
         """
         self._stopping = True
-        longest = max(self._checkpoint_seconds, _SHORT_EPOCH_SECONDS)
+        longest = max(self.resources.checkpoint_seconds, _SHORT_EPOCH_SECONDS)
         paces = [e.seconds for each in self._heard_from for e in self._running[each].epochs[-1:]]
         paces += [0] * len(self._saving)
         return max((2 * pace + _SECONDS_TO_SAVE for pace in paces if pace < longest), default=0)
@@ -177,6 +198,21 @@ class Dispatcher(ABC, Generic[SomeRun]):
     def _record(self, run: SomeRun) -> None:
         self._study.save(run)
         self._callback.changed(run)
+
+    def _makes_room_for(self, run: SomeRun) -> bool:
+        """Let fewer runs share each GPU, unless this one had a whole one already.
+
+        All runs get the larger share, since they are alike, and Tune's workers are all of one size.
+        """
+        if not self._outgrown and 0 < self.resources.gpus_per_trial < 1:
+            now = self.resources.model_copy(update={"concurrency": self.slots})
+            self.resources, self._outgrown = with_larger_share(now), True
+            self.slots = self.resources.concurrency
+            user_log.warning(
+                f"{run.key} outgrew its share of a GPU's memory. It is tried again, and each run "
+                f"now gets {self.resources.gpus_per_trial:g} GPU."
+            )
+        return self._outgrown
 
     def _saved(self, trial_id: str, result: EpochResult) -> None:
         _raise_if_fatal(result)

@@ -3,44 +3,23 @@
 import itertools
 import logging
 import pickle
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from infotune.clock import Clock
 from infotune.errors import first_line
 from infotune.search.engine.dispatcher import Dispatcher
 from infotune.search.engine.executor import Tick
-from infotune.study.plan import Resources
-from infotune.trainables.worker.job import Shared
+from infotune.search.workers import ThisProcess
 from infotune.trainables.worker.worker import Worker
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class _Local:
-    value: Any
-
-    def get(self) -> Any:
-        return self.value
-
-
-class InProcessExecutor:
+class InProcessExecutor(ThisProcess):
     """The running jobs take turns, one epoch each, so a study repeats at any concurrency."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-
-    def share(self, value: Any) -> Shared:
-        return _Local(value)
-
-    def map(
-        self, calls: Iterable[Callable[[], Any]], resources: Resources, tick: Callable[[], None]
-    ) -> Iterator[Any]:
-        for call in calls:
-            tick()
-            yield call()
 
     def heartbeats(self) -> dict[str, object]:
         """No worker runs between two ticks, so none can be watched."""
@@ -49,14 +28,19 @@ class InProcessExecutor:
     def kill(self, trial_id: str) -> None:
         raise KeyError(trial_id)
 
-    def run(self, dispatcher: Dispatcher[Any], resources: Resources, tick: Tick) -> None:
-        trial_ids = map(str, itertools.count())
+    def close(self) -> None:
+        """It holds nothing."""
+
+    def run(self, dispatcher: Dispatcher[Any], tick: Tick) -> None:
+        trial_ids, share = map(str, itertools.count()), None
         workers: dict[str, Worker] = {}
         try:
             while not dispatcher.finished:
                 tick(len(workers))
+                if dispatcher.needs_new_workers or share is None:
+                    share = dispatcher.for_new_workers().gpus_per_trial
                 while job := dispatcher.start(trial_id := next(trial_ids)):
-                    workers[trial_id] = Worker("127.0.0.1", self._clock)
+                    workers[trial_id] = Worker("127.0.0.1", self._clock, share)
                     # A copy, as Ray would send, so that what it cannot send fails here too.
                     workers[trial_id].start(pickle.loads(pickle.dumps(job)))
                 if workers:

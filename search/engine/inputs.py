@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from infotune.data.dataset import SPLITS
 from infotune.search.engine.executor import Executor
@@ -12,8 +13,8 @@ from infotune.trainables.data import Tokens
 from infotune.trainables.training.states import in_chunks
 from infotune.trainables.worker.shared import SharedData, SharedTokens, states_on_a_worker
 
-# Chunks depend on the rows alone, so that a resumed study computes the very same states. Each of a
-# GPU's starts a process.
+# Chunks depend on the rows alone, so that a resumed study computes the very same states. For each,
+# a worker loads the model.
 _FEWEST_TOKENS_IN_A_CHUNK = {"cpu": 8_000, "cuda": 500_000}
 _MOST_CHUNKS = 64  # of a split
 
@@ -40,7 +41,7 @@ class SharedInputs:
         for view, depth in needed:
             for split in SPLITS:
                 # Test rows keep float32, so that the saved model repeats their predictions.
-                how = (depth, resources.device_type, resources.threads, split == "test")
+                how = (depth, resources.device_type, split == "test")
                 for chunk in _chunks(self._prepared.tokens[view][split], resources.device_type):
                     places.append((view, split, depth))
                     calls.append(partial(states_on_a_worker, self.models[view.task], chunk, *how))
@@ -61,12 +62,23 @@ class SharedInputs:
     def test_tokens(self, view: View, depth: int) -> SharedTokens:
         return self._tokens[view, "test", depth]
 
-    def deepest_tokens(self, view: View) -> dict[str, Tokens]:
-        """Fetch a view's splits to this process, with the highest states that they have."""
-        depth = max(depth for each, _, depth in self._tokens if each == view)
-        return {split: self._tokens[view, split, depth].get() for split in SPLITS}
+    def deepest(self, view: View, split: str) -> SharedTokens:
+        """Return a split with the highest states that it has."""
+        return self._tokens[
+            view, split, max(depth for each, _, depth in self._tokens if each == view)
+        ]
+
+
+def chunks_by_length(lengths: NDArray, device: str) -> list[NDArray]:
+    """Split the row numbers into a worker's portions, each of rows of similar length."""
+    order = np.argsort(lengths, kind="stable")
+    return in_chunks(order, lengths[order], _chunk_size(lengths, device))
 
 
 def _chunks(tokens: Tokens, device: str) -> list[Tokens]:
-    size = max(_FEWEST_TOKENS_IN_A_CHUNK[device], len(tokens.ids) // _MOST_CHUNKS)
+    size = _chunk_size(tokens.lengths, device)
     return list(map(tokens.take, in_chunks(np.arange(len(tokens)), tokens.lengths, size)))
+
+
+def _chunk_size(lengths: NDArray, device: str) -> int:
+    return max(_FEWEST_TOKENS_IN_A_CHUNK[device], int(lengths.sum()) // _MOST_CHUNKS)

@@ -1,9 +1,7 @@
 """Build the job that a worker needs for a run, and score the test outputs that it returns."""
 
 import math
-import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
@@ -20,6 +18,7 @@ from infotune.study.folder import Study, best_weights_name, checkpoint_name, wei
 from infotune.study.plan import Arm
 from infotune.study.runs import Finalist, Run
 from infotune.study.versions import worker_versions
+from infotune.trainables.objectives.custom import import_path_for
 from infotune.trainables.worker.job import Files, InspectJob, Job, ScoreJob, Shared, TrainJob
 
 _SMALL_STEP = 7e8  # rows × parameters; MiniLM's batches of 64 are just below it
@@ -105,7 +104,6 @@ class Jobs:
             "device": resources.device_type,
             "files": self._files,
             "versions": worker_versions(),
-            "gpu_share": resources.gpus_per_trial,
             "small_steps": self._small_steps,
-            "import_path": tuple(str(Path(e).resolve()) for e in sys.path) if arm.code else (),
+            "import_path": import_path_for(arm.code),
         }

@@ -1,14 +1,13 @@
 """Periodic checks while runs train: the number of slots, and long waits."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Protocol
 
-from infotune.clock import SYSTEM_CLOCK, Clock
-from infotune.cluster.resources import Machine
+from infotune.cluster.resources import Machine, count_slots, in_words, nodes_to_await
 from infotune.messages import user_log
+from infotune.search.budget import TimeBudget
 from infotune.search.engine.dispatcher import Dispatcher
 from infotune.study.folder import Study
-from infotune.study.plan import Resources
 
 _SECONDS_BETWEEN_LOOKS = 1
 _SECONDS_BETWEEN_COUNTS = 10
@@ -16,6 +15,13 @@ _LONGEST_GAP = 30
 _PATIENCE_WITHOUT_WORKER = 60
 _PATIENCE_WITHOUT_EPOCH = 1800
 _LONGEST_SILENCE = 3600
+_PATIENCE_FOR_NODES = (20, 600)  # the least and the most
+
+
+class Nodes(Protocol):
+    def nodes(self) -> list[Machine]: ...
+
+    def ask_for(self, promised: Sequence[Machine]) -> None: ...
 
 
 class Monitor:
@@ -23,15 +29,14 @@ class Monitor:
         self,
         study: Study,
         dispatcher: Dispatcher[Any],
-        nodes: Callable[[], list[Machine]],
+        cluster: Nodes,
         bytes_per_trial: float,
-        resources: Resources | None = None,  # if not the study's own
-        clock: Clock = SYSTEM_CLOCK,
+        budget: TimeBudget,
     ) -> None:
-        self._clock = clock
-        self._study, self._dispatcher = study, dispatcher
-        self._resources = resources or study.plan.resources
-        self._nodes, self._bytes_per_trial = nodes, bytes_per_trial
+        self._study, self._dispatcher, self._cluster = study, dispatcher, cluster
+        self._bytes_per_trial, self._budget, self._clock = bytes_per_trial, budget, budget.clock
+        self._for_nodes = budget.part(budget.patience(*_PATIENCE_FOR_NODES))
+        self._missing = 0  # the most nodes that a warning has named
         self._next_look = self._next_count = 0.0
         self._state: object = None
         self._since, self._warnings = self._clock.now(), 0
@@ -49,17 +54,28 @@ class Monitor:
         self._tell_of_waits(now, on_workers)
 
     def _count_slots(self) -> None:
-        """Recount the slots, since nodes come and go.
-
-        At least one is kept, so that a waiting run asks the autoscaler for a node.
-        """
-        resources = self._resources
-        asked, share = (
-            resources.concurrency_asked,
-            (resources.cpus_per_trial, resources.gpus_per_trial),
-        )
-        slots = sum(n.slots(*share, 0 if asked else self._bytes_per_trial) for n in self._nodes())
-        self._dispatcher.slots = max(1, min(asked or slots, slots))
+        """Count the slots of the nodes that are up, and ask for those that more runs could use."""
+        dispatcher, nodes, size = self._dispatcher, self._cluster.nodes(), self._bytes_per_trial
+        resources, up = dispatcher.resources, [node for node in nodes if node.is_up]
+        # At least one, so that a run waits for the next node.
+        dispatcher.slots = slots = max(1, count_slots(up, resources, size))
+        awaited = nodes_to_await(nodes, resources, dispatcher.wanted_slots, size)
+        self._cluster.ask_for(awaited)
+        # Nodes take minutes to start, so no trial is given up for them at first.
+        coming = [] if self._for_nodes.is_spent() else awaited
+        dispatcher.coming_slots = max(0, count_slots(up + coming, resources, size) - slots)
+        self._missing = min(self._missing, len(nodes) - len(up))
+        if not (awaited or self._missing):
+            self._for_nodes = self._budget.part(self._budget.patience(*_PATIENCE_FOR_NODES))
+        elif not coming and len(awaited) > self._missing:
+            self._missing = len(awaited)
+            user_log.warning(
+                f"{len(awaited)} of the promised nodes did not come: {in_words(awaited)}. "
+                f"The study goes on with {slots} run(s) at once. `ray status` says why."
+            )
+        now = resources.model_copy(update={"concurrency": slots})
+        if self._study.manifest.status == "running" and now != self._study.plan.resources:
+            self._study.update_plan(resources=now)  # for the ETA; an analysis leaves the plan alone
 
     def _tell_of_waits(self, now: float, on_workers: int) -> None:
         if (state := (bool(on_workers), self._study.saves)) != self._state:
@@ -69,7 +85,7 @@ class Monitor:
         if now - self._since < due:
             return
         self._warnings += 1
-        resources, minutes = self._resources, f"{(now - self._since) / 60:.0f} min"
+        resources, minutes = self._dispatcher.resources, f"{(now - self._since) / 60:.0f} min"
         if on_workers:
             user_log.warning(f"no run has ended an epoch for {minutes}. See {self._study.log_file}")
         else:

@@ -3,12 +3,9 @@
 import logging
 import shutil
 import signal
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import ray
@@ -18,10 +15,12 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
+from infotune.cluster.connection import Cluster
 from infotune.errors import StudyFailedError, first_line
 from infotune.process_state import environment, handlers_restored, log_level
 from infotune.search.engine.dispatcher import Dispatcher
 from infotune.search.engine.executor import Tick
+from infotune.search.engine.pool import Pool
 from infotune.search.engine.ray_internals import (
     actor_of,
     count_any_error_as_a_death,
@@ -29,6 +28,7 @@ from infotune.search.engine.ray_internals import (
     forget_heartbeat,
     heartbeat_of,
 )
+from infotune.search.workers import Call, go_on
 from infotune.study.plan import Resources
 from infotune.trainables.worker.job import Shared
 
@@ -45,7 +45,6 @@ _TUNE_SETTINGS = {
 
 _SIGNS_OF_NO_NODE = ("ActorUnavailableError", "node has died", "node was terminated")
 _SIGNS_OF_NO_START = ("raised in its creation task", "failed to import on the worker")
-_SECONDS_BETWEEN_TICKS = 0.05
 _MOST_FALSE_STARTS = 3  # of workers before the first one is up, and of Tune with no result
 
 
@@ -57,43 +56,24 @@ class _InObjectStore:
         return ray.get(self.reference)
 
 
-def _call(function: Callable[[], Any]) -> Any:
-    return function()
-
-
 class RayTuneExecutor:
-    """Needs a running Ray. Tune keeps its own files in `scratch`, and they are thrown away."""
+    """Starts the cluster's Ray when it is first needed. Tune's own files are thrown away."""
 
-    def __init__(self, trainable: type[tune.Trainable], scratch: Path) -> None:
-        self._trainable, self._scratch = trainable, scratch
+    def __init__(self, trainable: type[tune.Trainable], cluster: Cluster) -> None:
+        self._trainable, self._cluster, self._pool = trainable, cluster, Pool()
         self._on_workers: dict[str, Trial] = {}
 
     def share(self, value: Any) -> Shared:
+        self._cluster.start()
         return _InObjectStore(ray.put(value))
 
-    def map(
-        self, calls: Iterable[Callable[[], Any]], resources: Resources, tick: Callable[[], None]
-    ) -> Iterator[Any]:
-        needs = ray.remote(num_cpus=resources.cpus_per_trial, num_gpus=resources.gpus_per_trial)
-        remote, calls = needs(_call), iter(calls)
-        waiting: deque[ray.ObjectRef] = deque()
-        while True:
-            # No more run at once than trials would, which is as many as fit in memory.
-            busy = (
-                ray.wait(list(waiting), num_returns=len(waiting), timeout=0)[1] if waiting else []
-            )
-            waiting += map(remote.remote, islice(calls, resources.concurrency - len(busy)))
-            if not waiting:
-                return
-            tick()
-            if not ray.wait([waiting[0]], timeout=_SECONDS_BETWEEN_TICKS)[0]:
-                continue
-            try:
-                result = ray.get(waiting.popleft())
-            except RayError as error:
-                cause = getattr(error, "cause", error)
-                raise StudyFailedError(f"a worker failed: {first_line(cause)}") from error
-            yield result
+    def map(self, calls: Iterable[Call], resources: Resources, tick: Call = go_on) -> Iterator[Any]:
+        self._cluster.start()
+        return self._pool.map(calls, resources, tick)
+
+    def close(self) -> None:
+        self._pool.close()
+        self._cluster.stop()
 
     def heartbeats(self) -> dict[str, object]:
         return {name: heartbeat_of(name) for name in self._on_workers}
@@ -101,7 +81,8 @@ class RayTuneExecutor:
     def kill(self, trial_id: str) -> None:
         ray.kill(actor_of(self._on_workers[trial_id]))
 
-    def run(self, dispatcher: Dispatcher[Any], resources: Resources, tick: Tick) -> None:
+    def run(self, dispatcher: Dispatcher[Any], tick: Tick) -> None:
+        self._pool.close()
         false_starts = 0
         while not dispatcher.finished:
             self._on_workers.clear()
@@ -113,7 +94,7 @@ class RayTuneExecutor:
                     handlers_restored(signal.SIGUSR1),
                     log_level("ray.tune.analysis.experiment_analysis", logging.ERROR),
                 ):
-                    self._tuner(link, resources).fit()
+                    self._tuner(link).fit()
             except Exception as error:
                 if link.fault:
                     raise link.fault from link.fault.__cause__
@@ -123,7 +104,8 @@ class RayTuneExecutor:
                 logger.exception("Ray Tune stopped, and is started again")
             dispatcher.requeue_all()
 
-    def _tuner(self, link: "_Link", resources: Resources) -> tune.Tuner:
+    def _tuner(self, link: "_Link") -> tune.Tuner:
+        resources = link.resources
         needs = {"cpu": resources.cpus_per_trial, "gpu": resources.gpus_per_trial}
         return tune.Tuner(
             tune.with_resources(self._trainable, needs),
@@ -136,7 +118,7 @@ class RayTuneExecutor:
             ),
             run_config=tune.RunConfig(
                 name="tune",
-                storage_path=str(self._scratch),
+                storage_path=str(self._cluster.start()),
                 verbose=0,
                 callbacks=[_TuneCallback(link)],
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
@@ -154,6 +136,7 @@ class _Link:
         self, dispatcher: Dispatcher[Any], tick: Tick, on_workers: dict[str, Trial]
     ) -> None:
         self.dispatcher, self.tick, self.on_workers = dispatcher, tick, on_workers
+        self.resources = dispatcher.for_new_workers()
         self.fault: Exception | None = None
         self.has_result = self.has_had_a_worker = False
         self.false_starts = 0
@@ -183,8 +166,9 @@ class _Searcher(Searcher):
     def suggest(self, trial_id: str) -> Any:
         with self._link.noting_faults() as dispatcher:
             if job := dispatcher.start(trial_id):
-                return {"job": job}
-            return Searcher.FINISHED if dispatcher.finished else None
+                return {"job": job, "gpu_share": self._link.resources.gpus_per_trial}
+            is_over = dispatcher.finished or dispatcher.needs_new_workers
+            return Searcher.FINISHED if is_over else None
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """The scheduler has already passed the result on."""

@@ -37,7 +37,7 @@ class StudyDispatcher(Dispatcher[Run]):
     ) -> None:
         super().__init__(study, callback, study.plan.resources)
         self._pause_seconds, self._timekeeper = pause_seconds, Timekeeper(study, budget)
-        self._trials_allowed = 1  # in each search, so far
+        self._trials_allowed, self._is_limited = 1, budget.is_limited  # in each search, so far
         self._jobs, self._arm_searches = jobs, arm_searches_of(study)
         self._by_arm = {(c.arm.task, c.arm.objective, c.number): c for c in self._arm_searches}
         self._finalists = Finalists(study, lambda trial: callback.weights_not_needed(trial))
@@ -52,12 +52,20 @@ class StudyDispatcher(Dispatcher[Run]):
             each.exhausted and not self._finalists.waiting(each.arm) for each in self._arm_searches
         )
 
+    @property
+    def wanted_slots(self) -> int:
+        return max(len(self._running), sum(each.wanted_slots for each in self._arm_searches))
+
+    @property
+    def _expected_slots(self) -> int:
+        return self.slots + self.coming_slots
+
     def _keep_trials_in_time(self) -> None:
         """Before a round of trials, one for each search, ask whether it fits."""
         counts = [len(e.trials) for e in self._arm_searches if len(e.trials) < e.arm.trials]
         if not counts or min(counts) < self._trials_allowed:
             return
-        if self._timekeeper.allows_trials(min(counts) + 1, self.slots):
+        if self._timekeeper.allows_trials(min(counts) + 1, self._expected_slots):
             self._trials_allowed = min(counts) + 1
             return
         for arm_search in self._arm_searches:
@@ -68,7 +76,7 @@ class StudyDispatcher(Dispatcher[Run]):
 
     def _keep_seeds_in_time(self) -> None:
         plan = self._study.plan
-        if (count := self._timekeeper.seeds_that_fit(self.slots)) < len(plan.seeds):
+        if (count := self._timekeeper.seeds_that_fit(self._expected_slots)) < len(plan.seeds):
             seeds, asked = plan.seeds[:count], plan.seeds_asked or len(plan.seeds)
             self._study.update_plan(seeds=seeds, seeds_asked=asked)
             for arm_search in self._arm_searches:
@@ -77,7 +85,7 @@ class StudyDispatcher(Dispatcher[Run]):
 
     def _job(self, run: Run, save_memory: bool) -> Any:
         arm = self._arm_search_of(run).arm
-        seconds = self._timekeeper.seconds_for(arm, run, self._trials_allowed, self.slots)
+        seconds = self._timekeeper.seconds_for(arm, run, self._trials_allowed, self._expected_slots)
         return self._jobs.job(arm, run, save_memory, seconds)
 
     def _decide(self, run: Run, result: EpochResult) -> Decision:
@@ -116,7 +124,7 @@ class StudyDispatcher(Dispatcher[Run]):
         # Arms take turns, so that a time limit cuts all alike. Seeds fill what trials leave free.
         self._keep_trials_in_time()
         for arm_search in sorted(self._arm_searches, key=lambda each: len(each.trials)):
-            if run := arm_search.next_trial():
+            if run := arm_search.next_trial(self._trials_allowed if self._is_limited else None):
                 return run
         saving = [self._running[trial_id].key for trial_id in self._saving]
         for arm_search in self._arm_searches:

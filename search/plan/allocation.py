@@ -9,13 +9,19 @@ from infotune.request.training import Placement
 from infotune.request.values import seconds_in
 from infotune.search.plan.memory import RunMemory, likely_activation_bytes, run_memory, weights_of
 from infotune.search.plan.prepared import View
-from infotune.study.plan import Arm, Resources
+from infotune.study.plan import Arm, Resources, most_at_once
 from infotune.trainables.backbone import Backbone
 from infotune.trainables.data import Tokens
 
 
 def trials_have_gpu(request: Placement, nodes: Sequence[Machine]) -> bool:
     return any(node.gpus for node in nodes) and request.gpus_per_trial != 0
+
+
+def one_run_a_device(request: Placement, nodes: Sequence[Machine]) -> Resources:
+    """Allocate before the memory of a run is known."""
+    asked = request.model_dump(include={"concurrency", "cpus_per_trial", "gpus_per_trial"})
+    return allocate_resources(nodes, **asked, bytes_per_trial=0)
 
 
 def allocate(
@@ -25,16 +31,20 @@ def allocate(
     tokens: dict[View, dict[str, Tokens]],
     arms: list[Arm],
     seeds: int,
+    gpu_bytes: float | None = None,
 ) -> tuple[Resources, float]:
-    """Return the resources, and the bytes that a run needs on its host."""
+    """Return the resources, and the bytes that a run needs on its host.
+
+    `gpu_bytes` is what a worker has measured. Without it, the share follows an estimate.
+    """
     on_gpu = trials_have_gpu(options, nodes)
     memory = _likely_memory(backbone, tokens, arms, on_gpu)
-    share = options.gpus_per_trial
+    share, gpu_bytes = options.gpus_per_trial, gpu_bytes or memory.gpu_bytes
     if share_follows_memory := on_gpu and share is None:
-        most = sum(max(arm.all_trials, seeds) for arm in arms)
+        most = most_at_once(arms, seeds)
         runs = min(options.concurrency or most, most)
         cpus = options.cpus_per_trial or 1
-        share = gpu_share(nodes, cpus, memory.host_bytes, memory.gpu_bytes, runs)
+        share = gpu_share(nodes, cpus, memory.host_bytes, gpu_bytes, runs)
     resources = allocate_resources(
         nodes,
         concurrency=options.concurrency,
@@ -43,6 +53,7 @@ def allocate(
         bytes_per_trial=memory.host_bytes,
     )
     changes: dict[str, object] = {"share_follows_memory": share_follows_memory}
+    changes["gpu_bytes"] = gpu_bytes if on_gpu else None
     if options.checkpoint_every is not None:
         changes["checkpoint_seconds"] = seconds_in(options.checkpoint_every)
     return resources.model_copy(update=changes), memory.host_bytes

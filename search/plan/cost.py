@@ -1,31 +1,25 @@
-"""Estimate a study's time and memory from a few real steps on this machine."""
+"""Estimate a study's time and memory from what a few steps cost."""
 
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-
-import torch
+from itertools import islice
 
 from infotune.baselines.frozen import rows_used
 from infotune.cluster.resources import DRIVER_BYTES
-from infotune.config import Point
-from infotune.errors import UsageError
-from infotune.heartbeat import AbandonedError
+from infotune.gpu import CONTEXT_BYTES
 from infotune.messages import user_log
 from infotune.search.budget import TimeBudget
 from infotune.search.forecast import Forecast
 from infotune.search.plan.memory import run_memory
-from infotune.search.plan.prepared import Prepared, View
-from infotune.study.plan import Arm, Plan
-from infotune.trainables.objectives.custom import fault_in, type_of
+from infotune.search.plan.meter import Meter, TimedSteps, ends_of
+from infotune.search.plan.prepared import Prepared
+from infotune.study.plan import Plan, most_at_once
 from infotune.trainables.training import timing
-from infotune.trainables.training.objective_check import unless_hung
-from infotune.trainables.training.states import cached_depth
-from infotune.trainables.training.trainer import Trainer
 
 _SECONDS_TO_START = 15  # MLflow, Ray and its workers
 _SECONDS_TO_START_FOR_STATES = 10  # whose processes Ray does not use again for the runs
+_FOR_GAPS = 1.2  # in a GPU's allocator, and for a batch that is larger than the one measured
 
 
 @dataclass(frozen=True)
@@ -34,18 +28,26 @@ class Cost:
     least_seconds: float  # if every run has the cheapest settings
     most_seconds: float  # with the most costly settings, and no pruning
     memory_bytes: float  # of the driver and all workers together
-    gpu_bytes: float  # of one trial
+    gpu_hours: float  # in which a GPU has work
+    method: str
 
 
 @dataclass(frozen=True)
 class Timings:
     epochs: dict[str, list[timing.EpochCost]]  # by arm, at each point that was timed
     layer_seconds: float  # of one token in one frozen layer
+    method: str
+
+    @property
+    def gpu_bytes(self) -> float | None:
+        """What the largest run needs of a GPU, if that was measured."""
+        peak = max(each.gpu_bytes or 0 for ends in self.epochs.values() for each in ends)
+        return CONTEXT_BYTES + _FOR_GAPS * peak if peak else None
 
     def paced(self, plan: Plan, pick: Callable[[list[float]], float] = max) -> Plan:
         """Give each arm the time of its epoch."""
         paces = {key: pick([each.seconds for each in ends]) for key, ends in self.epochs.items()}
-        slower = _runs_per_gpu(plan)
+        slower = plan.resources.runs_per_gpu  # as if sharing a GPU gained nothing
         arms = [a.model_copy(update={"epoch_seconds": slower * paces[a.key]}) for a in plan.arms]
         return plan.model_copy(update={"arms": arms})
 
@@ -54,9 +56,8 @@ class Timings:
         plan, tokens = prepared.plan, prepared.tokens
         states = prepared.states_of_arms()
         work = sum(depth * len(t.ids) for view, depth in states for t in tokens[view].values())
-        workers = plan.resources.concurrency / _runs_per_gpu(plan)
         start = _SECONDS_TO_START + _SECONDS_TO_START_FOR_STATES * bool(states)
-        return start + work * self.layer_seconds / workers
+        return start + work * self.layer_seconds / plan.resources.devices
 
     def baselines(self, prepared: Prepared) -> float:
         plan, cached, work = prepared.plan, dict(prepared.states_of_arms()), 0
@@ -64,8 +65,7 @@ class Timings:
             train, *others = prepared.tokens[view].values()
             tokens = train.lengths[rows_used(train)].sum() + sum(len(each.ids) for each in others)
             work += tokens * (prepared.backbone.depth - cached.get(view, 0))
-        cores = torch.get_num_threads() / plan.resources.threads
-        return float(work * self.layer_seconds / (1 if plan.resources.gpus_per_trial else cores))
+        return float(work * self.layer_seconds / plan.resources.devices)
 
     def cost(self, prepared: Prepared, budget: TimeBudget) -> Cost:
         plan, weights = prepared.plan, prepared.weights()
@@ -79,71 +79,25 @@ class Timings:
         seconds = [min(besides + Forecast(each).total(), budget.limit) for each in ways]
         activations = max(each.activation_bytes for ends in self.epochs.values() for each in ends)
         memory = run_memory(weights, activations, on_gpu=bool(plan.resources.gpus_per_trial))
-        runs = sum(max(arm.all_trials, len(plan.seeds)) for arm in plan.arms)
+        runs = most_at_once(plan.arms, len(plan.seeds))
         shared = DRIVER_BYTES + 2 * weights.whole + prepared.state_bytes(prepared.states_of_arms())
         in_all = shared + min(plan.resources.concurrency, runs) * memory.host_bytes
-        return Cost(seconds[0], seconds[1], seconds[2], in_all, memory.gpu_bytes)
+        alone, resources = Forecast(ways[0], slots=1), plan.resources
+        work = (alone.search() + alone.seeds()) / resources.runs_per_gpu
+        hours = min(work, seconds[0] * resources.devices) / 3600 * bool(resources.gpus_per_trial)
+        return Cost(seconds[0], seconds[1], seconds[2], in_all, hours, self.method)
 
 
-def time_arms(prepared: Prepared, budget: TimeBudget, both_ends: bool = False) -> Timings | None:
-    """Time an epoch of each arm with its settings at their highest, and perhaps at their lowest.
-
-    Returns None if the trials have a GPU and this machine has none.
-    """
-    plan, resources = prepared.plan, prepared.plan.resources
-    if resources.gpus_per_trial and not torch.cuda.is_available():
-        return None
-    device, epochs = torch.device(resources.device_type), {}
-    with timing.torch_threads(resources.threads):
-        for number, arm in enumerate(plan.arms, 1):
-            user_log.info(f"timing a few steps of {arm.key} ({number} of {len(plan.arms)})")
-            points = _ends(arm) if both_ends else _ends(arm)[-1:]
-            epochs[arm.key] = [_time_safely(prepared, arm, p, device, budget) for p in points]
-    view = prepared.longest_view(plan.arms[0].task)
+def time_arms(prepared: Prepared, meter: Meter, both_ends: bool = False) -> Timings:
+    """Time an epoch of each arm with its settings at their highest, and perhaps at their lowest."""
+    arms = prepared.plan.arms
+    points = {arm.key: ends_of(arm) if both_ends else ends_of(arm)[-1:] for arm in arms}
+    costs = meter.epochs(prepared, [(arm, each) for arm in arms for each in points[arm.key]])
+    epochs = {}
+    for number, arm in enumerate(arms, 1):
+        if isinstance(meter, TimedSteps):
+            user_log.info(f"timing a few steps of {arm.key} ({number} of {len(arms)})")
+        epochs[arm.key] = list(islice(costs, len(points[arm.key])))
+    view = prepared.longest_view(arms[0].task)
     model, tokens = prepared.backbones[view.task].model, prepared.tokens[view]["train"]
-    layer_seconds = timing.time_a_layer(model, tokens, device, resources.threads)
-    torch.cuda.empty_cache()
-    return Timings(epochs, layer_seconds)
-
-
-def _runs_per_gpu(plan: Plan) -> int:
-    """Count the runs that take turns on one GPU. Estimates assume that sharing gains nothing."""
-    share = plan.resources.gpus_per_trial
-    return min(int(1 / share + 1e-9), plan.resources.concurrency) if share else 1
-
-
-def _ends(arm: Arm) -> list[Point]:
-    """Return two points: one with every setting at its lowest, and one at its highest."""
-    places = (0, -1) if arm.grid else (0,)
-    return [{name: arm.values(name)[at] for name in arm.grid} | arm.fixed for at in places]
-
-
-def _time_safely(
-    prepared: Prepared, arm: Arm, values: Point, device: torch.device, budget: TimeBudget
-) -> timing.EpochCost:
-    """Time a point. If a user's objective hangs there, time its lowest, and let the trials tell."""
-    if arm.code is None:
-        return _time(prepared, arm, values, device)
-    try:
-        highest = partial(_time, prepared, arm, values, device)
-        return unless_hung(arm.code, highest, budget.patience(0, budget.limit))
-    except UsageError as error:
-        if not isinstance(error.__cause__, AbandonedError):
-            raise
-    return unless_hung(arm.code, partial(_time, prepared, arm, _ends(arm)[0], device), budget.limit)
-
-
-def _time(prepared: Prepared, arm: Arm, values: Point, device: torch.device) -> timing.EpochCost:
-    model, data = (
-        prepared.backbones[arm.task].model,
-        prepared.training_data(View.of(arm.task, values)),
-    )
-    data = timing.with_any_states(data, cached_depth(model, values), model.config.hidden_size)
-    objective = type_of(arm.objective, arm.code, data.target.kind)
-    settings = objective.settings_type.parse(values, arm.objective)
-    try:
-        return timing.time_epoch(Trainer(model, data, objective, settings, 0, device))
-    except Exception as error:
-        if arm.code is None or isinstance(error, UsageError):
-            raise
-        raise fault_in(arm.code.file, error) from error
+    return Timings(epochs, meter.layer_seconds(model, tokens), meter.method)

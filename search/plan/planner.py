@@ -7,17 +7,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from infotune.cluster.resources import Machine, allocate_resources
+from infotune.cards import CARDS, USUAL_CARD
+from infotune.cluster.connection import Cluster
+from infotune.cluster.resources import Machine
 from infotune.data.dataset import Dataset
 from infotune.messages import collected_messages, messages_to, user_log
 from infotune.request.training import StudyRequest
 from infotune.search.budget import TimeBudget
 from infotune.search.forecast import Forecast
+from infotune.search.plan.allocation import allocate, one_run_a_device, trials_have_gpu
+from infotune.search.plan.arithmetic import Arithmetic
 from infotune.search.plan.cost import Cost, Timings, time_arms
+from infotune.search.plan.meter import TimedSteps
 from infotune.search.plan.practical import FULL_SEARCH, BackboneChooser
 from infotune.search.plan.prepare import (
     arms_for,
-    cpu_has_bfloat16,
     load_inputs,
     prepare_with,
     with_dropout_for_views,
@@ -25,8 +29,12 @@ from infotune.search.plan.prepare import (
 from infotune.search.plan.prepared import Prepared
 from infotune.search.plan.previous import PreviousStudy
 from infotune.search.plan.recipe import Recipe
+from infotune.search.plan.site import Site
+from infotune.search.workers import ThisProcess, Workers
 from infotune.spaces.presets import PRACTICAL, Preset
+from infotune.study.plan import most_at_once
 from infotune.trainables.backbone import load_backbone
+from infotune.trainables.encoders.base import cpu_has_bfloat16
 
 SECONDS_PER_TASK = 900
 _LEAST_TRIALS = 2
@@ -44,43 +52,56 @@ class PlannedStudy(NamedTuple):
 
 
 def plan_study(
-    request: StudyRequest, nodes: Sequence[Machine], budget: TimeBudget, is_local: bool = True
+    request: StudyRequest, cluster: Cluster, workers: Workers, budget: TimeBudget
 ) -> PlannedStudy:
+    site = Site(request, cluster, workers)
     previous, is_fixed = (
         PreviousStudy(request.previous) if request.previous else None,
         _fixes_its_cost(request),
     )
     request = previous.completed(request) if previous else request
     with collected_messages() as messages:
-        preset, datasets = load_inputs(request, nodes, previous)
+        preset, datasets = load_inputs(request, site.nodes(), previous)
+    backbone = None if preset.name == PRACTICAL else load_backbone(preset.model)
+    # A GPU's memory is always measured.
+    is_measured = not backbone or budget.is_limited or trials_have_gpu(request, site.nodes())
+    if is_measured:
+        with collected_messages():
+            runs = most_at_once(arms_for(request, preset, datasets), 1)
+        waited = site.await_a_worker(runs, budget)
+        budget = budget if request.time_limit else budget.without(waited)
+    nodes = site.nodes()
     recipe, horizon, about = None, budget, dict[str, Any]()
-    if preset.name == PRACTICAL:
+    if backbone is None:
         if not budget.is_limited:
             horizon = budget.limited_to(SECONDS_PER_TASK * len(datasets))
             budget = budget if is_fixed else horizon
         datasets = {name: _standardised(dataset) for name, dataset in datasets.items()}
-        chooser = _chooser(request, preset, datasets, nodes, horizon, budget.is_limited)
+        how = one_run_a_device(request, nodes), site.meter(budget), horizon, budget.is_limited
+        chooser = BackboneChooser(request, preset, datasets, *how)
         choice = chooser.choose(probes=not request.dry_run)
         backbone, datasets, option = choice.backbone, choice.datasets, choice.option
         about = {"prefix": option.entry.prefix, "candidates": choice.candidates}
         about["reasons"] = choice.reasons
         gains = option.trained > 1 and option.entry.width >= _BFLOAT16_FROM_WIDTH
-        lowered = gains and is_local and not any(n.gpus for n in nodes) and cpu_has_bfloat16()
+        lowered = gains and site.trains_on_these_cpus and cpu_has_bfloat16()
         recipe = Recipe(
             request, preset, datasets, option, choice.reading, "bfloat16" if lowered else "auto"
         )
         preset = recipe.usual()
-    else:
-        backbone = load_backbone(preset.model)
     with collected_messages() as more:
         request = with_dropout_for_views(request, backbone)
         prepared = prepare_with(request, preset, datasets, backbone, nodes, budget)
         if previous:
             about["previous"] = previous.tested_on(*datasets.values())
     prepared = prepared.with_plan(**about)
-    wants_timing = horizon.is_limited or request.dry_run
-    if not (wants_timing and (timings := time_arms(prepared, budget, request.dry_run))):
+    if not (is_measured or request.dry_run):
         return PlannedStudy(prepared, budget, None, messages + more)
+    timings = time_arms(prepared, site.meter(budget), request.dry_run)
+    if timings.gpu_bytes:
+        sizes = backbone, prepared.tokens, prepared.plan.arms, len(prepared.plan.seeds)
+        resources, _ = allocate(request, site.nodes(), *sizes, timings.gpu_bytes)
+        prepared = prepared.with_plan(resources=resources)
     prepared = replace(prepared, plan=timings.paced(prepared.plan))
     least = timings.before_runs(prepared) + Forecast(prepared.plan).least()
     if request.time_limit:
@@ -99,7 +120,11 @@ def plan_without_time(request: StudyRequest, nodes: Sequence[Machine]) -> Prepar
     (preset, datasets), budget = load_inputs(request, nodes), TimeBudget.of(None)
     if preset.name == PRACTICAL:
         datasets = {name: _standardised(dataset) for name, dataset in datasets.items()}
-        choice = _chooser(request, preset, datasets, nodes, budget, False).choose(probes=False)
+        resources = one_run_a_device(request, nodes)
+        here = TimedSteps(ThisProcess(), resources, budget, "")
+        meter = Arithmetic(CARDS[USUAL_CARD]) if resources.gpus_per_trial else here
+        chooser = BackboneChooser(request, preset, datasets, resources, meter, budget, False)
+        choice = chooser.choose(probes=False)
         backbone = choice.backbone
         preset = Recipe(request, preset, datasets, choice.option, choice.reading).usual()
     else:
@@ -111,19 +136,6 @@ def plan_without_time(request: StudyRequest, nodes: Sequence[Machine]) -> Prepar
 def _fixes_its_cost(request: StudyRequest) -> bool:
     fixed = _COSTLY_FLAGS & request.model_fields_set or _COSTLY_SETTINGS & request.settings.keys()
     return bool(fixed) or request.sampler == "grid"
-
-
-def _chooser(
-    request: StudyRequest,
-    preset: Preset,
-    datasets: dict[str, Dataset],
-    nodes: Sequence[Machine],
-    horizon: TimeBudget,
-    is_firm: bool,
-) -> BackboneChooser:
-    asked = request.model_dump(include={"concurrency", "cpus_per_trial", "gpus_per_trial"})
-    resources = allocate_resources(nodes, **asked, bytes_per_trial=0)
-    return BackboneChooser(request, preset, datasets, resources, horizon, is_firm)
 
 
 def _standardised(dataset: Dataset) -> Dataset:

@@ -1,36 +1,35 @@
 """Choose the backbone and its depth for the preset `practical`, from the data and the time."""
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from infotune.config import Reading, Settings
 from infotune.data.dataset import SPLITS, Dataset
-from infotune.messages import collected_messages, user_log
+from infotune.messages import collected_messages
 from infotune.request.training import USUAL_SEEDS, StudyRequest
 from infotune.search.budget import TimeBudget
 from infotune.search.forecast import FEWEST_SEEDS
+from infotune.search.plan.meter import Meter, TimedSteps
 from infotune.search.plan.prepare import arms_for
-from infotune.search.plan.probe import Probed, cheapest_of_the_best, probe, shape_of_a_probe
+from infotune.search.plan.probe import Probed, cheapest_of_the_best, probe_for, shape_of_a_probe
 from infotune.search.plan.reading import FEWEST_TOKENS, MOST_TOKENS, is_fixed_by, reading_for
 from infotune.search.plan.recipe import Recipe, given
 from infotune.search.plan.shelf import Shelf
 from infotune.search.plan.workload import Option, Workload
+from infotune.search.workers import Call
 from infotune.spaces.candidates import FEWEST_LAYERS, Entry
 from infotune.spaces.presets import Preset
-from infotune.study.plan import Candidate, Resources
+from infotune.study.plan import Candidate, Resources, most_at_once
 from infotune.trainables.backbone import Backbone
 from infotune.trainables.data import tokenize
 from infotune.trainables.encoders import PackedEncoder
 from infotune.trainables.layers import layer_stack
 from infotune.trainables.objectives.custom import type_of
-from infotune.trainables.training.timing import time_a_layer
 
 FULL_SEARCH = 12  # trials
 # Shares of the time: for the probes, for the states, and for those and the least runs together.
@@ -61,6 +60,7 @@ class BackboneChooser:
         preset: Preset,
         datasets: dict[str, Dataset],
         resources: Resources,
+        meter: Meter,
         horizon: TimeBudget,
         is_firm: bool,
     ) -> None:
@@ -68,18 +68,18 @@ class BackboneChooser:
         self._resources, self._horizon, self._is_firm = resources, horizon, is_firm
         self._shelf = Shelf(request.model, datasets)
         self._reasons = self._shelf.reasons
-        on_gpu = bool(resources.gpus_per_trial)
-        self._device = torch.device("cuda" if on_gpu and torch.cuda.is_available() else "cpu")
-        self._is_timed = self._device.type == resources.device_type
+        self._meter = meter
         with collected_messages():
             arms = arms_for(request, preset, datasets)
         kinds = (type_of(a.objective, a.code, datasets[a.task].target.kind) for a in arms)
         self._passes = sum(kind.passes for kind in kinds) / len(datasets)
-        self._most_tokens = MOST_TOKENS
+        self._most_tokens, self._most_at_once = MOST_TOKENS, most_at_once(arms, USUAL_SEEDS)
         self._work, self._lengths = self._measured()
 
     def choose(self, probes: bool = True) -> Choice:
         options, tried = self._affordable(), list[Probed]()
+        for entry in self._shelf.entries if self._request.download else []:
+            self._shelf.backbone(entry)
         if len(options) > 1 and probes:
             tried = self._probed(options)
         elif len(options) > 1:
@@ -89,9 +89,8 @@ class BackboneChooser:
             )
         usable = [each for each in options if each.entry == options[0].entry]
         best = self._best(tried) if tried else usable[(len(usable) - 1) // 2]
-        if (deeper := self._deeper(best)) and not self._is_timed:
+        if (deeper := self._deeper(best)) and not probes and self._resources.gpus_per_trial:
             best = deeper
-            self._reasons.append("The trials have a GPU, so they train every layer.")
         elif deeper and probes and (both := self._probed([best, deeper])):
             # The top layer alone is tried again, so that both have the same sample.
             tried = [each for each in tried if each.option != best] + both
@@ -129,7 +128,7 @@ class BackboneChooser:
         ]
         sizes = [sum(map(len, dataset.splits.values())) for dataset in sets]
         lengths = np.hstack([np.resize(t.lengths, n) for t, n in zip(tokens, sizes, strict=True)])
-        seconds = time_a_layer(backbone.model, tokens[0], self._device, self._resources.threads)
+        seconds = self._meter.layer_seconds(backbone.model, tokens[0])
         rows = {split: sum(len(dataset.splits[split]) for dataset in sets) for split in SPLITS}
         unit = seconds / backbone.model.config.hidden_size**2
         return Workload(rows, float(lengths.mean()), unit), lengths
@@ -218,10 +217,8 @@ class BackboneChooser:
         return next(filter(self._has_time, options), None)
 
     def _worker_seconds(self) -> float:
-        if not self._is_timed:
-            return math.inf
-        # Runs that share a GPU gain nothing by it.
-        workers = self._resources.concurrency * (self._resources.gpus_per_trial or 1)
+        # Runs that share a GPU gain nothing by it, and a search can use only so many devices.
+        workers = min(self._resources.devices, self._most_at_once)
         return (self._horizon.left() - _SECONDS_BESIDES) * workers
 
     def _is_feasible(self, option: Option) -> bool:
@@ -246,9 +243,10 @@ class BackboneChooser:
 
     def _probed(self, options: Sequence[Option]) -> list[Probed]:
         """Try the options on the largest sample that their share of the time allows."""
-        seconds = _FOR_PROBES * self._horizon.limit
+        meter, seconds = self._meter, _FOR_PROBES * self._horizon.limit
+        assert isinstance(meter, TimedSteps), "only a dry run has no worker, and it probes nothing"
         by_entry = [(entry, list(own)) for entry, own in groupby(options, lambda o: o.entry)]
-        fitting = (n for n in _SAMPLES if self._probe_seconds(by_entry, n) <= seconds)
+        fitting = (n for n in _SAMPLES if self._probe_seconds(by_entry, n, meter.cores) <= seconds)
         rows = next(fitting, _SAMPLES[-1])
         sizes = {"train": rows, "validation": max(rows // 2, _SAMPLES[-1]), "test": 0}
         samples = {name: dataset.sample(sizes) for name, dataset in self._datasets.items()}
@@ -258,29 +256,32 @@ class BackboneChooser:
         to_begin, to_end = (self._horizon.part(times * seconds) for times in (2, 3))
         tried = list[Probed]()
 
-        for backbone, own in loaded:
-            settings_for = partial(self._probe_settings, self._reading(backbone, samples), samples)
-            for each in probe(backbone, own, samples, settings_for, self._device):
-                tried.append(each)
-                user_log.info(
-                    f"{backbone.name} scores {each.score:.3g} on a sample, with "
-                    f"{each.option.trained} of {each.option.layers} layers trained."
-                )
-                if to_end.is_spent() and len(tried) > 1:
-                    return tried
-            if to_begin.is_spent() and len(tried) > 1:
-                break
+        def calls() -> Iterator[Call]:
+            for backbone, own in loaded:
+                if to_begin.is_spent() and len(tried) > 1:
+                    return
+                reading = self._reading(backbone, samples)
+                settings = {
+                    (option, task): self._probe_settings(reading, samples, option, task)
+                    for option in own
+                    for task in samples
+                }
+                inputs = meter.workers.share(backbone), own, samples, settings
+                time, fewest = self._horizon.limited_to(to_end.left()), 2 - len(tried)
+                yield partial(probe_for, time, fewest, *inputs, self._resources.device_type)
+
+        for found in meter.workers.map(calls(), self._resources):
+            tried += found
         return tried
 
-    def _probe_seconds(self, by_entry: Iterable[tuple[Entry, list[Option]]], rows: int) -> float:
+    def _probe_seconds(
+        self, by_entry: Iterable[tuple[Entry, list[Option]]], rows: int, cores: float
+    ) -> float:
         whole, tasks = self._work.rows, len(self._datasets)
         train, validation = min(whole["train"], rows * tasks), rows * tasks / 2
         sizes = {"train": train, "validation": min(whole["validation"], validation)}
         work, (_, epochs) = replace(self._work, rows=sizes), shape_of_a_probe(train / tasks)
-        # The driver has all of this machine's cores, but a small step gains little from them.
-        cores = (
-            torch.get_num_threads() / self._resources.threads if self._device.type == "cpu" else 1
-        )
+        # A small step gains little from more cores.
         return sum(
             max(map(work.states, own)) / cores**0.8
             + epochs * sum(map(work.epoch, own)) / cores**0.3

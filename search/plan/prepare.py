@@ -4,8 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-import torch
-
 from infotune.cluster.resources import Machine
 from infotune.config import Settings
 from infotune.data.checks import warnings_about
@@ -17,23 +15,23 @@ from infotune.errors import UsageError
 from infotune.messages import collected_messages, recorded_messages, user_log
 from infotune.request.training import Placement, StudyRequest, seeds_for
 from infotune.search.budget import TimeBudget
-from infotune.search.plan.allocation import allocate, trials_have_gpu
+from infotune.search.plan.allocation import allocate, one_run_a_device, trials_have_gpu
 from infotune.search.plan.backbone_check import check_backbone
 from infotune.search.plan.prepared import Prepared, View, views_of
 from infotune.search.plan.previous import PreviousStudy
 from infotune.search.plan.search_space import plan_arms
-from infotune.search.plan.trials import with_margin
+from infotune.search.plan.trials import trials_for, with_margin
 from infotune.spaces.candidates import rates_for
 from infotune.spaces.presets import PRACTICAL, Preset, load_preset
 from infotune.study.plan import Arm, Endpoint, Plan, Resources, TaskRecord
 from infotune.trainables.backbone import Backbone
 from infotune.trainables.data import Tokens, tokens_and_cut
+from infotune.trainables.encoders.base import cpu_has_bfloat16
 from infotune.trainables.layers import has_dropout
 from infotune.trainables.objectives.cifm import Ifm
 from infotune.trainables.objectives.custom import find_objective, type_of
 from infotune.trainables.training.objective_check import unless_hung, validate_objective
 
-_BFLOAT16_INSTRUCTIONS = ("avx512_bf16", "amx_bf16", "bf16")  # the last is ARM's
 _DROPOUT_FOR_VIEWS = 0.1
 
 
@@ -66,12 +64,11 @@ def load_inputs(
     if preset.rows:
         datasets = {name: dataset.sample(preset.rows) for name, dataset in datasets.items()}
     with collected_messages():
-        arms_for(request, preset, datasets)
+        searches = len(arms_for(request, preset, datasets)) * request.searches
+    if preset.most_trials:
+        trials = trials_for(one_run_a_device(request, nodes).devices / searches, preset)
+        preset = preset.model_copy(update={"trials": trials})
     return preset, datasets
-
-
-def cpu_has_bfloat16() -> bool:
-    return any(map(torch.cpu.get_capabilities().get, _BFLOAT16_INSTRUCTIONS))
 
 
 def arms_for(request: StudyRequest, preset: Preset, datasets: Mapping[str, Dataset]) -> list[Arm]:
@@ -140,6 +137,7 @@ def assemble(
     nodes: Sequence[Machine],
     plan_with: Callable[[Resources], Plan],
     seeds: int,
+    gpu_bytes: float | None = None,
 ) -> Prepared:
     backbones = {name: backbone.with_markers(dataset.markers) for name, dataset in datasets.items()}
     for arm in arms:
@@ -151,7 +149,7 @@ def assemble(
             tokens[view] = tokenize_splits(backbones[view.task], datasets[view.task], view)
         notes[view.task] += said
     datasets = {name: replace(each, notes=tuple(notes[name])) for name, each in datasets.items()}
-    resources, host_bytes = allocate(options, nodes, backbone, tokens, arms, seeds)
+    resources, host_bytes = allocate(options, nodes, backbone, tokens, arms, seeds, gpu_bytes)
     return Prepared(plan_with(resources), backbone, backbones, datasets, tokens, host_bytes)
 
 

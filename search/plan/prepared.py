@@ -95,14 +95,6 @@ class Prepared:
         """Estimate the time to write a seed's checkpoint and to read it again."""
         return 2 * 4 * self.weights().trained / _STORAGE_BYTES_PER_SECOND
 
-    def shared_bytes(self) -> int:
-        """Estimate the size of the models and tokens that are sent to the workers."""
-        every = [*self.tokens.values(), *self.inspected.values()]
-        tokens = sum(len(part.ids) for splits in every for part in splits.values())
-        rows = sum(len(part) for splits in every for part in splits.values())
-        models = {backbone.model for backbone in self.backbones.values()}
-        return len(models) * self.weights().whole + 16 * tokens + 64 * rows
-
 
 def training_data(dataset: Dataset, tokens: dict[str, Tokens]) -> TrainingData:
     train, validation = (

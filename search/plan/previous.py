@@ -96,7 +96,7 @@ class PreviousStudy:
         if len(rows) < 2:
             raise UsageError("the previous study has used every test row. Give other test rows.")
         # The user has named the study, and a study's code is trusted as in `resume`.
-        model = Predictor(self._model, None, trust_code=True)
+        model = Predictor(self._model, "cpu", trust_code=True)
         outputs = model.scores((part := test.take(rows)).texts, part.pairs).outputs
         gone: list[str] = []
         if target.kind == "regression":

@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 from infotune.config import Settings
 from infotune.data.dataset import Dataset
 from infotune.errors import first_line
+from infotune.gpu import is_out_of_memory
 from infotune.messages import user_log
 from infotune.scoring.kinds import kind_of
 from infotune.scoring.metrics import measure_outputs, overall, resampled_scores
+from infotune.search.budget import TimeBudget
 from infotune.search.plan.backbone_check import check_rows
 from infotune.search.plan.prepared import training_data
 from infotune.search.plan.workload import Option
@@ -22,6 +24,7 @@ from infotune.trainables.data import TrainingData, label_tensor, tokenize
 from infotune.trainables.objectives.base import Objective
 from infotune.trainables.training.states import with_frozen_states
 from infotune.trainables.training.trainer import DivergedError, Trainer
+from infotune.trainables.worker.job import Shared
 
 _EPOCHS, _LEAST_STEPS, _MOST_EPOCHS = 3, 150, 12
 _BLOCKS = 30  # of validation rows, whose losses give a standard error
@@ -44,18 +47,40 @@ def shape_of_a_probe(rows: float) -> tuple[int, int]:
     return batch, min(max(_EPOCHS, epochs), _MOST_EPOCHS)
 
 
+def probe_for(
+    time: TimeBudget,
+    fewest: int,
+    shared: Shared,
+    options: Sequence[Option],
+    samples: Mapping[str, Dataset],
+    settings: Mapping[tuple[Option, str], Settings],
+    device: str,
+) -> list[Probed]:
+    """On a worker, try a backbone's options for `time.limit`, but at least the `fewest`."""
+    backbone, time, tried = shared.get(), time.part(time.limit), []
+    for each in probe(backbone, options, samples, settings, torch.device(device)):
+        tried.append(each)
+        user_log.info(
+            f"{backbone.name} scores {each.score:.3g} on a sample, with "
+            f"{each.option.trained} of {each.option.layers} layers trained."
+        )
+        if time.is_spent() and len(tried) >= fewest:
+            break
+    return tried
+
+
 def probe(
     backbone: Backbone,
     options: Sequence[Option],
     samples: Mapping[str, Dataset],
-    settings_for: Callable[[Option, str], Settings],
+    settings_of: Mapping[tuple[Option, str], Settings],
     device: torch.device,
 ) -> Iterator[Probed]:
     """Try one backbone's options, from the lowest. Each goes on from the states of the last."""
     loaded: dict[str, tuple[Backbone, TrainingData]] = {}
 
     def attempt(option: Option, task: str) -> tuple[float, NDArray, NDArray]:
-        settings = settings_for(option, task)
+        settings = settings_of[option, task]
         own, data = loaded.get(task) or _tokenised(backbone, samples[task], settings)
         loaded[task] = own, with_frozen_states(own.model, data, option.cached, device)
         trainer = Trainer(own.model, loaded[task][1], Objective, settings, 0, device)
@@ -64,7 +89,9 @@ def probe(
     for option in sorted(options, key=lambda option: option.cached):
         try:
             found = [attempt(option, task) for task in samples]
-        except (DivergedError, torch.OutOfMemoryError) as error:
+        except (DivergedError, RuntimeError, MemoryError) as error:
+            if not (isinstance(error, DivergedError) or is_out_of_memory(error)):
+                raise
             user_log.info(f"{backbone.name} is passed over at this depth: {first_line(error)}.")
             continue
         targets = [sample.target for sample in samples.values()]

@@ -51,6 +51,7 @@ def prepare_again(
             nodes,
             lambda resources: plan.model_copy(update={"resources": resources}),
             len(plan.seeds),
+            earlier.gpu_bytes,
         )
 
 
@@ -68,7 +69,7 @@ def _backbone(study: Study) -> Backbone:
         if copy.is_dir() and damaged and not moved.is_dir():
             raise DamagedFileError(damaged[0], cure=f"Or put {name} back.")
         name = str(moved if damaged else copy)
-    backbone = load_backbone(name)
+    backbone = load_backbone(name, None if Path(name).is_absolute() else plan.model_revision)
     if backbone.fingerprint() != plan.model_fingerprint:
         then = f" at its revision {plan.model_revision}" if plan.model_revision else ""
         raise UsageError(

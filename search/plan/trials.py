@@ -7,7 +7,12 @@ from infotune.request.training import ResumeRequest, StudyRequest, seeds_for
 from infotune.search.algorithms.asha import margin_for, rungs_for
 from infotune.spaces.presets import Preset
 from infotune.study.folder import Study
-from infotune.study.plan import FINALISTS, Arm, Plan
+from infotune.study.plan import FINALISTS, WAVES, Arm, Plan
+
+
+def trials_for(devices: float, preset: Preset) -> int:
+    """Choose the trials of a search that has so many devices to itself."""
+    return min(max(preset.trials, WAVES * int(devices)), preset.most_trials or preset.trials)
 
 
 def with_budget(arm: Arm, request: StudyRequest, preset: Preset) -> Arm:

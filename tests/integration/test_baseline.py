@@ -12,6 +12,7 @@ from infotune.baselines.tfidf import fit_baseline
 from infotune.config import Target
 from infotune.data.builtin import load_task
 from infotune.data.dataset import SPLITS, Dataset, Split
+from infotune.search.workers import ThisProcess
 from infotune.study.baselines import too_many_classes
 from infotune.trainables.data import tokenize
 
@@ -62,10 +63,16 @@ def test_ridge_sees_what_a_pair_shares():
 
 
 def frozen(dataset, backbone):
-    tokens = {
-        name: tokenize(backbone.tokenizer, rows, 128) for name, rows in dataset.splits.items()
-    }
-    return frozen_baseline.fit_frozen_baseline(dataset, backbone, tokens, torch.device("cpu"))
+    share, features = ThisProcess().share, {}
+    for name, split in dataset.splits.items():
+        tokens = tokenize(backbone.tokenizer, split, 128)
+        if name == "train":
+            rows = used = frozen_baseline.rows_used(tokens)
+        else:
+            rows = np.arange(len(tokens))
+        inputs = share(backbone.model), share(tokens), rows
+        features[name] = frozen_baseline.mean_states(*inputs, "cpu", False)
+    return frozen_baseline.fit_frozen_baseline(dataset, backbone.name, features, used)
 
 
 def test_the_frozen_baseline_is_scikit_learns_ridge_on_the_stock_models_mean(tiny):

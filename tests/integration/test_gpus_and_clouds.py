@@ -1,6 +1,7 @@
 """Sharing a GPU, unfit GPUs and buckets. The GPUs are stand-ins, and the S3 server is real."""
 
 import platform
+import re
 import threading
 from types import SimpleNamespace
 
@@ -13,6 +14,7 @@ from support import prepared_for
 from werkzeug.serving import make_server
 
 from infotune import gpu
+from infotune.cluster import resources
 from infotune.cluster.local import ThisMachine
 from infotune.cluster.resources import Machine, gpu_share
 from infotune.errors import UsageError
@@ -25,7 +27,7 @@ GB = 1e9
 @pytest.mark.parametrize(
     ("nodes", "runs", "on_one"),
     [
-        pytest.param([Machine(16, 1, 128 * GB, 80 * GB)], 48, 9, id="the GPU's memory"),
+        pytest.param([Machine(16, 1, 128 * GB, 80 * GB)], 48, 10, id="the GPU's memory"),
         pytest.param([Machine(16, 1, 20 * GB, 80 * GB)], 48, 3, id="the host's memory"),
         pytest.param([Machine(8, 4, 128 * GB, 80 * GB)], 48, 2, id="the cores"),
         pytest.param([Machine(64, 8, 512 * GB, 80 * GB)], 16, 2, id="no GPU is left idle"),
@@ -47,7 +49,7 @@ def test_as_many_runs_share_a_gpu_as_fit(nodes, runs, on_one):
 
 @pytest.mark.parametrize(
     ("asked", "expected"),
-    [({}, (8, 0.125)), ({"gpus_per_trial": 1}, (1, 1)), ({"concurrency": 2}, (2, 0.5))],
+    [({}, (6, 0.1666)), ({"gpus_per_trial": 1}, (1, 1)), ({"concurrency": 2}, (2, 0.5))],
 )
 def test_a_plan_shares_a_gpu_unless_told_otherwise(tiny, asked, expected):
     request = {"objective": "cifm", "model": tiny().name, "preset": "cpu", **asked}
@@ -86,9 +88,33 @@ def test_a_gpu_that_cannot_run_a_kernel_is_refused_before_any_trial(monkeypatch)
     monkeypatch.setattr(Machine, "detect", lambda: Machine(8, 1))
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch, "ones", no_kernel)
+    monkeypatch.setattr(gpu, "examine_from_outside", gpu.examine)
     with pytest.raises(UsageError, match=r"no kernel image.*Turing.*--gpus-per-trial 0"):
         ThisMachine().check(None)
     ThisMachine().check(None, wants_gpu=False)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_another_process_examines_the_gpus():
+    assert re.match("has no GPU that PyTorch can use.*CUDA 12.6", gpu.examine_from_outside(1).fault)
+
+
+@pytest.mark.parametrize(
+    ("own", "file"),
+    [
+        ("0::/slurm/job/step", "slurm/job/memory.max"),
+        ("4:memory:/job", "memory/job/memory.limit_in_bytes"),
+    ],
+)
+def test_a_jobs_memory_limit_is_seen(monkeypatch, tmp_path, own, file):
+    (tmp_path / file).parent.mkdir(parents=True)
+    (tmp_path / file).write_text("123000\n")
+    (tmp_path / "memory.max").write_text("max\n")
+    (tmp_path / "own").write_text(f"3:cpu,cpuacct:/\n{own}\n")
+    monkeypatch.setattr(resources, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(resources, "_CGROUPS", tmp_path)
+    assert Machine.detect().memory == 123_000
 
 
 OBJECTIVE = """

@@ -37,6 +37,8 @@ class Scripted(BaseHTTPRequestHandler):
         self.server.asked.append((self.path, key, prompt))
         reply = self.server.reply(prompt.partition("\n")[0].removeprefix("Text: "))
         failed = isinstance(reply, int)
+        if self.server.reasons and "max_completion_tokens" not in body:
+            return self.think_in_vain()
         self.send_response(reply if failed else 200)
         self.send_header("Retry-After", "7")
         self.end_headers()
@@ -44,6 +46,13 @@ class Scripted(BaseHTTPRequestHandler):
             {"error": f"no, {key}"} if failed else {"choices": [{"message": {"content": reply}}]}
         )
         self.wfile.write(json.dumps(content).encode())
+
+    def think_in_vain(self):
+        self.send_response(self.server.reasons)
+        self.end_headers()
+        cut = {"choices": [{"message": {"content": None}, "finish_reason": "length"}]}
+        refusal = {"error": "Unsupported parameter: 'max_tokens'"}
+        self.wfile.write(json.dumps(cut if self.server.reasons == 200 else refusal).encode())
 
     def log_message(self, *_):
         pass
@@ -53,6 +62,7 @@ class Scripted(BaseHTTPRequestHandler):
 def server(monkeypatch):
     monkeypatch.setenv("INFOTUNE_LLM_KEY", KEY)
     with ThreadingHTTPServer(("127.0.0.1", 0), Scripted) as server:
+        server.reasons = None  # or the status with which it meets a plain model's options
         server.asked, server.url = [], f"http://127.0.0.1:{server.server_port}/v1"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
@@ -183,3 +193,15 @@ def test_a_real_server_with_a_small_instruction_model(pretrained, train, tmp_pat
     baseline = read_json(tmp_path / "study/floors/llm/demo.json")
     assert baseline["settings"] == {"answers": 64, "unusable": named.count(NO_CLASS)}
     assert named.count(NO_CLASS) < 64
+
+
+@pytest.mark.parametrize("status", [400, 200], ids=["refuses max_tokens", "runs out of them"])
+def test_a_reasoning_model_is_asked_in_its_own_way(server, status):
+    server.reasons, server.reply = status, lambda text: "yes"
+    client = ChatClient(Endpoint(url=server.url, model="thinks"), ManualClock())
+    assert [client.ask("a"), client.ask("b"), len(server.asked)] == ["yes", "yes", 3]
+
+
+def test_a_server_that_answers_nothing_is_refused_before_training(server, train):
+    server.reply = lambda text: ""
+    assert "gave an empty answer" in train(server.url, status=2)[1]

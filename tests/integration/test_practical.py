@@ -1,6 +1,7 @@
 """The preset `practical`: what it chooses, how it searches, and what it reports."""
 
 import csv
+import itertools
 import shlex
 import shutil
 import signal
@@ -25,6 +26,7 @@ from support import (
 
 import infotune
 from infotune.cli.parser import parse
+from infotune.cluster.local import ThisMachine
 from infotune.cluster.resources import Machine
 from infotune.data.builtin import load_task
 from infotune.reports.content.answers import headline, next_command
@@ -33,18 +35,21 @@ from infotune.reports.data.groups import comparison_groups
 from infotune.reports.data.summary import summarise
 from infotune.request.training import StudyRequest
 from infotune.search.budget import TimeBudget
-from infotune.search.plan import cost, practical, shelf
+from infotune.search.plan import probe as probing
+from infotune.search.plan import shelf
 from infotune.search.plan.language import MOST_UNKNOWN, unknown_share
 from infotune.search.plan.planner import plan_study
 from infotune.search.plan.prepare import load_inputs
 from infotune.search.plan.probe import Probed, cheapest_of_the_best
 from infotune.search.plan.recipe import LEAST_STEPS, Recipe
 from infotune.search.plan.workload import Option
+from infotune.search.workers import ThisProcess
 from infotune.spaces.candidates import load_candidates, rates_for
 from infotune.spaces.presets import load_preset
 from infotune.study.folder import Study
 from infotune.study.runs import Baseline
 from infotune.trainables.training import timing
+from infotune.trainables.worker.measuring import Measurement
 
 E5, MINI, BASE = (entry.model for entry in load_candidates().english)
 [MULTILINGUAL] = (entry.model for entry in load_candidates().multilingual)
@@ -71,18 +76,24 @@ def planned(tiny, monkeypatch):
         def probe(backbone, options, *_):
             return (probed(option, score(option)) for option in options)
 
-        def timed(prepared, arm, values, device):
-            rows = prepared.plan.tasks[arm.task].rows["train"]
+        def timed(measurement, save_memory):
+            rows = len(measurement.data.get().train.labels)
             return timing.EpochCost(7e-6 * micros * rows, 1)
 
-        monkeypatch.setattr(practical, "probe", probe)
-        monkeypatch.setattr(practical, "time_a_layer", lambda *_: 1e-6 * micros * (32 / 384) ** 2)
-        monkeypatch.setattr(timing, "time_a_layer", lambda *_: 1e-6 * micros)
-        monkeypatch.setattr(cost, "_time", timed)
+        # The choice scales the tiny model's time up to the candidates' width.
+        layer = itertools.chain([1e-6 * micros * (32 / 384) ** 2], itertools.repeat(1e-6 * micros))
+        monkeypatch.setattr(probing, "probe", probe)
+        monkeypatch.setattr(timing, "time_a_layer", lambda *_: next(layer))
+        monkeypatch.setattr(Measurement, "time", timed)
         plan.loaded = []
         task = {} if keywords.keys() & {"data", "task"} else {"task": "demo"}
         request = StudyRequest.checked(task | {"objective": "ce"} | keywords)
-        return plan_study(request, nodes, TimeBudget.of(request.time_limit, ManualClock()))
+        return plan_study(
+            request,
+            ThisMachine(*nodes),
+            ThisProcess(),
+            TimeBudget.of(request.time_limit, ManualClock()),
+        )
 
     monkeypatch.setattr(shelf, "load_backbone", load)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
@@ -162,9 +173,15 @@ def test_the_default_time_does_not_cut_what_the_user_has_fixed(planned, asked):
     assert study.prepared.plan.steps == 403
 
 
-def test_a_gpu_that_cannot_be_timed_trains_every_layer(planned):
-    study = planned(1e4, nodes=[Machine(cpus=8, gpus=2)])
-    assert (choice_of(study)[2], study.cost) == ("all", None)
+def test_a_dry_run_expects_a_gpu_to_train_every_layer(planned):
+    study = planned(1e4, gpu="A100", dry_run=True)
+    assert choice_of(study)[2] == "all"
+    assert study.cost.gpu_hours > 0
+
+
+def test_download_fetches_every_candidate(planned):
+    planned(1e3, dry_run=True, download=True)
+    assert set(planned.loaded) == {E5, MINI, BASE}
 
 
 def test_a_candidate_that_cannot_be_downloaded_is_passed_over(planned):

@@ -39,21 +39,22 @@ def test_ray_accepts_the_launcher_and_adds_nothing_open_or_unpinned(name):
     validate_config(launcher)
     assert launcher["auth_mode"] == "token"
     for role in ("head", "worker"):
-        assert launcher[f"{role}_setup_commands"][-1] == "bash ~/infotune/cluster/install.sh"
+        assert "bash ~/infotune/cluster/install.sh" in launcher[f"{role}_setup_commands"]
     assert "--dashboard-host=127.0.0.1" in launcher["head_start_ray_commands"][-1]
     assert not re.search(r"0\.0\.0\.0|IpPermissions|pip install", json.dumps(launcher))
 
 
 @pytest.mark.parametrize("name", ["aws.yaml", "gcp.yaml"])
 def test_a_cloud_cluster_can_grow_from_a_head_without_gpus(name):
-    assert launcher_types(prepare_config(load(name))).machines == [Machine(8, 1, 22e9, 23e9)] * 8
+    promised = Machine(8, 1, 22e9, 23e9, is_up=False, name="gpu")
+    assert launcher_types(prepare_config(load(name))).machines == [promised] * 8
     head, worker = map(json.dumps, node_configs(name))
     assert ("spot" in head.lower(), "spot" in worker.lower()) == (False, True)
 
 
 def test_the_sizes_of_on_premises_workers_are_unknown_until_they_join():
     types = launcher_types(prepare_config(load("on-premises.yaml")))
-    assert (types.machines, types.unknown) == ([], 2)
+    assert (types.machines, types.unknown, len(types.hosts)) == ([], 2, 2)
 
 
 def test_the_aws_nodes_fit_the_schema_of_ec2():
@@ -96,11 +97,12 @@ def test_the_rayjob_fits_kubernetes_and_rays_autoscaler():
     for group in [cluster["headGroupSpec"], *cluster["workerGroupSpecs"]]:
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pod"}} | group["template"]
         kubernetes_validate.validate(pod, kubernetes_validate.utils.latest_version(), strict=True)
+    assert cluster["workerGroupSpecs"][0]["template"]["spec"]["restartPolicy"] == "Never"
     resource = {"metadata": {"name": "infotune", "namespace": "default"}, "spec": cluster}
     derived = launcher_types(_derive_autoscaling_config_from_ray_cr(resource))
     [head] = cluster["headGroupSpec"]["template"]["spec"]["containers"]
     stated = stated_types({v["name"]: v["value"] for v in head["env"]}["INFOTUNE_WORKERS"])
-    assert stated.machines == [replace(each, memory=24e9) for each in derived.machines]
+    assert stated.machines == [replace(each, memory=24e9, name="") for each in derived.machines]
     assert derived.machines[0].memory == 24 * 2**30
 
 
@@ -136,3 +138,13 @@ def test_the_slurm_script_refuses_a_path_from_which_ray_starts_no_worker(tmp_pat
     script = ["bash", ROOT / "cluster/slurm.sh"]
     done = run(["study"], tmp_path / "My Projects", status=2, command=script)
     assert "no spaces or quotes" in done.stderr
+
+
+@pytest.mark.parametrize("name", ["aws.yaml", "gcp.yaml"])
+def test_a_shell_on_the_head_has_the_storage_once(name, tmp_path):
+    (tmp_path / ".bashrc").write_text("export INFOTUNE_STORAGE=earlier\n")
+    script = "; ".join([*load(name)["head_setup_commands"], "cat ~/.bashrc"])
+    [line] = run(
+        [], tmp_path, command=["bash", "-c", script], HOME=str(tmp_path)
+    ).stdout.splitlines()
+    assert re.fullmatch(r"export INFOTUNE_STORAGE=(s3|gs)://YOUR-BUCKET/infotune", line)

@@ -26,7 +26,7 @@ class WithGarbage:
         gc.set_threshold(1)
         return [[] for _ in range(1000)]
 
-with local_ray(Machine(1, 0), 0):
+with local_ray(Machine(1, 0)):
     worker = ray._private.worker.global_worker
     worker.core_worker = WithGarbage(worker.core_worker)
     gc.set_threshold(10**9)

@@ -35,7 +35,7 @@ class Dies(infotune.Objective):
 
 @pytest.fixture(scope="module")
 def ray_running():
-    with local_ray(Machine(cpus=1, gpus=0), shared_bytes=50_000_000):
+    with local_ray(Machine(cpus=1, gpus=0)):
         yield
 
 

@@ -110,7 +110,6 @@ def test_piped_progress_is_plain_and_the_noise_is_in_the_log(searched, study):
     assert " left] demo/cifm/trial-8 started" in progress
     assert "\x1b" not in progress
     assert "INFO" not in progress + searched[1].stdout
-    assert "INFO" in (study / "infotune.log").read_text("utf-8")
 
 
 def test_mlflow_mirrors_the_record(searched, study):

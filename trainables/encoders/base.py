@@ -10,12 +10,17 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from infotune.config import Settings
-from infotune.gpu import without_cudnn_attention
+from infotune.gpu import has_bfloat16, without_cudnn_attention
 from infotune.trainables.data import Tokens, to_device
 from infotune.trainables.layers import layer_stack
 
 # On a CPU, a row joins a group if it is at least this share of the group's longest row.
 _SIMILAR_LENGTH = 0.75
+_BFLOAT16_INSTRUCTIONS = ("avx512_bf16", "amx_bf16", "bf16")  # the last is ARM's
+
+
+def cpu_has_bfloat16() -> bool:
+    return any(map(torch.cpu.get_capabilities().get, _BFLOAT16_INSTRUCTIONS))
 
 
 class Encoder(nn.Module, ABC):
@@ -25,6 +30,7 @@ class Encoder(nn.Module, ABC):
     frozen = 0  # the lowest layers, which are not trained, and nor are the embeddings then
     cpu_bf16 = False
     gpu_bf16 = True
+    float16 = False  # in training, on a GPU without bfloat16. The loss must then be scaled.
     exact_scores = True  # with dropout off, a CPU computes in float32 whatever `cpu_bf16` says
 
     def __init__(self, model: PreTrainedModel) -> None:
@@ -98,11 +104,13 @@ class Encoder(nn.Module, ABC):
         them.
         """
         kind = "cuda" if self.device.type == "cuda" else "cpu"
+        if self.float16 and self.training:
+            return torch.autocast(kind, torch.float16)
         return torch.autocast(kind, torch.bfloat16, self.uses_bfloat16())
 
     def uses_bfloat16(self) -> bool:
         if self.device.type == "cuda":
-            return self.gpu_bf16 and torch.cuda.is_bf16_supported(including_emulation=False)
+            return self.gpu_bf16 and has_bfloat16()
         # Scores stay in float32, so that an exported model gives the same ones on any CPU.
         exact = self.exact_scores and not self.training
         return self.cpu_bf16 and not exact and self.device.type == "cpu"

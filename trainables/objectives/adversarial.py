@@ -82,7 +82,11 @@ def _moved(
         pairs = zip(tensors, gradients, strict=True)
         return [ascent_step(gradient, radius).add_(tensor) for tensor, gradient in pairs]
     scales = (radius / torch.stack(torch._foreach_norm(gradients))).nan_to_num_(0, 0, 0)
-    return list(map(torch.addcmul, tensors, gradients, scales.unbind()))
+    # In float16 a gradient may overflow. That step is skipped, and its tensors must stay finite.
+    return [
+        torch.addcmul(tensor, gradient, scale).nan_to_num_(0, 0, 0)
+        for tensor, gradient, scale in zip(tensors, gradients, scales.unbind(), strict=True)
+    ]
 
 
 @contextmanager

@@ -41,6 +41,7 @@ class Objective(nn.Module):
     settings: Settings
     head: nn.Module
     _balancing_weights: Tensor | None = None  # of the classes; the trainer sets them
+    _scaler: torch.amp.GradScaler | None = None  # of the loss, in float16
 
     def __init__(self, settings: Settings, width: int, target: Target) -> None:
         super().__init__()
@@ -73,5 +74,5 @@ class Objective(nn.Module):
         """Add one step's gradients, and return the terms and their weighted `total` to log."""
         terms, weights = self.terms(encoder, batch), self.weights()
         total = torch.stack([weights.get(name, 1.0) * term for name, term in terms.items()]).sum()
-        total.backward()
+        (self._scaler.scale(total) if self._scaler else total).backward()
         return {name: term.detach() for name, term in (terms | {"total": total}).items()}

@@ -98,3 +98,12 @@ def _module(file: str, source: str) -> types.ModuleType:
     except Exception as error:
         raise fault_in(file, error) from error
     return module
+
+
+def import_path_for(code: Code | None) -> tuple[str, ...]:
+    """List where this process finds what a user's objective imports, for a worker."""
+    return tuple(str(Path(each).resolve()) for each in sys.path) if code else ()
+
+
+def extend_import_path(folders: tuple[str, ...]) -> None:
+    sys.path += [each for each in folders if each not in sys.path]  # behind the libraries

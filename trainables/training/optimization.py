@@ -31,10 +31,21 @@ def make_optimizer(
     return torch.optim.Adamax(groups, rate, weight_decay=decay, foreach=few_kernels)
 
 
-def update(optimizer: torch.optim.Optimizer, trained: list[nn.Parameter], rate: float) -> None:
-    """Clip the gradients, and take a step."""
+def update(
+    optimizer: torch.optim.Optimizer,
+    trained: list[nn.Parameter],
+    rate: float,
+    scaler: torch.amp.GradScaler | None = None,
+) -> None:
+    """Clip the gradients, and take a step. With a `scaler`, a step that overflowed is skipped."""
     for group in optimizer.param_groups:
         group["lr"] = rate * group["factor"]
+    if scaler:
+        scaler.unscale_(optimizer)
+        nn.utils.clip_grad_norm_(trained, MAX_GRADIENT_NORM)
+        scaler.step(optimizer)
+        scaler.update()
+        return
     if optimizer.defaults.get("fused") and trained[0].is_cpu:
         # For one layer, PyTorch's own clipping would take a tenth of the step.
         flat = [tensor.grad.flatten() for tensor in trained if tensor.grad is not None]

@@ -25,6 +25,7 @@ _FEW_ROWS = 2
 # memory. Time and memory are then scaled up by the tokens.
 _LONG_STEP_SECONDS = 0.5
 _TIMED_STEPS = 5
+_PADDED_BESIDE_REAL = 0.2  # the memory of a token in attention alone
 _SECONDS_FOR_METRICS = 0.04  # and for the report to the driver, in each epoch
 _TOKENS_TO_TIME = {"cpu": 1000, "cuda": 16_000}
 
@@ -33,6 +34,7 @@ _TOKENS_TO_TIME = {"cpu": 1000, "cuda": 16_000}
 class EpochCost:
     seconds: float  # to train, to score, and for its share of a checkpoint
     activation_bytes: float  # that the largest batch keeps for its backward pass
+    gpu_bytes: float | None = None  # that the run's tensors take at their peak, if on a GPU
 
 
 def time_a_layer(
@@ -97,14 +99,33 @@ def time_epoch(trainer: Trainer) -> EpochCost:
     kept_by_few, kept = (_kept_for_backward(trainer, batch) for batch in (few, many))
     tokens = len(many.tokens.ids)
     kept_per_token = max(0, kept - kept_by_few) / max(1, tokens - len(few.tokens.ids))
-    activation_bytes = kept + kept_per_token * (_largest_batch(lengths, size) - tokens)
+    activation_bytes = kept + kept_per_token * (
+        lengths[_largest_batch(lengths, size)].sum() - tokens
+    )
 
     total += _seconds(trainer.state, device) * min(1, total / CHECKPOINT_SECONDS)
     # On training rows, whose words the narrowed embeddings have.
     encoder, head = trainer.encoder.eval(), trainer.objective.head.eval()
     scoring = _seconds(lambda: outputs_of(encoder, head, many.tokens, rows), device)
     total += scoring * len(trainer.data.validation.tokens.ids) / tokens
-    return EpochCost(float(total) + _SECONDS_FOR_METRICS, activation_bytes)
+    peak = _peak_bytes(trainer) if device.type == "cuda" else None
+    return EpochCost(float(total) + _SECONDS_FOR_METRICS, activation_bytes, peak)
+
+
+def _peak_bytes(trainer: Trainer) -> int:
+    """Go through what a run does on its largest batches, and read the GPU's peak."""
+    train, size, encoder = trainer.data.train, trainer.settings.batch_size, trainer.encoder.train()
+    lengths, device = train.tokens.lengths, trainer.device
+    rows = _largest_batch(lengths, size, trainer.settings.epochs)
+    torch.cuda.reset_peak_memory_stats()
+    trainer.weights.keep_as_best()
+    encoder.prepare((coming := train.batch(rows, device)).tokens)
+    trainer.step(train.batch(rows, device))
+    del coming
+    longest = train.tokens.take(np.argsort(lengths)[-size:])
+    outputs_of(encoder.eval(), trainer.objective.head, longest, size)
+    trainer.weights.for_a_file(trainer.rule)
+    return torch.cuda.max_memory_allocated()
 
 
 def _kept_for_backward(trainer: Trainer, batch: Batch) -> int:
@@ -122,10 +143,15 @@ def _kept_for_backward(trainer: Trainer, batch: Batch) -> int:
     return sum(size for address, size in sizes.items() if address not in weights)
 
 
-def _largest_batch(lengths: NDArray, size: int) -> int:
-    """Count the tokens of the largest batch in one shuffled epoch."""
-    shuffled = np.random.default_rng(0).permutation(lengths)
-    return int(np.add.reduceat(shuffled, np.arange(0, len(shuffled), size)).max())
+def _largest_batch(lengths: NDArray, size: int, epochs: int = 1) -> NDArray:
+    """Find the rows of the batch that takes the most memory in so many shuffled epochs."""
+    rng, starts = np.random.default_rng(0), np.arange(0, len(lengths), size)
+    largest = []
+    for order in (rng.permutation(len(lengths)) for _ in range(epochs)):
+        tokens, longest = (each.reduceat(lengths[order], starts) for each in (np.add, np.maximum))
+        sizes = tokens + _PADDED_BESIDE_REAL * longest * np.diff(starts, append=len(lengths))
+        largest.append((sizes.max(), order[starts[sizes.argmax()] :][:size]))
+    return max(largest, key=lambda each: each[0])[1]
 
 
 def _seconds(work: Callable[[], object], device: torch.device) -> float:

@@ -13,7 +13,7 @@ from transformers import PreTrainedModel
 
 from infotune.clock import SYSTEM_CLOCK, Clock
 from infotune.config import Settings
-from infotune.gpu import without_cudnn_attention
+from infotune.gpu import has_bfloat16, without_cudnn_attention
 from infotune.heartbeat import beat
 from infotune.scoring.decision import DecisionRule
 from infotune.scoring.kinds import kind_of
@@ -22,6 +22,7 @@ from infotune.study.runs import Epoch
 from infotune.trainables.data import Batch, Tokens, TrainingData, label_tensor
 from infotune.trainables.encoders import Encoder, encoder_for
 from infotune.trainables.layers import depth_of, view_of
+from infotune.trainables.objectives.adversarial import Perturbed
 from infotune.trainables.objectives.base import Objective, Terms
 from infotune.trainables.objectives.heads import native_layer
 from infotune.trainables.objectives.losses import task_loss
@@ -41,6 +42,7 @@ from infotune.trainables.training.weights import RunWeights, on_cpu
 
 # Reading a loss makes the host wait for a GPU, so it is not done on every step.
 _STEPS_BETWEEN_CHECKS = 25
+_FIRST_LOSS_SCALE = 2.0**12  # low enough that a short or a resumed run skips few steps
 
 
 class DivergedError(Exception):
@@ -82,6 +84,9 @@ class Trainer:
         self.optimizer = make_optimizer(
             settings, of_encoder, of_head, self._vocabulary, self.encoder.prefers_few_kernels()
         )
+        if device.type == "cuda" and _needs_float16(objective, settings):
+            self.encoder.float16 = True
+            self.objective._scaler = torch.amp.GradScaler("cuda", _FIRST_LOSS_SCALE)
         self._steps_per_epoch = math.ceil(len(data.train.tokens) / settings.batch_size)
         self.length = RunLength(settings.epochs * self._steps_per_epoch, clock)
 
@@ -111,7 +116,7 @@ class Trainer:
         with without_cudnn_attention():  # also where the backward pass computes layers again
             terms = self.objective.backward(self.encoder, batch)
         rate = learning_rate_at(self.steps, self.length.steps, self.settings)
-        update(self.optimizer, self._trained, rate)
+        update(self.optimizer, self._trained, rate, self.objective._scaler)
         return terms
 
     def batches(self, seed: int) -> Iterator[Batch]:
@@ -252,6 +257,12 @@ def _combined(score: float, uncorrected: float | None) -> float:
     The corrected one alone favours a lucky τ. The other stays flat while rare classes are missed.
     """
     return score if uncorrected is None else (score + uncorrected) / 2
+
+
+def _needs_float16(objective: type[Objective], settings: Settings) -> bool:
+    """A user's own `backward` would not scale the loss, so it stays in float32."""
+    scales = objective.backward in (Objective.backward, Perturbed.backward)
+    return settings.precision == "auto" and scales and not has_bfloat16()
 
 
 def _encoder_to_train(

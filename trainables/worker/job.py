@@ -43,7 +43,6 @@ class Job:
     device: str
     files: Files
     versions: dict[str, str]  # the driver's
-    gpu_share: float = 1
     small_steps: bool = False  # of a small model, in bfloat16; the same for a whole study
     import_path: tuple[str, ...] = ()  # the driver's, for what a user's objective imports
 
@@ -105,5 +104,6 @@ class EpochResult:
     node: str = ""
     warnings: tuple[str, ...] = ()
     failure: str = ""  # why this run cannot go on
+    out_of_memory: bool = False  # which is the `failure`, unless the run can have more
     failure_cause: FailureCause = "error"
     fatal_error: str = ""  # such as a full disk, which stops the whole study

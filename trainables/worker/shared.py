@@ -11,9 +11,8 @@ from infotune.trainables.worker.job import Shared
 
 
 def states_on_a_worker(
-    model: Shared, tokens: Tokens, depth: int, device: str, threads: int, exact: bool
+    model: Shared, tokens: Tokens, depth: int, device: str, exact: bool
 ) -> NDArray:
-    torch.set_num_threads(threads)
     return frozen_states(model.get(), tokens, depth, torch.device(device), exact)
 
 

@@ -24,7 +24,7 @@ class JobTrainable(tune.Trainable):
 
     def setup(self, config: dict[str, Any]) -> None:
         keep_freed_memory(config["job"].small_steps)
-        self._worker = Worker(ray.util.get_node_ip_address())
+        self._worker = Worker(ray.util.get_node_ip_address(), gpu_share=config["gpu_share"])
         self.reset_config(config)
         self._closed = threading.Event()
         threading.Thread(target=self._send_heartbeats, daemon=True).start()

@@ -17,9 +17,9 @@ from infotune.trainables.worker.job import EpochResult, Shared, TrainJob
 from infotune.trainables.worker.writer import BackgroundWriter, with_retries
 
 OUT_OF_MEMORY = (
-    "out of memory, even with activation checkpointing. Give a trial more memory (a larger "
-    "--gpus-per-trial, a lower --concurrency), or --set a lower max_tokens. A lower batch_size "
-    "helps too, but changes the objective"
+    "out of memory, even with activation checkpointing. Use a GPU with more memory or, on CPUs, a "
+    "lower --concurrency, or --set a lower max_tokens. A lower batch_size helps too, but changes "
+    "the objective"
 )
 
 
@@ -62,7 +62,7 @@ class Training:
             gc.collect()
             torch.cuda.empty_cache()
             if self._save_memory:
-                return EpochResult(failure=OUT_OF_MEMORY)
+                return EpochResult(failure=OUT_OF_MEMORY, out_of_memory=True)
             self._save_memory = True
             self._warn("ran out of memory, and goes on with activation checkpointing")
             self.other_seconds = self._clock.now() - self._counted_until

@@ -1,6 +1,5 @@
 """Carry out one job after another: to train, to score or to inspect. Needs no Ray."""
 
-import sys
 from dataclasses import replace
 
 import safetensors.torch
@@ -11,29 +10,24 @@ from infotune import gpu
 from infotune.clock import SYSTEM_CLOCK, Clock
 from infotune.config import Settings
 from infotune.study.storage import StorageError
-from infotune.study.versions import differing, worker_versions
 from infotune.trainables.data import TrainingData
 from infotune.trainables.objectives.base import Objective
-from infotune.trainables.objectives.custom import type_of
+from infotune.trainables.objectives.custom import extend_import_path, type_of
 from infotune.trainables.training.trained import Trained
 from infotune.trainables.training.trainer import DivergedError, Trainer
 from infotune.trainables.worker.job import EpochResult, InspectJob, Job, ScoreJob, Shared, TrainJob
-from infotune.trainables.worker.training import Training
+from infotune.trainables.worker.node import NodeError, prepare_node
+from infotune.trainables.worker.training import OUT_OF_MEMORY, Training
 from infotune.trainables.worker.writer import BackgroundWriter, with_retries
 
 _SECONDS_BETWEEN_REPORTS = 5
-_SECONDS_FOR_A_GPU_TO_EMPTY = 20  # of a worker that has just ended
-
-
-class _NodeError(Exception):
-    """This node cannot run any trial."""
 
 
 class Worker:
     """`node` is the address of the machine that it is on."""
 
-    def __init__(self, node: str, clock: Clock = SYSTEM_CLOCK) -> None:
-        self._node, self._clock = node, clock
+    def __init__(self, node: str, clock: Clock = SYSTEM_CLOCK, gpu_share: float = 0) -> None:
+        self._node, self._clock, self._gpu_share = node, clock, gpu_share
         self._checked = False
         self._pretrained: tuple[Shared, PreTrainedModel] | None = None
         self._writer = BackgroundWriter(clock)
@@ -91,8 +85,12 @@ class Worker:
                 step = self._inspect(self._job)
         except DivergedError as error:
             step = EpochResult(failure=f"diverged: {error}", failure_cause="diverged")
-        except (StorageError, _NodeError) as error:
+        except (StorageError, NodeError) as error:
             step = EpochResult(fatal_error=f"on the node {self._node}: {error}")
+        except (RuntimeError, MemoryError) as error:
+            if not gpu.is_out_of_memory(error):
+                raise
+            step = EpochResult(failure=OUT_OF_MEMORY, out_of_memory=True)
         finally:
             self._still_saving = training.job if training and training.is_saving else None
         warnings, self._warnings = tuple(self._warnings), []
@@ -133,7 +131,7 @@ class Worker:
         model, data = self._pretrained[1], job.data.get()
         if isinstance(job, TrainJob) and job.alter:
             data = job.alter(data, job.seed)
-        sys.path += [each for each in job.import_path if each not in sys.path]  # behind libraries
+        extend_import_path(job.import_path)
         objective = type_of(job.objective, job.code, data.target.kind)
         return model, data, objective, objective.settings_type.model_validate(job.settings)
 
@@ -144,20 +142,9 @@ class Worker:
         self._warnings.append(warning)
 
     def _check_node(self) -> None:
-        """Check this node before its first run, since it may have joined the cluster late."""
-        job = self._job
-        if difference := differing(job.versions, worker_versions()):
-            raise _NodeError(f"it has {difference}. Install requirements.txt there")
-        if job.device == "cuda":
-            if gpu.fault() == gpu.FULL:
-                self._clock.sleep(_SECONDS_FOR_A_GPU_TO_EMPTY)
-            if fault := gpu.fault():
-                raise _NodeError(f"it {fault}")
-            gpu.cap_memory(job.gpu_share)
-            if name := gpu.name_if_without_bfloat16():
-                self._warn(f"trains in float32, which is slower: {name} has no bfloat16")
+        prepare_node(self._job.versions, self._gpu_share, self._clock)
         if self._read("study.json") is None:
-            raise _NodeError("the study is not in its storage. Mount the same path there")
+            raise NodeError("the study is not in its storage. Mount the same path there")
         self._checked = True
 
     def _read(self, name: str) -> bytes | None:

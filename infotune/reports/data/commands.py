@@ -6,7 +6,7 @@ from typing import Any
 
 from infotune.config import Reading
 from infotune.request.training import StudyRequest
-from infotune.spaces.presets import PRACTICAL
+from infotune.spaces.presets import PRACTICAL, load_preset
 from infotune.study.damage import resume_command
 from infotune.study.folder import Study
 from infotune.study.plan import Arm, Manifest
@@ -59,7 +59,8 @@ def _repeated(manifest: Manifest) -> StudyRequest:
         changes["settings"] = request.settings | chosen
     for resume in manifest.resumes:
         changes |= resume.model_dump(include={"trials", "seeds"}, exclude_none=True)
-    if plan.steps or any(arm.trials_asked for arm in plan.arms):
+    usual = load_preset(plan.preset, has_gpu=False).trials
+    if plan.steps or any(arm.trials_asked or arm.trials > usual for arm in plan.arms):
         changes["trials"] = max(arm.trials for arm in plan.arms) or None
     if (searches := plan.arms[0].searches) > 1:
         changes |= {"searches": searches, "seeds": None}

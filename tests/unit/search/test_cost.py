@@ -1,17 +1,21 @@
 """The estimates of `--dry-run`. How near its times come is for benchmarks/overhead.py."""
 
+import re
 from itertools import groupby
 from types import SimpleNamespace
 
 import pytest
-import torch
 from support import prepared_for, study_with, trainer_for
+from torch.utils.flop_counter import FlopCounterMode
 
-from infotune.cluster.resources import Machine
+from infotune.cards import Card
 from infotune.search.budget import TimeBudget
 from infotune.search.forecast import Forecast
+from infotune.search.plan.arithmetic import Arithmetic
 from infotune.search.plan.cost import time_arms
 from infotune.search.plan.memory import likely_activation_bytes
+from infotune.search.plan.meter import TimedSteps
+from infotune.search.workers import ThisProcess
 from infotune.trainables.training import timing
 
 
@@ -57,12 +61,6 @@ def test_a_study_takes_its_epochs_shared_among_the_workers(tmp_path):
     assert forecast(1, trials=10, rungs=[5, 10]).search() == pytest.approx(2 * 20 + 8 * pruned)
 
 
-def test_a_clusters_gpu_is_not_timed_on_a_cpu(tiny, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    prepared = prepared_for([Machine(cpus=4, gpus=1)], model=tiny().name)
-    assert time_arms(prepared, TimeBudget.of(None)) is None
-
-
 def test_each_arm_is_named_before_it_is_timed(tiny, monkeypatch, messages):
     def time_epoch(trainer):
         messages.append("timed")
@@ -71,7 +69,7 @@ def test_each_arm_is_named_before_it_is_timed(tiny, monkeypatch, messages):
     monkeypatch.setattr(timing, "time_epoch", time_epoch)
     prepared = prepared_for(objective="ce,spc", model=tiny().name)
     messages.clear()
-    time_arms(prepared, TimeBudget.of(None))
+    time_arms(prepared, TimedSteps(ThisProcess(), prepared.plan.resources, TimeBudget.of(None), ""))
     assert [event for event, _ in groupby(messages)] == [
         "note: timing a few steps of demo/ce (1 of 2)",
         "timed",
@@ -85,3 +83,28 @@ def test_the_activations_that_planning_assumes_are_near_the_measured_ones(tiny):
     measured = timing.time_epoch(trainer).activation_bytes
     assumed = likely_activation_bytes(3, 32, 128 * trainer.data.train.tokens.lengths.mean(), 0)
     assert measured < assumed < 2.5 * measured
+
+
+def test_a_dry_run_gives_the_hours_on_a_named_card_and_says_how(cli, tiny):
+    def plan(cards):
+        flags = "--task=demo", "--preset=paper", f"--model={tiny().name}", "--objective=cifm"
+        return cli("search", *flags, "--set=epochs=2000", "--dry-run", f"--gpu={cards}")[0]
+
+    def hours(text):
+        return float(re.search(r"about ([\d.]+) GPU-hours", text)[1])
+
+    one, eight = plan("h100"), plan("8xH100")
+    assert "on 1 GPU(s); worked out from the data sheet of the H100, and not timed" in one
+    assert ("16 of 216 points" in one, "24 of 216 points" in eight) == (True, True)
+    assert hours(one) < hours(eight) < 1.5 * hours(one)
+    assert "Known: T4" in cli("search", "--task=demo", "--dry-run", "--gpu=B9", status=2)[1]
+    assert "needs --dry-run" in cli("search", "--task=demo", "--gpu=T4", status=2)[1]
+
+
+def test_a_layers_arithmetic_is_what_pytorch_counts(tiny):
+    trainer = trainer_for(tiny(), "ce", pooling="mean")
+    tokens, card = trainer.data.train.tokens, Card("any", 1, flops=1 / 0.35, bandwidth=1)
+    with FlopCounterMode(display=False) as counter:
+        trainer.outputs(tokens)
+    worked_out = 3 * len(tokens.ids) * Arithmetic(card).layer_seconds(tiny().model, tokens)
+    assert 1 <= worked_out / counter.get_total_flops() < 1.3

@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import closing
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -10,7 +11,7 @@ import ray
 from ray import tune
 from support import ManualClock, study_with
 
-from infotune.cluster.local import local_ray
+from infotune.cluster.local import ThisMachine
 from infotune.cluster.resources import Machine
 from infotune.search.budget import TimeBudget
 from infotune.search.engine.monitor import Monitor
@@ -76,7 +77,8 @@ def test_lost_nodes_never_fail_a_run_and_dying_workers_do(searching):
 def test_the_slots_follow_the_nodes_and_a_wait_is_told(searching):
     study, dispatcher, warnings = searching
     clock, nodes, slots = ManualClock(), [], []
-    monitor = Monitor(study, dispatcher, lambda: nodes, 0, clock=clock)
+    cluster = SimpleNamespace(nodes=lambda: nodes, ask_for=lambda promised: None)
+    monitor = Monitor(study, dispatcher, cluster, 0, TimeBudget.of(None, clock))
     for clock.seconds in range(0, 500, 10):
         monitor.tick(on_workers=0)
     slots.append(dispatcher.slots)
@@ -87,6 +89,49 @@ def test_the_slots_follow_the_nodes_and_a_wait_is_told(searching):
     assert [
         warning.partition(" for a free node with 1 CPU and 0.25 GPU")[0] for warning in warnings
     ] == [f"warning: waiting {minutes} min" for minutes in (1, 3, 7)]
+
+
+def test_promised_nodes_are_asked_for_and_named_but_never_counted(searching):
+    study, dispatcher, warnings = searching
+    clock, asked = ManualClock(), []
+    nodes = [Machine(2, 1), *[Machine(2, 1, is_up=False, name="spot")] * 7]
+    cluster = SimpleNamespace(nodes=lambda: nodes, ask_for=asked.append)
+    monitor = Monitor(study, dispatcher, cluster, 0, TimeBudget.of("10m", clock))
+    monitor.tick(on_workers=1)
+    # Six trials can run at once, so two more nodes are of use.
+    assert (dispatcher.slots, dispatcher.coming_slots, len(asked[-1]), warnings) == (2, 4, 2, [])
+    for clock.seconds in range(0, 200, 10):
+        monitor.tick(on_workers=1)
+    assert (dispatcher.slots, dispatcher.coming_slots, study.plan.resources.concurrency) == (
+        2,
+        0,
+        2,
+    )
+    [warning] = warnings
+    assert "2 of the promised nodes did not come: 2 × spot with 2 CPU and 1 GPU" in warning
+
+
+@pytest.mark.slow
+def test_ray_starts_larger_workers_for_runs_that_outgrow_their_share(searching):
+    study, dispatcher, warnings = searching
+    step = last_epoch()
+
+    class NeedsHalf(tune.Trainable):
+        def reset_config(self, new_config):
+            return True
+
+        def pause(self, best_epoch):
+            pass
+
+        def step(self):
+            fits = self.trial_resources.required_resources["GPU"] >= 0.5
+            return {"steps": [step if fits else EpochResult(failure="full", out_of_memory=True)]}
+
+    dispatcher.slots = 2
+    with closing(RayTuneExecutor(NeedsHalf, ThisMachine(Machine(cpus=2, gpus=1)))) as executor:
+        executor.run(dispatcher, lambda on_workers: None)
+    assert [run.status for run in study.runs.values()] == ["completed"] * 10
+    assert [warning[-17:] for warning in warnings] == ["now gets 0.5 GPU."]
 
 
 @pytest.mark.slow
@@ -108,10 +153,8 @@ def test_four_runs_share_one_of_rays_gpus(searching, tmp_path):
             return {"steps": [step]}
 
     # Ray only counts GPUs, so this needs none.
-    with local_ray(Machine(cpus=4, gpus=1), shared_bytes=0) as scratch:
-        RayTuneExecutor(Waiter, scratch).run(
-            dispatcher, study.plan.resources, lambda on_workers: None
-        )
+    with closing(RayTuneExecutor(Waiter, ThisMachine(Machine(cpus=4, gpus=1)))) as executor:
+        executor.run(dispatcher, lambda on_workers: None)
 
     assert [run.status for run in study.runs.values()] == ["completed"] * 10
     assert len({file.read_text() for file in arrivals.iterdir()} - {""}) == 1
@@ -243,9 +286,10 @@ def test_an_error_that_tune_does_not_know_counts_against_one_run(searching, tmp_
         count_loss(trial_id, with_its_node)
 
     dispatcher.lost, dispatcher.slots = note_loss, 2
-    resources = Resources(concurrency=2, cpus_per_trial=1, gpus_per_trial=0, device="CPU")
-    with local_ray(Machine(cpus=2, gpus=0), 0) as scratch, patch.object(ray, "get", get):
-        RayTuneExecutor(LosesItsResult, scratch).run(dispatcher, resources, lambda on_workers: None)
+    dispatcher.resources = dispatcher.resources.model_copy(update={"gpus_per_trial": 0})
+    executor = RayTuneExecutor(LosesItsResult, ThisMachine(Machine(cpus=2, gpus=0)))
+    with closing(executor), patch.object(ray, "get", get):
+        executor.run(dispatcher, lambda on_workers: None)
 
     assert lost == ["demo/pc/trial-1"] * 3
     assert [run.key for run in study.runs.values() if run.status != "completed"] == lost[:1]

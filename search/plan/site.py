@@ -1,0 +1,67 @@
+"""The machines that a study is planned for, and how the cost of a step on them is found."""
+
+import re
+from collections.abc import Sequence
+
+from infotune.cards import CARDS, USUAL_CARD, cards_in
+from infotune.cluster.connection import Cluster
+from infotune.cluster.resources import Machine, count_slots
+from infotune.errors import UsageError
+from infotune.request.training import StudyRequest
+from infotune.search.budget import TimeBudget
+from infotune.search.plan.allocation import one_run_a_device
+from infotune.search.plan.arithmetic import Arithmetic
+from infotune.search.plan.meter import Meter, TimedSteps
+from infotune.search.workers import ThisProcess, Workers
+
+_CPUS_BESIDE_A_CARD = 8
+
+
+class Site:
+    def __init__(self, request: StudyRequest, cluster: Cluster, workers: Workers) -> None:
+        self._request, self._cluster, self._workers = request, cluster, workers
+
+    def nodes(self) -> list[Machine]:
+        """List the cluster's nodes, or those that `--gpu` asks about."""
+        if not self._request.gpu:
+            return self._cluster.nodes()
+        count, card = cards_in(self._request.gpu)
+        return [Machine(_CPUS_BESIDE_A_CARD, 1, gpu_memory=card.memory, gpu_name=card.name)] * count
+
+    @property
+    def trains_on_these_cpus(self) -> bool:
+        resources = one_run_a_device(self._request, self.nodes())
+        return self._cluster.is_local and not resources.gpus_per_trial
+
+    def await_a_worker(self, runs: int, budget: TimeBudget) -> float:
+        """Ask for the nodes of so many runs at once. Return the seconds until the first was up."""
+
+        def tick() -> None:
+            if budget.is_spent():
+                raise UsageError("no worker came within the time limit. `ray status` says why.")
+
+        before = budget.spent()
+        if not self._request.dry_run:
+            self._cluster.await_a_worker(one_run_a_device(self._request, self.nodes()), runs, tick)
+        return budget.spent() - before
+
+    def meter(self, budget: TimeBudget) -> Meter:
+        """Time real steps wherever a worker is up. A dry run starts no node for that."""
+        resources = one_run_a_device(self._request, self.nodes())
+        up = [n for n in self._cluster.nodes() if n.is_up and count_slots([n], resources)]
+        if not resources.gpus_per_trial:
+            if self._cluster.is_local or not up:  # this process is as good as a worker
+                return TimedSteps(ThisProcess(), resources, budget, "this machine's CPU")
+            return TimedSteps(self._workers, resources, budget, "a worker's CPU")
+        card = cards_in(self._request.gpu)[1] if self._request.gpu else CARDS[USUAL_CARD]
+        is_wanted = not self._request.gpu or _all_have(up, card.name)
+        if self._request.dry_run and not (up and is_wanted):
+            return Arithmetic(card)
+        name = next(filter(None, (node.gpu_name for node in up)), "GPU")
+        if self._request.gpu:  # one card is enough to time
+            resources = resources.model_copy(update={"concurrency": 1})
+        return TimedSteps(self._workers, resources, budget, f"a worker's {name}")
+
+
+def _all_have(nodes: Sequence[Machine], card: str) -> bool:
+    return all(re.search(rf"\b{card}\b", node.gpu_name) for node in nodes)

@@ -1,0 +1,200 @@
+"""Whole studies on a simulated GPU."""
+
+import gc
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from simulated_gpu import CUDA, MixedDevicesError, ReadBackError, SimulatedGpu
+from support import demo_data, read_csv, trainer_for
+
+import infotune
+from infotune import gpu
+from infotune.cluster.resources import Machine
+from infotune.search.plan import cost
+from infotune.search.workers import ThisProcess
+from infotune.spaces.candidates import load_candidates
+from infotune.study.folder import Study
+from infotune.trainables.backbone import Backbone
+from infotune.trainables.data import Examples, Tokens
+from infotune.trainables.objectives import OBJECTIVES, objective_type
+from infotune.trainables.training import timing
+from infotune.trainables.training.states import cached_depth
+from infotune.trainables.training.trainer import Trainer
+from infotune.trainables.worker.measuring import Measurement
+
+pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="a real GPU is at hand")
+
+
+@pytest.fixture
+def search(cli, tiny, store, no_page, monkeypatch):
+    monkeypatch.setattr(Machine, "detect", lambda: Machine(8, 1))
+
+    def run(*flags, command="search", status=0):
+        usual = ["--task=demo", f"--model={tiny(layers=2).name}", "--seeds=1", "--out=study"]
+        return cli(command, *usual, *flags, status=status)[1]
+
+    return run
+
+
+def test_the_simulation_refuses_what_a_gpu_would_and_counts_its_bytes(tiny):
+    with SimulatedGpu(memory=1e7) as device:
+        ones = torch.ones(1024, device="cuda")
+        doubled = ones * torch.tensor(2.0)
+        assert (doubled.device, doubled.cpu().is_cpu, device.used[None]) == (CUDA, True, 8192)
+        del doubled
+        assert device.used[None] == 4096
+        for mistake in (lambda: ones + torch.ones(1024), ones.numpy):
+            with pytest.raises(MixedDevicesError):
+                mistake()
+        with pytest.raises(torch.OutOfMemoryError):
+            ones.repeat(2500)
+        trainer = trainer_for(tiny(), "ce", device=CUDA)
+        trainer.objective.head.register_forward_hook(lambda _, z, out: out / out.max().item())
+        with pytest.raises(ReadBackError):
+            trainer.run_epoch()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("trained", ["1", "all"], ids=["cached states", "every layer"])
+def test_a_study_with_every_objective_and_all_that_follows_it(search, cli, tmp_path, trained):
+    with SimulatedGpu() as device:
+        settings = [f"--set=trained_layers={trained}", "--set=batch_size=208", "--set=epochs=1"]
+        said = search(f"--objective={','.join(OBJECTIVES)}", "--trials=2", *settings)
+        study = Study.open(tmp_path / "study")
+        assert "timed on a worker's NVIDIA A10G" in said
+        assert ("frozen layers' states" in said) == (trained == "1")
+        assert {run.status for run in study.runs.values()} == {"completed"}
+        assert study.baseline_file("demo", "frozen").is_file()
+        assert device.steps > 2 * len(study.runs)
+
+        analyses = ["low-data --levels=50", "label-noise --levels=20", "representation"]
+        analyses += ["robustness --levels=1", "sensitivity --vary=beta=1", "ood --target=demo"]
+        for analysis in [*analyses, "transfer --target=demo"]:
+            cli("analyze", "study", *analysis.split(), "--objective=cifm")
+        runs = Study.open(tmp_path / "study").analysis_runs.values()
+        assert {run.status for run in runs} == {"completed"}
+        assert len({run.analysis for run in runs}) == 7
+
+        model = infotune.load_model(tmp_path / "study/models/demo/cifm", device="cuda")
+        texts = infotune.data.builtin.load_task("demo").splits["test"].texts
+        stored = read_csv(study.predictions_file(study.runs["demo/cifm/seed-0"]))
+        same = [a == b["prediction"] for a, b in zip(model.predict(texts), stored, strict=True)]
+        assert np.mean(same) > 0.9  # bfloat16 may tip a close row of an untrained model
+        for name in ("transformers", "onnx") if trained == "1" else []:
+            cli("export", "study/models/demo/cifm", f"--format={name}", f"--out={name}")
+            assert list((tmp_path / name).iterdir())
+
+
+@pytest.mark.slow
+def test_cifm_recovers_from_running_out_of_memory(search, monkeypatch, tmp_path):
+    flags = ["--objective=cifm", "--preset=cpu", "--set=epochs=2", "--seeds=4", "--baselines=none"]
+    monkeypatch.setattr(gpu, "CONTEXT_BYTES", 0)
+    monkeypatch.setattr(cost, "CONTEXT_BYTES", 0)
+    with SimulatedGpu():
+        search(*flags, "--out=roomy", command="train")
+    roomy = Study.open(tmp_path / "roomy")
+    with SimulatedGpu(memory=1.1 * roomy.plan.resources.gpu_bytes):
+        said = search(*flags, "--gpus-per-trial=0.25", command="train")
+    study = Study.open(tmp_path / "study")
+    assert "goes on with activation checkpointing" in said
+    assert "outgrew its share of a GPU's memory" in said
+    assert study.plan.resources.gpus_per_trial > 0.25
+    assert [r.test_score for r in study.runs.values()] == [
+        r.test_score for r in roomy.runs.values()
+    ]
+
+    with SimulatedGpu(memory=0.2 * roomy.plan.resources.gpu_bytes):
+        said = search(*flags, "--out=none", command="train", status=2)
+    assert "error: cifm runs out of memory, even with activation checkpointing" in said
+
+
+def test_the_driver_plans_from_free_memory_and_gives_an_exclusive_gpu_to_one_run(monkeypatch):
+    with SimulatedGpu(memory=80e9):
+        monkeypatch.setattr(torch.cuda, "mem_get_info", lambda index: (30e9, 80e9))
+        assert gpu.examine(1).memory == 30e9 + gpu.CONTEXT_BYTES
+        monkeypatch.setattr(gpu, "_is_exclusive", lambda: True)
+        assert gpu.examine(1).memory == 0
+        monkeypatch.undo()
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "adamax"])
+def test_without_bfloat16_a_run_learns_in_float16_and_skips_what_overflows(tiny, optimizer):
+    with SimulatedGpu(bfloat16=False) as device:
+        device.allows_reads = optimizer == "adamax"  # which has no fused step to skip by itself
+        trainer = trainer_for(tiny(layers=1), "cifm", device=CUDA, optimizer=optimizer, radius=0.1)
+        trainer.objective._scaler._init_scale = 2.0**24
+        kinds = set()
+        trainer.encoder.first_layer().output.dense.register_forward_hook(
+            lambda _, given, out: kinds.add(out.dtype)
+        )
+        losses = [trainer.run_epoch().losses["task"] for _ in range(4)]
+        assert 1 < trainer.objective._scaler.get_scale() < 2.0**24
+    assert kinds == {torch.float16, torch.float32}  # scores are exact
+    assert losses[-1] < 0.95 * losses[0]
+
+
+def planned_over_peak(backbone, lengths, name, **point):
+    """Plan a run's memory as a study does, and then take the peak of a whole run."""
+    rng, data = np.random.default_rng(0), demo_data(backbone)
+
+    def rows(count):
+        own = np.minimum(rng.lognormal(np.log(lengths[0]), 0.5, count).astype(int) + 3, lengths[1])
+        ids = rng.integers(5, backbone.model.config.vocab_size // 4, own.sum())
+        return Examples(Tokens(ids, np.zeros_like(ids), own), rng.integers(4, size=count))
+
+    point = {"layers": "all", "trained_layers": "all", "epochs": 2} | point
+    data = replace(data, train=rows(3 * point["batch_size"]), validation=rows(point["batch_size"]))
+    model, shared = ThisProcess().share(backbone.model), ThisProcess().share(data)
+    about = model, shared, name, None, point, point, shared, "cuda", 1, (9, 9), ()
+    planned = cost.Timings({"": [Measurement(*about)()]}, 0, "").gpu_bytes - gpu.CONTEXT_BYTES
+    gc.collect()
+    torch.cuda.reset_peak_memory_stats()
+    depth, width = cached_depth(backbone.model, point), backbone.model.config.hidden_size
+    data = timing.with_any_states(data, depth, width)
+    scored = timing.with_any_states(replace(data, train=data.validation), depth, width).train
+    objective = objective_type(name, "classification")
+    settings = objective.settings_type(**point)
+    trainer = Trainer(
+        backbone.model, replace(data, validation=scored), objective, settings, 1, CUDA
+    )
+    while not trainer.finished:
+        trainer.run_epoch()
+        trainer.weights.keep_as_best()
+    trainer.weights.for_a_file(trainer.rule)
+    return planned / torch.cuda.max_memory_allocated()
+
+
+@pytest.mark.parametrize("trained", [1, "all"])
+def test_the_planned_memory_is_a_little_above_a_runs_peak(tiny, trained):
+    with SimulatedGpu():
+        ratio = planned_over_peak(tiny(), (30, 128), "cifm", batch_size=32, trained_layers=trained)
+    assert 1 <= ratio <= 1.5
+
+
+_LISTS = load_candidates()
+_BACKBONES = {e.model for e in _LISTS.english + _LISTS.pairs + _LISTS.multilingual}
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("lengths", [(12, 128), (250, 512)], ids=["short", "long"])
+@pytest.mark.parametrize("name", sorted({*_BACKBONES, "FacebookAI/roberta-base"}))
+def test_the_planned_memory_of_real_backbones(pretrained, name, lengths):
+    if "multilingual" in name:  # it is e5-small in all but its vocabulary, and a large download
+        like = pretrained(_LISTS.english[0].model)
+        config = transformers.BertConfig(**like.model.config.to_dict() | {"vocab_size": 250_037})
+        backbone = Backbone(name, transformers.BertModel(config).eval(), like.tokenizer)
+    else:
+        backbone = pretrained(name)
+    practical = {"batch_size": 32, "optimizer": "adamw"}
+    points = [practical, practical | {"trained_layers": 1}]
+    if "roberta" in name:
+        points = [{"batch_size": 128 if lengths[0] < 100 else 32, "weight_decay": 0.01}]
+    for point in points:
+        with SimulatedGpu(memory=80e9, hollow=True):
+            ratio = planned_over_peak(backbone, lengths, "cifm", **point)
+        print(f"{name} {lengths} {point}: {ratio:.2f}")
+        assert 1 <= ratio <= 1.5
