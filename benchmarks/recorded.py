@@ -106,6 +106,7 @@ class Tuner(Protocol):
 @dataclass
 class Search:
     trials: list[Trial] = field(default_factory=list)
+    rounds: int = 0  # its wall time, in epochs
 
     @property
     def epochs(self) -> int:
@@ -117,21 +118,25 @@ class Search:
 
 
 def replay(grid: Curves, tuner: Tuner, workers: int, trials: int) -> Search:
-    """The workers end an epoch in turn, and a free one starts the next trial at once."""
-    search = Search()
+    """In a round the workers end an epoch in turn, and a free one starts a trial if it may."""
+    search, running = Search(), list[Trial]()
 
-    def start() -> list[Trial]:
-        trial_id = str(len(search.trials))
-        if len(search.trials) == trials or (point := tuner.suggest(trial_id)) is None:
-            return []
-        search.trials.append(Trial(trial_id, grid.curve(point)))
-        return search.trials[-1:]
+    def fill() -> None:
+        while len(running) < workers and len(search.trials) < trials:
+            trial_id = str(len(search.trials))
+            if (point := tuner.suggest(trial_id)) is None:
+                return
+            search.trials.append(Trial(trial_id, grid.curve(point)))
+            running.append(search.trials[-1])
 
-    queue = [trial for _ in range(workers) for trial in start()]
-    while queue:
-        trial = queue.pop(0)
-        trial.epochs += 1
-        queue += [trial] if tuner.goes_on(trial) else start()
+    fill()
+    while running:
+        search.rounds += 1
+        for trial in list(running):
+            trial.epochs += 1
+            if not tuner.goes_on(trial):
+                running.remove(trial)
+                fill()
     return search
 
 

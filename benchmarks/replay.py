@@ -17,6 +17,9 @@ from alternatives import ALTERNATIVES, Alternative
 from record import EPOCHS, GRIDS
 from recorded import Curve, Infotune, Peer, RecordedGrid, Search, replay
 
+from infotune.search.plan.trials import trials_for
+from infotune.spaces.presets import load_preset
+
 # Whether it has Optuna's TPE, and its ASHA's settings. Ray's default is to keep a quarter.
 PEERS: dict[str, tuple[bool, dict[str, Any] | None]] = {
     "random": (False, None),
@@ -25,7 +28,7 @@ PEERS: dict[str, tuple[bool, dict[str, Any] | None]] = {
     "OptunaSearch, ASHA": (True, {}),
     "OptunaSearch, ASHA 2/2": (True, {"grace_period": 2, "reduction_factor": 2}),
 }
-HEADER = f"{'':24}trials epochs saving  rank  in top  regret  ± error   test  good pruned"
+HEADER = f"{'':24}trials epochs   time saving  rank  in top  regret  ± error   test  good pruned"
 _PILOT_SEEDS = 20
 
 
@@ -77,7 +80,9 @@ def row(name: str, grid: RecordedGrid, outcomes: list[Outcome]) -> str:
     good = [t for o in outcomes for t in o.search.trials if t.curve in grid.ranking[:top]]
     exhaustive, epochs = sum(len(curve.epochs) for curve in grid.ranking), mean_epochs(outcomes)
     return (
-        f"{name:24}{len(outcomes[0].search.trials):6} {epochs:6.0f} {exhaustive / epochs:6.1f} "
+        f"{name:24}{len(outcomes[0].search.trials):6} {epochs:6.0f} "
+        f"{statistics.fmean(outcome.search.rounds for outcome in outcomes):6.0f} "
+        f"{exhaustive / epochs:6.1f} "
         f"{statistics.median(ranks):5g} {statistics.fmean(r <= top for r in ranks):7.0%} "
         f"{statistics.fmean(regrets):7.2f} {statistics.stdev(regrets) / len(ranks) ** 0.5:8.2f} "
         f"{statistics.fmean(outcome.choice.test_score for outcome in outcomes):6.2f} "
@@ -88,11 +93,12 @@ def row(name: str, grid: RecordedGrid, outcomes: list[Outcome]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--grids", nargs="+", choices=GRIDS, default=["cifm", "spc"])
-    parser.add_argument("--workers", nargs="+", type=int, default=[1, 8])
+    parser.add_argument("--workers", nargs="+", type=int, default=[1, 8, 64])
     parser.add_argument("--seeds", type=int, default=100, help="of the sampler")
-    parser.add_argument("--trials", type=int, help="default: the cpu preset's")
+    parser.add_argument("--trials", type=int, help="default: as a study would have")
     parser.add_argument("--epochs", type=int, help="cut the curves short")
     parser.add_argument("--alternatives", action="store_true", help="in place of the peers")
+    parser.add_argument("--alone", action="store_true", help="with no rivals")
     options = parser.parse_args()
 
     for objective, workers in itertools.product(options.grids, options.workers):
@@ -105,13 +111,13 @@ def main() -> None:
             f"{len(grid.ranking)} points, {exhaustive} epochs, validation {winner.score:.2f}, "
             f"test {winner.test_score:.2f}\n{HEADER}"
         )
-        trials = options.trials or grid.arm.trials
+        trials = options.trials or trials_for(workers, load_preset("practical", False))
         outcomes = [ours(grid, workers, Alternative(), trials, s) for s in range(options.seeds)]
         print(row("infotune", grid, outcomes), flush=True)
         rivals = {name: partial(peer, grid, workers, name) for name in PEERS}
         if options.alternatives:
             rivals = {name: partial(ours, grid, workers, how) for name, how in ALTERNATIVES.items()}
-        for name, method in rivals.items():
+        for name, method in () if options.alone else rivals.items():
             found = at_equal_cost(method, mean_epochs(outcomes), options.seeds)
             print(row(name, grid, found), flush=True)
 

@@ -5,7 +5,7 @@
 # Without `grace`, the first rung comes after a quarter of the epochs.
 practical:
   trials: 16
-  most_trials: 96
+  most_trials: 48
   baselines: [ce, tfidf, frozen]
   settings:
     optimizer: adamw
@@ -34,7 +34,7 @@ practical:
 paper:
   model: FacebookAI/roberta-base
   trials: 16
-  most_trials: 96
+  most_trials: 48
   grace: 3
   margin: 2
 cpu:

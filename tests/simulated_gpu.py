@@ -13,6 +13,7 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
+import torch.utils._device
 from torch import Tensor
 from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -174,6 +175,7 @@ class SimulatedGpu:
         return self.place(moved) if _is_cuda(device) else moved
 
     def __enter__(self):
+        torch.utils._device._device_constructors()  # which remembers the first that it sees
         self._to, self._stack = Tensor.to, ExitStack()
         for owner, name, value in [*self._of_tensors(), *self._of_cuda(), *self._of_infotune()]:
             self._stack.enter_context(patch.object(owner, name, value))

@@ -38,10 +38,13 @@ class Monitor:
         self._for_nodes = budget.part(budget.patience(*_PATIENCE_FOR_NODES))
         self._missing = 0  # the most nodes that a warning has named
         self._next_look = self._next_count = 0.0
+        self._counted_for = dispatcher.resources
         self._state: object = None
         self._since, self._warnings = self._clock.now(), 0
 
     def tick(self, on_workers: int) -> None:
+        if self._dispatcher.resources is not self._counted_for:
+            self._next_look = self._next_count = 0.0
         if (now := self._clock.now()) < self._next_look:
             return
         if self._next_look and now - self._next_look > _LONGEST_GAP:  # it was suspended
@@ -57,6 +60,7 @@ class Monitor:
         """Count the slots of the nodes that are up, and ask for those that more runs could use."""
         dispatcher, nodes, size = self._dispatcher, self._cluster.nodes(), self._bytes_per_trial
         resources, up = dispatcher.resources, [node for node in nodes if node.is_up]
+        self._counted_for = resources
         # At least one, so that a run waits for the next node.
         dispatcher.slots = slots = max(1, count_slots(up, resources, size))
         awaited = nodes_to_await(nodes, resources, dispatcher.wanted_slots, size)

@@ -371,3 +371,13 @@ def test_a_clean_stop_saves_each_run_and_resume_keeps_the_interval(
     assert "repeats" not in cli("resume", "study", clock=clock)[1]
     assert clock.now() == 60 * (5 + 5)
     assert Study.open(tmp_path / "study").plan.resources.checkpoint_seconds == seconds_in(every)
+
+
+def test_search_with_resume_goes_on_with_the_same_flags_and_refuses_others(
+    cli, one_layer, store, no_page
+):
+    flags = ["train", "--task=demo", "--objective=ce", "--preset=smoke", "--seeds=1", "--out=study"]
+    flags += [f"--model={one_layer.name}", "--resume"]
+    cli(*flags)
+    assert "the study is complete" in cli(*flags, "--concurrency=1")[1]
+    assert "began with another --seeds" in cli(*flags, "--seeds=2", status=2)[1]

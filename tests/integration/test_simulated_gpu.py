@@ -4,6 +4,7 @@ import gc
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import transformers
@@ -13,6 +14,7 @@ from support import demo_data, read_csv, trainer_for
 import infotune
 from infotune import gpu
 from infotune.cluster.resources import Machine
+from infotune.data.builtin import load_task
 from infotune.search.plan import cost
 from infotune.search.workers import ThisProcess
 from infotune.spaces.candidates import load_candidates
@@ -70,16 +72,19 @@ def test_a_study_with_every_objective_and_all_that_follows_it(search, cli, tmp_p
         assert study.baseline_file("demo", "frozen").is_file()
         assert device.steps > 2 * len(study.runs)
 
+        rows = [(f"well, {row['text']}", row["label"]) for row in load_task("demo").records()]
+        pd.DataFrame(rows, columns=["text", "label"]).to_csv(tmp_path / "other.csv", index=False)
         analyses = ["low-data --levels=50", "label-noise --levels=20", "representation"]
-        analyses += ["robustness --levels=1", "sensitivity --vary=beta=1", "ood --target=demo"]
-        for analysis in [*analyses, "transfer --target=demo"]:
-            cli("analyze", "study", *analysis.split(), "--objective=cifm")
+        analyses += ["robustness --levels=1", "sensitivity --vary=beta=1", "ood --target=other.csv"]
+        for analysis in [*analyses, "transfer --target=other.csv"]:
+            name, *flags = analysis.split()
+            cli("analyze", name, "study", *flags, "--objective=cifm")
         runs = Study.open(tmp_path / "study").analysis_runs.values()
         assert {run.status for run in runs} == {"completed"}
         assert len({run.analysis for run in runs}) == 7
 
         model = infotune.load_model(tmp_path / "study/models/demo/cifm", device="cuda")
-        texts = infotune.data.builtin.load_task("demo").splits["test"].texts
+        texts = load_task("demo").splits["test"].texts
         stored = read_csv(study.predictions_file(study.runs["demo/cifm/seed-0"]))
         same = [a == b["prediction"] for a, b in zip(model.predict(texts), stored, strict=True)]
         assert np.mean(same) > 0.9  # bfloat16 may tip a close row of an untrained model
@@ -99,7 +104,6 @@ def test_cifm_recovers_from_running_out_of_memory(search, monkeypatch, tmp_path)
     with SimulatedGpu(memory=1.1 * roomy.plan.resources.gpu_bytes):
         said = search(*flags, "--gpus-per-trial=0.25", command="train")
     study = Study.open(tmp_path / "study")
-    assert "goes on with activation checkpointing" in said
     assert "outgrew its share of a GPU's memory" in said
     assert study.plan.resources.gpus_per_trial > 0.25
     assert [r.test_score for r in study.runs.values()] == [

@@ -2,10 +2,13 @@
 
 import json
 import os
+import re
 import secrets
 import shutil
+import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hosts import SWITCH, Network, copy_clone, why_no_hosts
 from support import ROOT, cached, read_json, trainer_for, wait_until
@@ -167,6 +170,32 @@ def test_an_address_with_no_storage_and_what_is_refused_before_training(tmp_path
         # Both differ from the driver, and Ray lists them in any order.
         assert any(f"the node {n.address} has transformers 5" in refusal for n in (head, worker))
         assert "[0, 0, 1, 1]" in refusal
+
+
+@pytest.mark.longest
+@pytest.mark.exhaustive
+def test_a_study_names_the_nodes_that_never_come_and_keeps_its_time(tmp_path, two_layers):
+    promised = {"INFOTUNE_WORKERS": "count=3 cpus=1 gpus=0"}
+    with Network(tmp_path, RAY_AUTH_TOKEN=secrets.token_hex(16), **promised) as network:
+        head, _ = start_ray(network, workers=2)
+        prepare_job(head, two_layers)
+        search = "cd job && python search/run.py --task demo --objective slow.py:Slow --out study "
+        search += f"--model ./model --time-limit 5m --address {head.address}:6379"
+        began = time.monotonic()
+        output = head.run(search)
+        seconds = time.monotonic() - began
+    assert seconds < 300
+    assert "timed on a worker's CPU" in output
+    assert "1 of the promised nodes did not come: workers with 1 CPU and 0 GPU" in output
+    assert (head.home / "job/study/baselines").is_dir()
+    clock = r"(\d+):(\d\d):(\d\d)"
+    found = np.array(re.findall(rf"\[{clock}, about {clock} left", output), int)
+    now, left = found[:, :3] @ [3600, 60, 1], found[:, 3:] @ [3600, 60, 1]
+    end = np.array(re.findall(rf"\[{clock}", output)[-1], int) @ [3600, 60, 1]
+    judged = (now > end / 2) & (end - now > 15)  # the last seconds are the export's
+    ratios = left[judged] / (end - now[judged])
+    print(f"ETA over the time left: {ratios.min():.2f} to {ratios.max():.2f}, in {end} s")
+    assert 0.5 <= ratios.min() <= ratios.max() <= 2
 
 
 @pytest.mark.skipif(

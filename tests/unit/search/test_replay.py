@@ -2,8 +2,12 @@
 
 import statistics
 
+import numpy as np
 import pytest
 from support import ROOT
+
+from infotune.search.plan.trials import trials_for
+from infotune.spaces.presets import load_preset
 
 
 @pytest.fixture(params=["cifm", "spc"])
@@ -30,3 +34,17 @@ def test_the_defaults_find_a_top_point_in_a_fifteenth_of_the_epochs(grid):
     outcomes = [ours(grid, 1, Alternative(), grid.arm.trials, seed) for seed in range(30)]
     assert 15 * mean_epochs(outcomes) <= sum(len(curve.epochs) for curve in grid.ranking)
     assert statistics.median(rank_of(grid, o.choice) for o in outcomes) <= grid.arm.points // 20
+
+
+def test_a_large_cluster_chooses_at_least_as_well_in_less_time(grid):
+    from alternatives import Alternative
+    from replay import ours
+
+    def score_and_time(slots):
+        trials = trials_for(slots, load_preset("practical", False))
+        outcomes = [ours(grid, slots, Alternative(), trials, seed) for seed in range(4)]
+        return np.mean([(each.choice.score, each.search.rounds) for each in outcomes], axis=0)
+
+    (small, slow), (large, fast) = score_and_time(1), score_and_time(64)
+    assert large >= small
+    assert fast < slow / 2
