@@ -262,7 +262,9 @@ class BackboneChooser:
                     return
                 reading = self._reading(backbone, samples)
                 settings = {
-                    (option, task): self._probe_settings(reading, samples, option, task)
+                    (option.layers, option.trained, task): self._probe_settings(
+                        reading, samples, option, task
+                    )
                     for option in own
                     for task in samples
                 }

@@ -29,6 +29,8 @@ from infotune.trainables.worker.job import Shared
 _EPOCHS, _LEAST_STEPS, _MOST_EPOCHS = 3, 150, 12
 _BLOCKS = 30  # of validation rows, whose losses give a standard error
 
+SettingsOf = Mapping[tuple[int, int, str], Settings]  # by kept layers, trained layers and task
+
 
 @dataclass(frozen=True)
 class Probed:
@@ -53,7 +55,7 @@ def probe_for(
     shared: Shared,
     options: Sequence[Option],
     samples: Mapping[str, Dataset],
-    settings: Mapping[tuple[Option, str], Settings],
+    settings: SettingsOf,
     device: str,
 ) -> list[Probed]:
     """On a worker, try a backbone's options for `time.limit`, but at least the `fewest`."""
@@ -73,14 +75,14 @@ def probe(
     backbone: Backbone,
     options: Sequence[Option],
     samples: Mapping[str, Dataset],
-    settings_of: Mapping[tuple[Option, str], Settings],
+    settings_of: SettingsOf,
     device: torch.device,
 ) -> Iterator[Probed]:
     """Try one backbone's options, from the lowest. Each goes on from the states of the last."""
     loaded: dict[str, tuple[Backbone, TrainingData]] = {}
 
     def attempt(option: Option, task: str) -> tuple[float, NDArray, NDArray]:
-        settings = settings_of[option, task]
+        settings = settings_of[option.layers, option.trained, task]
         own, data = loaded.get(task) or _tokenised(backbone, samples[task], settings)
         loaded[task] = own, with_frozen_states(own.model, data, option.cached, device)
         trainer = Trainer(own.model, loaded[task][1], Objective, settings, 0, device)

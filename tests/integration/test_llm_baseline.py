@@ -101,7 +101,9 @@ def test_an_answer_counts_if_it_names_one_class(answer, named):
 
 def test_an_outage_loses_no_answer_and_no_file_has_the_key(server, train, cli, tmp_path):
     vague, away = TEST.texts[:8], set(TEST.texts[41:])
-    server.reply = lambda text: 503 if text in away else KEY if text in vague else TRUTH.get(text)
+    server.reply = lambda text: (
+        503 if text in away else KEY if text in vague else TRUTH.get(text, "yes")
+    )
     out, err = train(server.url, status=1)
     assert err.index("Sends    64 test texts") < err.index("fitting the baseline")
     assert "the baseline llm has not finished" in err

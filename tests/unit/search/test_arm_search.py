@@ -183,7 +183,7 @@ def test_running_trials_steer_the_sampler_from_the_first_rung_on(monkeypatch):
     def next_points(epochs, sign):
         points = []
         for seed in range(8):
-            arm_search = arm_search_of(16, rungs=[3], search_seed=seed)
+            arm_search = arm_search_of(21, rungs=[3], search_seed=seed)
             for run in [arm_search.next_trial() for _ in range(6)]:
                 for number in range(1, epochs + 1):
                     blanks = {"losses": {}, "validation_loss": 0, "metrics": {}, "seconds": 1}
@@ -210,3 +210,8 @@ def test_a_decision_changes_no_run():
     assert arm_search.decide(weak, finished=False) is Decision.PRUNE
     assert arm_search.decide(weak, finished=True) is Decision.COMPLETE
     assert weak == before
+
+
+def test_a_sampler_that_learns_chooses_only_a_third_of_its_points_blind():
+    arm_search = arm_search_of(18, rungs=[])
+    assert sum(arm_search.next_trial() is not None for _ in range(18)) == 6
