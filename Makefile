@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest --dist=loadgroup
 
-.PHONY: setup setup-runtime demo test test-slow test-exhaustive test-all lint
+.PHONY: setup setup-runtime demo test test-slow test-exhaustive test-all lint docs
 
 setup: .venv/installed
 
@@ -38,6 +38,10 @@ test-exhaustive: setup
 	$(PYTEST) --numprocesses=3 --no-loadscope-reorder -m exhaustive
 
 test-all: test test-slow test-exhaustive
+
+docs: setup
+	$(BIN)/python docs/reference.py
+	$(BIN)/python benchmarks/table.py
 
 lint: setup
 	$(BIN)/ruff check .

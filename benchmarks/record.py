@@ -20,11 +20,13 @@ from infotune.scoring.kinds import kind_of
 from infotune.scoring.metrics import measure, overall
 from infotune.search.algorithms.arm_search import TRIAL_SEED_OFFSET
 from infotune.search.plan.search_space import plan_arms
+from infotune.spaces.candidates import rates_for
 from infotune.spaces.presets import PRACTICAL, load_preset
 from infotune.study.plan import Arm
 from infotune.trainables.backbone import load_backbone
 from infotune.trainables.data import Examples, TrainingData, tokenize
 from infotune.trainables.objectives import objective_type
+from infotune.trainables.training.states import cached_depth, frozen_states
 from infotune.trainables.training.trainer import Trainer
 from infotune.trainables.worker.memory import keep_freed_memory
 
@@ -43,13 +45,15 @@ class GridSpec:
     test_rows: int
     preset: str = "cpu"
     overrides: dict[str, list[Value]] = field(default_factory=dict)
+    model: str = _MODEL
+    prefix: str = ""
 
     def arm(self, epochs: int | None = None) -> Arm:
         """Plan the search of this grid, as the product would."""
         overrides = dict(self.overrides)
         overrides["epochs"] = [epochs] if epochs else overrides.get("epochs", [EPOCHS])
         request = StudyRequest(task=[self.task], objective=[self.objective], settings=overrides)
-        preset = load_preset(self.preset, has_gpu=False).model_copy(update={"model": _MODEL})
+        preset = load_preset(self.preset, has_gpu=False).model_copy(update={"model": self.model})
         return plan_arms(request, preset, {self.task: "classification"})[-1]
 
 
@@ -65,12 +69,27 @@ _SHARED: dict[str, list[Value]] = {
     "head_start": ["linear"],
     "head_rate": [1],
 }
+# What `practical` chooses for irony on two cores.
+_DEFAULT: dict[str, list[Value]] = {
+    "learning_rate": [*rates_for(384, 1, "adamw")],
+    "weight_decay": [0.01, 3],
+    "layers": [8],
+    "trained_layers": [1],
+    "epochs": [5],
+    "patience": [5],
+    "batch_size": [32],
+    "prior_correction": [False],
+    "tuned_threshold": [True],
+}
 _SPC: dict[str, list[Value]] = {"beta": [0.001, 0.1, 10], "gamma": [0.05, 5]}
-# The first two take about two hours each on one core, and the third an hour for two seeds.
+# On one core, a seed takes about two hours on the first two, and 30 and 10 minutes on the others.
 GRIDS = {
     "cifm": GridSpec("meld", "cifm", 2304, 1305),
     "spc": GridSpec("emotion", "spc", 3257, 1421),
     "isear-spc": GridSpec("isear", "spc", 2560, 1000, PRACTICAL, _SHARED | _SPC),
+    "irony-spc": GridSpec(
+        "irony", "spc", 2862, 784, PRACTICAL, _DEFAULT | _SPC, "intfloat/e5-small-v2", "query:"
+    ),
 }
 
 
@@ -82,13 +101,16 @@ class Recorder:
         splits["train"] = task.sample(cut.train_rows).splits["train"]
         splits["test"] = task.sample(cut.test_rows).splits["test"]
         self.task = replace(task, splits=splits)
-        self.backbone = load_backbone(_MODEL)
+        self.backbone = load_backbone(cut.model).with_prefix(cut.prefix)
         self.objective = objective_type(cut.objective, task.target.kind)
         limit = self.objective.settings_type().max_tokens
-        self.examples = {
-            name: Examples(tokenize(self.backbone.tokenizer, split, limit), split.labels)
-            for name, split in splits.items()
-        }
+        model, self.examples = self.backbone.model, {}
+        for name, split in splits.items():
+            tokens = tokenize(self.backbone.tokenizer, split, limit)
+            if depth := cached_depth(model, self.arm.fixed):
+                states = frozen_states(model, tokens, depth, torch.device("cpu"))
+                tokens = tokens.with_states([states], depth)
+            self.examples[name] = Examples(tokens, split.labels)
 
     def curve(self, point: Point, seed: int) -> dict[str, Any]:
         """Every epoch, with no patience: the replay applies that."""

@@ -26,7 +26,7 @@ from infotune.scoring.significance import (
 from infotune.search.algorithms.arm_search import ArmSearch
 from infotune.study.plan import FINALISTS
 
-GRIDS = ("cifm", "spc", "isear-spc")
+GRIDS = ("cifm", "spc", "isear-spc", "irony-spc")
 TRUE_GAP = 4
 
 

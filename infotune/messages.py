@@ -9,6 +9,8 @@ from contextlib import contextmanager
 user_log = logging.getLogger("infotune.messages")
 user_log.setLevel(logging.INFO)
 
+_activity = "loading PyTorch, Ray and MLflow"
+
 
 def as_line(record: logging.LogRecord) -> str:
     return f"{'note' if record.levelno < logging.WARNING else 'warning'}: {record.getMessage()}"
@@ -62,3 +64,13 @@ def recorded_messages() -> Iterator[list[str]]:
         yield texts
     finally:
         user_log.removeFilter(record)
+
+
+def now_doing(activity: str) -> None:
+    """Name the step that the terminal mentions if it would otherwise be silent for long."""
+    global _activity
+    _activity = activity
+
+
+def activity() -> str:
+    return _activity

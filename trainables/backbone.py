@@ -24,6 +24,7 @@ from transformers import AutoModel, AutoTokenizer, PreTrainedModel, PreTrainedTo
 from infotune.config import Value
 from infotune.data.dataset import Split
 from infotune.errors import UsageError, first_line
+from infotune.messages import now_doing
 from infotune.process_state import environment_defaults, log_level
 from infotune.trainables.data import tokenize
 from infotune.trainables.encoders import StockEncoder
@@ -150,6 +151,7 @@ def quiet_transformers() -> Iterator[None]:
 @quiet_transformers()
 def load_backbone(name: str, revision: str | None = None) -> Backbone:
     """Load an encoder from a folder or the Hub. A cached one is loaded without any request."""
+    now_doing(f"loading {name}")
     folder = Path(name).expanduser()
     if folder.is_dir():
         name = str(folder.resolve())
@@ -162,6 +164,7 @@ def load_backbone(name: str, revision: str | None = None) -> Backbone:
         except Exception:
             if folder.is_dir():
                 raise
+            now_doing(f"downloading {name}")
             backbone = _load(name, revision, local_only=False)
         _check_reads_whole_text(backbone)
     except Exception as error:

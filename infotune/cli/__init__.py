@@ -12,7 +12,7 @@ from infotune.clock import SYSTEM_CLOCK, Clock
 from infotune.errors import StudyFailedError, UsageError, is_disk_full
 from infotune.logins import without_secrets
 from infotune.messages import messages_on_stderr
-from infotune.search.console.redirect import lasting_stream
+from infotune.search.console.redirect import lasting_stream, never_silent
 
 
 def run() -> int:
@@ -26,6 +26,9 @@ def run() -> int:
     if sys.argv[1:2] in (["search"], ["train"], ["resume"], ["analyze"]):
         sys.stdout = lasting_stream(1, sys.stdout.encoding)
         sys.stderr = lasting_stream(2, sys.stderr.encoding)
+        if not {"-h", "--help"} & set(sys.argv):
+            with never_silent():
+                return main()
     return main()
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from infotune.errors import StudyFailedError, UsageError
 from infotune.messages import user_log
 from infotune.reports.content.sections import analysis_text
-from infotune.reports.content.tables import terminal_text
 from infotune.reports.data.groups import comparison_groups
 from infotune.reports.data.results import reasons_of
 from infotune.reports.data.summary import Report
+from infotune.reports.formats.terminal import terminal_text
 from infotune.reports.writing import write_report
 from infotune.request.results import ReportRequest
 from infotune.study.analysis_runs import AnalysisRun
@@ -19,23 +19,25 @@ from infotune.study.folder import Study
 
 
 def show_report(report: Report, studies: Sequence[Study], folder: Path) -> None:
-    print(terminal_text(report, comparison_groups(studies)))
-    print(f"Report: {folder / 'report.html'}")
+    groups = comparison_groups(studies)
     for gap in (gap for findings in report.analyses for gap in findings.missing):
         user_log.warning(gap.text)
+    print(terminal_text(report, groups), end="\n\n")
+    for study in studies:
+        if study.manifest.storage not in (None, str(study.path)):
+            print(f"Copy:   {study.manifest.storage}")
+    for entry in (group.best for group in groups if group.exported):
+        tracking, model = entry.study.manifest.tracking, entry.study.model_folder(entry.arm)
+        uri = tracking.models.get(entry.arm.key) if tracking else None
+        if model.is_dir():
+            print(f"Model:  {model}" + f" (in MLflow: {uri})" * bool(uri))
+    print(f"Report: {folder / 'report.html'}")
 
 
 def show_outcome(study: Study, report: Report) -> None:
     if report.results:
         print(file=sys.stderr)
         show_report(report, [study], study.report_folder)
-        served = study.manifest.tracking.models if study.manifest.tracking else {}
-        for arm in study.plan.arms:
-            if study.model_folder(arm).is_dir():
-                logged = f" (in MLflow: {served[arm.key]})" if arm.key in served else ""
-                print(f"Model:  {study.model_folder(arm)}{logged}")
-        if study.manifest.storage not in (None, str(study.path)):
-            print(f"Copy:   {study.manifest.storage}")
     if report.failures:
         raise StudyFailedError("\n".join([*report.failures, f"See {study.log_file}"]))
 

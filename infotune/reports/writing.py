@@ -9,7 +9,7 @@ from infotune.reports.data.summary import Report, summarise
 from infotune.reports.formats.csv import COLUMNS, flat_rows
 from infotune.reports.formats.html import render_page, without_rows
 from infotune.reports.formats.latex import render_latex
-from infotune.reports.formats.markdown import render_markdown
+from infotune.reports.formats.markdown import render_answer, render_markdown
 from infotune.study.files import as_json, csv_lines
 from infotune.study.folder import Study
 from infotune.study.own_files import write_own
@@ -23,6 +23,7 @@ class SharedReport(NamedTuple):
 
     report: Report
     files: dict[str, str]  # by their place in the study
+    answer: str  # in Markdown
 
 
 def write_report(studies: Sequence[Study], folder: Path) -> Report:
@@ -41,7 +42,9 @@ def write_study_report(study: Study) -> SharedReport:
     }
     shared = {f"report/{name}": text for name, text in texts.items()}
     shared |= {f"analyses/{name}": text for name, text in analyses.items()}
-    return SharedReport(report, shared | {"trials.csv": study.trials_csv()})
+    return SharedReport(
+        report, shared | {"trials.csv": study.trials_csv()}, render_answer(report, groups)
+    )
 
 
 def _write(

@@ -124,6 +124,7 @@ def differences(pairs: Sequence[tuple[Sample, Sample]]) -> list[Difference]:
     terms = [_terms(*pair) for pair in pairs]
     tests = [_t_test(g, t.seeds + t.rows + t.search) for g, t in zip(gaps, terms, strict=True)]
     of_settings = [_t_test(g, t.seeds + t.rows) for g, t in zip(gaps, terms, strict=True)]
+    tests = list(map(_no_surer_than, tests, of_settings))
     adjusted, adjusted_for_settings = _adjusted(tests), _adjusted(of_settings)
     found = []
     for place, (gap, parts, test) in enumerate(zip(gaps, terms, tests, strict=True)):
@@ -210,6 +211,14 @@ def _t_test(gap: float, terms: Sequence[Term]) -> _Test | None:
     reach = float(special.stdtrit(freedom, 1 - LEVEL / 2)) * error
     p_value = float(2 * special.stdtr(freedom, -abs(gap) / error))
     return _Test(p_value, (gap - reach, gap + reach), freedom)
+
+
+def _no_surer_than(test: _Test | None, other: _Test | None) -> _Test | None:
+    """With few seeds, the search's term can add so much freedom that it narrows a test."""
+    if not (test and other):
+        return test
+    wider = max(test, other, key=lambda each: each.interval[1])
+    return wider._replace(p_value=max(test.p_value, other.p_value))
 
 
 def _adjusted(tests: Sequence[_Test | None]) -> dict[int, float]:

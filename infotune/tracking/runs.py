@@ -1,33 +1,37 @@
 """Write a study's runs to MLflow. Any driver may repeat a call, and nothing is added twice."""
 
+import json
 import re
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
 from infotune.config import Value, describe, show
+from infotune.reports.formats.escaping import markdown
+from infotune.reports.plots.canvas import COLOURS
 from infotune.reports.writing import SharedReport
 from infotune.study.analysis_runs import AnalysisRun
 from infotune.study.folder import Study
-from infotune.study.plan import Tracking
+from infotune.study.plan import Plan, Tracking
 from infotune.study.runs import Run
 from infotune.tracking.client import open_experiment
 from infotune.tracking.model import log_model
 from infotune.tracking.store import Store
 
-# MLflow has no state for a pruned run; the tag `status` tells it from an interrupted one.
+# MLflow has fewer states than a run has, so the tag `status` holds ours.
 _STATES = {
     "running": "RUNNING",
     "completed": "FINISHED",
-    "pruned": "KILLED",
+    "pruned": "FINISHED",
     "interrupted": "KILLED",
     "superseded": "KILLED",
     "failed": "FAILED",
 }
 
+_MOST_IN_A_TAG = 5000  # characters
 _PARAMS = {"task", "objective", "seed", "analysis", "variant"}
 
 Metrics = list[tuple[str, float, int]]  # name, value, step
@@ -82,6 +86,7 @@ class MlflowWriter:
             params |= {"seeds": len(plan.seeds), "search_seed": plan.search_seed}
             if samplers := dict.fromkeys(arm.sampler for arm in plan.arms if arm.trials):
                 params["sampler"] = ",".join(samplers)
+            self._client.log_inputs(self._parent.run_id, _datasets(plan))
             self._log(self._parent, params=params)
         self._set_status(self._parent, "running")
         self._tracking = Tracking(
@@ -137,6 +142,10 @@ class MlflowWriter:
                 for name, value in (("mean", result.test.mean), ("std", result.test.std))
                 if value is not None
             ]
+            metrics += [
+                (f"{b.task}/{b.method}/test_mean", b.test_score, step) for b in report.floors
+            ]
+            self._describe(shared.answer)
             self._log(parent, [m for m in metrics if parent.metrics.get(_key(m[0])) != m[1]])
             for name, text in shared.files.items():
                 self._client.log_text(parent.run_id, text, name)
@@ -149,6 +158,26 @@ class MlflowWriter:
                 with uploading():
                     models[arm.key] = log_model(self._client, self._experiment, source, folder)
             study.update(tracking=self._tracking.model_copy(update={"models": models}))
+            listed = "\n".join(f"- {markdown(key)}: `{uri}`" for key, uri in models.items())
+            self._describe(shared.answer, f"Models:\n\n{listed}")
+            self._link(models.values())
+
+    def _describe(self, answer: str, models: str = "") -> None:
+        end = f"\n\n{models[: _MOST_IN_A_TAG // 2]}\n\n"
+        end += "The whole report is under Artifacts, as report/report.html."
+        room = _MOST_IN_A_TAG - len(end)
+        fitting = answer if len(answer) <= room else answer[:room].rpartition("\n\n")[0]
+        self._client.set_tag(self._parent.run_id, "mlflow.note.content", fitting + end)
+
+    def _link(self, uris: Iterable[str]) -> None:
+        """List the logged models on the parent run's page too."""
+        from mlflow.entities import LoggedModelOutput
+
+        outputs = self._client.get_run(self._parent.run_id).outputs
+        linked = {each.model_id for each in outputs.model_outputs} if outputs else set()
+        ids = {uri.removeprefix("models:/") for uri in uris if uri.startswith("models:/")} - linked
+        if ids:
+            self._client.log_outputs(self._parent.run_id, [LoggedModelOutput(i, 0) for i in ids])
 
     def _search(self) -> Iterator[Any]:
         token = None
@@ -167,6 +196,7 @@ class MlflowWriter:
         tags = {"mlflow.parentRunId": self._parent.run_id, "stage": run.stage, "run": run.key}
         if isinstance(run, AnalysisRun):
             name, tags["stage"] = f"{run.analysis} {run.variant}: {name}", "analysis"
+        tags["mlflow.runColor"] = self._colour_of(run)
         tags["mlflow.runType"] = "evaluation"  # the UI unfolds the parents of such runs
         tags |= {"fingerprint": run.fingerprint, "attempt": str(run.attempt)}
         started = None
@@ -174,6 +204,12 @@ class MlflowWriter:
             started = round(1000 * (first.ended_at - first.seconds - first.other_seconds))
         self._logged[run.key] = self._create(name[:250], tags, started)
         return self._logged[run.key]
+
+    def _colour_of(self, run: Run) -> str:
+        """An objective has its colour from the report. Its trials are paler than its seeds."""
+        names = list(dict.fromkeys(arm.objective for arm in self._study.plan.arms))
+        colour = bytes.fromhex(COLOURS[names.index(run.objective) % len(COLOURS)][1:])
+        return "#" + bytes((c + 255) // 2 if run.stage == "trial" else c for c in colour).hex()
 
     def _create(self, name: str, tags: dict[str, str], started: int | None = None) -> _Logged:
         tags = tags | {"study": self._id, "status": "running", "epochs": "0"}
@@ -215,6 +251,25 @@ class MlflowWriter:
         else:
             self._client.set_terminated(logged.run_id, _STATES[status], ended)
         logged.status = status
+
+
+def _datasets(plan: Plan) -> list[Any]:
+    """Describe each task by its sizes and its fingerprint, and by none of its rows."""
+    from mlflow.entities import Dataset, DatasetInput, InputTag
+
+    return [
+        DatasetInput(
+            Dataset(
+                name,
+                task.fingerprint[:12],
+                "code",
+                json.dumps({"tags": {"credit": task.credit}}),
+                profile=json.dumps({"num_rows": sum(task.rows.values()), **task.rows}),
+            ),
+            [InputTag("mlflow.data.context", "training")],
+        )
+        for name, task in plan.tasks.items()
+    ]
 
 
 def _ends_of_epochs(run: Run, started: int) -> list[int]:

@@ -17,7 +17,7 @@ from infotune.errors import StudyFailedError, UsageError, first_line, refuse_win
 from infotune.study.folder import Study
 from infotune.tracking.client import mlflow_settings, open_experiment, uri_for_mlflow
 from infotune.tracking.store import Store, choose_store, store_of
-from infotune.tracking.view import study_view
+from infotune.tracking.view import study_views
 
 _DEFAULT_PORT = 5000
 _START_SECONDS = 120
@@ -43,33 +43,46 @@ def serve_ui(
         )
     with mlflow_settings():
         try:
-            page = _runs_page(store, parent)
+            pages = _pages(store, parent)
         except Exception as error:  # each store and driver has errors of its own
             problem = store.uri.hidden_in(first_line(error))[:200]
             raise UsageError(
                 f"cannot open MLflow at {store}: {problem}. Check --tracking-uri."
             ) from None
         if store.uri.scheme.startswith("http"):
-            print(str(store).rstrip("/") + page)
+            _print_links(str(store).rstrip("/"), pages)
         else:
-            _serve(store, _free_port(port), page)
+            _serve(store, _free_port(port), pages)
 
 
-def _runs_page(store: Store, parent: str | None) -> str:
-    """Build the link to one study's runs and charts, by default the latest study's."""
+def _pages(store: Store, parent: str | None) -> dict[str, str]:
+    """Build the links to one study's pages, by default the latest study's, with their titles."""
     client, experiment = open_experiment(store)
-    page = f"/#/experiments/{experiment}/runs?workflowType=machine_learning"
+    runs = f"/#/experiments/{experiment}/runs"
+    table, pages = f"{runs}?workflowType=machine_learning", {}
     if parent is None:
         studies = client.search_runs([experiment], "tags.stage = 'study'", max_results=1)
         if not studies:
-            return page
+            return {"Runs": table}
         parent = studies[0].info.run_id
-    view = study_view(client, experiment, client.get_run(parent).data.tags["study"])
-    client.set_experiment_tag(experiment, f"mlflow.sharedViewState.{parent}", json.dumps(view))
-    return f"{page}&compareRunsMode=CHART&viewStateShareKey={parent}"
+    study_id = client.get_run(parent).data.tags["study"]
+    for stage, view in study_views(client, experiment, study_id).items():
+        key = f"{parent}-{stage}"
+        client.set_experiment_tag(experiment, f"mlflow.sharedViewState.{key}", json.dumps(view))
+        pages[f"The {stage}s, best first"] = page = f"{table}&viewStateShareKey={key}"
+        pages[f"The {stage}s compared"] = f"{page}&compareRunsMode=CHART"
+    return pages | {"The answer and the models": f"{runs}/{parent}"}
 
 
-def _serve(store: Store, port: int, page: str) -> None:
+def _print_links(address: str, pages: dict[str, str]) -> None:
+    """Only the first is the command's result."""
+    (_, first), *others = pages.items()
+    print(address + first, flush=True)
+    for title, page in others:
+        print(f"{title}: {address}{page}", file=sys.stderr)
+
+
+def _serve(store: Store, port: int, pages: dict[str, str]) -> None:
     address = f"http://127.0.0.1:{port}"
     command = [sys.executable, "-m", "mlflow", "server", "--host=127.0.0.1", f"--port={port}"]
     # By default the server takes 16 processes and 2.5 GB.
@@ -91,7 +104,7 @@ def _serve(store: Store, port: int, page: str) -> None:
         )
         try:
             if _answers(server, address):
-                print(address + page, flush=True)
+                _print_links(address, pages)
                 print("Serving MLflow. Press Ctrl-C to stop.", file=sys.stderr)
                 server.wait()
             last_lines = "".join(Path(log.name).read_text().splitlines(keepends=True)[-10:])

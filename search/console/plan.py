@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from infotune.config import describe, show_choices
+from infotune.config import Settings, show_choices
 from infotune.reports.data.fairness import layers_in_words
 from infotune.search.forecast import seconds_left_of
 from infotune.search.plan.cost import Cost
@@ -20,20 +20,12 @@ def plan_text(
     rows = [("Preset", f"{plan.preset}, with {plan.model}")]
     rows += [("", text) for text in filter(None, [layers_in_words(plan.arms[0])])]
     rows += [("", reason) for reason in plan.reasons]
-    for name, task in plan.tasks.items():
-        counts = " / ".join(f"{count:,} {split}" for split, count in task.rows.items())
-        metrics = ", ".join(task.target.metrics) + ", lowest first" * task.target.lower_is_better
-        rows += [("Task", f"{name}: {counts}; ranked by {metrics}")]
-        rows += [("", task.credit)] if task.credit else []
-        for arm in plan.arms:
-            if arm.task == name:
-                rows += _arm_rows(arm, task.rows["train"])
+    rows += _task_rows(plan) + _objective_rows(plan)
     most = sum((arm.all_trials + len(plan.seeds_of(arm))) * arm.most_epochs for arm in plan.arms)
     rows += [
-        ("Test", f"on seeds {', '.join(map(str, plan.seeds))}"),
         (
-            "Against",
-            f"the baselines {', '.join(plan.baselines)}" if plan.baselines else "no baseline",
+            "Test",
+            f"on {len(plan.seeds)} seed(s), against {', '.join(plan.baselines) or 'no baseline'}",
         ),
         *([("Sends", _sent(plan))] if plan.llm else []),
         ("Compute", f"at most {most:,} epochs; {_at_once(plan.resources)}"),
@@ -103,24 +95,54 @@ def _size(count: float) -> str:
     return f"{math.ceil(count / 1e6)} MB" if count < 1e9 else f"{count / 1e9:,.1f} GB"
 
 
-def _arm_rows(arm: Arm, train_rows: int) -> list[tuple[str, str]]:
-    steps = arm.most_epochs * math.ceil(train_rows / int(arm.values("batch_size")[0]))
-    length = ("", f"a run takes up to {steps:,} steps")
-    if not arm.trials:
-        return [("Train", f"{arm.objective}: {describe(arm.fixed)}"), length]
-    among = "" if arm.points is None else f" of {arm.points}"
-    budget = f"{arm.objective}: {arm.trials}{among} points by the {arm.sampler} sampler"
-    if arm.searches > 1:
-        budget += f" in each of {arm.searches} searches"
-    if arm.first:
-        budget += (
-            ", the published settings first" if arm.first_is_published else ", the defaults first"
-        )
-    if arm.is_baseline:
-        budget += ", as a baseline"
-    if arm.rungs:
-        budget += f"; weak trials stop after epoch {', '.join(map(str, arm.rungs))}"
-        if arm.margin:
-            budget += f" if over {arm.margin:.1f} points behind"
-    grid = " ".join(f"{name}={show_choices(values)}" for name, values in arm.grid.items())
-    return [("Search", budget), *([("", grid)] if grid else []), ("", describe(arm.fixed)), length]
+def _task_rows(plan: Plan) -> list[tuple[str, str]]:
+    rows, everywhere = [], _shared(plan.arms)
+    for name, task in plan.tasks.items():
+        counts = " / ".join(f"{count:,} {split}" for split, count in task.rows.items())
+        metrics = ", ".join(task.target.metrics) + ", lowest first" * task.target.lower_is_better
+        arms = [arm for arm in plan.arms if arm.task == name]
+        batches = (task.rows["train"] / int(arm.values("batch_size")[0]) for arm in arms)
+        steps = max(arm.most_epochs for arm in arms) * math.ceil(max(batches))
+        own = _settings(arms[0], _shared(arms) - everywhere)
+        parts = [f"{name}: {counts}", f"ranked by {metrics}", f"up to {steps:,} steps a run", own]
+        rows.append(("Task", "; ".join(filter(None, parts))))
+        rows += [("", task.credit)] if task.credit and len(plan.tasks) == 1 else []
+    return rows
+
+
+def _objective_rows(plan: Plan) -> list[tuple[str, str]]:
+    """Give what all arms share once, and then each objective's own."""
+    arms, first = plan.arms, plan.arms[0]
+    rows = [("Shared", _settings(first, _shared(arms)) or "the papers' settings")]
+    if first.trials:
+        rungs = sorted({rung for arm in arms for rung in arm.rungs})
+        how = f"by the {first.sampler} sampler"
+        how += f" in each of {first.searches} searches" * (first.searches > 1)
+        how += f"; weak trials may stop after epoch {', '.join(map(str, rungs))}" * bool(rungs)
+        rows.append(("Search", how))
+    tasks_of: dict[str, list[str]] = {}
+    for arm in arms:
+        peers = [each for each in arms if each.task == arm.task]
+        own = _settings(arm, {*arm.fixed, *arm.grid} - _shared(peers))
+        among = "" if arm.points is None else f" of {arm.points}"
+        parts = [f"{arm.trials}{among} points" * bool(arm.trials), own]
+        parts += ["the published settings first"] * bool(arm.first and arm.first_is_published)
+        parts += ["as a baseline"] * arm.is_baseline
+        text = "; ".join(filter(None, parts)) or "no settings of its own"
+        tasks_of.setdefault(f"{arm.objective}: {text}", []).append(arm.task)
+    for text, tasks in tasks_of.items():
+        rows.append(("Train", text + f" (on {', '.join(tasks)})" * (len(tasks) < len(plan.tasks))))
+    return rows
+
+
+def _shared(arms: Sequence[Arm]) -> set[str]:
+    """Name the settings that every objective has, and that are the same in all of these arms."""
+    names = Settings.model_fields
+    return {n for n in names if all(arm.choices(n) == arms[0].choices(n) for arm in arms)}
+
+
+def _settings(arm: Arm, names: set[str]) -> str:
+    """Show those that are searched, and then those that differ from the papers' protocol."""
+    usual = Settings().model_dump()
+    shown = (n for n in (*arm.grid, *arm.fixed) if n in names and arm.choices(n) != [usual.get(n)])
+    return " ".join(f"{name}={show_choices(arm.choices(name))}" for name in shown)

@@ -14,7 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from infotune.config import describe, show_score
-from infotune.messages import as_line, user_log
+from infotune.messages import as_line, now_doing, user_log
 from infotune.search.forecast import seconds_left, seconds_left_of
 from infotune.study.analysis_runs import AnalysisRun
 from infotune.study.folder import Study
@@ -72,11 +72,13 @@ class Progress:
 
     def doing(self, activity: str) -> None:
         """Show what the driver is doing while no run trains."""
+        now_doing(activity)
         is_new, self._doing = activity != self._doing, activity
         if is_new and not self._live:
             self._console.print(f"[{self._times()}] {activity}", soft_wrap=True)
 
     def update(self, run: Run) -> None:
+        now_doing("training")
         self._doing = ""
         self._runs = self._begun()
         if self._ends_at is None or time.monotonic() >= self._next_forecast:

@@ -94,8 +94,8 @@ def analyze_study(
                     run_on_workers(study, context, lock, callbacks, inputs, dispatcher)
             callbacks.progress.doing("writing the report")
             callbacks.artifacts.collect_weights()
-            report, _ = callbacks.report = write_study_report(study)
-        return study, report, analysis_runs
+            callbacks.report = shared = write_study_report(study)
+        return study, shared.report, analysis_runs
 
 
 def _on_record(study: Study, fresh: AnalysisRun) -> AnalysisRun:

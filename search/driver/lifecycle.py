@@ -8,7 +8,7 @@ from typing import Any, TextIO
 
 from infotune.cluster.connection import Cluster
 from infotune.errors import StudyFailedError, is_disk_full
-from infotune.messages import messages_to, user_log
+from infotune.messages import messages_to, now_doing, user_log
 from infotune.reports.writing import SharedReport
 from infotune.search.budget import TimeBudget
 from infotune.search.console.progress import Progress
@@ -90,6 +90,7 @@ def with_callbacks(
         progress_on(terminal) as progress,
         messages_to(progress.show),
     ):
+        now_doing("opening MLflow")
         artifacts = ArtifactStore(study, lock)
         mlflow_logger = MlflowLogger(store, study)
         callbacks = Callbacks(progress, mlflow_logger, artifacts, interruption)
@@ -101,6 +102,7 @@ def with_callbacks(
             if stopped:
                 raise KeyboardInterrupt from error
             raise
+        now_doing("sending the report and the models to MLflow")
         mlflow_logger.finish(callbacks.report, budget.left_with_grace())
         artifacts.stop()
 

@@ -50,7 +50,8 @@ def execute(
         if context:
             _export(study, context.prepared, callbacks.artifacts)
         study.write_trials()
-        report, _ = callbacks.report = write_study_report(study)
+        callbacks.report = write_study_report(study)
+        report = callbacks.report.report
         study.update(status="failed" if report.failures else "completed")
     return report
 

@@ -8,7 +8,7 @@ from itertools import islice
 from infotune.baselines.frozen import rows_used
 from infotune.cluster.resources import DRIVER_BYTES
 from infotune.gpu import CONTEXT_BYTES
-from infotune.messages import user_log
+from infotune.messages import now_doing, user_log
 from infotune.search.budget import TimeBudget
 from infotune.search.forecast import Forecast
 from infotune.search.plan.memory import run_memory
@@ -90,6 +90,7 @@ class Timings:
 
 def time_arms(prepared: Prepared, meter: Meter, both_ends: bool = False) -> Timings:
     """Time an epoch of each arm with its settings at their highest, and perhaps at their lowest."""
+    now_doing("timing a few steps")
     arms = prepared.plan.arms
     points = {arm.key: ends_of(arm) if both_ends else ends_of(arm)[-1:] for arm in arms}
     costs = meter.epochs(prepared, [(arm, each) for arm in arms for each in points[arm.key]])

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from infotune.config import Reading, Settings
 from infotune.data.dataset import SPLITS, Dataset
-from infotune.messages import collected_messages
+from infotune.messages import collected_messages, now_doing
 from infotune.request.training import USUAL_SEEDS, StudyRequest
 from infotune.search.budget import TimeBudget
 from infotune.search.forecast import FEWEST_SEEDS
@@ -254,6 +254,7 @@ class BackboneChooser:
         # Twice its share, since the sample was sized by arithmetic, and the machine may slow down.
         # A backbone that has been begun gets more, since most of its cost is then already spent.
         to_begin, to_end = (self._horizon.part(times * seconds) for times in (2, 3))
+        now_doing("trying backbones on a sample")
         tried = list[Probed]()
 
         def calls() -> Iterator[Call]:

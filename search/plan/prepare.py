@@ -12,7 +12,7 @@ from infotune.data.names import papers_tasks
 from infotune.data.selection import load_tasks
 from infotune.data.spec import tasks_of
 from infotune.errors import UsageError
-from infotune.messages import collected_messages, recorded_messages, user_log
+from infotune.messages import collected_messages, now_doing, recorded_messages, user_log
 from infotune.request.training import Placement, StudyRequest, seeds_for
 from infotune.search.budget import TimeBudget
 from infotune.search.plan.allocation import allocate, one_run_a_device, trials_have_gpu
@@ -39,6 +39,7 @@ def load_inputs(
     request: StudyRequest, nodes: Sequence[Machine], previous: PreviousStudy | None = None
 ) -> tuple[Preset, dict[str, Dataset]]:
     """Load the preset and the tasks, and check the settings before any model is downloaded."""
+    now_doing("reading the data")
     earlier = previous.splits() if previous else None
     datasets = load_tasks(tasks_of(request), request.metric, False, request.context, earlier)
     benchmarks_only = all(name in papers_tasks() for name in datasets)
@@ -139,6 +140,7 @@ def assemble(
     seeds: int,
     gpu_bytes: float | None = None,
 ) -> Prepared:
+    now_doing("tokenising the rows")
     backbones = {name: backbone.with_markers(dataset.markers) for name, dataset in datasets.items()}
     for arm in arms:
         for each in arm.combinations("layers", "trained_layers"):

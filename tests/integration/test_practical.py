@@ -378,17 +378,22 @@ def skewed(tmp_path, tiny):
 @pytest.mark.parametrize(
     ("frozen", "epochs", "begins", "advice"),
     [
-        (60, 20, "On meld, with these settings, CIFM beats cross-entropy.", ""),
-        (75, 20, "On meld, no objective beats a linear model on the frozen", "--preset practical"),
+        (60, 20, "10.00 points better than a linear model on the frozen encoder (60.00). With", ""),
+        (
+            75,
+            20,
+            "5.00 points worse than a linear model on the frozen encoder (75.00). Fine-tuning",
+            "--preset practical",
+        ),
         (
             60,
             1,
-            "On meld, the best epoch of cross-entropy and CIFM was the last",
+            "With these settings, CIFM beats cross-entropy.",
             "--set epochs=40",
         ),
     ],
 )
-def test_the_headline_leads_with_a_weakness_and_gives_a_command(
+def test_the_headline_has_the_lead_over_the_baselines_and_a_weakness_gets_a_command(
     tmp_path, frozen, epochs, begins, advice
 ):
     study = study_with(tmp_path / "study", {"meld": {"ce": [50, 51, 52], "cifm": [70, 71, 72]}})
@@ -396,10 +401,13 @@ def test_the_headline_leads_with_a_weakness_and_gives_a_command(
         blanks = {"settings": {}, "validation_score": 0, "test_metrics": {}, "seconds": 0}
         study.save_baseline(Baseline(task="meld", method=method, test_score=score, **blanks))
     for run in study.runs.values():
-        study.save(run.model_copy(update={"settings": run.settings | {"epochs": epochs}}))
+        [epoch] = run.epochs
+        better = [epoch.model_copy(update={"score": epoch.score + (run.objective == "cifm")})]
+        changes = {"settings": run.settings | {"epochs": epochs}, "epochs": better}
+        study.save(run.model_copy(update=changes))
     study = Study.open(study.path)
     [group] = groups = comparison_groups([study])
-    assert headline(summarise([study], groups), group).startswith(begins)
+    assert begins in headline(summarise([study], groups), group)
     assert advice in next_command(group)
     assert bool(next_command(group)) == bool(advice)
 

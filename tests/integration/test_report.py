@@ -16,6 +16,7 @@ from sklearn.metrics import confusion_matrix, f1_score
 from support import STAY_ON_LOOPBACK, compiled, needs_latex, read_csv, read_json, study_with
 
 import infotune
+from infotune.data.stored_predictions import save_predictions
 from infotune.reports.content import answers, classes
 from infotune.reports.data.groups import comparison_groups
 from infotune.reports.data.summary import summarise
@@ -25,6 +26,7 @@ from infotune.study.files import inert
 from infotune.study.folder import Study
 from infotune.study.runs import Baseline
 
+UNFOLD = "document.querySelectorAll('.fold').forEach(fold => fold.open = true)"
 ROBERTA = "FacebookAI/roberta-base"
 LOW, HIGH, NEAR = [40, 41, 42], [50, 51, 53], [40.5, 42, 43]
 
@@ -91,15 +93,19 @@ def test_the_page_in_a_browser(searched, custom_study):
 
         page.goto(links[0], wait_until="networkidle")
         assert re.fullmatch(
-            r"On demo, no objective beats a linear model on TF-IDF, which scores 45\.12\b.*\. "
-            r"As trained here, (CIFM .* cross-entropy|there is no .* and CIFM)\.",
+            r"On demo, use the \S+ model: its test macro F1 is [\d.]+, which is [\d.]+ points "
+            r"(worse|better) than a linear model on TF-IDF \(45\.12\)\.",
             page.locator("h1").inner_text(),
         )
-        assert page.locator(".plot svg").count() == 7  # two of them show settings
+        assert page.locator("p.answers").inner_text().startswith("Fine-tuning did not pay")
+        assert page.evaluate("document.body.scrollHeight") < 1500
+        page.evaluate(UNFOLD)
+        assert page.locator(".plot svg").count() == 8  # two of them show settings
         assert page.locator("table.confusion").count() == 2
         assert "--objective ce,cifm" in page.locator("footer pre").inner_text()
 
         page.goto(links[1], wait_until="networkidle")
+        page.evaluate(UNFOLD)
         assert all(label in page.locator("body").inner_text() for label in LABELS.values())
         assert page.locator("img, script").count() == 0
         assert page.get_by_role("img", name="against labels").count() == 3
@@ -160,27 +166,36 @@ def test_the_classes_are_scikit_learns(searched):
     [
         (
             {"spc": HIGH, "ce": LOW, "vib": NEAR},
-            "with these settings, SPC beats cross-entropy; "
+            "With these settings, SPC beats cross-entropy; "
             "there is no clear difference between cross-entropy and VIB",
         ),
         (
             {"spc": HIGH, "cifm": LOW, "pc": LOW},
-            "with these settings, CIFM and PC are worse than SPC",
+            "With these settings, CIFM and PC are worse than SPC",
         ),
         (
             {"ce": LOW, "cifm": NEAR, "spc": NEAR},
-            "with these settings, there is no clear difference between cross-entropy "
+            "With these settings, there is no clear difference between cross-entropy "
             "and CIFM or SPC",
         ),
-        ({"spc": HIGH}, "SPC scores 51.33 ± 1.53"),
-        ({"ce": [], "spc": HIGH, "pc": LOW}, "SPC scores 51.33 ± 1.53; PC scores 41.00 ± 1.00"),
+        ({"spc": HIGH}, ""),
+        ({"ce": [], "spc": HIGH, "pc": LOW}, ""),
     ],
 )
 def test_the_reference_is_ce_or_else_the_first_named(tmp_path, scores, headline):
     study = study_with(tmp_path, {"meld": scores})
-    assert (
-        answers.headline(report_of(study), comparison_groups([study])[0]) == f"On meld, {headline}."
-    )
+    _, *verdict = answers.opening(report_of(study), comparison_groups([study])[0])
+    assert verdict == [f"{headline}."] * bool(headline)
+
+
+def test_a_weak_class_is_named_before_any_advice_and_one_seed_draws_no_plot_of_seeds(tmp_path):
+    study = study_with(tmp_path, {"emotion": {"ce": [50]}})
+    labels, guesses = np.array([0] * 5 + [1] * 5), np.array([0] + [1] * 9)
+    save_predictions(study, study.runs["emotion/ce/seed-0"], np.arange(10), labels, guesses)
+    write_report([study], study.report_folder)
+    page = (study.report_folder / "report.html").read_text("utf-8")
+    assert 0 < page.find("finds only 20% of the 5 test rows of “anger”.") < page.find("<details")
+    assert "<svg" not in page
 
 
 def test_a_score_below_the_tfidf_baseline_is_said_in_words(tmp_path):

@@ -109,12 +109,24 @@ def test_piped_progress_is_plain_and_the_noise_is_in_the_log(searched, study):
     assert "cifm: 8 of 216 points" in progress
     assert " left] demo/cifm/trial-8 started" in progress
     assert "\x1b" not in progress
+    assert progress.startswith("... loading PyTorch")
+    *_, model, report = searched[1].stdout.splitlines()
+    assert (model[:27], report) == (
+        "Model:  study/models/demo/c",
+        "Report: study/report/report.html",
+    )
     assert "INFO" not in progress + searched[1].stdout
 
 
 def test_mlflow_mirrors_the_record(searched, study):
     client, parent, children = mlflow_runs(searched[0])
     assert (parent.info.status, len(children)) == ("FINISHED", 21)
+    parent = client.get_run(parent.info.run_id)
+    assert parent.data.tags["mlflow.note.content"].startswith("**On demo, use the ")
+    assert parent.data.metrics["demo/tfidf-svm/test_mean"] == pytest.approx(45.12, abs=0.01)
+    assert [each.dataset.name for each in parent.inputs.dataset_inputs] == ["demo"]
+    assert len(parent.outputs.model_outputs) == 2
+    assert len({child.data.tags["mlflow.runColor"] for child in children.values()}) == 4
     artifacts = [file.path for file in client.list_artifacts(parent.info.run_id, "report")]
     assert {"report/report.json", "report/report.md"} <= set(artifacts)
     for key, child in children.items():
@@ -124,7 +136,7 @@ def test_mlflow_mirrors_the_record(searched, study):
             "{objective} {stage} {number} on demo".format(**record)
         )
         assert child.data.tags["status"] == record["status"]
-        assert child.info.status == {"completed": "FINISHED", "pruned": "KILLED"}[record["status"]]
+        assert child.info.status == "FINISHED"
         assert float(child.data.params["weight_decay"]) == record["settings"]["weight_decay"]
         assert child.data.metrics.get("test/score") == record["test_score"]
         expected = {"validation/macro_f1": [epoch["score"] for epoch in record["epochs"]]}
@@ -185,4 +197,4 @@ def test_a_weak_trial_is_stopped_on_its_ray_worker(one_layer, store, monkeypatch
     assert (frozen["status"], frozen["epochs"]) == ("pruned", "3")
     assert (tmp_path / "steps").read_text().count("1e-09 52") == 3 * 208 // 52
     child = mlflow_runs(tmp_path)[2][f"demo/counted/trial-{frozen['trial']}"]
-    assert (child.info.status, child.data.tags["status"]) == ("KILLED", "pruned")
+    assert (child.info.status, child.data.tags["status"]) == ("FINISHED", "pruned")

@@ -7,7 +7,7 @@ from support import STAY_ON_LOOPBACK, finish, start, survivors, wait_until
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
-def test_the_link_opens_on_the_nested_runs_their_settings_and_their_curves(searched, tmp_path):
+def test_the_link_opens_on_the_trials_from_the_best_and_a_second_compares_them(searched, tmp_path):
     server = start(["ui", searched[0] / "study"], tmp_path)
     try:
         link = server.stdout.readline().strip()
@@ -18,12 +18,22 @@ def test_the_link_opens_on_the_nested_runs_their_settings_and_their_curves(searc
             )
             page = browser.new_page(viewport={"width": 1600, "height": 1400})
             page.goto(link)
-            for name in ("study", "cifm seed 4 on demo"):
-                expect(page.get_by_role("link", name=name, exact=True)).to_be_visible(timeout=60000)
+            expect(page.locator(".ag-pinned-left-cols-container a")).to_have_count(
+                11, timeout=60000
+            )
+            expect(page.get_by_role("columnheader", name="radius")).to_be_visible()
+            cells = page.locator('.ag-cell[col-id*="best_score"]')
+            shown = cells.evaluate_all(
+                "cells => cells.map(c => [+c.parentNode.getAttribute('row-index'), c.innerText])"
+            )
+            scores = [float(text) for _, text in sorted(shown)]
+            assert (len(scores), scores) == (11, sorted(scores, reverse=True))
+            page = browser.new_page(viewport={"width": 1600, "height": 1400})
+            page.goto(server.stderr.readline().removeprefix("The trials compared: ").strip())
             curves = page.locator(".js-plotly-plot").first.locator(".scatterlayer .js-line")
             expect(page.locator(".js-plotly-plot")).to_have_count(1, timeout=60000)
             expect(page.locator(".parcoords .label", has_text="beta")).to_be_visible(timeout=60000)
-            expect(curves).to_have_count(2 * 21, timeout=60000)  # each run, raw and smoothed
+            expect(curves).to_have_count(2 * 11, timeout=60000)  # each run, raw and smoothed
     finally:
         server.send_signal(signal.SIGINT)
         done = finish(server)

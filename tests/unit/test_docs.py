@@ -1,6 +1,7 @@
 """The manual's commands for the papers' tables, and the costs that it gives them."""
 
 import re
+import runpy
 import shlex
 from string import Template
 
@@ -78,3 +79,27 @@ def test_every_command_in_the_manual_parses():
         line = line.replace("OBJECTIVE", "ce")
         words = shlex.split(Template(line).safe_substitute(VARIABLES), comments=True)
         assert parse(words[1 : words.index(">") if ">" in words else None]), line
+
+
+def test_the_reference_is_what_the_code_says():
+    reference = runpy.run_path(str(ROOT / "docs/reference.py"))
+    assert reference["text"]() == reference["PAGE"].read_text("utf-8"), "run `make docs`"
+
+
+def test_the_results_are_those_of_the_summaries():
+    table = runpy.run_path(str(ROOT / "benchmarks/table.py"))
+    text = table["markdown"](table["summaries"]())
+    assert text in table["PAGE"].read_text("utf-8"), "run `make docs`"
+    for figure in re.findall(r"[+-]\d\.\d\d", text.splitlines()[0]):
+        assert figure in (ROOT / "README.md").read_text("utf-8")
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    for page in [ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").glob("*.md")]:
+        for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name}: {path}"
+            if anchor:
+                headings = re.findall("^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+                anchors = {re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings}
+                assert anchor in anchors, f"{page.name}: {path}#{anchor}"

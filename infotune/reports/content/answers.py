@@ -21,7 +21,9 @@ METHOD = (
     "intervals are not corrected. No test can allow for settings that the search never reached."
 )
 
-_OF_SETTINGS = "with these settings, "
+_MOST_METRICS_NAMED = 3
+_METRIC_WORDS = {name: name.upper() for name in ("f1", "mcc", "roc", "auc", "rmse", "mae")}
+_METRIC_WORDS |= {name: name.title() for name in ("pearson", "spearman")}
 _AGAINST = {"better": "beats", "worse": "is worse than", "inconclusive": "cannot be told from"}
 _BASELINES = {
     "tfidf": "a linear model on TF-IDF",
@@ -33,48 +35,74 @@ _BASELINES = {
 
 
 def headline(report: Report, group: ComparisonGroup) -> str:
-    """State the main finding. A sign that the models are weak comes before any comparison."""
-    comparison, weaknesses = _comparison(report, group), []
-    if baseline := _unbeaten_baseline(group):
-        weaknesses.append(
-            f"no objective beats {_BASELINES[baseline.name]}, which scores "
-            f"{show_score(baseline.test_score)}"
-        )
-    if short := [_title(entry, group) for entry in _still_improving(group)]:
-        weaknesses.append(
-            f"the best epoch of {listed(short)} was the last, so longer runs may score higher"
-        )
-    if not weaknesses:
-        return f"On {group.title}, {comparison}."
-    return f"On {group.title}, {', and '.join(weaknesses)}. {_after_weaknesses(comparison)}."
+    return " ".join(opening(report, group))
 
 
-def _after_weaknesses(comparison: str) -> str:
-    if comparison.startswith(_OF_SETTINGS):
-        return comparison[0].upper() + comparison[1:]
-    return f"As trained here, {comparison}"
+def opening(report: Report, group: ComparisonGroup) -> list[str]:
+    """Name the model to use, with its score and its lead, and then give the verdicts."""
+    sentences = [_recommendation(group)]
+    if unbeaten_baseline(group):
+        sentences.append("Fine-tuning did not pay: on average, no objective beats that baseline.")
+    if (previous := report.previous) and previous.task == group.task:
+        sentences.append(f"The new model {_AGAINST[previous.verdict]} that of {previous.study}.")
+    if comparison := _comparison(report, group):
+        sentences.append(f"{comparison[0].upper()}{comparison[1:]}.")
+    return sentences
+
+
+def _recommendation(group: ComparisonGroup) -> str:
+    entry, target = group.best, group.record.target
+    score, title = entry.exported.test_score or 0.0, title_of(entry, group)
+    verb = f"use the {title} model" if group.exported else f"only the {title} baseline finished"
+    text = f"On {group.title}, {verb}: its test {metric_title(entry)} is {show_score(score)}"
+    if not (baseline := _best_baseline(group)):
+        return f"{text}."
+    gap = group.signed(abs(score - baseline.test_score))[1:] + " points" * (
+        not target.lower_is_better
+    )
+    side = "better" if group.beats(score, baseline.test_score) else "worse"
+    lead = "the same as" if score == baseline.test_score else f"{gap} {side} than"
+    return (
+        f"{text}, which is {lead} {_BASELINES[baseline.name]} ({show_score(baseline.test_score)})."
+    )
+
+
+def metric_title(entry: ObjectiveResult) -> str:
+    """Name the metric as prose does, such as "macro F1" or "F1 of irony"."""
+    names = []
+    for metric in entry.result.metrics:
+        name, _, of = metric.partition(":")
+        words = " ".join(_METRIC_WORDS.get(word, word) for word in name.split("_"))
+        names.append(f"{words} of {of}" if of else words)
+    if len(names) > _MOST_METRICS_NAMED:
+        return f"mean of {len(names)} metrics"
+    return f"mean of {listed(names)}" if names[1:] else names[0]
 
 
 def next_command(group: ComparisonGroup) -> str:
-    """Give the command that may mend what the headline warns of. It is empty if nothing is."""
-    short, study = _still_improving(group), group.entries[0].study
+    """Give the command that may mend a weak or an unfinished model. It is empty if none is."""
+    short, study = still_improving(group), group.entries[0].study
     plan = study.plan
     # More time buys both longer runs and a stronger backbone, but the user's own would be lost.
     keeps_model = short and plan.preset == PRACTICAL and "model" in study.manifest.request
-    if _unbeaten_baseline(group) and not keeps_model:
+    if unbeaten_baseline(group) and not keeps_model:
         seconds = sum(run.seconds for run in study.runs.values()) / plan.resources.concurrency
         return stronger_command(study.manifest, seconds)
     return longer_runs_command(short[0].study.manifest, short[0].arm) if short else ""
 
 
-def _unbeaten_baseline(group: ComparisonGroup) -> Baseline | None:
+def _best_baseline(group: ComparisonGroup) -> Baseline | None:
     merit = group.record.target.merit
-    best = max(group.baselines.values(), key=lambda each: merit(each.test_score), default=None)
+    return max(group.baselines.values(), key=lambda each: merit(each.test_score), default=None)
+
+
+def unbeaten_baseline(group: ComparisonGroup) -> Baseline | None:
+    best = _best_baseline(group)
     beaten = best and any(group.beats(e.result.test.mean, best.test_score) for e in group.entries)
     return None if beaten else best
 
 
-def _still_improving(group: ComparisonGroup) -> list[ObjectiveResult]:
+def still_improving(group: ComparisonGroup) -> list[ObjectiveResult]:
     """List the objectives for which most seeds were best in their last possible epoch."""
     return [
         entry
@@ -85,10 +113,10 @@ def _still_improving(group: ComparisonGroup) -> list[ObjectiveResult]:
 
 
 def _comparison(report: Report, group: ComparisonGroup) -> str:
-    titles = {entry.name: _title(entry, group) for entry in group.entries}
+    titles = {entry.name: title_of(entry, group) for entry in group.entries}
     comparisons = list(comparisons_in(report, group).values())
     if not comparisons:
-        return "; ".join(f"{titles[e.name]} scores {e.result.test}" for e in group.entries)
+        return ""
     reference = titles[comparisons[0].against]
     better, worse, unclear = (
         [titles[c.objective] for c in comparisons if c.verdict == verdict]
@@ -104,7 +132,8 @@ def _comparison(report: Report, group: ComparisonGroup) -> str:
         others = listed(unclear, "or")
         clauses.append(f"there is no clear difference between {reference} and {others}")
     of_objectives = all("search" in c.covers for c in comparisons)
-    return ("" if of_objectives else _OF_SETTINGS) + "; ".join(clauses)
+    start = "over all seeds, " if of_objectives else "with these settings, "
+    return start + "; ".join(clauses)
 
 
 def findings(report: Report, group: ComparisonGroup) -> list[str]:
@@ -168,16 +197,12 @@ def training_lines(group: ComparisonGroup) -> list[str]:
     """Say how the backbone was chosen and trained, and what that means for a verdict."""
     entry = group.entries[0]
     lines = [*entry.study.plan.reasons, *filter(None, [layers_in_words(entry.arm)])]
-    if entry.arm.values("trained_layers") != ["all"]:
+    has_cifm = any(each.name == "cifm" for each in group.entries)
+    if has_cifm and entry.arm.values("trained_layers") != ["all"]:
         lines.append(
-            "The papers train every layer, so a verdict here holds only for this way of training."
+            "CIFM perturbs the lowest trained layer, and its two views differ only in the trained "
+            "layers' dropout. In its paper, it perturbs the word embeddings and the first layer."
         )
-        if any(each.name == "cifm" for each in group.entries):
-            lines.append(
-                "CIFM perturbs the lowest trained layer, and its two views differ only in the "
-                "trained layers' dropout. In its paper, it perturbs the word embeddings and the "
-                "first layer."
-            )
     if any(each.arm.is_baseline for each in group.entries):
         lines.append("ce was trained as a baseline. To get its model, add it to --objective.")
     return lines
@@ -201,7 +226,7 @@ def p_text(p: float | None) -> str:
     return "<0.001" if p < 0.001 else f"{min(p, 0.049) if p < 0.05 else p:.3f}"
 
 
-def _title(entry: ObjectiveResult, group: ComparisonGroup) -> str:
+def title_of(entry: ObjectiveResult, group: ComparisonGroup) -> str:
     """Name an objective as prose does. A user's own keeps its name."""
     if entry.name == "ce":
         return kind_of(group.record.target).loss_title

@@ -1,20 +1,12 @@
 """The report's tables as rows of text, for the terminal, Markdown and the page alike."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from infotune.config import describe, show_score
 from infotune.reports.content.answers import (
-    caveats,
-    findings,
-    headline,
-    model_to_use,
-    next_command,
     p_text,
-    provenance,
-    training_lines,
 )
-from infotune.reports.content.verdicts import advice, comparisons_in
+from infotune.reports.content.verdicts import comparisons_in
 from infotune.reports.data.fairness import duration
 from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
 from infotune.reports.data.results import spread
@@ -147,27 +139,6 @@ def record_lines(source: Source) -> list[str]:
         if difference := differing(source.versions, resume.versions):
             lines.append(f"Resumed {resume.created} with {difference}.")
     return [line.strip() for line in lines]
-
-
-def terminal_text(report: Report, groups: Sequence[ComparisonGroup]) -> str:
-    parts = []
-    for group in groups:
-        title = f"{group.title}, by {group.entries[0].result.metric_in_words}"
-        parts.append(f"{title}\n{aligned(*results_table(report, group))}")
-        lines = [headline(report, group)]
-        if command := next_command(group):
-            lines.append(f"Try next: {command}")
-        lines += findings(report, group)
-        for text, commands in advice(report, group, full_paths=True):
-            lines += [text, *(f"  {command}" for command in commands)]
-        parts.append(
-            "\n".join(
-                [*lines, *training_lines(group), *caveats(report, group), model_to_use(group)]
-            )
-        )
-    if report.averages:
-        parts.append(aligned(*averages_table(report)))
-    return "\n\n".join(filter(None, [*parts, "\n".join(provenance(report))]))
 
 
 def aligned(header: list[str], rows: list[list[str]]) -> str:

@@ -55,7 +55,7 @@ def verdict_lines(group: ComparisonGroup, found: Comparison) -> list[str]:
     return [
         f"Is {ours} a better objective than {theirs}? {objective}",
         f"Are these settings of {ours} better than those of {theirs}? {settings}",
-        f"The doubt about {ours}, as a variance, comes {listed(shares)}.",
+        f"Sources of uncertainty for {ours}: {listed(shares)}.",
     ]
 
 
@@ -88,7 +88,7 @@ def _advice(
 ) -> Advice:
     entries = [entry for found in open_ones for entry in _sides(group, found)]
     names = listed([found.objective for found in open_ones])
-    text = f"The largest part of the doubt about {names} comes from {_SOURCES[source]}."
+    text = f"The largest part of the uncertainty about {names} comes from {_SOURCES[source]}."
     if source == "rows":
         text += " More seeds or searches would not lessen it."
         if group.record.source is None:

@@ -7,8 +7,9 @@ from pathlib import Path
 import jinja2
 
 from infotune.config import describe
-from infotune.reports.content import answers, classes, tables, verdicts
+from infotune.reports.content import answers, classes, tables
 from infotune.reports.content.sections import sections_of
+from infotune.reports.content.shipping import must_know, next_steps
 from infotune.reports.data.groups import ComparisonGroup
 from infotune.reports.data.mistakes import TestedRows
 from infotune.reports.data.summary import Report
@@ -39,11 +40,11 @@ def _render(template: str, **values: object) -> str:
     )
     parts = {"answers": answers, "classes": classes, "plots": plots, "tables": tables}
     environment.globals.update(
-        advice=verdicts.advice,
+        must_know=must_know,
+        next_steps=next_steps,
         describe=describe,
         sections_of=sections_of,
         plots_of=plots_of,
         tested_rows=TestedRows.of,
     )
-    environment.filters["next_command"] = answers.next_command
     return environment.get_template(template).render(**values, **parts)

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from infotune.config import describe, show_score
-from infotune.reports.content import answers, tables, verdicts
+from infotune.reports.content import answers, tables
 from infotune.reports.content.sections import sections_of
+from infotune.reports.content.shipping import must_know, next_steps
 from infotune.reports.data.groups import ComparisonGroup
 from infotune.reports.data.summary import Report
 from infotune.reports.formats.escaping import markdown, markdown_code, markdown_table
@@ -15,9 +16,7 @@ def render_markdown(
 ) -> str:
     parts = ["# infotune report"]
     for group in groups:
-        parts.append(f"**{markdown(answers.headline(report, group))}**")
-        if command := answers.next_command(group):
-            parts += ["Try next:", markdown_code(command)]
+        parts += _answer(report, group)
     parts += [f"**Missing:** {markdown(failure)}" for failure in report.failures]
     parts.append(markdown(" ".join(answers.provenance(report))))
     if report.averages:
@@ -34,16 +33,24 @@ def render_markdown(
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
+def render_answer(report: Report, groups: Sequence[ComparisonGroup]) -> str:
+    """Write only the answer on each task, as for the description of a run in MLflow."""
+    return "\n\n".join(filter(None, (part for group in groups for part in _answer(report, group))))
+
+
+def _answer(report: Report, group: ComparisonGroup) -> list[str]:
+    first, *others = map(markdown, answers.opening(report, group))
+    parts = [" ".join([f"**{first}**", *others])]
+    parts += [markdown_table(*tables.results_table(report, group)), _list(must_know(report, group))]
+    for text, commands in next_steps(report, group):
+        parts += [markdown(text), *map(markdown_code, commands)]
+    return parts
+
+
 def _group_section(report: Report, group: ComparisonGroup, with_notes: bool) -> list[str]:
     parts = [
         f"## {markdown(group.title)}, by {markdown(group.entries[0].result.metric_in_words)}",
-        markdown_table(*tables.results_table(report, group)),
         _list(answers.findings(report, group)),
-        *(
-            part
-            for text, commands in verdicts.advice(report, group)
-            for part in (markdown(text), *map(markdown_code, commands))
-        ),
         markdown(answers.model_to_use(group)),
         *(["### The data", _list(group.record.notes)] if group.record.notes and with_notes else []),
         *(["### The backbone", _list(lines)] if (lines := answers.training_lines(group)) else []),

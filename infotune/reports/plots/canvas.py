@@ -16,7 +16,7 @@ from infotune.reports.data.groups import ComparisonGroup
 WIDTH = 10.0
 GREY = "#8a8f98"
 # Okabe and Ito's colours, which the colour-blind can tell apart, and then Tol's.
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#882255")
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#882255")
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "infotune",
@@ -65,4 +65,4 @@ def panels_for(
 
 
 def colour_of(group: ComparisonGroup, objective: str) -> str:
-    return _COLOURS[[entry.name for entry in group.entries].index(objective) % len(_COLOURS)]
+    return COLOURS[[entry.name for entry in group.entries].index(objective) % len(COLOURS)]

@@ -14,12 +14,27 @@ from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
 from infotune.reports.data.mistakes import TestedRows
 from infotune.reports.plots.canvas import GREY, WIDTH, as_svg, colour_of, panels_for
 from infotune.scoring.calibration import BINS, reliability
-from infotune.study.runs import Run, best_on_validation
+from infotune.study.runs import Run, Stage, best_on_validation, ranked_on_validation
 
 _MARKERS = {"pruned": "x", "failed": "v", "interrupted": "s", "running": ">"}
 _BASELINE_LINES: list[Any] = ["--", ":", "-.", (0, (8, 2)), (0, (1, 3))]
 MOST_DOTS = 600
 MOST_TARGETS = 6
+
+
+def with_curves(group: ComparisonGroup, stage: Stage) -> list[ObjectiveResult]:
+    """List the objectives that have more to draw than a dot for each run."""
+    return [e for e in group.entries if any(len(run.epochs) > 1 for run in _runs(e, stage))]
+
+
+def with_trials(group: ComparisonGroup) -> list[ObjectiveResult]:
+    scored = ((entry, ranked_on_validation(entry.trials)) for entry in group.entries)
+    return [entry for entry, trials in scored if entry.result.search and len(trials) > 1]
+
+
+def fills_several_bins(tested: TestedRows) -> bool:
+    assert tested.confidence is not None
+    return len(reliability(tested.confidence, tested.labels == tested.guesses).rows) > 1
 
 
 @as_svg
@@ -45,10 +60,11 @@ def seeds_plot(group: ComparisonGroup) -> Figure:
 
 
 @as_svg
-def curves_plot(group: ComparisonGroup) -> Figure:
-    figure, panels = panels_for(len(group.entries), height=2.9, most_columns=3)
-    for axes, entry in zip(panels, group.entries, strict=True):
-        runs = [run for run in entry.trials or entry.seeds if run.epochs]
+def curves_plot(group: ComparisonGroup, stage: Stage) -> Figure:
+    entries = with_curves(group, stage)
+    figure, panels = panels_for(len(entries), height=2.9, most_columns=3)
+    for axes, entry in zip(panels, entries, strict=True):
+        runs = [run for run in _runs(entry, stage) if run.epochs]
         winner, colour = best_on_validation(runs), colour_of(group, entry.name)
         for run in sorted(runs, key=lambda run: run is winner):
             scores = [epoch.score for epoch in run.epochs]
@@ -62,7 +78,7 @@ def curves_plot(group: ComparisonGroup) -> Figure:
         axes.set(title=entry.name, xlabel="epoch")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     panels[0].set_ylabel("validation score")
-    statuses = {run.status for entry in group.entries for run in entry.trials}
+    statuses = {run.status for entry in entries for run in _runs(entry, stage)}
     handles = [
         Line2D([], [], color="black", linewidth=2.6, label="best"),
         Line2D([], [], color="black", linewidth=1, alpha=0.45, label="others"),
@@ -79,7 +95,7 @@ def curves_plot(group: ComparisonGroup) -> Figure:
 @as_svg
 def compute_plot(group: ComparisonGroup) -> Figure:
     figure, panels = panels_for(2, height=2.9)
-    searched = [entry for entry in group.entries if entry.result.search]
+    searched = with_trials(group)
     longest = max(sum(run.seconds for run in entry.trials) for entry in searched)
     unit, seconds = "seconds", 1
     if longest > 120:
@@ -182,6 +198,10 @@ def coverage_plot(group: ComparisonGroup, tested: TestedRows) -> Figure:
     axes.plot(100 * counts / len(accuracy), 100 * accuracy[counts - 1], color=colour)
     axes.set(xlabel="rows handled in percent", ylabel="accuracy in percent", xlim=(0, 100))
     return figure
+
+
+def _runs(entry: ObjectiveResult, stage: Stage) -> list[Run]:
+    return entry.trials if stage == "trial" else entry.seeds
 
 
 def _mark(run: Run, colour: str) -> dict[str, Any]:

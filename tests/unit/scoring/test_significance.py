@@ -150,3 +150,11 @@ def test_no_number_of_seeds_settles_a_difference_of_nothing():
 
 def test_a_shown_p_stays_on_its_side_of_the_level():
     assert [p_text(p) for p in (0.0499, 0.05, 0.0002)] == ["0.049", "0.050", "<0.001"]
+
+
+@given(st.floats(0, 4), st.floats(0.01, 3), st.floats(0, 20))
+def test_an_objectives_interval_is_never_narrower_than_that_of_its_settings(search, spread, gap):
+    first = Sample([gap, gap + spread], None, Term(search, 3), searched=True)
+    [found] = differences([(first, Sample([0, 0.1], None, Term(search, 3), searched=True))])
+    assert found.interval[1] >= found.interval_for_settings[1]
+    assert found.verdict == "inconclusive" or found.verdict == found.verdict_for_settings

@@ -1,0 +1,78 @@
+"""What someone must know before shipping the model to use, and what to try next."""
+
+import numpy as np
+from sklearn.metrics import precision_recall_fscore_support
+
+from infotune.config import show_score
+from infotune.data.stored_predictions import stored_predictions
+from infotune.reports.content.answers import (
+    next_command,
+    still_improving,
+    title_of,
+    unbeaten_baseline,
+)
+from infotune.reports.content.verdicts import Advice, advice, comparisons_in, listed
+from infotune.reports.data.groups import ComparisonGroup
+from infotune.reports.data.summary import Report
+from infotune.study.runs import SHORTENED_FOR_TIME
+
+_WEAK_RECALL = 0.5
+_MOST_CLASSES_NAMED = 3
+_POOR_CALIBRATION = 10  # percent
+
+
+def must_know(report: Report, group: ComparisonGroup) -> list[str]:
+    entry, lines = group.best, _weak_classes(group)
+    if (error := entry.exported.calibration_error or 0) > _POOR_CALIBRATION:
+        lines.append(
+            f"Do not rely on its probabilities: on the test rows, its confidence is off by "
+            f"{error:.0f} points on average."
+        )
+    for other in group.entries:
+        ours, theirs = entry.result.validation.mean, other.result.validation.mean
+        if other.arm.is_baseline and group.beats(theirs, ours):
+            lines.append(
+                f"The {title_of(other, group)} baseline did better on validation, with "
+                f"{show_score(theirs)} against {show_score(ours)}. To get its model, add ce to "
+                "--objective."
+            )
+    is_cut = (e for e in group.entries if any(r.reason == SHORTENED_FOR_TIME for r in e.seeds))
+    if cut := [title_of(each, group) for each in is_cut]:
+        lines.append(f"The time limit shortened runs of {listed(cut)}, which may cost them points.")
+    if comparisons_in(report, group) and entry.arm.values("trained_layers") != ["all"]:
+        lines.append(
+            "The lower layers were frozen. The papers train every layer, so a verdict here holds "
+            "only for this way of training."
+        )
+    return lines
+
+
+def next_steps(report: Report, group: ComparisonGroup, full_paths: bool = False) -> list[Advice]:
+    """Say first what may give a better model, and then what would settle a verdict."""
+    reasons = ["A stronger model may beat the baseline."] * bool(unbeaten_baseline(group))
+    if short := [title_of(entry, group) for entry in still_improving(group)]:
+        reasons.append(
+            f"Longer runs may score higher, since the best epoch of {listed(short)} was the last."
+        )
+    for_the_model = [Advice(" ".join(reasons), [next_command(group)])] if reasons else []
+    return for_the_model + advice(report, group, full_paths)
+
+
+def _weak_classes(group: ComparisonGroup) -> list[str]:
+    target = group.record.target
+    if target.kind == "regression":
+        return []
+    _, labels, guesses = stored_predictions(group.best.study, group.best.exported)
+    _, recall, _, rows = precision_recall_fscore_support(
+        labels, guesses, labels=range(len(target.names)), zero_division=np.nan
+    )
+    weak = [place for place in np.argsort(recall, kind="stable") if recall[place] < _WEAK_RECALL]
+    named = [
+        f"{recall[place]:.0%} of the {int(rows[place]):,} test rows of “{target.names[place]}”"
+        for place in weak[:_MOST_CLASSES_NAMED]
+    ]
+    if not named:
+        return []
+    more = len(weak) - len(named)
+    others = f" It also misses most rows of {more} other class{'es' * (more > 1)}." * bool(more)
+    return [f"The model finds only {listed(named)}.{others}"]

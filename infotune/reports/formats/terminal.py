@@ -1,0 +1,25 @@
+"""The report as the terminal shows it."""
+
+from collections.abc import Sequence
+
+from infotune.reports.content import answers, tables
+from infotune.reports.content.shipping import must_know, next_steps
+from infotune.reports.data.groups import ComparisonGroup
+from infotune.reports.data.summary import Report
+
+
+def terminal_text(report: Report, groups: Sequence[ComparisonGroup]) -> str:
+    parts = []
+    for group in groups:
+        parts.append("\n".join(answers.opening(report, group)))
+        parts.append(tables.aligned(*tables.results_table(report, group)))
+        steps = next_steps(report, group, full_paths=True)
+        sections = {
+            "Before you ship": must_know(report, group),
+            "What to try next": ["\n    ".join([text, *commands]) for text, commands in steps],
+            "Details": answers.findings(report, group) + answers.caveats(report, group),
+        }
+        parts += ["\n- ".join([title, *lines]) for title, lines in sections.items() if lines]
+    if report.averages:
+        parts.append(tables.aligned(*tables.averages_table(report)))
+    return "\n\n".join([*parts, "\n".join(answers.provenance(report))])
