@@ -36,11 +36,12 @@ def flags() -> Iterator[str]:
 def settings() -> Iterator[str]:
     listed = (inspect.getdoc(Settings) or "").partition("Attributes:")[2].partition("Example:")[0]
     meanings = dict(re.findall(r"^    (\w+): (.*(?:\n        .*)*)", listed, re.MULTILINE))
-    yield "\n## Settings\n\n`--set` takes these. The defaults in brackets are the papers' protocol, which a"
-    yield "[preset](usage.md#presets) may change.\n"
+    yield "\n## Settings\n\n`--set` takes these. The defaults in brackets are the papers' protocol,"
+    yield "which a [preset](usage.md#presets) may change.\n"
     for name, value in Settings():
         yield f"- `{name}` ({show(value)}): {' '.join(meanings[name].split())}"
-    yield "\nThe [objectives](method.md#objectives) add these, here with their `paper` space for classes.\n"
+    yield "\nThe [objectives](method.md#objectives) add these,"
+    yield "here with their `paper` space for classes.\n"
     for name, objective in OBJECTIVES.items():
         grid = load_grid("paper", name, "classification", Settings().learning_rate)
         own = [

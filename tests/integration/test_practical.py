@@ -283,7 +283,6 @@ def test_a_whole_study_reports_exports_and_is_analysed(cli, skewed, tmp_path):
 def test_a_study_on_cached_states_gives_a_stock_classifier_and_the_analyses(cli, skewed, tmp_path):
     flags = ["--baselines=none", "--set", "layers=2", "trained_layers=1", "normalize=false"]
     out, _ = cli(*skewed, *flags, "--out=study")
-    assert "a verdict here holds only for this way of training" in out
     [result] = read_json(tmp_path / "study/report/report.json")["results"]
     model = infotune.load_model("study")
     stored = read_csv(tmp_path / f"study/predictions/rows/spc/seed-{result['exported_seed']}.csv")

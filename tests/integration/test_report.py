@@ -191,6 +191,8 @@ def test_the_reference_is_ce_or_else_the_first_named(tmp_path, scores, headline)
 def test_a_weak_class_is_named_before_any_advice_and_one_seed_draws_no_plot_of_seeds(tmp_path):
     study = study_with(tmp_path, {"emotion": {"ce": [50]}})
     labels, guesses = np.array([0] * 5 + [1] * 5), np.array([0] + [1] * 9)
+    task = study.plan.tasks["emotion"]
+    study.update_plan(tasks={"emotion": task.model_copy(update={"rows": task.rows | {"test": 10}})})
     save_predictions(study, study.runs["emotion/ce/seed-0"], np.arange(10), labels, guesses)
     write_report([study], study.report_folder)
     page = (study.report_folder / "report.html").read_text("utf-8")
@@ -205,6 +207,15 @@ def test_a_score_below_the_tfidf_baseline_is_said_in_words(tmp_path):
     assert answers.findings(report_of(study), comparison_groups([study])[0])[-1] == (
         "ce does not beat the baseline, a linear model on TF-IDF (tfidf-svm), which scores 45.00."
     )
+
+
+def test_a_verdict_on_frozen_layers_says_how_far_it_holds(cli, tmp_path):
+    study = study_with(tmp_path / "study", {"meld": {"ce": LOW, "spc": HIGH}})
+    arms = [
+        a.model_copy(update={"fixed": a.fixed | {"trained_layers": 1}}) for a in study.plan.arms
+    ]
+    study.update_plan(arms=arms)
+    assert "a verdict here holds only for this way of training" in cli("report", "study")[0]
 
 
 def test_one_seed_claims_no_spread(tmp_path):

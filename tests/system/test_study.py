@@ -111,10 +111,8 @@ def test_piped_progress_is_plain_and_the_noise_is_in_the_log(searched, study):
     assert "\x1b" not in progress
     assert progress.startswith("... loading PyTorch")
     *_, model, report = searched[1].stdout.splitlines()
-    assert (model[:27], report) == (
-        "Model:  study/models/demo/c",
-        "Report: study/report/report.html",
-    )
+    assert model.startswith(f"Model:  {study}/models/demo/c")
+    assert report == f"Report: {study}/report/report.html"
     assert "INFO" not in progress + searched[1].stdout
 
 

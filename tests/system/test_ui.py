@@ -21,7 +21,7 @@ def test_the_link_opens_on_the_trials_from_the_best_and_a_second_compares_them(s
             expect(page.locator(".ag-pinned-left-cols-container a")).to_have_count(
                 11, timeout=60000
             )
-            expect(page.get_by_role("columnheader", name="radius")).to_be_visible()
+            expect(page.get_by_role("columnheader", name="radius").first).to_be_visible()
             cells = page.locator('.ag-cell[col-id*="best_score"]')
             shown = cells.evaluate_all(
                 "cells => cells.map(c => [+c.parentNode.getAttribute('row-index'), c.innerText])"
