@@ -19,7 +19,7 @@ from ray._private import utils, worker
 from ray.job_config import JobConfig
 
 from infotune.errors import StudyFailedError
-from infotune.process_state import environment, handlers_restored
+from infotune.process_state import environment, handlers_restored, log_level
 
 # Ray's sockets lie under its folder, and a socket's path may be about 100 characters. Ray also
 # puts that folder into URIs and shell commands as it is.
@@ -40,6 +40,7 @@ class _JobConfig(JobConfig):
 def start_ray(**options: Any) -> None:
     with (
         handlers_restored(signal.SIGTERM),
+        log_level("ray", logging.ERROR),
         environment({"PYTHONBREAKPOINT": os.environ.get("PYTHONBREAKPOINT", "")}),  # Ray sets it
         # Ray would record the command line, with any password in it.
         patch.object(utils, "get_entrypoint_name", lambda: "infotune"),

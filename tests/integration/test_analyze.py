@@ -295,7 +295,7 @@ def test_the_report_has_a_table_and_a_plot_of_each_and_is_rebuilt_alike(study, c
     cli("report", copy)
     assert contents(copy, ["report"]) == contents(study.path, ["report"])
     page = (copy / "report/report.html").read_text("utf-8")
-    parts = page[page.index("<h3>Out of distribution") :].split("<h3>")[1:]
+    parts = page[page.index("<summary>Out of distribution") :].split("<summary>")[1:-1]
     assert [("<svg" in part, "<table" in part) for part in parts] == [(True, True)] * 7
     assert [a["analysis"] for a in read_json(copy / "report/report.json")["analyses"]] == [
         *ANALYSES

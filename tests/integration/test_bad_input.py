@@ -109,8 +109,8 @@ def test_an_incomplete_model_folder(refusal, tiny, tmp_path):
 def test_a_model_that_cannot_be_fetched(tmp_path):
     arguments = ["search", "--task", "demo", "--objective", "ce", "--model", "nobody/nothing"]
     done = run(arguments, tmp_path, status=2, HF_HUB_OFFLINE="1")
-    assert done.stderr.startswith("error: cannot use the model 'nobody/nothing'")
-    assert len(done.stderr.splitlines()) == 2
+    problem, _cure = (line for line in done.stderr.splitlines() if not line.startswith("... "))
+    assert problem.startswith("error: cannot use the model 'nobody/nothing'")
 
 
 def test_a_dry_run_prints_the_plan_and_writes_nothing(tiny, tmp_path, monkeypatch, capsys):

@@ -276,13 +276,14 @@ def test_a_whole_study_reports_exports_and_is_analysed(cli, skewed, tmp_path):
     assert [folder.name for folder in study.path.glob("models/*/*")] == ["spc"]
     assert list(study.manifest.tracking.models) == ["rows/spc"]
     assert [each["trained_layers"] for each in report["studies"][0]["candidates"]] == [1, 3]
-    assert "ce was trained as a baseline" in out
+    assert out.startswith("On rows, use the SPC model")
+    assert "ce was trained as a baseline" in (study.report_folder / "report.md").read_text()
 
 
 @pytest.mark.usefixtures("store", "no_page")
 def test_a_study_on_cached_states_gives_a_stock_classifier_and_the_analyses(cli, skewed, tmp_path):
     flags = ["--baselines=none", "--set", "layers=2", "trained_layers=1", "normalize=false"]
-    out, _ = cli(*skewed, *flags, "--out=study")
+    cli(*skewed, *flags, "--out=study")
     [result] = read_json(tmp_path / "study/report/report.json")["results"]
     model = infotune.load_model("study")
     stored = read_csv(tmp_path / f"study/predictions/rows/spc/seed-{result['exported_seed']}.csv")

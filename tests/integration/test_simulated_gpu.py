@@ -88,9 +88,10 @@ def test_a_study_with_every_objective_and_all_that_follows_it(search, cli, tmp_p
         stored = read_csv(study.predictions_file(study.runs["demo/cifm/seed-0"]))
         same = [a == b["prediction"] for a, b in zip(model.predict(texts), stored, strict=True)]
         assert np.mean(same) > 0.9  # bfloat16 may tip a close row of an untrained model
-        for name in ("transformers", "onnx") if trained == "1" else []:
-            cli("export", "study/models/demo/cifm", f"--format={name}", f"--out={name}")
-            assert list((tmp_path / name).iterdir())
+        assert model.export(tmp_path / "stock", format="transformers")
+    if trained == "1":  # PyTorch's tracer would start CUDA itself, which is not simulated
+        cli("export", "study/models/demo/cifm", "--format=onnx", "--out=onnx")
+        assert (tmp_path / "onnx/model.onnx").is_file()
 
 
 @pytest.mark.slow

@@ -40,4 +40,4 @@ def test_the_tutorial_goes_from_a_csv_file_to_a_served_model(one_layer, store, t
     finally:
         os.killpg(server.pid, signal.SIGTERM)
         finish(server)
-    assert answer["prediction"] in {row["label"] for row in read_csv(tmp_path / "messages.csv")}
+    assert answer["prediction"] in {row["topic"] for row in read_csv(tmp_path / "messages.csv")}

@@ -17,7 +17,11 @@ def terminal_text(report: Report, groups: Sequence[ComparisonGroup]) -> str:
         sections = {
             "Before you ship": must_know(report, group),
             "What to try next": ["\n    ".join([text, *commands]) for text, commands in steps],
-            "Details": answers.findings(report, group) + answers.caveats(report, group),
+            "Details": [
+                answers.model_to_use(group),
+                *answers.findings(report, group),
+                *answers.caveats(report, group),
+            ],
         }
         parts += ["\n- ".join([title, *lines]) for title, lines in sections.items() if lines]
     if report.averages:
