@@ -54,7 +54,7 @@ class GridSpec:
         overrides["epochs"] = [epochs] if epochs else overrides.get("epochs", [EPOCHS])
         request = StudyRequest(task=[self.task], objective=[self.objective], settings=overrides)
         preset = load_preset(self.preset, has_gpu=False).model_copy(update={"model": self.model})
-        return plan_arms(request, preset, {self.task: "classification"})[-1]
+        return plan_arms(request, preset, {self.task: "classification"})[0]
 
 
 _SHARED: dict[str, list[Value]] = {
@@ -68,6 +68,7 @@ _SHARED: dict[str, list[Value]] = {
     "native_head": [False],
     "head_start": ["linear"],
     "head_rate": [1],
+    "normalize": [False, True],
 }
 # What `practical` chooses for irony on two cores.
 _DEFAULT: dict[str, list[Value]] = {

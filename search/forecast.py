@@ -16,6 +16,7 @@ FEWEST_SEEDS = 2  # that show a spread
 _SECONDS_TO_END, _SECONDS_TO_END_AN_ARM = 8, 3
 _SCORING_BESIDE_TRAINING = 1 / 3  # of a row
 _LATEST_EPOCHS = 4  # that set the pace
+_SHORT_EPOCH = 1  # second. A shorter one is mostly overhead, and says little of the machine.
 # About what `benchmarks/replay.py` finds, with rungs after a grace and without.
 _SHARE_PAST_A_RUNG = {True: 0.8, False: 0.6}
 _SPARED_TRIALS = 2  # which have no peers to fall behind
@@ -31,7 +32,7 @@ class Forecast:
             self._runs[f"{run.task}/{run.objective}", run.stage].append(run)
         latest = {arm.key: _latest(self._trials(arm) + self._seeds(arm)) for arm in plan.arms}
         ratios = [
-            (ended, seconds / arm.epoch_seconds)
+            (ended, (seconds + _SHORT_EPOCH) / (arm.epoch_seconds + _SHORT_EPOCH))
             for arm in plan.arms
             for ended, seconds in latest[arm.key]
             if arm.epoch_seconds

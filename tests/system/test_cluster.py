@@ -6,6 +6,7 @@ import re
 import secrets
 import shutil
 import time
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
@@ -181,20 +182,21 @@ def test_a_study_names_the_nodes_that_never_come_and_keeps_its_time(tmp_path, tw
         prepare_job(head, two_layers)
         search = "cd job && python search/run.py --task demo --objective slow.py:Slow --out study "
         search += f"--model ./model --time-limit 5m --address {head.address}:6379"
-        began = time.monotonic()
+        began = time.time()
         output = head.run(search)
-        seconds = time.monotonic() - began
-    assert seconds < 300
+        ended = time.time()
+    assert ended - began < 300
     assert "timed on a worker's CPU" in output
     assert "1 of the promised nodes did not come: workers with 1 CPU and 0 GPU" in output
-    assert (head.home / "job/study/baselines").is_dir()
+    assert (head.home / "job/study/floors/frozen/demo.json").is_file()
     clock = r"(\d+):(\d\d):(\d\d)"
     found = np.array(re.findall(rf"\[{clock}, about {clock} left", output), int)
     now, left = found[:, :3] @ [3600, 60, 1], found[:, 3:] @ [3600, 60, 1]
-    end = np.array(re.findall(rf"\[{clock}", output)[-1], int) @ [3600, 60, 1]
+    created = read_json(head.home / "job/study/study.json")["created"]
+    end = ended - datetime.fromisoformat(created).timestamp()
     judged = (now > end / 2) & (end - now > 15)  # the last seconds are the export's
     ratios = left[judged] / (end - now[judged])
-    print(f"ETA over the time left: {ratios.min():.2f} to {ratios.max():.2f}, in {end} s")
+    print(f"ETA over the time left: {ratios.min():.2f} to {ratios.max():.2f}, in {end:.0f} s")
     assert 0.5 <= ratios.min() <= ratios.max() <= 2
 
 
