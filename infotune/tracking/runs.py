@@ -197,7 +197,6 @@ class MlflowWriter:
         if isinstance(run, AnalysisRun):
             name, tags["stage"] = f"{run.analysis} {run.variant}: {name}", "analysis"
         tags["mlflow.runColor"] = self._colour_of(run)
-        tags["mlflow.runType"] = "evaluation"  # the UI unfolds the parents of such runs
         tags |= {"fingerprint": run.fingerprint, "attempt": str(run.attempt)}
         started = None
         if run.epochs and (first := run.epochs[0]).ended_at:  # MLflow is catching up

@@ -21,6 +21,7 @@ from infotune.tracking.view import study_views
 
 _DEFAULT_PORT = 5000
 _START_SECONDS = 120
+_FOR_TRAINING = "?workflowType=machine_learning"  # or the UI shows its menu for language models
 
 
 def serve_ui(
@@ -59,7 +60,7 @@ def _pages(store: Store, parent: str | None) -> dict[str, str]:
     """Build the links to one study's pages, by default the latest study's, with their titles."""
     client, experiment = open_experiment(store)
     runs = f"/#/experiments/{experiment}/runs"
-    table, pages = f"{runs}?workflowType=machine_learning", {}
+    table, pages = runs + _FOR_TRAINING, {}
     if parent is None:
         studies = client.search_runs([experiment], "tags.stage = 'study'", max_results=1)
         if not studies:
@@ -71,7 +72,7 @@ def _pages(store: Store, parent: str | None) -> dict[str, str]:
         client.set_experiment_tag(experiment, f"mlflow.sharedViewState.{key}", json.dumps(view))
         pages[f"The {stage}s, best first"] = page = f"{table}&viewStateShareKey={key}"
         pages[f"The {stage}s compared"] = f"{page}&compareRunsMode=CHART"
-    return pages | {"The answer and the models": f"{runs}/{parent}"}
+    return pages | {"The answer and the models": f"{runs}/{parent}{_FOR_TRAINING}"}
 
 
 def _print_links(address: str, pages: dict[str, str]) -> None:
