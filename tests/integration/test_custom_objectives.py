@@ -28,8 +28,8 @@ def plan(cli, tiny, tmp_path):
 
 def test_the_example_is_planned_with_its_own_grid_and_the_shared_one(plan):
     text = plan(f"ce,{ROOT}/examples/focal.py:Focal")
-    assert "focal: 3 points by the tpe sampler, the defaults first" in text
-    assert "focus=0.5..5 weight_decay=0,0.001,0.01" in text
+    assert "focal: 3 points; focus=0.5..5" in text
+    assert "Shared   weight_decay=0,0.001,0.01" in text
 
 
 def test_a_class_cannot_take_a_built_in_name(plan):

@@ -55,6 +55,7 @@ def _recommendation(group: ComparisonGroup) -> str:
     score, title = entry.exported.test_score or 0.0, title_of(entry, group)
     verb = f"use the {title} model" if group.exported else f"only the {title} baseline finished"
     text = f"On {group.title}, {verb}: its test {metric_title(entry)} is {show_score(score)}"
+    text += " (lower is better)" * target.lower_is_better
     if not (baseline := _best_baseline(group)):
         return f"{text}."
     gap = group.signed(abs(score - baseline.test_score))[1:] + " points" * (
