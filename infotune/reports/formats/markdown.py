@@ -34,8 +34,13 @@ def render_markdown(
 
 
 def render_answer(report: Report, groups: Sequence[ComparisonGroup]) -> str:
-    """Write only the answer on each task, as for the description of a run in MLflow."""
-    return "\n\n".join(filter(None, (part for group in groups for part in _answer(report, group))))
+    """Write the answer on each task for MLflow, which pads no table and wraps no command."""
+    parts = []
+    for group in groups:
+        first, *others = map(markdown, answers.opening(report, group))
+        scores = [f"{entry.name}: {entry.result.test} on test" for entry in group.entries]
+        parts += [f"**{first}**", *others, _list([*scores, *must_know(report, group)])]
+    return "\n\n".join(parts)
 
 
 def _answer(report: Report, group: ComparisonGroup) -> list[str]:

@@ -1,11 +1,14 @@
 """The report as the terminal shows it."""
 
+import textwrap
 from collections.abc import Sequence
 
 from infotune.reports.content import answers, tables
 from infotune.reports.content.shipping import must_know, next_steps
 from infotune.reports.data.groups import ComparisonGroup
 from infotune.reports.data.summary import Report
+
+_WIDTH = 100
 
 
 def terminal_text(report: Report, groups: Sequence[ComparisonGroup]) -> str:
@@ -26,4 +29,6 @@ def terminal_text(report: Report, groups: Sequence[ComparisonGroup]) -> str:
         parts += ["\n- ".join([title, *lines]) for title, lines in sections.items() if lines]
     if report.averages:
         parts.append(tables.aligned(*tables.averages_table(report)))
-    return "\n\n".join([*parts, "\n".join(answers.provenance(report))])
+    preset, *departures = answers.provenance(report)
+    brief = [textwrap.shorten(line, _WIDTH, placeholder=" and more.") for line in departures]
+    return "\n\n".join([*parts, "\n".join([preset, *brief])])
