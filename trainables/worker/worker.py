@@ -1,5 +1,6 @@
 """Carry out one job after another: to train, to score or to inspect. Needs no Ray."""
 
+import gc
 from dataclasses import replace
 
 import safetensors.torch
@@ -136,6 +137,8 @@ class Worker:
         return model, data, objective, objective.settings_type.model_validate(job.settings)
 
     def _new_trainer(self) -> Trainer:
+        if self._gpu_share:
+            gc.collect()  # what the last run left in cycles would count against this one's share
         return Trainer(*self._inputs(), self._job.seed, torch.device(self._job.device), self._clock)
 
     def _warn(self, warning: str) -> None:

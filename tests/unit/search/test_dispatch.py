@@ -3,6 +3,7 @@
 import os
 import time
 from contextlib import closing
+from functools import partial
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -13,6 +14,8 @@ from support import ManualClock, study_with
 
 from infotune.cluster.local import ThisMachine
 from infotune.cluster.resources import Machine
+from infotune.errors import UsageError
+from infotune.messages import user_log
 from infotune.search.budget import TimeBudget
 from infotune.search.engine.monitor import Monitor
 from infotune.search.engine.ray_tune import RayTuneExecutor
@@ -293,3 +296,23 @@ def test_an_error_that_tune_does_not_know_counts_against_one_run(searching, tmp_
 
     assert lost == ["demo/pc/trial-1"] * 3
     assert [run.key for run in study.runs.values() if run.status != "completed"] == lost[:1]
+
+
+@pytest.mark.slow
+def test_the_pool_repeats_the_call_of_a_lost_worker_and_passes_on_what_is_said(tmp_path, messages):
+    def square(number):
+        if number == 1 and not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os._exit(1)
+        if number == 3:
+            raise UsageError("three is refused")
+        user_log.info(f"squared {number}")
+        return number**2
+
+    resources = Resources(concurrency=1, cpus_per_trial=1, gpus_per_trial=0, device="CPU")
+    with closing(RayTuneExecutor(tune.Trainable, ThisMachine(Machine(1, 0)))) as executor:
+        results = executor.map((partial(square, n) for n in range(4)), resources)
+        assert [next(results) for _ in range(3)] == [0, 1, 4]
+        with pytest.raises(UsageError, match=r"^three is refused$"):
+            next(results)
+    assert messages == [f"note: squared {n}" for n in range(3)]
