@@ -63,8 +63,7 @@ def gpu_share(
 
 def with_larger_share(resources: Resources) -> Resources:
     """Let half as many runs share a GPU."""
-    before = _whole(1 / resources.gpus_per_trial)
-    on_one = max(1, before // 2)
+    on_one = max(1, _whole(1 / resources.gpus_per_trial) // 2)
     share, needed = _share_of(on_one), resources.gpu_bytes
     return resources.model_copy(
         update={

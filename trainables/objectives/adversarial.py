@@ -82,9 +82,9 @@ def _moved(
         pairs = zip(tensors, gradients, strict=True)
         return [ascent_step(gradient, radius).add_(tensor) for tensor, gradient in pairs]
     scales = (radius / torch.stack(torch._foreach_norm(gradients))).nan_to_num_(0, 0, 0)
-    # In float16 a gradient may overflow. That step is skipped, and its tensors must stay finite.
+    # A tensor whose gradient is not finite stays, as after an overflow in float16.
     return [
-        torch.addcmul(tensor, gradient, scale).nan_to_num_(0, 0, 0)
+        torch.addcmul(tensor, gradient, scale).where(scale > 0, tensor)
         for tensor, gradient, scale in zip(tensors, gradients, scales.unbind(), strict=True)
     ]
 

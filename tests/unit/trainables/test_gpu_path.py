@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from infotune.trainables.encoders import Encoder, PackedEncoder
 from infotune.trainables.objectives import OBJECTIVES
+from infotune.trainables.objectives.adversarial import perturbed
 from infotune.trainables.training import vocabulary
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -175,3 +176,11 @@ def test_a_step_never_waits_for_the_gpu(tiny, objective):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert torch.stack(totals).isfinite().all()
+
+
+@pytest.mark.parametrize("few_kernels", [False, True])
+def test_a_tensor_whose_gradient_overflowed_is_not_moved(few_kernels):
+    tensor = torch.nn.Parameter(torch.tensor([1.0, 2.0]))
+    tensor.grad = torch.tensor([torch.inf, 1.0])
+    with perturbed([tensor], 1.0, True, few_kernels):
+        assert tensor.tolist() == [1, 2]
