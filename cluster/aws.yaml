@@ -1,5 +1,5 @@
 # From the repository's root: ray up cluster/aws.yaml
-# Fill in YOUR-BUCKET, and make the two instance profiles that docs/cluster.md describes.
+# Fill in YOUR-BUCKET. aws-prepare.sh makes it, and the two instance profiles.
 cluster_name: infotune
 auth_mode: token
 max_workers: 8
