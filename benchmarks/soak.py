@@ -166,7 +166,7 @@ class Soak:
         if len(ended) == len(after):
             stage = "missed" if too_late else "end"
         return (
-            f"{stage:<7} {len(again)} epoch(s) repeated"
+            f"{stage:<7} repeated epochs: {len(again)}"
             + ", in a write" * cut_write
             + ", a finalist's among them" * bool(retrained)
         )

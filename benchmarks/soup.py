@@ -80,7 +80,7 @@ def main() -> None:
         prepared = prepare_again(study, study.plan, Placement(), [Machine(1, 0)])
         for entry in (entry for group in comparison_groups([study]) for entry in group.entries):
             found.append(gains(entry, prepared))
-            line = "{:<20}held out {:+.2f}, test {:+.2f}, with {} seed(s)"
+            line = "{:<20}held out {:+.2f}, test {:+.2f}, seeds averaged: {}"
             print(line.format(entry.arm.key, *found[-1]), flush=True)
     print("mean: held out {:+.2f}, test {:+.2f}".format(*np.mean(found, axis=0)))
 

@@ -4,12 +4,18 @@ import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import SupportsInt
 
 # INFO is a note. Tracebacks go to each module's own logger, and so to the study's log.
 user_log = logging.getLogger("infotune.messages")
 user_log.setLevel(logging.INFO)
 
 _activity = "loading PyTorch, Ray and MLflow"
+
+
+def counted(count: SupportsInt, one: str, several: str = "") -> str:
+    """Write "1 row" or "1,200 rows". Give `several` where an s does not make the plural."""
+    return f"{int(count):,} {one if count == 1 else several or one + 's'}"
 
 
 def as_line(record: logging.LogRecord) -> str:

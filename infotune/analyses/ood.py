@@ -10,6 +10,7 @@ from infotune.analyses.variants import Case, Inspection, Rows, Unfit
 from infotune.config import Target
 from infotune.data.custom.labels import label_key
 from infotune.data.dataset import Dataset, Split
+from infotune.messages import counted
 from infotune.study.analysis_runs import Measurement
 from infotune.trainables.training.trained import Trained
 
@@ -69,9 +70,9 @@ def _shared_classes(source: Dataset, other: Dataset) -> tuple[Target, Split, str
     shared = [source.target.names[index] for index in np.unique(labels[labels >= 0])]
     if len(shared) < 2:
         return Unfit(
-            f"{source.name} ({_listed(source)}) shares {len(shared)} label(s) with the test rows "
-            f"of {other.name} ({_listed(other)}). Give --target data with at least two of its "
-            "labels, by name."
+            f"{source.name} ({_listed(source)}) shares {counted(len(shared), 'label')} with the "
+            f"test rows of {other.name} ({_listed(other)}). Give --target data with at least two "
+            "of its labels, by name."
         )
     target = source.target.model_copy(update={"metrics": tuple(f"f1:{name}" for name in shared)})
     kept = replace(test, labels=labels).take(np.flatnonzero(labels >= 0))

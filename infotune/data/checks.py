@@ -7,6 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from infotune.data.dataset import SPLITS, Dataset
+from infotune.messages import counted
 from infotune.scoring.kinds import kind_of
 from infotune.scoring.metrics import measure, overall
 
@@ -61,7 +62,7 @@ def _conflicts(dataset: Dataset) -> Iterator[str]:
     }
     if mixed := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
         yield (
-            f"{len(mixed):,} text(s) occur with different labels, in "
+            f"{counted(len(mixed), 'text occurs', 'texts occur')} with different labels, in "
             f"{sum(rows[key] for key in mixed):,} rows. No model can get all of those right."
         )
 
@@ -74,7 +75,8 @@ def _rare_classes(dataset: Dataset) -> Iterator[str]:
             shown = ", ".join(rare[:_NAMES_SHOWN] + ["..."] * (len(rare) > _NAMES_SHOWN))
             state = f"under {least} train rows" if split == "train" else f"no {split} row"
             ceiling = "" if split == "train" else _ceiling_of(dataset, split)
-            yield f"{len(rare):,} rare class(es), with {state}: {shown}. {ceiling}".strip()
+            classes = counted(len(rare), "class has", "classes have")
+            yield f"{classes} {state}: {shown}. {ceiling}".strip()
 
 
 def _ceiling_of(dataset: Dataset, split: str) -> str:
@@ -87,11 +89,12 @@ def _ceiling_of(dataset: Dataset, split: str) -> str:
 def _small_splits(dataset: Dataset) -> Iterator[str]:
     for name in SPLITS[1:] if dataset.custom else ():
         split = dataset.splits[name]
-        count, unit = len(split), "row(s)"
+        count, unit = len(split), "row"
         if split.groups is not None:
-            count, unit = len(np.unique(split.groups)), "group(s)"
+            count, unit = len(np.unique(split.groups)), "group"
         if count < _SMALL_BELOW:
             yield (
-                f"the {name} split has only {count} {unit}, so chance alone can move an accuracy "
+                f"the {name} split has only {counted(count, unit)}, "
+                "so chance alone can move an accuracy "
                 f"on it by up to {98 / count**0.5:.0f} points. Give it more {unit[:-3]}s."
             )

@@ -13,6 +13,7 @@ from infotune.data.custom.labels import as_number, label_key
 from infotune.data.dataset import Dataset
 from infotune.data.text_files import lines_of
 from infotune.errors import UsageError
+from infotune.messages import counted
 from infotune.study.files import inert
 
 
@@ -58,7 +59,7 @@ def _numbers(target: Target) -> Parser:
                 return numbers
         return None
 
-    return parse, f"Give {count} number(s) a line, for {', '.join(target.names)}"
+    return parse, f"Give {counted(count, 'number')} a line, for {', '.join(target.names)}"
 
 
 def _label_lists(target: Target) -> Parser:

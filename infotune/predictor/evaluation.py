@@ -20,7 +20,7 @@ from infotune.data.dataset import Split
 from infotune.data.spec import column_readings
 from infotune.data.stored import stored_dataset
 from infotune.errors import UsageError, first_line
-from infotune.messages import user_log
+from infotune.messages import counted, user_log
 from infotune.predictor.choice import study_of
 from infotune.predictor.predictor import Predictor
 from infotune.request.data import FileOptions
@@ -138,8 +138,9 @@ def _ids(column: LabelColumn, target: Target) -> tuple[Target, NDArray]:
     known |= {key: index for index, key in enumerate(new, count)}
     ids = np.array([known[keys[cell]] for cell in column.cells], int)
     if new:
+        rows = counted(np.sum(ids >= count), "row has", "rows have")
         user_log.warning(
-            f"{np.sum(ids >= count):,} row(s) have a label that the model never saw, and count as "
+            f"{rows} a label that the model never saw, which counts as "
             f"wrong: {', '.join(each[:40] for each in list(new.values())[:30])}."
         )
     return target.model_copy(update={"names": (*target.names, *new.values()), "values": ()}), ids

@@ -17,7 +17,7 @@ from infotune.data.custom.files import read_file
 from infotune.data.custom.table import Table, first_that_fits
 from infotune.data.inputs import InputBuilder
 from infotune.errors import UsageError
-from infotune.messages import collected_messages, user_log
+from infotune.messages import collected_messages, counted, user_log
 from infotune.predictor.predictor import ROWS_PER_PART, Predictor
 from infotune.request.data import FileOptions
 from infotune.request.results import PredictRequest
@@ -82,7 +82,8 @@ def predict_file(model: Predictor, request: PredictRequest) -> int:
     except OSError as error:
         raise UsageError(f"cannot write {out} ({error.strerror}). Give --out another.") from error
     if empty := counts["empty"]:
-        user_log.info(f"{empty:,} row(s) have an empty text, and got a prediction all the same.")
+        rows = counted(empty, "row has", "rows have")
+        user_log.info(f"{rows} an empty text, and got a prediction all the same.")
     if least is not None:
         user_log.info(f"{counts['review']:,} of {count:,} rows are marked for review.")
     model.warn_of_cut_rows(counts["cut"])

@@ -20,7 +20,7 @@ from infotune.data.custom.table import Table, first_that_fits
 from infotune.data.dataset import Split
 from infotune.data.inputs import InputBuilder, Inputs
 from infotune.errors import UsageError, first_line
-from infotune.messages import user_log
+from infotune.messages import counted, user_log
 from infotune.predictor.folder import (
     HEAD_FILE,
     NATIVE,
@@ -104,8 +104,8 @@ class Predictor:
         if count:
             kept = "start and end" if self.settings.keep_tail else "start"
             user_log.warning(
-                f"{count:,} row(s) are longer than the {self.settings.reading} that this model "
-                f"reads, and keep only their {kept}."
+                f"{counted(count, 'row is', 'rows are')} longer than the {self.settings.reading} "
+                f"that this model reads. It reads only the {kept}."
             )
 
     def least_confidence(self, min_accuracy: float) -> float:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from infotune.config import Settings, show_choices
+from infotune.messages import counted
 from infotune.reports.data.fairness import layers_in_words
 from infotune.search.forecast import seconds_left_of
 from infotune.search.plan.cost import Cost
@@ -25,7 +26,8 @@ def plan_text(
     rows += [
         (
             "Test",
-            f"on {len(plan.seeds)} seed(s), against {', '.join(plan.baselines) or 'no baseline'}",
+            f"on {counted(len(plan.seeds), 'seed')}, "
+            f"against {', '.join(plan.baselines) or 'no baseline'}",
         ),
         *([("Sends", _sent(plan))] if plan.llm else []),
         ("Compute", f"at most {most:,} epochs; {_at_once(plan.resources)}"),
@@ -51,7 +53,7 @@ def analysis_text(
     kept = f"; {len(analysis_runs) - len(left):,} have ended, and are kept" * (
         len(left) < len(analysis_runs)
     )
-    rows = [("Analysis", f"{name} of {study.path}: {len(analysis_runs):,} runs{kept}")]
+    rows = [("Analysis", f"{name} of {study.path}: {counted(len(analysis_runs), 'run')}{kept}")]
     for arm in study.plan.arms:
         if own := [p for p in analysis_runs if (p.task, p.objective) == (arm.task, arm.objective)]:
             variants = ", ".join(dict.fromkeys(run.variant for run in own))

@@ -7,7 +7,7 @@ from functools import partial
 
 from infotune.cluster.connection import connect, persistent_path
 from infotune.errors import UsageError
-from infotune.messages import user_log
+from infotune.messages import counted, user_log
 from infotune.reports.data.summary import Report
 from infotune.reports.writing import write_study_report
 from infotune.request.training import AnalysisRequest
@@ -130,8 +130,8 @@ def _record(study: Study, analysis: str, analysis_runs: Sequence[AnalysisRun]) -
             replaced += 1
     if replaced:
         user_log.info(
-            f"{replaced} earlier measurement(s) had other rows, levels or settings, "
-            f"and were moved to {study.path / 'superseded'}."
+            f"{counted(replaced, 'earlier measurement')} had other rows, levels or settings, "
+            f"and moved to {study.path / 'superseded'}."
         )
     for run in asked.values():
         if run.status == "running":  # when its driver was killed

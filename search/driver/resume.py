@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 from infotune.cluster.connection import connect, persistent_path
 from infotune.errors import UsageError
-from infotune.messages import user_log
+from infotune.messages import counted, user_log
 from infotune.reports.data.summary import Report
 from infotune.request.training import Placement, ResumeRequest, StudyRequest, Tracking
 from infotune.search.budget import TimeBudget
@@ -138,7 +138,8 @@ def _announce(study: Study, context: RunContext, lost: list[LostFile]) -> None:
     if difference := differing(study.manifest.versions, recorded_versions()):
         user_log.info(f"this machine has {difference}, so scores may differ a little.")
     print(plan_text(study.manifest, study.path, context.prepared.disk_bytes()), file=sys.stderr)
-    user_log.info(f"{sum(run.ended for run in study.runs.values())} runs have ended, and are kept.")
+    ended = sum(run.ended for run in study.runs.values())
+    user_log.info(f"{counted(ended, 'run has ended, and is', 'runs have ended, and are')} kept.")
     if lost:
         user_log.info(f"making {_named(study, lost)} again.")
 

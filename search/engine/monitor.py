@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from infotune.cluster.resources import Machine, count_slots, in_words, nodes_to_await
-from infotune.messages import user_log
+from infotune.messages import counted, user_log
 from infotune.search.budget import TimeBudget
 from infotune.search.engine.dispatcher import Dispatcher
 from infotune.study.folder import Study
@@ -75,7 +75,7 @@ class Monitor:
             self._missing = len(awaited)
             user_log.warning(
                 f"{len(awaited)} of the promised nodes did not come: {in_words(awaited)}. "
-                f"The study goes on with {slots} run(s) at once. `ray status` says why."
+                f"The study goes on with {counted(slots, 'run')} at once. `ray status` says why."
             )
         now = resources.model_copy(update={"concurrency": slots})
         if self._study.manifest.status == "running" and now != self._study.plan.resources:

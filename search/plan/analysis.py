@@ -11,7 +11,7 @@ from infotune.data.dataset import Dataset
 from infotune.data.selection import load_tasks
 from infotune.data.spec import DataSpec, targets_of
 from infotune.errors import UsageError, unknown
-from infotune.messages import user_log
+from infotune.messages import counted, user_log
 from infotune.request.training import AnalysisRequest
 from infotune.search.plan.prepare import tokenize_splits
 from infotune.search.plan.prepared import Prepared, View
@@ -89,7 +89,7 @@ def plan_analysis_runs(
     if request.seeds and request.seeds > len(study.plan.seeds):
         more = {"searches" if study.plan.arms[0].searches > 1 else "seeds": request.seeds}
         raise UsageError(
-            f"the study has {len(study.plan.seeds)} seed(s). "
+            f"the study has {counted(len(study.plan.seeds), 'seed')}. "
             f"`{resume_command(study.path, **more)}` adds more."
         )
     planned, reasons, kept = [], [], {run.key for run in with_weights}

@@ -7,7 +7,7 @@ import torch
 
 from infotune.config import Settings
 from infotune.errors import UsageError, first_line
-from infotune.messages import user_log
+from infotune.messages import counted, user_log
 from infotune.spaces.candidates import load_candidates
 from infotune.study.plan import Arm
 from infotune.trainables.backbone import Backbone
@@ -40,8 +40,8 @@ def check_backbone(
 def check_rows(backbone: Backbone, splits: Mapping[str, Tokens], task: str) -> None:
     if empty := sum(int((tokens.lengths == 0).sum()) for tokens in splits.values()):
         raise UsageError(
-            f"{task} has {empty:,} text(s) for which {backbone.name} has no token at all, such as "
-            f"empty ones. {_OTHER}, or remove those rows."
+            f"{task} has {counted(empty, 'text')} for which {backbone.name} has no token at all, "
+            f"such as empty ones. {_OTHER}, or remove those rows."
         )
     types = getattr(backbone.model.config, "type_vocab_size", 0)
     if 0 < types <= splits["train"].segments.max():

@@ -12,7 +12,7 @@ from infotune.data.names import papers_tasks
 from infotune.data.selection import load_tasks
 from infotune.data.spec import tasks_of
 from infotune.errors import UsageError
-from infotune.messages import collected_messages, now_doing, recorded_messages, user_log
+from infotune.messages import collected_messages, counted, now_doing, recorded_messages, user_log
 from infotune.request.training import Placement, StudyRequest, seeds_for
 from infotune.search.budget import TimeBudget
 from infotune.search.plan.allocation import allocate, one_run_a_device, trials_have_gpu
@@ -209,7 +209,8 @@ def with_dropout_for_views(request: StudyRequest, backbone: Backbone) -> StudyRe
 
 def _advise(request: StudyRequest, plan: Plan, backbone: Backbone) -> None:
     if request.concurrency and request.concurrency > plan.resources.concurrency:
-        user_log.info(f"only {plan.resources.concurrency} trials fit at once.")
+        trials = counted(plan.resources.concurrency, "trial fits", "trials fit")
+        user_log.info(f"only {trials} at once.")
     lowest_rate = min(float(rate) for arm in plan.arms for rate in arm.values("learning_rate"))
     fewest = Settings.model_validate(plan.arms[0].combinations("layers", "trained_layers")[0])
     trained = fewest.kept_layers(backbone.depth) - fewest.frozen_layers(backbone.depth)

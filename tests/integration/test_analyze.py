@@ -324,7 +324,7 @@ def test_changed_rows_are_measured_again_and_damaged_weights_are_named(
         "--concurrency=1",
     ]
     out, err = cli("analyze", "ood", "study", *flags, status=1)
-    assert "4 earlier measurement(s) had other rows" in err
+    assert "4 earlier measurements had other rows" in err
     assert len(list(copy.glob("superseded/analyses/ood/demo/*/other/*.json"))) == 4
     assert "demo/spc has the weights of 1 of 2 seeds" in err
     assert "1 of 3 runs failed" in err
@@ -340,7 +340,7 @@ def test_changed_rows_are_measured_again_and_damaged_weights_are_named(
         ("transfer --target demo", "is what the encoder was tuned on"),
         ("transfer --target emotoin", "Did you mean 'emotion'"),
         ("ood --target demo", "is what demo was tested on"),
-        ("ood --target words.csv", "shares 1 label(s)"),
+        ("ood --target words.csv", "shares 1 label with"),
         ("ood --target size.yaml", "demo is classification, and size is not"),
         ("ood --target other.csv", "no column 'text'"),
         ("ood --target demo --text words", "goes with a --target that is your own data"),
@@ -350,7 +350,7 @@ def test_changed_rows_are_measured_again_and_damaged_weights_are_named(
         ("low-data --levels 0.2,0.4", "Write 20 for 0.2"),
         ("low-data --levels 0.1", "is too few"),
         ("robustness --levels nan", "a finite number"),
-        ("robustness --seeds 3", "the study has 2 seed(s)"),
+        ("robustness --seeds 3", "the study has 2 seeds."),
         ("robustness --objective cifm", "Choose from: ce, spc"),
         ("robustness --task meld", "Choose from: demo"),
         ("sensitivity --vary bta", "Did you mean 'beta'"),

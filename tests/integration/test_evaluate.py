@@ -56,7 +56,7 @@ def test_a_row_of_an_unknown_class_is_wrong_and_each_class_has_its_figures(cli, 
     for name, each in found["classes"].items():
         *shares, count = wanted[name].values()
         assert list(each.values()) == pytest.approx([*(100 * np.array(shares)), count])
-    assert "3 row(s) have a label that the model never saw" in err
+    assert "3 rows have a label that the model never saw" in err
 
 
 def test_labels_that_cannot_be_scored(cli, study):

@@ -225,7 +225,7 @@ def test_every_row_of_every_format_gets_its_line(cli, tmp_path, monkeypatch, nam
     write(pd.DataFrame({"id": range(6), "text": TEXTS}), tmp_path / name)
     out, notes = cli("predict", MODEL, name, "--out=out.csv")
     assert "Wrote 6 predictions" in out
-    assert "1 row(s) have an empty text" in notes
+    assert "1 row has an empty text" in notes
     rows = read_csv(tmp_path / "out.csv")
     assert [row["text"] for row in rows] == [text.replace("=", "'=") for text in TEXTS]
     expected = infotune.load_model(MODEL).predict_proba(TEXTS)["billing"]

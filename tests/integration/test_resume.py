@@ -10,18 +10,23 @@ import subprocess
 import sys
 import time
 
+import huggingface_hub
 import pytest
 from support import (
     FIXTURES,
+    LAPTOP,
     ROOT,
     WITHOUT_RAY,
     FastClock,
     ManualClock,
     finish,
     history_of,
+    manifest_of,
     mlflow_runs,
+    prepared_for,
     read_json,
     run,
+    save_tiny_model,
     signal_after_epochs,
     start,
     wait_until,
@@ -29,12 +34,15 @@ from support import (
 
 import infotune
 from infotune.data.builtin import load_task
+from infotune.request.training import Placement
 from infotune.request.values import seconds_in
+from infotune.search.plan.reload import prepare_again
 from infotune.study.folder import Study
 from infotune.study.lease import Lease, locked
 from infotune.study.storage import Storage, StorageError
 from infotune.tracking.client import open_experiment
 from infotune.tracking.store import choose_store
+from infotune.trainables.backbone import load_backbone
 from infotune.trainables.training import timing
 from infotune.trainables.training.checkpoint import Checkpoint
 from infotune.trainables.training.trainer import Trainer
@@ -183,6 +191,25 @@ def test_a_changed_backbone_is_refused(cli, one_layer, tmp_path):
     study = Study.open(shutil.copytree(FIXTURES / "study-format-1", tmp_path / "study"))
     study.update_plan(model=one_layer.name)
     assert "have changed since the study began" in cli("resume", "study", "--seeds=3", status=2)[1]
+
+
+def test_a_backbone_that_changed_on_the_hub_is_loaded_at_its_recorded_revision(
+    one_layer, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    cached, first, second = tmp_path / "hub/models--team--encoder", "a" * 40, "b" * 40
+    shutil.copytree(one_layer.name, cached / "snapshots" / first)
+    save_tiny_model(cached / "snapshots" / second, "bert", layers=2)
+    (cached / "refs").mkdir()
+    (cached / "refs/main").write_text(first)
+    plan = prepared_for(preset="smoke", model="team/encoder").plan
+    study = Study.create(tmp_path / "study", manifest_of(plan))
+
+    (cached / "refs/main").write_text(second)
+    assert load_backbone("team/encoder").fingerprint() != plan.model_fingerprint
+    again = prepare_again(study, plan, Placement(), LAPTOP)
+    assert again.backbone.fingerprint() == one_layer.fingerprint()
 
 
 def test_a_second_driver_is_refused_here_and_on_another_head(cli, tmp_path):

@@ -11,11 +11,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
+import pandas as pd
 import pytest
 import requests
-from support import finish, mlflow_runs, run, start, study_with, wait_until
+from support import FIXTURES, finish, mlflow_runs, run, start, study_with, wait_until
 
 from infotune.tracking.client import TIMEOUT_VARIABLE, import_mlflow, open_experiment
+from infotune.tracking.model import log_model
 from infotune.tracking.runs import MlflowWriter
 from infotune.tracking.store import choose_store
 
@@ -73,6 +75,23 @@ def test_a_named_experiment_moves_with_its_project_and_a_failed_upload_is_tried_
     assert not {"cluster", "search", "tracking", "cli"} & {file.parts[0] for file in code}
     for file in (file for file in model.rglob("*") if file.is_file()):
         assert str(tmp_path.parent).encode() not in file.read_bytes(), file
+
+
+def test_a_server_of_mlflow_2_gets_the_model_among_its_runs_artifacts(store, monkeypatch, tmp_path):
+    client, experiment = open_experiment(choose_store(f"{tmp_path}/runs/mlflow.db"))
+    from mlflow import pyfunc
+    from mlflow.exceptions import RestException
+
+    def as_mlflow_2_answers(*arguments):
+        raise RestException({"error_code": "ENDPOINT_NOT_FOUND"})
+
+    monkeypatch.setattr(client, "search_logged_models", as_mlflow_2_answers)
+    seed = client.create_run(experiment).info.run_id
+    assert log_model(client, experiment, seed, FIXTURES / "model-format-4") == f"runs:/{seed}/model"
+    monkeypatch.setattr(sys, "path", [*sys.path])  # MLflow adds the model's code to it
+    served = pyfunc.load_model(client.download_artifacts(seed, "model", str(tmp_path)))
+    expected = pd.read_csv(FIXTURES / "model-format-4.csv")
+    assert list(served.predict(expected[["text"]]).prediction) == list(expected.prediction)
 
 
 def test_a_retried_run_has_its_own_reason_epochs_and_times(store, tmp_path):

@@ -175,7 +175,7 @@ def test_the_papers_three_sources_meet_goemotions_by_name(benchmarks, tmp_path, 
         ("label-noise", "stsb", "demo", "no classes to redraw"),
         ("ood", "stsb", "emobank", "stsb has pairs of texts"),
         ("ood", "emobank", "demo", "emobank is regression"),
-        ("ood", "irony", "demo", "shares 0 label(s)"),
+        ("ood", "irony", "demo", "shares 0 labels"),
     ],
 )
 def test_an_analysis_that_does_not_fit_says_why(benchmarks, tmp_path, name, task, target, words):

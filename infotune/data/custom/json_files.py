@@ -16,7 +16,7 @@ from infotune.data.custom.table import (
 )
 from infotune.data.text_files import lines_of
 from infotune.errors import UsageError
-from infotune.messages import user_log
+from infotune.messages import counted, user_log
 
 _DECODER = json.JSONDecoder(parse_int=Untyped, parse_float=Untyped)  # numbers stay as typed
 _ANSWERS = ("choices", "rating", "number")  # the kinds of Label Studio's results that are labels
@@ -44,7 +44,8 @@ def read_json(file: Path, table: Table) -> Records:
             raise MissingColumnError(cause, name, f"Name one of its own: {known}.")
         yield place, values
     if unaccepted:
-        user_log.info(f"{table.source}: left out {unaccepted:,} row(s) that were not accepted.")
+        rows = counted(unaccepted, "row that was", "rows that were")
+        user_log.info(f"{table.source}: left out {rows} not accepted.")
 
 
 def _records(file: Path, table: Table) -> Iterator[tuple[int, Any]]:

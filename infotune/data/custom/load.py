@@ -27,7 +27,7 @@ from infotune.data.dataset import SPLITS, Dataset, Split
 from infotune.data.inputs import InputBuilder, Inputs
 from infotune.data.spec import DataSpec, FramesSpec, column_readings
 from infotune.errors import UsageError
-from infotune.messages import user_log
+from infotune.messages import counted, user_log
 from infotune.scoring.kinds import kind_of
 from infotune.scoring.metrics import choose_metrics
 
@@ -75,8 +75,8 @@ def load_custom(
     for name, each in members.items():
         if len(each) < FEWEST_ROWS:
             raise UsageError(
-                f"{spec.data} leaves {len(each)} row(s) for the {name} split, too few to use. "
-                f"Add rows with different {'groups' if spec.group else 'texts'}."
+                f"{spec.data} leaves {counted(len(each), 'row')} for the {name} split, too few to "
+                f"use. Add rows with different {'groups' if spec.group else 'texts'}."
             )
 
     train = labels[members["train"]]
@@ -106,7 +106,7 @@ def inputs_of(rows: Rows, joining: Joining) -> Inputs:
         if not any(columns[name]) and len(joining.text) == 1:
             raise rows.error(0, f"the column '{name}' is empty throughout. Name another --text.")
         if empty := columns[name].count(""):
-            user_log.info(f"{empty:,} row(s) have no '{name}', and are kept.")
+            user_log.info(f"{counted(empty, 'row has', 'rows have')} no '{name}'.")
     return InputBuilder(joining)(columns)
 
 
@@ -159,13 +159,15 @@ def _read_labels(rows: Rows, spec: DataSpec, separator: str | None) -> tuple[Tar
         found = f"values from {labels.min():g} to {labels.max():g}"
     elif kind == "multilabel" and lists is not None:
         names, labels = read_lists(column, lists, declared)
-        found = f"{len(names):,} labels, and several in {(labels.sum(axis=1) > 1).sum():,} row(s)"
+        several = counted((labels.sum(axis=1) > 1).sum(), "row")
+        found = f"{len(names):,} labels, and several in {several}"
     else:
         names, labels = labelling.read_classes(column, declared)
         found = f"{len(names):,} classes"
     if len(names) < len(columns):
         unused = [name for name in spec.label if plain(name) not in map(plain, names)]
-        user_log.warning(f"no row has the label(s) {', '.join(unused)}, which are left out.")
+        listed = ", ".join(unused)
+        user_log.warning(f"left out {counted(len(unused), 'label')} that no row has: {listed}.")
     if spec.kind is None:
         user_log.info(f"inferred {kind}, with {found}. Pass --kind to choose.")
     are_names = len(columns) > 1 or any(column.name in table.strings for _, table in rows.tables)

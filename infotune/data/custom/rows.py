@@ -13,7 +13,7 @@ from infotune.data.custom.labels import LabelColumn, as_number, missing_values
 from infotune.data.custom.sources import Tables
 from infotune.data.dataset import SPLITS
 from infotune.errors import UsageError
-from infotune.messages import user_log
+from infotune.messages import counted, user_log
 
 
 class Rows:
@@ -63,7 +63,7 @@ class Rows:
         if empty_is_none and not skip and any(cells):
             missing.discard("")
             if count := cells.count(""):
-                user_log.info(f"{count:,} row(s) with an empty '{name}' have none of the labels.")
+                user_log.info(f"an empty '{name}' means no labels, in {counted(count, 'row')}.")
         unlabelled = np.array([cell in missing for cell in cells], dtype=bool)
         for split in SPLITS[1:]:
             found = {cells[row] for row in self.of(split)}
@@ -86,5 +86,5 @@ class Rows:
             )
             raise self.error(first, f"the column '{name}' {state}. {cure}.")
         if unlabelled.any():
-            user_log.info(f"skipped {unlabelled.sum():,} row(s) with no '{name}'.")
+            user_log.info(f"skipped {counted(unlabelled.sum(), 'row')} with no '{name}'.")
             self.skip(unlabelled)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
 from infotune.errors import UsageError
-from infotune.messages import collected_messages, user_log
+from infotune.messages import collected_messages, counted, user_log
 from infotune.request.data import FileOptions
 
 MAX_FILE_BYTES = 2 * 2**30
@@ -125,13 +125,15 @@ class Table:
             else:
                 yield place, [row[index] for index in firsts]
         if passed:
-            user_log.info(f"{self.source}: passed over {passed:,} empty {self.unit}(s).")
+            user_log.info(f"{self.source}: passed over {counted(passed, 'empty ' + self.unit)}.")
         for name in repeated:
             user_log.info(f"{self.source}: the columns named '{name}' are read as one.")
 
     def note_title(self, count: int) -> None:
         if count:
-            user_log.info(f"{self.source}: passed over {count} {self.unit}(s) above the header.")
+            user_log.info(
+                f"{self.source}: passed over {counted(count, self.unit)} above the header."
+            )
 
     def _merged(self, name: str, values: Sequence[Any]) -> Any:
         filled = [*dict.fromkeys(str(each).strip() for each in values if each not in (None, ""))]

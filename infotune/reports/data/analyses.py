@@ -7,6 +7,7 @@ from typing import get_args
 import numpy as np
 
 from infotune.config import Frozen, Value
+from infotune.messages import counted
 from infotune.reports.data.commands import folder_as_given
 from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
 from infotune.reports.data.results import Note, Scores, reasons_of
@@ -200,7 +201,8 @@ def _gaps(entry: ObjectiveResult, analysis: str) -> Iterator[str]:
     request = AnalysisRequest.model_construct(analysis=analysis, study=folder_as_given(entry.study))
     again = f"Run `{request.command()}` again."
     if outdated := len(_analysis_runs(entry, analysis)) - len(analysis_runs):
-        yield f"{where}: {outdated} runs are left out, since the settings have changed. {again}"
+        runs = counted(outdated, "run is", "runs are")
+        yield f"{where}: {runs} left out, since the settings have changed. {again}"
     if unfinished := sum(not run.ended for run in analysis_runs):
         yield f"{where}: {unfinished} of {len(analysis_runs)} runs have not finished. {again}"
     if failed := [run for run in analysis_runs if run.status == "failed"]:

@@ -7,6 +7,7 @@ from pathlib import Path
 import jinja2
 
 from infotune.config import describe
+from infotune.messages import counted
 from infotune.reports.content import answers, classes, tables
 from infotune.reports.content.sections import sections_of
 from infotune.reports.content.shipping import must_know, next_steps
@@ -42,6 +43,7 @@ def _render(template: str, **values: object) -> str:
     environment.globals.update(
         must_know=must_know,
         next_steps=next_steps,
+        counted=counted,
         describe=describe,
         sections_of=sections_of,
         plots_of=plots_of,

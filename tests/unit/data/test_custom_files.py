@@ -100,8 +100,8 @@ def test_decimal_commas(rows_of):
 
 def test_what_is_passed_over_or_merged_is_said(cli):
     for name, note in {
-        "title.csv": "passed over 3 line(s) above the header",
-        "empty-rows.csv": "passed over 5 empty line(s)",
+        "title.csv": "passed over 3 lines above the header",
+        "empty-rows.csv": "passed over 5 empty lines",
         "windows-1252.csv": "so that it has 'café – “nice”",
         "label-spellings.csv": "'pos', 'POS' are merged as 'pos'",
     }.items():
@@ -209,7 +209,7 @@ def test_an_unlabelled_test_split_is_refused_or_replaced(cli, rows_of, declared)
     out, err = cli("data", "--data=glue", "--skip-unlabelled", "--json")
     assert sum(json.loads(out)["rows"].values()) == 42
     assert json.loads(out)["labels"] == (["pos", "neg"] if declared else ["0", "1"])
-    assert "skipped 3 row(s)" in err
+    assert "skipped 3 rows" in err
 
 
 def test_a_hub_dataset_with_a_config(tmp_path):

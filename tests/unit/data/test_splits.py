@@ -110,7 +110,7 @@ def test_a_group_stays_in_one_split(cli, rows_of):
     assert set(map(len, splits_by(rows, user))) == {1}
     count = len({user(row) for row in rows if row["split"] == "test"})
     assert 5 <= count <= 12
-    assert f"test split has only {count} group(s)" in cli("data", "--data=a.csv", "--group=user")[1]
+    assert f"test split has only {count} groups" in cli("data", "--data=a.csv", "--group=user")[1]
     CHATS.assign(part=["train"] * 300 + ["dev"] * 50 + ["test"] * 50).to_csv("b.csv")
     err = cli("data", "--data=b.csv", "--group=user", "--split-column=part")[1]
     assert "50 of 50 test rows share a group with train" in err
@@ -125,7 +125,7 @@ def test_sizes_and_the_seed_can_be_set(cli, rows_of):
         assert (counts["validation"], counts["test"]) == (pytest.approx(100, abs=20), 120)
     assert rows == rows_of(*flags, "--split-seed=0") != other
     assert "test split has only" not in cli("data", *flags)[1]
-    assert "row(s), so chance" in cli("data", "--data=a.csv")[1]
+    assert "rows, so chance" in cli("data", "--data=a.csv")[1]
     assert "leave none of the 400 rows" in cli("data", *flags, "--test-size=0.8", status=2)[1]
     assert "--test-size: 1 is no share" in cli("data", *flags, "--test-size=1", status=2)[1]
 
@@ -191,9 +191,9 @@ def test_a_study_keeps_what_was_said_of_its_data_and_reads_long_texts_ends(cli, 
     for name in ("report.md", "report.html"):
         report = Path("s/report", name).read_text("utf-8")
         for said in (
-            "passed over 1 line(s) above the header",
+            "passed over 1 line above the header",
             "are merged as",
-            "1 text(s) occur with different labels, in 2 rows",
+            "1 text occurs with different labels, in 2 rows",
             "the test split has only",
             "They lose 4,221 tokens, which is 63.6% of the data",
         ):

@@ -50,7 +50,7 @@ def test_a_text_without_any_token(one_layer, tmp_path):
     backend = copy.deepcopy(one_layer.tokenizer.backend_tokenizer)
     backend.post_processor = None
     transformers.TokenizersBackend(tokenizer_object=backend).save_pretrained(tmp_path)
-    with pytest.raises(infotune.UsageError, match=r"has 1 text\(s\) for which .* no token at all"):
+    with pytest.raises(infotune.UsageError, match=r"has 1 text for which .* no token at all"):
         planned(tmp_path, ROWS.assign(text=ROWS.text.mask(ROWS.index == 0, "")))
 
 
