@@ -196,7 +196,7 @@ def test_a_weak_class_is_named_before_any_advice_and_one_seed_draws_no_plot_of_s
     save_predictions(study, study.runs["emotion/ce/seed-0"], np.arange(10), labels, guesses)
     write_report([study], study.report_folder)
     page = (study.report_folder / "report.html").read_text("utf-8")
-    assert 0 < page.find("finds only 20% of the 5 test rows of “anger”.") < page.find("<details")
+    assert 0 < page.find("misses 4 of the 5 test rows of “anger”.") < page.find("<details")
     assert "<svg" not in page
 
 

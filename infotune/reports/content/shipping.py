@@ -5,6 +5,7 @@ from sklearn.metrics import precision_recall_fscore_support
 
 from infotune.config import show_score
 from infotune.data.stored_predictions import stored_predictions
+from infotune.messages import counted
 from infotune.reports.content.answers import (
     next_command,
     still_improving,
@@ -68,11 +69,12 @@ def _weak_classes(group: ComparisonGroup) -> list[str]:
     )
     weak = [place for place in np.argsort(recall, kind="stable") if recall[place] < _WEAK_RECALL]
     named = [
-        f"{recall[place]:.0%} of the {int(rows[place]):,} test rows of “{target.names[place]}”"
+        f"{round((1 - recall[place]) * rows[place]):,} of the {counted(rows[place], 'test row')} "
+        f"of “{target.names[place]}”"
         for place in weak[:_MOST_CLASSES_NAMED]
     ]
     if not named:
         return []
     more = len(weak) - len(named)
-    others = f" It also misses most rows of {more} other class{'es' * (more > 1)}." * bool(more)
-    return [f"The model finds only {listed(named)}.{others}"]
+    others = f" It also misses most rows of {counted(more, 'other class', 'other classes')}."
+    return [f"The model misses {listed(named)}.{others * bool(more)}"]
