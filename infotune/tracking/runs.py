@@ -197,7 +197,7 @@ class MlflowWriter:
         if isinstance(run, AnalysisRun):
             name, tags["stage"] = f"{run.analysis} {run.variant}: {name}", "analysis"
         tags["mlflow.runColor"] = self._colour_of(run)
-        tags |= {"fingerprint": run.fingerprint, "attempt": str(run.attempt)}
+        tags |= {"fingerprint": run.fingerprint, "attempt": str(run.attempt), "epochs": "0"}
         started = None
         if run.epochs and (first := run.epochs[0]).ended_at:  # MLflow is catching up
             started = round(1000 * (first.ended_at - first.seconds - first.other_seconds))
@@ -211,7 +211,7 @@ class MlflowWriter:
         return "#" + bytes((c + 255) // 2 if run.stage == "trial" else c for c in colour).hex()
 
     def _create(self, name: str, tags: dict[str, str], started: int | None = None) -> _Logged:
-        tags = tags | {"study": self._id, "status": "running", "epochs": "0"}
+        tags = tags | {"study": self._id, "status": "running"}
         return _Logged.of(self._client.create_run(self._experiment, started, tags, name))
 
     def _log(

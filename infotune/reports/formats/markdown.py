@@ -39,7 +39,9 @@ def render_answer(report: Report, groups: Sequence[ComparisonGroup]) -> str:
     for group in groups:
         first, *others = map(markdown, answers.opening(report, group))
         scores = [f"{entry.name}: {entry.result.test} on test" for entry in group.entries]
-        parts += [f"**{first}**", *others, _list([*scores, *must_know(report, group)])]
+        parts += [f"**{first}**", *others, _list(scores)]
+        if warnings := must_know(report, group):
+            parts += ["Before you ship:", _list(warnings)]
     return "\n\n".join(parts)
 
 
