@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from infotune.config import show
+from infotune.messages import counted
 from infotune.reports.content.tables import Table, aligned
 from infotune.reports.content.verdicts import allowance
 from infotune.reports.data.analyses import Cell, Findings, Place, order_of
@@ -161,7 +162,7 @@ def _analysis(findings: Findings, group: ComparisonGroup) -> Section:
     caption = wording.caption
     if cells:
         planned = max(len(entry.seeds) for entry in group.entries)
-        caption += f" Over {seeds}{f' of {planned}' * (seeds < planned)} seed{'s' * (planned > 1)}."
+        caption += f" Over {f'{seeds} of ' * (seeds < planned)}{counted(planned, 'seed')}."
     if tested := [c for c in compared if c.p_value is not None]:
         caption += (
             f" ↑ and ↓: above or below {compared[0].against} at p < 0.05, with Holm's correction "
