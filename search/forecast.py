@@ -12,7 +12,8 @@ from infotune.study.plan import Arm, Plan
 from infotune.study.runs import Run, best_on_validation
 
 FEWEST_SEEDS = 2  # that show a spread
-# For the workers to stop, and for each arm to be exported, reported and logged.
+# For the workers to stop, and for each arm to be exported, reported and logged. An ensemble
+# counts as two arms.
 _SECONDS_TO_END, _SECONDS_TO_END_AN_ARM = 8, 3
 _SCORING_BESIDE_TRAINING = 1 / 3  # of a row
 _LATEST_EPOCHS = 4  # that set the pace
@@ -109,7 +110,8 @@ class Forecast:
     def ending(self) -> float:
         # A slow epoch stands for a large model, which is slow to export too.
         for_an_arm = self._slowdown * _SECONDS_TO_END_AN_ARM + min(self._slowest / 10, 30)
-        return self._slowdown * _SECONDS_TO_END + for_an_arm * len(self._plan.reported_arms)
+        models = len(self._plan.reported_arms) + 2 * self._plan.ensemble * len(self._plan.tasks)
+        return self._slowdown * _SECONDS_TO_END + for_an_arm * models
 
     def _seed_pace(self, arm: Arm) -> float:
         winner = _latest(filter(None, [best_on_validation(self._trials(arm))]))

@@ -132,6 +132,15 @@ def general_tokenizer(backend: Tokenizer, like: Any) -> Any:
     )
 
 
+def save_tokenizer(tokenizer: Any, folder: Path) -> None:
+    """Save it so that transformers 4 reads it too, which has another name for the general class."""
+    tokenizer.save_pretrained(folder)
+    file = folder / "tokenizer_config.json"
+    file.write_bytes(
+        file.read_bytes().replace(b'"TokenizersBackend"', b'"PreTrainedTokenizerFast"')
+    )
+
+
 @contextmanager
 def quiet_transformers() -> Iterator[None]:
     """Keep Hugging Face's libraries from printing, and from calling the Hub unasked."""
@@ -171,6 +180,11 @@ def load_backbone(name: str, revision: str | None = None) -> Backbone:
         cure = _CURE_IF_GATED if isinstance(error.__cause__, GatedRepoError) else _CURE
         raise UsageError(f"cannot use the model '{name}': {first_line(error)}.\n{cure}") from error
     return backbone
+
+
+@quiet_transformers()
+def load_tokenizer(folder: Path) -> Any:
+    return AutoTokenizer.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Tokenised rows, stored end to end with no padding, and batches of them."""
 
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -143,6 +144,17 @@ def tokenize(
     windows: int = 1,
 ) -> Tokens:
     return tokens_and_cut(tokenizer, split, Reading(max_tokens, keep_tail, windows))[0]
+
+
+def whole_tokens(tokenizer: PreTrainedTokenizerBase, split: Split) -> Tokens:
+    return tokenize(tokenizer, split, sys.maxsize)
+
+
+def separator_of(tokenizer: PreTrainedTokenizerBase) -> int:
+    """Find the token that ends a pair's first text."""
+    row = tokenizer("a", "a", return_special_tokens_mask=True)
+    special = row["special_tokens_mask"]
+    return int(row["input_ids"][special.index(1, special.index(0))])
 
 
 def tokens_and_cut(

@@ -43,7 +43,8 @@ def variants(case: Case) -> Iterator[Inspection | Unfit]:
 
 
 def score(name: str, trained: Trained, rows: Rows) -> list[Measurement]:
-    return rows.measurements({("test", name): trained.outputs(rows.splits["test"].tokens)})
+    outputs = trained.outputs(rows.splits["test"].tokens)
+    return rows.measurements({("test", name): outputs}, trained.rule)
 
 
 def _mismatch(source: Dataset, other: Dataset) -> str:

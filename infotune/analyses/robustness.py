@@ -7,10 +7,11 @@ from functools import partial
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from infotune.analyses.variants import Case, Inspection, Rows
-from infotune.config import Kind, show
+from infotune.config import Kind, Value, show
 from infotune.scoring.metrics import outputs_for
 from infotune.study.analysis_runs import Measurement
 from infotune.trainables.data import Batch, Examples, Tokens, to_device
@@ -47,9 +48,10 @@ def scores(norms: Sequence[float], trained: Trained, rows: Rows) -> list[Measure
                 noisy = outputs_with(trained, batch.tokens, norm * direction) if norm else clean
                 outputs[series, norm].append(noisy.cpu())
     order = np.argsort(np.concatenate(parts))
-    return rows.measurements(
-        {place: finite(torch.cat(found).numpy())[order] for place, found in outputs.items()}
-    )
+    joined: dict[tuple[str, Value], NDArray] = {
+        place: finite(torch.cat(found).numpy())[order] for place, found in outputs.items()
+    }
+    return rows.measurements(joined, trained.rule)
 
 
 def clean_pass(trained: Trained, batch: Batch, kind: Kind) -> tuple[Tensor, Tensor]:

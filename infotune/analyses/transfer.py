@@ -16,6 +16,7 @@ from torch.nn import functional
 
 from infotune.analyses.variants import Case, Inspection, Rows, Unfit
 from infotune.config import Value
+from infotune.scoring.decision import DecisionRule
 from infotune.scoring.metrics import outputs_for
 from infotune.scoring.thresholds import label_offsets
 from infotune.study.analysis_runs import Measurement
@@ -70,7 +71,7 @@ def scores(name: str, trained: Trained, rows: Rows) -> list[Measurement]:
             _fit(head, splits["train"], splits["validation"], rows, trained.seed)
             offsets = _offsets(rows, _outputs(head, splits["validation"]), splits["validation"])
             found[series, name] = _outputs(head, splits["test"])[splits["test"].places] + offsets
-    return rows.measurements(found)
+    return rows.measurements(found, DecisionRule())
 
 
 class _States:

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from infotune.config import Point, Target, Value
 from infotune.data.dataset import Dataset
-from infotune.scoring.kinds import kind_of
-from infotune.scoring.metrics import measure_outputs, overall, resampled_scores
+from infotune.scoring.decision import DecisionRule
+from infotune.scoring.metrics import measure, measure_outputs, overall, resampled_scores
 from infotune.scoring.resampling import as_stored
 from infotune.study.analysis_runs import Measurement
 from infotune.study.plan import Arm
@@ -39,19 +39,17 @@ class Rows:
     def score(self, labels: NDArray, outputs: NDArray) -> float:
         return overall(measure_outputs(self.target, labels, outputs))
 
-    def measurements(self, outputs: Mapping[tuple[str, Value], NDArray]) -> list[Measurement]:
-        """Score outputs for the test rows, in their own order, by series and level."""
-        labels = self.splits["test"].labels
-        guesses = [kind_of(self.target).scorable(each) for each in outputs.values()]
+    def measurements(
+        self, outputs: Mapping[tuple[str, Value], NDArray], rule: DecisionRule
+    ) -> list[Measurement]:
+        """Score the test rows' outputs, which hold the `rule`, by series and level."""
+        target, labels = self.target, self.splits["test"].labels
+        given = [rule.scorable(target, each) for each in outputs.values()]
+        scores = [overall(measure(target, labels, each)) for each in given]
+        resampled = map(as_stored, resampled_scores(target, labels, given, self.groups))
         return [
-            Measurement(
-                series=series, level=level, value=self.score(labels, each), resampled=as_stored(row)
-            )
-            for ((series, level), each), row in zip(
-                outputs.items(),
-                resampled_scores(self.target, labels, guesses, self.groups),
-                strict=True,
-            )
+            Measurement(series=series, level=level, value=score, resampled=row)
+            for (series, level), score, row in zip(outputs, scores, resampled, strict=True)
         ]
 
 

@@ -16,7 +16,7 @@ from infotune.scoring.kinds import kind_of
 
 
 class Model:
-    """A fine-tuned encoder with its head. `labels` names its classes or its numeric targets."""
+    """An ensemble, or one fine-tuned network. `labels` names its classes or its numeric targets."""
 
     def __init__(self, predictor: Predictor) -> None:
         self._predictor = predictor
@@ -95,10 +95,8 @@ class Model:
         from infotune.predictor.exports.export import export
 
         folder = Path(out).expanduser()
-        # On a CPU, since a GPU's bfloat16 would blur the comparison.
-        predictor = Predictor(self.path, "cpu", trust_code=True)
         with messages_on_stderr():
-            check = export(predictor, folder, format, int8)
+            check = export(self.path, folder, format, int8, trust_code=True)
         print(*check.sentences(), sep="\n")
         return folder
 
@@ -126,10 +124,9 @@ def load_model(
     """Load an exported model.
 
     Args:
-        path: A folder under a study's `models/`, or a study, which stands for its objective with
-            the best mean on validation.
+        path: A folder under a study's `models/`, or a study, which stands for its model to use.
         task: Which of a study's tasks, if it has several.
-        objective: Which of a study's objectives.
+        objective: One of a study's objectives, for its best seed, or `"ensemble"`.
         device: Such as `"cpu"` or `"cuda:1"`. The default is a GPU if there is one.
         trust_code: Whether a model with a custom head may run the code that it carries.
 

@@ -19,7 +19,7 @@ from infotune.reports.data.mistakes import TestedRows
 from infotune.reports.data.summary import Report, summarise
 from infotune.reports.formats.csv import COLUMNS, flat_rows
 from infotune.reports.formats.html import render_summary
-from infotune.study.folder import Study
+from infotune.study.folder import Study, Tested
 from infotune.study.runs import Stage
 
 if TYPE_CHECKING:
@@ -117,8 +117,8 @@ class StudyResults:
 
         Args:
             task: Which task, if the study has several.
-            objective: The default is the best on validation, whose model is the one to use.
-            seed: The default is the exported seed.
+            objective: The default is the model to use.
+            seed: The default is the objective's exported seed.
 
         Example:
             >>> study.errors().head(20)
@@ -127,11 +127,7 @@ class StudyResults:
         if not groups:
             raise UsageError(f"{self.path} has no result yet. It is {self._study.manifest.status}.")
         group = groups[_one_of("task", task, groups)]
-        entries = {entry.name: entry for entry in group.entries}
-        entry = entries[_one_of("objective", objective or group.best.name, entries)]
-        runs = {str(run.seed): run for run in entry.seeds}
-        run = entry.exported if seed is None else runs[_one_of("seed", str(seed), runs)]
-        rows = TestedRows.of(self._study, run)
+        rows = TestedRows.of(self._study, _tested(group, objective, seed))
         if rows.split is None:
             rows = replace(rows, split=stored_dataset(self._study, group.task).splits["test"])
         return pd.DataFrame(rows.mistakes())
@@ -139,7 +135,7 @@ class StudyResults:
     def best_model(
         self, task: str | None = None, *, device: str | None = None, trust_code: bool = False
     ) -> "Model":
-        """Load the model to use: the exported seed of the best objective on validation.
+        """Load the model to use, which is an ensemble under the default preset.
 
         Args:
             task: Which task, if the study has several.
@@ -169,7 +165,7 @@ class StudyResults:
         from infotune.api.optuna_export import optuna_study
 
         plan = self._study.plan
-        arms = plan.arms if objective else plan.exported_arms
+        arms = plan.arms if objective else plan.asked_arms
         for what, name in (("task", task), ("objective", objective)):
             chosen = _one_of(what, name, dict.fromkeys(getattr(arm, what) for arm in arms))
             arms = [arm for arm in arms if getattr(arm, what) == chosen]
@@ -192,6 +188,16 @@ class StudyResults:
             for run in runs
         ]
         return pd.DataFrame(rows) if rows else pd.DataFrame(columns=[*facts, "epochs_run"])
+
+
+def _tested(group: ComparisonGroup, objective: str | None, seed: int | None) -> Tested:
+    if group.shipped and seed is None and objective in (None, group.shipped.model.objective):
+        return group.shipped.model
+    entries, merit = {entry.name: entry for entry in group.entries}, group.record.target.merit
+    best = max(entries, key=lambda name: merit(entries[name].result.validation.mean))
+    entry = entries[_one_of("objective", objective or best, entries)]
+    runs = {str(run.seed): run for run in entry.seeds}
+    return entry.exported if seed is None else runs[_one_of("seed", str(seed), runs)]
 
 
 def _one_of(what: str, name: str | None, known: Collection[str]) -> str:

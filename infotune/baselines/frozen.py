@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from infotune.baselines.fitted import FROZEN, Fitted
 from infotune.config import Settings
 from infotune.data.dataset import SPLITS, Dataset
 from infotune.scoring.decision import DecisionRule
-from infotune.scoring.metrics import measure_outputs, outputs_for, overall
+from infotune.scoring.metrics import outputs_for, overall
 from infotune.study.runs import Baseline
 from infotune.trainables.data import Tokens, label_tensor
 from infotune.trainables.encoders import encoder_for
@@ -42,7 +43,7 @@ def mean_states(
 
 def fit_frozen_baseline(
     dataset: Dataset, model: str, features: Mapping[str, NDArray], rows: NDArray
-) -> Baseline:
+) -> Fitted:
     """Fit it on the training `rows`. Validation picks its settings, and the winner is tested."""
     started, target = time.perf_counter(), dataset.target
     train, seen, test = (torch.tensor(features[split]) for split in SPLITS)
@@ -51,12 +52,12 @@ def fit_frozen_baseline(
     for inverse, linear in regularisation_path(train, label_tensor(labels), target):
         outputs = linear(seen).numpy()
         rule = DecisionRule.fit(target, labels, outputs, wanted)
-        score = overall(measure_outputs(target, wanted, rule.apply(outputs)))
+        score = overall(rule.measure(target, wanted, rule.apply(outputs)))
         candidates.append((score, {"C": inverse} | rule.chosen, linear, rule))
     validation, chosen, linear, rule = max(candidates, key=lambda each: target.merit(each[0]))
-    outputs = rule.apply(linear(test).numpy())
-    metrics = measure_outputs(target, dataset.splits["test"].labels, outputs)
-    return Baseline(
+    kept = {"validation": linear(seen).numpy(), "test": linear(test).numpy()}
+    metrics = rule.measure(target, dataset.splits["test"].labels, rule.apply(kept["test"]))
+    baseline = Baseline(
         task=dataset.name,
         method="frozen-ridge" if target.kind == "regression" else "frozen-logistic",
         model=model,
@@ -66,3 +67,5 @@ def fit_frozen_baseline(
         test_score=overall(metrics),
         seconds=round(time.perf_counter() - started, 2),
     )
+    weights = {name: tensor.numpy() for name, tensor in linear._asdict().items()}
+    return Fitted(FROZEN, baseline, weights, kept)

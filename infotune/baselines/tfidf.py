@@ -1,75 +1,79 @@
 """The baseline that a fine-tuned model should beat: a linear SVM, or ridge, on TF-IDF."""
 
 import time
-from dataclasses import replace
 from itertools import starmap
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
-from sklearn.feature_extraction.text import TfidfVectorizer
 
+from infotune.baselines.fitted import TFIDF, Fitted
 from infotune.config import Point
-from infotune.data.dataset import SPLITS, Dataset, Split
+from infotune.data.dataset import SPLITS, Dataset
+from infotune.models.tfidf import TfIdf, Units, rows_in, separator_in
 from infotune.scoring.decision import DecisionRule
 from infotune.scoring.kinds import kind_of
-from infotune.scoring.metrics import measure, overall
+from infotune.scoring.metrics import outputs_for, overall
 from infotune.study.runs import Baseline
 
-# Scripts without spaces give a token for each character, as do punctuation and emoji.
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
-WORD_PATTERN = rf"[^\W{_UNSPACED}]+|\S"
 _MOST_FEATURES = 200_000
 # The SVM's time grows with rows × classes, and its memory with features × classes.
 _MOST_ROWS = 100_000
 _MOST_CELLS = 20_000_000
+_MOST_CHARACTERS = 1_000_000  # each of which begins five n-grams
 
 
-def fit_baseline(dataset: Dataset) -> Baseline:
-    """Fit the baseline. Validation picks its settings, and only the winner is scored on test."""
+def fit_tfidf(
+    dataset: Dataset, tokenizer: Any, units: Units = "tokens", like: Baseline | None = None
+) -> Fitted:
+    """Validation picks its settings, unless it takes those of `like`. Only the winner is tested."""
     started = time.perf_counter()
-    target, rows = dataset.target, len(dataset.splits["train"])
+    target, kind = dataset.target, kind_of(dataset.target)
     room = _MOST_CELLS // len(target.names)
-    train = dataset.sample(min(_MOST_ROWS, room)).splits["train"]
-    dataset = replace(dataset, splits={**dataset.splits, "train": train})
-    words = TfidfVectorizer(
-        token_pattern=WORD_PATTERN,
-        ngram_range=(1, 2),
-        sublinear_tf=True,
-        max_features=min(_MOST_FEATURES, room),
-    ).fit(train.texts + (train.pairs or []))
-    features = {name: _features(words, split) for name, split in dataset.splits.items()}
-    kind, labels = kind_of(target), {name: split.labels for name, split in dataset.splits.items()}
+    splits = {
+        **dataset.splits,
+        "train": dataset.sample(_rows(dataset, units, room)).splits["train"],
+    }
+    rows = {name: rows_in(units, split, tokenizer) for name, split in splits.items()}
+    separator = separator_in(units, tokenizer, splits["train"].pairs is not None)
+    tfidf = TfIdf.counted(units, separator, rows["train"], min(_MOST_FEATURES, room))
+    features = {name: tfidf.matrix(each) for name, each in rows.items()}
+    labels, wanted = outputs_for(splits["train"].labels, target), splits["validation"].labels
 
-    def fitted(settings: Point, model: Any) -> tuple[float, Point, dict[str, NDArray]]:
-        model.fit(features["train"], train.labels)
-        outputs = {name: kind.linear_outputs(model, features[name]) for name in SPLITS[1:]}
-        seen = outputs["validation"], labels["validation"]
+    def fitted(settings: Point, model: Any) -> tuple[float, Point, DecisionRule, NDArray, NDArray]:
+        found = kind.linear_weights(model.fit(features["train"], labels))
+        weight, bias = (each.astype(np.float32) for each in found)
+        outputs = features["validation"] @ weight + bias
         # An SVM has its own class weights, in place of the prior correction.
-        rule = DecisionRule.fit(target, train.labels, *seen, prior_correction=False)
-        outputs = {name: rule.apply(each) for name, each in outputs.items()}
-        score = overall(measure(target, labels["validation"], outputs["validation"]))
-        return score, settings, outputs
+        rule = DecisionRule.fit(target, labels, outputs, wanted, prior_correction=False)
+        score = overall(rule.measure(target, wanted, rule.apply(outputs)))
+        return score, settings, rule, weight, bias
 
-    candidates = starmap(fitted, kind.linear_models(train.labels))
-    validation, settings, outputs = max(candidates, key=lambda each: target.merit(each[0]))
-    metrics = measure(target, labels["test"], outputs["test"])
-    return Baseline(
+    models = [*kind.linear_models(labels)]
+    models = [
+        each for each in models if like and each[0].items() <= like.settings.items()
+    ] or models
+    best = max(starmap(fitted, models), key=lambda each: target.merit(each[0]))
+    validation, settings, rule, weight, bias = best
+    outputs = {name: features[name] @ weight + bias for name in SPLITS[1:]}
+    metrics = rule.measure(target, splits["test"].labels, rule.apply(outputs["test"]))
+    is_sample = len(labels) < len(dataset.splits["train"])
+    baseline = Baseline(
         task=dataset.name,
         method=kind.tfidf_method,
-        settings=settings | ({"rows": len(train)} if len(train) < rows else {}),
+        settings=settings | {"units": units} | ({"rows": len(labels)} if is_sample else {}),
         validation_score=validation,
         test_metrics=metrics,
         test_score=overall(metrics),
         seconds=round(time.perf_counter() - started, 2),
     )
+    weights = {name: tensor.numpy() for name, tensor in tfidf.state_dict().items()}
+    return Fitted(TFIDF[units], baseline, weights | {"weight": weight, "bias": bias}, outputs)
 
 
-def _features(words: TfidfVectorizer, split: Split) -> Any:
-    first = words.transform(split.texts)
-    if split.pairs is None:
-        return first
-    second = words.transform(split.pairs)
-    shared = first.multiply(second)
-    # Each text, what they share, and their cosine.
-    return sparse.hstack([first, second, shared, sparse.csr_matrix(shared.sum(axis=1))], "csr")
+def _rows(dataset: Dataset, units: Units, room: int) -> int:
+    train, most = dataset.splits["train"], min(_MOST_ROWS, room)
+    if units == "tokens":
+        return most
+    characters = sum(map(len, train.texts + (train.pairs or [])))
+    return min(most, max(2, _MOST_CHARACTERS * len(train) // max(1, characters)))

@@ -11,8 +11,9 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from infotune.baselines.tfidf import WORD_PATTERN
-
+# Scripts without spaces give a token for each character, as do punctuation and emoji.
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_WORD = rf"[^\W{_UNSPACED}]+|\S"
 _WIDTH = 100
 _MOST_WORDS_IN_A_TEXT = 128
 _BUCKETS = 200_000
@@ -86,7 +87,7 @@ WORD_MODELS: dict[str, type[FastText] | type[BiLstm]] = {"fasttext": FastText, "
 
 
 def _words(text: str) -> list[str]:
-    return re.findall(WORD_PATTERN, text.lower())[:_MOST_WORDS_IN_A_TEXT] or [""]
+    return re.findall(_WORD, text.lower())[:_MOST_WORDS_IN_A_TEXT] or [""]
 
 
 def _subword_buckets(word: str) -> list[int]:

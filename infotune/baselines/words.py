@@ -13,7 +13,7 @@ from infotune.baselines.word_models import WORD_MODELS, WordModel
 from infotune.config import Point
 from infotune.data.dataset import Dataset, Split
 from infotune.scoring.decision import DecisionRule
-from infotune.scoring.metrics import measure_outputs, outputs_for, overall
+from infotune.scoring.metrics import outputs_for, overall
 from infotune.study.runs import Baseline
 from infotune.trainables.data import label_tensor
 from infotune.trainables.objectives.losses import task_loss
@@ -61,7 +61,7 @@ def fit_word_baseline(
         encoder = WORD_MODELS[name](train.texts + (train.pairs or []))
         network = _Network(encoder, train.pairs is not None, len(target.names))
         validation, settings, rule = _train(network, dataset, train, check_interruption)
-    metrics = measure_outputs(target, test.labels, rule.apply(network.outputs(network.read(test))))
+    metrics = rule.measure(target, test.labels, rule.apply(network.outputs(network.read(test))))
     return Baseline(
         task=dataset.name,
         method=name,
@@ -97,7 +97,7 @@ def _train(
             check_interruption()
         outputs = network.outputs(validation_ids)
         rule = DecisionRule.fit(target, train.labels, outputs, validation.labels)
-        score = overall(measure_outputs(target, validation.labels, rule.apply(outputs)))
+        score = overall(rule.measure(target, validation.labels, rule.apply(outputs)))
         if not best_epoch or target.merit(score) > target.merit(best[0]):
             best, best_epoch = (score, {"epoch": epoch} | rule.chosen, rule), epoch
             state = copy.deepcopy(network.state_dict())

@@ -1,6 +1,7 @@
 """The commands that use a trained model: `predict`, `evaluate` and `export`."""
 
 import json
+from pathlib import Path
 
 from infotune.config import show_score
 from infotune.errors import UsageError
@@ -48,13 +49,16 @@ def export(request: ExportRequest) -> None:
     from infotune.predictor.exports.export import export
 
     folder = request.out.expanduser()
-    check = export(_model(request, "cpu"), folder, request.format, request.int8)
+    check = export(_folder(request), folder, request.format, request.int8, request.trust_code)
     print(*check.sentences(), f"Wrote {folder}", sep="\n")
 
 
 def _model(request: ModelRequest, device: str | None) -> Predictor:
+    return Predictor(_folder(request), device, request.trust_code)
+
+
+def _folder(request: ModelRequest) -> Path:
     folder = find_model(request.model.expanduser(), request.task, request.objective)
-    model = Predictor(folder, device, request.trust_code)
     if folder != request.model and not request.objective:
-        user_log.info(f"using {folder}, the study's best on validation.")
-    return model
+        user_log.info(f"using {folder}, the study's model to use.")
+    return folder

@@ -26,11 +26,11 @@ def show_report(report: Report, studies: Sequence[Study], folder: Path) -> None:
     for study in studies:
         if study.manifest.storage not in (None, str(study.path)):
             print(f"Copy:   {study.manifest.storage}")
-    for entry in (group.best for group in groups if group.exported):
-        tracking, model = entry.study.manifest.tracking, entry.study.model_folder(entry.arm)
-        uri = tracking.models.get(entry.arm.key) if tracking else None
-        if model.is_dir():
-            print(f"Model:  {model}" + f" (in MLflow: {uri})" * bool(uri))
+    for shipped in filter(None, (group.shipped for group in groups)):
+        tracking, model = shipped.study.manifest.tracking, shipped.model
+        uri = tracking.models.get(f"{model.task}/{model.objective}") if tracking else None
+        if (place := shipped.study.path / model.folder).is_dir():
+            print(f"Model:  {place}" + f" (in MLflow: {uri})" * bool(uri))
     print(f"Report: {folder / 'report.html'}")
 
 

@@ -1,4 +1,4 @@
-"""Write and read a seed's predictions for the test rows."""
+"""Write and read the test predictions of a seed or of the model to use."""
 
 import csv
 import io
@@ -7,12 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from infotune.config import Target
+from infotune.data.dataset import Split
+from infotune.scoring.calibration import calibration_error
+from infotune.scoring.decision import DecisionRule
 from infotune.scoring.kinds import kind_of
 from infotune.scoring.kinds.base import Columns
 from infotune.study.damage import DamagedFileError
 from infotune.study.files import Id, write_csv
-from infotune.study.folder import Study
-from infotune.study.runs import Run
+from infotune.study.folder import Study, Tested
 
 
 def prediction_columns(
@@ -23,9 +25,36 @@ def prediction_columns(
     return place | columns("label", labels) | columns("prediction", guesses)
 
 
+def save_answers(
+    study: Study, model: Tested, test: Split, scores: NDArray, rule: DecisionRule
+) -> float | None:
+    """Save what `rule.apply` gave as predictions and probabilities.
+
+    Returns a classifier's calibration error.
+    """
+    target, arrays, error = study.plan.tasks[model.task].target, {}, None
+    predictions = kind_of(target).predictions(scores)
+    save_predictions(study, model, test.rows, test.labels, predictions, test.ids)
+    if target.kind == "classification":
+        arrays["confidence"] = rule.confidences(target, scores)
+        error = calibration_error(arrays["confidence"], predictions == test.labels)
+    if kind_of(target).needs_probabilities:
+        arrays["logs"] = rule.scorable(target, scores)[:, : len(target.names)]
+    if target.kind != "regression":
+        study.save_probabilities(model, arrays)
+    return error
+
+
+def stored_scorable(study: Study, model: Tested, guesses: NDArray) -> NDArray:
+    """Give what the metrics need: a model's stored `guesses`, with any log-probabilities."""
+    if (logs := study.probabilities(model).get("logs")) is None:
+        return guesses
+    return np.column_stack([logs, guesses]) if guesses.ndim == 1 else logs
+
+
 def save_predictions(
     study: Study,
-    run: Run,
+    run: Tested,
     rows: NDArray,
     labels: NDArray,
     guesses: NDArray,
@@ -37,7 +66,7 @@ def save_predictions(
     write_csv(study.predictions_file(run), list(columns), zip(*columns.values(), strict=True))
 
 
-def stored_predictions(study: Study, run: Run) -> tuple[NDArray, NDArray, NDArray]:
+def stored_predictions(study: Study, run: Tested) -> tuple[NDArray, NDArray, NDArray]:
     """Read the rows, labels and predictions that `save_predictions` wrote."""
     record, file = study.plan.tasks[run.task], study.predictions_file(run)
     try:

@@ -43,14 +43,16 @@ def evaluate_file(model: Predictor, request: EvaluateRequest) -> dict[str, Any]:
     outputs, cut = model.scores(split.texts, split.pairs)
     model.warn_of_cut_rows(cut)
     scores, labels = with_unknown_classes(outputs, len(target.names)), split.labels
-    values, guesses = measure_outputs(target, labels, scores), kind_of(target).predictions(scores)
+    logits = with_unknown_classes(model.rule.calibrated_logits(outputs), len(target.names))
+    values = measure_outputs(target, labels, scores, logits)
+    guesses = kind_of(target).predictions(scores)
     found = {"score": overall(values), "metrics": values, "rows": len(split)}
     found |= {
         "other_metrics": other_metrics(target, labels, guesses),
         "seen_rows": _seen(model, split),
     }
     if target.kind == "classification":
-        confidence = model.about.rule.confidences(target, outputs)
+        confidence = model.rule.confidences(target, outputs)
         found["calibration_error"] = calibration_error(confidence, labels == guesses)
     if target.kind != "regression":
         figures = precision_recall_fscore_support(

@@ -106,7 +106,7 @@ def _parts(file: Path, table: Table) -> Iterator[dict[str, tuple[str, ...]]]:
 
 def _ranked(model: Predictor, outputs: NDArray, count: int) -> dict[str, list[Any]]:
     """Give the predicted class and then the likeliest others, each with its probability."""
-    probabilities = model.about.rule.probabilities(model.about.target, outputs)
+    probabilities = model.rule.probabilities(model.about.target, outputs)
     is_predicted = np.arange(len(model.labels)) == outputs.argmax(axis=1)[:, None]
     order = np.argsort(-probabilities - 2 * is_predicted, axis=1, kind="stable")[:, :count]
     ranked: dict[str, list[Any]] = {}

@@ -20,21 +20,18 @@ from infotune.data.custom.table import Table, first_that_fits
 from infotune.data.dataset import Split
 from infotune.data.inputs import InputBuilder, Inputs
 from infotune.errors import UsageError, first_line
+from infotune.gpu import is_out_of_memory
 from infotune.messages import counted, user_log
+from infotune.models.ensemble import Ensemble
 from infotune.predictor.folder import (
     HEAD_FILE,
-    NATIVE,
     damaged_in_model,
     read_description,
     study_folder_of,
 )
 from infotune.scoring.kinds import kind_of
 from infotune.study.damage import DamagedFileError
-from infotune.trainables.backbone import load_backbone
-from infotune.trainables.data import tokens_and_cut
-from infotune.trainables.encoders import encoder_for
-from infotune.trainables.objectives.heads import WholeHead, native_layer
-from infotune.trainables.training.inference import outputs_of
+from infotune.trainables.backbone import load_backbone, load_tokenizer
 
 # Rows are sorted by length within such a part, and no more than this are tokenised at once.
 ROWS_PER_PART = 16_384
@@ -49,38 +46,44 @@ class Scores(NamedTuple):
 
 
 class Predictor:
-    """A fine-tuned encoder with its head. `labels` names its classes or its numeric targets.
+    """A model's folder, loaded. `labels` names its classes or its numeric targets.
 
-    Predicting changes nothing in it, so threads may share one.
+    With an export's `format`, it has only the members that this can hold. Predicting changes
+    nothing in it, so threads may share one.
     """
 
-    def __init__(self, folder: Path, device: str | None, trust_code: bool) -> None:
-        self.about = about = read_description(folder)
+    def __init__(
+        self, folder: Path, device: str | None, trust_code: bool, format: str = ""
+    ) -> None:
+        self.about = about = read_description(folder).for_export(format)
         for file in damaged_in_model(folder):
             raise DamagedFileError(file, study_folder_of(folder))
-        self.path = folder
-        self.labels = list(about.target.labels)
-        objective = about.head_maker(trust_code)
-        place = _device(device)
-        self.backbone = load_backbone(str(folder.resolve()))
-        self.settings = about.settings_for(objective)
-        self.encoder = encoder_for(self.backbone.model).configure(self.settings).to(place)
-        with torch.random.fork_rng(devices=[]):  # the caller's random state is not ours to move
-            head = objective(self.settings, self.encoder.width, about.target).head
-        native = native_layer(self.backbone.model.config, self.settings)
+        about.check_trusted(trust_code)
+        self.path, self.labels, self.settings = (
+            folder,
+            [*about.target.labels],
+            about.shared_settings,
+        )
+        self.rule = about.rule
+        place, model = _device(device), None
+        if all(member.kind == "tfidf" for member in about.used_members.values()):
+            self.tokenizer = load_tokenizer(folder)
+        else:
+            backbone = load_backbone(str(folder.resolve()))
+            model, self.tokenizer = backbone.model, backbone.tokenizer
         try:
             tensors = load_file(folder / HEAD_FILE)
-            native.load_state_dict({n: tensors.pop(NATIVE + n) for n in native.state_dict()})
-            head.load_state_dict(tensors)
+            self.ensemble = Ensemble(about, self.tokenizer, model, tensors, place)
         except (OSError, KeyError, RuntimeError, SafetensorError) as error:
+            if is_out_of_memory(error):
+                raise
             raise UsageError(
                 f"cannot use {folder / HEAD_FILE}: {first_line(error)}. Restore it from a copy."
             ) from error
-        self.head = WholeHead(native, head, about.rule).to(place).eval()
 
     def columns(self, outputs: NDArray) -> dict[str, list[Any]]:
         """Give the columns of `infotune predict` and of a served model."""
-        target, rule = self.about.target, self.about.rule
+        target, rule = self.about.target, self.rule
         columns = kind_of(target).columns("prediction", kind_of(target).predictions(outputs))
         if target.kind != "regression":
             by_class = zip(target.names, rule.probabilities(target, outputs).T, strict=True)
@@ -114,7 +117,7 @@ class Predictor:
             raise UsageError(f"a minimum accuracy of {min_accuracy} is no share, such as 0.95.")
         if self.about.target.kind != "classification":
             raise UsageError("a minimum accuracy needs a model that gives each row one class.")
-        if not (assured := self.about.rule.assured_accuracies()):
+        if not (assured := self.rule.assured_accuracies()):
             raise UsageError("this model has no record of its validation rows. Train it again.")
         if levels := [level for level, accuracy in assured.items() if accuracy >= min_accuracy]:
             return min(levels)
@@ -136,10 +139,10 @@ class Predictor:
         rows_cut = 0
         for start in range(0, len(rows), ROWS_PER_PART):
             part = whole.take(rows[start : start + ROWS_PER_PART])
-            tokens, cut = tokens_and_cut(self.backbone.tokenizer, part, self.settings.reading)
-            rows_cut += cut.rows
-            parts.append(outputs_of(self.encoder, self.head, tokens, self.settings.batch_size))
-        return Scores(np.concatenate(parts), rows_cut)
+            outputs, cut = self.ensemble.outputs(part)
+            rows_cut += cut
+            parts.append(outputs)
+        return Scores(self.rule.apply(np.concatenate(parts)), rows_cut)
 
 
 def _cleaned(texts: Iterable[str], name: str) -> list[str]:

@@ -56,7 +56,9 @@ class ModelRequest(Request):
 
     model: Path = flag(..., "MODEL", "A model's folder, or a study's.", positional=True)
     task: str | None = flag(None, "T", "Which of a study's tasks.")
-    objective: str | None = flag(None, "O", "Which objective. Default: the best on validation.")
+    objective: str | None = flag(
+        None, "O", "An objective's best seed, or ensemble. Default: the model to use."
+    )
     trust_code: bool = flag(False, "", "Run the code of a head that a user wrote.")
 
 

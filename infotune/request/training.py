@@ -118,13 +118,15 @@ class Training(Flags):
     previous: Path | None = flag(
         None, "STUDY", "Retrain: keep its rows' splits, start from its best, and compare with it."
     )
+    trust_code: bool = flag(False, "", "Let the model of --previous run a head that a user wrote.")
     published: bool = flag(False, "", "Start from the papers' best settings.", only="train")
     steps: Count | None = flag(
         None, "N", "Under practical, a run takes the epochs that make this many steps."
     )
     seeds: Repeats | None = flag(None, "N", "The runs for the test report. Default: 5.")
+    no_ensemble: bool = flag(False, "", "Make the model to use one seed, and not an ensemble.")
     keep: Literal["all", "best"] = flag(
-        "all", "WHICH", "Keep the weights of all seeds (default), or of the best."
+        "all", "WHICH", "Keep the weights of all seeds (default), or of the best: those exported."
     )
     baselines: Annotated[list[BaselineName], BeforeValidator(split)] | None = flag(
         None,
@@ -186,7 +188,8 @@ class StudyRequest(Request, Tracking, Placement, Searching, Training, TaskFlags)
             if name in self.model_fields_set and how.only not in ("", self.subcommand):
                 other = f"search={not self.search}"
                 raise UsageError(f"{spell(name)} needs {other}, as in `infotune {how.only}`.")
-        for name, needed in (("gpu", "dry_run"), ("download", "dry_run"), ("resume", "out")):
+        needs = {"gpu": "dry_run", "download": "dry_run", "resume": "out", "trust_code": "previous"}
+        for name, needed in needs.items():
             if getattr(self, name) and not getattr(self, needed):
                 raise UsageError(f"{spell(name)} needs {spell(needed)}.")
         if self.gpu and self.gpus_per_trial == 0:

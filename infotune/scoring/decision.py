@@ -94,6 +94,13 @@ class DecisionRule(Frozen):
         offsets = np.array(self.offsets or 0) / (self.temperature or 1)
         return np.asarray(scores - offsets + np.array(self.biases or 0))
 
+    def scorable(self, target: Target, scores: NDArray) -> NDArray:
+        """Reduce what `apply` gave to what the metrics need."""
+        return kind_of(target).scorable(scores, self.calibrated_logits(scores))
+
+    def measure(self, target: Target, labels: NDArray, scores: NDArray) -> dict[str, float]:
+        return kind_of(target).measure(labels, self.scorable(target, scores))
+
     def probabilities(self, target: Target, scores: NDArray) -> NDArray:
         return kind_of(target).probabilities(self.calibrated_logits(scores))
 

@@ -46,8 +46,10 @@ def outputs_for(labels: NDArray, target: Target) -> NDArray:
     return (labels - target.center) / target.spread if target.center else labels
 
 
-def measure_outputs(target: Target, labels: NDArray, outputs: NDArray) -> dict[str, float]:
-    return measure(target, labels, kind_of(target).scorable(outputs))
+def measure_outputs(
+    target: Target, labels: NDArray, outputs: NDArray, logits: NDArray | None = None
+) -> dict[str, float]:
+    return measure(target, labels, kind_of(target).scorable(outputs, logits))
 
 
 def measure(target: Target, labels: NDArray, predictions: NDArray) -> dict[str, float]:
@@ -69,10 +71,21 @@ def overall(values: dict[str, float]) -> float:
     return float(np.mean(list(values.values())))
 
 
-def quick_score(target: Target, labels: NDArray, outputs: NDArray) -> float:
+def quick_score(
+    target: Target, labels: NDArray, outputs: NDArray, logits: NDArray | None = None
+) -> float:
     """Compute the overall score without scikit-learn's checks, for a search among many rules."""
-    kind = kind_of(target)
-    return float(kind.statistic(labels, kind.scorable(outputs))(np.ones((1, len(labels))))[0])
+    return _quick(target, labels, kind_of(target).scorable(outputs, logits))
+
+
+def best_constant(target: Target, labels: NDArray) -> NDArray:
+    """Find the one answer for all rows that scores best on them, in the form of predictions."""
+    answers = kind_of(target).constant_answers(labels)
+    return max(answers, key=lambda each: target.merit(_quick(target, labels, each)))
+
+
+def _quick(target: Target, labels: NDArray, given: NDArray) -> float:
+    return float(kind_of(target).statistic(labels, given)(np.ones((1, len(labels))))[0])
 
 
 def resampled_scores(

@@ -33,10 +33,10 @@ def offsets_for(shares: NDArray, strength: float) -> NDArray:
 def choose_strength(target: Target, shares: NDArray, logits: NDArray, labels: NDArray) -> float:
     """Return the lowest τ that scores about as well as the best, on these validation rows."""
     scores = np.array(
-        [quick_score(target, labels, logits + offsets_for(shares, s)) for s in STRENGTHS]
+        [quick_score(target, labels, logits + offsets_for(shares, s), logits) for s in STRENGTHS]
     )
     smoothed = _smoothed(STRENGTHS, scores, STRENGTHS, _SMOOTHING)
-    good = smoothed >= smoothed.max() - _least_gain(labels)
+    good = smoothed >= smoothed.max() - least_gain(labels)
     # Smoothing must not lead to a strength that is worse than no correction at all.
     safe = good & (scores >= scores[0])
     return float(STRENGTHS[safe.argmax()])
@@ -59,7 +59,7 @@ def choose_threshold(target: Target, logits: NDArray, labels: NDArray) -> float:
     places = np.append(_QUANTILES, place_of_zero)
     *smoothed, at_zero = _smoothed(_QUANTILES, scores, places, _QUANTILE_SMOOTHING)
     best = int(np.argmax(smoothed))
-    gains = smoothed[best] > at_zero + _least_gain(labels)
+    gains = smoothed[best] > at_zero + least_gain(labels)
     return (
         float(thresholds[best])
         if gains and scores[best] > quick_score(target, labels, logits)
@@ -73,5 +73,5 @@ def _smoothed(places: NDArray, scores: NDArray, wanted: NDArray, width: float) -
     return means
 
 
-def _least_gain(labels: NDArray) -> float:
+def least_gain(labels: NDArray) -> float:
     return _LEAST_GAIN * 50 / math.sqrt(len(labels))

@@ -1,16 +1,21 @@
 """Write files so that a reader, or a crash, never meets half of one."""
 
 import csv
+import hashlib
 import io
 import json
 import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
 
 _FORMULA = re.compile(r"['\s]*[=+\-@]")
 # A number, or a label such as `+` or `+/-`.
@@ -56,6 +61,14 @@ def write_bytes(path: Path, *parts: Any) -> None:
         file.writelines(parts)
         file.flush()
         os.fsync(file.fileno())
+
+
+def write_arrays(path: Path, arrays: Mapping[str, NDArray]) -> None:
+    """Write a safetensors file that states its own hash, for `is_whole`."""
+    arrays = {name: np.ascontiguousarray(each) for name, each in arrays.items()}
+    plain = safetensors.numpy.save(arrays)
+    hashed = hashlib.sha256(plain[8 + int.from_bytes(plain[:8], "little") :]).hexdigest()
+    write_bytes(path, safetensors.numpy.save(arrays, {"sha256": hashed}))
 
 
 def write_text(path: Path, text: str) -> None:

@@ -6,21 +6,27 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from infotune.errors import UsageError
 from infotune.study.analysis_runs import AnalysisRun
-from infotune.study.damage import DamagedFileError, check_format, resume_command, unreadable
+from infotune.study.damage import (
+    DamagedFileError,
+    check_format,
+    is_whole,
+    resume_command,
+    unreadable,
+)
 from infotune.study.files import (
     atomically,
     csv_lines,
-    write_bytes,
+    write_arrays,
     write_json,
 )
-from infotune.study.migrate import migrated_manifest, migrated_run
+from infotune.study.migrate import migrated_manifest, migrated_run, unrecorded_model_to_use
+from infotune.study.model_to_use import ModelToUse
 from infotune.study.own_files import write_own
 from infotune.study.plan import FORMAT, Arm, Manifest, Plan
 from infotune.study.runs import Baseline, Finalist, Run, Stage, ranked_on_validation
@@ -40,6 +46,7 @@ _TRIAL_COLUMNS = (
 
 
 Record = TypeVar("Record", bound=BaseModel)
+Tested = Run | ModelToUse  # what has test predictions
 
 
 def check_unused(path: Path) -> None:
@@ -147,19 +154,35 @@ class Study:
     def baseline_file(self, task: str, name: str) -> Path:
         return self.path / "floors" / ("" if name == "tfidf" else name) / f"{task}.json"
 
+    def baseline_weights_file(self, task: str, name: str) -> Path:
+        return self.path / "floors" / name / f"{task}.safetensors"
+
+    def outputs_file(self, key: str) -> Path:
+        """Return where a seed's or a baseline's outputs are kept, for the ensemble's weights."""
+        return self.path / "outputs" / f"{key}.safetensors"
+
     def answers_file(self, task: str) -> Path:
         return self.path / "floors" / "llm" / f"{task}.answers.jsonl"
 
-    def model_folder(self, arm: Arm) -> Path:
-        return self.path / "models" / arm.key
+    def model_folder(self, task: str, objective: str) -> Path:
+        return self.path / "models" / task / objective
+
+    def model_to_use(self, task: str) -> ModelToUse | None:
+        """Return the record of the task's model, once that has been exported."""
+        if (recorded := self.manifest.models_to_use) is None:
+            return unrecorded_model_to_use(self.path, self.manifest, task, self.runs)
+        return recorded.get(task)
+
+    def models_to_use(self) -> dict[str, ModelToUse]:
+        return {task: model for task in self.plan.tasks if (model := self.model_to_use(task))}
 
     def weights_file(self, run: Run) -> Path:
         return self.path / weights_name(run)
 
-    def predictions_file(self, run: Run) -> Path:
+    def predictions_file(self, run: Tested) -> Path:
         return self.path / "predictions" / f"{run.key}.csv"
 
-    def probabilities_file(self, run: Run) -> Path:
+    def probabilities_file(self, run: Tested) -> Path:
         return self.path / "probabilities" / f"{run.key}.safetensors"
 
     def runs_of(self, arm: Arm, stage: Stage) -> list[Run]:
@@ -207,6 +230,7 @@ class Study:
         for file in (self.predictions_file(run), self.probabilities_file(run)):
             if file.exists():
                 file.replace(f"{place}{file.suffix}")
+        self.outputs_file(run.key).unlink(missing_ok=True)
         del self._kept_with(run)[run.key]
 
     def forget(self, run: AnalysisRun) -> None:
@@ -222,23 +246,38 @@ class Study:
         file = self.baseline_file(baseline.task, baseline.name)
         write_json(file, baseline.model_dump(mode="json"))
 
+    def forget_baseline(self, task: str, name: str, members: Iterable[str]) -> None:
+        """Delete a baseline that has lost a file, so that it is fitted again."""
+        del self.baselines[task, name]
+        self.baseline_file(task, name).unlink()
+        for member in members:
+            self.outputs_file(f"{task}/{member}").unlink(missing_ok=True)
+            self.baseline_weights_file(task, member).unlink(missing_ok=True)
+
     def save_rows(self, task: str, rows: Iterable[dict[str, Any]]) -> None:
         with atomically(self.rows_file(task)) as draft, draft.open("w") as file:
             file.writelines(json.dumps(row) + "\n" for row in rows)
 
-    def save_probabilities(self, run: Run, arrays: dict[str, NDArray]) -> None:
-        """Save the test rows' `confidence` and, if a metric needs them, each class's `logs`."""
-        content = safetensors.numpy.save({n: np.ascontiguousarray(a) for n, a in arrays.items()})
-        write_bytes(self.probabilities_file(run), content)
+    def save_outputs(self, key: str, by_split: dict[str, NDArray]) -> None:
+        write_arrays(self.outputs_file(key), by_split)
 
-    def probabilities(self, run: Run) -> dict[str, NDArray]:
-        """Read what `save_probabilities` wrote. A run may have none."""
-        file = self.probabilities_file(run)
-        saved = run.calibration_error is not None or run.kept_epoch.label_offsets
-        try:
-            return safetensors.numpy.load(file.read_bytes()) if saved else {}
-        except (OSError, safetensors.SafetensorError) as error:
-            raise DamagedFileError(file, self.path) from error
+    def outputs(self, key: str) -> dict[str, NDArray]:
+        return self.arrays_in(self.outputs_file(key))
+
+    def save_probabilities(self, run: Tested, arrays: dict[str, NDArray]) -> None:
+        """Save the test rows' `confidence` and, if a metric needs them, each class's `logs`."""
+        write_arrays(self.probabilities_file(run), arrays)
+
+    def probabilities(self, run: Tested) -> dict[str, NDArray]:
+        """Read what `save_probabilities` wrote. Numbers, and uncalibrated classes, have none."""
+        is_multilabel = self.plan.tasks[run.task].target.kind == "multilabel"
+        saved = run.calibration_error is not None or is_multilabel
+        return self.arrays_in(self.probabilities_file(run)) if saved else {}
+
+    def arrays_in(self, file: Path) -> dict[str, NDArray]:
+        if not is_whole(file):
+            raise DamagedFileError(file, self.path)
+        return safetensors.numpy.load(file.read_bytes())
 
     def write_trials(self) -> None:
         """Bring `trials.csv` up to date. `save` does not, since the file may be long."""

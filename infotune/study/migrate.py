@@ -1,22 +1,30 @@
 """Bring what an earlier release stored up to today's format. No other code knows an old one.
 
 It happens in memory, as a file is read, so it also works on a folder that cannot be written.
+Each kind of file has numbered steps: step N turns format N into format N + 1.
 """
 
 import ast
+import json
 import shlex
-from collections.abc import Collection
+import statistics
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from infotune.config import Settings
 from infotune.logins import public_form
 from infotune.request.training import StudyRequest
 from infotune.request.values import by_name, split
-from infotune.study.plan import FORMAT, Plan
-from infotune.study.runs import Run
+from infotune.study.damage import is_whole
+from infotune.study.model_to_use import MemberWeight, ModelToUse
+from infotune.study.plan import FORMAT, Manifest, Plan
+from infotune.study.runs import Run, best_on_validation
 
-MODEL_FORMAT = 4
+MODEL_FORMAT = 5
 Json = dict[str, Any]
+Steps = Mapping[int, Callable[[Json], None]]  # a format that changed nothing has none
 
 # A user's objective may be older than these settings, and have used their names for its own.
 _NEW_IN_3 = {
@@ -52,44 +60,109 @@ def _with_renamed_settings(base, names):
 
 
 def migrated_manifest(content: Json) -> Json:
-    if content["format"] == FORMAT:
-        return content
-    begun_in, plan = content.pop("first_format", None) or content["format"], content["plan"]
-    for each in [content, *content.get("resumes", [])]:  # formats 1 and 2 could hold a password
-        each["command"] = shlex.join(map(public_form, shlex.split(each["command"])))
-    plan.pop("packs_all_families", None)
-    if begun_in == 1:
-        plan["baselines"] = []
-    for task in plan["tasks"].values():
-        task["has_copy"] = begun_in > 2 or bool(task.get("source"))
-    for arm in plan["arms"]:
-        _migrate_arm(arm, plan["tasks"][arm["task"]])
-    return content | {"format": FORMAT, "request": _request_in(content["command"])}
+    # Format 3 left the first two steps undone, and noted the format in which the study began.
+    begun_in = content.pop("first_format", None) or content["format"]
+    steps = {1: _manifest_1, 2: _manifest_2, 3: _manifest_3, 4: _manifest_4}
+    return _stepped(content, steps, begun_in, FORMAT)
 
 
 def migrated_run(content: Json, kind: type[Run], plan: Plan) -> Json:
-    if content.get("format") == FORMAT:
-        return content
+    steps = {3: partial(_run_3, kind, plan)}
+    return _stepped(content, steps, content.get("format", 1), FORMAT)
+
+
+def migrated_model(content: Json) -> Json:
+    """Migrate a model's `infotune.json`."""
+    return _stepped(content, {3: _model_3, 4: _model_4}, content["format"], MODEL_FORMAT)
+
+
+def unrecorded_model_to_use(
+    study: Path, manifest: Manifest, task: str, runs: Mapping[str, Run]
+) -> ModelToUse | None:
+    """Work out the record that format 4 lacks: the exported seed of the best mean on validation."""
+    plan, is_complete = manifest.plan, manifest.status == "completed"
+    exported, means = dict[str, Run](), dict[str, float]()
+    for arm in (arm for arm in plan.asked_arms if arm.task == task):
+        keys = [f"{arm.key}/seed-{seed}" for seed in plan.seeds]
+        if is_complete and not all(key in runs for key in keys):
+            return None  # until its lost record has been made again
+        seeds = [runs[key] for key in keys if key in runs and runs[key].status == "completed"]
+        if is_whole(file := study / "models" / arm.key / "infotune.json"):
+            seed = json.loads(file.read_bytes()).get("seed")
+            found = next((run for run in seeds if run.seed == seed), None)
+        else:  # a lost model must not leave its place to a weaker one
+            found = best_on_validation(seeds) if is_complete else None
+        if found:
+            exported[arm.objective] = found
+            means[arm.objective] = statistics.fmean(run.kept_epoch.score for run in seeds)
+    if not exported:
+        return None
+    run = exported[max(means, key=lambda name: plan.tasks[task].target.merit(means[name]))]
+    names = {"task", "objective", "seed", "test_score", "temperature", "calibration_error"}
+    return ModelToUse(
+        key=run.key,
+        members=[MemberWeight(name=f"{run.objective}/{run.name}", weight=1)],
+        validation_score=run.kept_epoch.score,
+        exported={name: each.seed for name, each in exported.items()},
+        **run.model_dump(include=names),
+    )
+
+
+def _stepped(content: Json, steps: Steps, first: int, latest: int) -> Json:
+    for number in range(first, latest):
+        if number in steps:
+            steps[number](content)
+    return content | {"format": latest}
+
+
+def _manifest_1(content: Json) -> None:
+    content["plan"]["baselines"] = []
+
+
+def _manifest_2(content: Json) -> None:
+    for each in [content, *content.get("resumes", [])]:  # they could hold a password
+        each["command"] = shlex.join(map(public_form, shlex.split(each["command"])))
+    for task in content["plan"]["tasks"].values():
+        task["has_copy"] = bool(task.get("source"))
+
+
+def _manifest_3(content: Json) -> None:
+    plan = content["plan"]
+    plan.pop("packs_all_families", None)
+    for arm in plan["arms"]:
+        _migrate_arm(arm, plan["tasks"][arm["task"]])
+    content["request"] = _request_in(content["command"])
+
+
+def _manifest_4(content: Json) -> None:
+    content["models_to_use"] = None  # `unrecorded_model_to_use` stands in until the next export
+
+
+def _run_3(kind: type[Run], plan: Plan, content: Json) -> None:
     content.pop("lent", None)
     if content["status"] == "failed" and not content.get("failure"):
         content["failure"] = "diverged" if content["reason"].startswith("diverged") else "error"
     [arm] = [a for a in plan.arms if a.key == f"{content['task']}/{content['objective']}"]
     own = [name for name in _NEW_IN_3 | _NEW_IN_4 if f"own_{name}" in {*arm.fixed, *arm.grid}]
-    settings = Settings().model_dump() | _point(content["settings"], own)
-    first = kind.model_validate(content).fingerprint
-    return content | {"settings": settings, "first_fingerprint": first}
+    content["first_fingerprint"] = kind.model_validate(content).fingerprint
+    content["settings"] = Settings().model_dump() | _point(content["settings"], own)
 
 
-def migrated_model(content: Json) -> Json:
-    """Migrate a model's `infotune.json`."""
-    if content["format"] == MODEL_FORMAT:
-        return content
+def _model_3(content: Json) -> None:
     listed, own = content.pop("own_settings", None), set()
     if content.get("own_objective"):
         own = {*_NEW_IN_4, *(_NEW_IN_3 if listed is None else listed)} & set(content["settings"])
     if code := content.get("head_code"):
         _rename_in(code, own)
-    return content | {"format": MODEL_FORMAT, "settings": _point(content["settings"], own)}
+    content["settings"] = _point(content["settings"], own)
+
+
+def _model_4(content: Json) -> None:
+    """A model becomes an ensemble of one network."""
+    objective, name = content["objective"], f"{content['objective']}/seed-{content['seed']}"
+    head = "ce" if content.pop("own_objective", False) else objective
+    content["members"] = {name: {"kind": "network", "head": head, "settings": content["settings"]}}
+    content["coefficients"] = {name: 1}
 
 
 def _migrate_arm(arm: Json, task: Json) -> None:

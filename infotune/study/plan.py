@@ -8,8 +8,9 @@ from typing import Any, Literal
 
 from infotune.config import Code, Frozen, Grid, Joining, Point, Range, Settings, Target, Value
 from infotune.request.training import StudyRequest
+from infotune.study.model_to_use import ModelToUse
 
-FORMAT = 4
+FORMAT = 5
 CHECKPOINT_SECONDS = 60.0
 FINALISTS = 4
 WAVES = 3  # the fewest times in which a search fills its slots, one after the other
@@ -37,7 +38,7 @@ class Arm(Frozen):
     margin: float = 0  # the points by which it may be behind there
     counts_gain: bool = True  # whether its latest gain counts once more there
     departures: list[str]  # from the papers' protocol, in words for the report
-    is_baseline: bool = False  # it was not asked for, so it is compared with but not exported
+    is_baseline: bool = False  # it was not asked for, and is there to be compared with
     search_only: bool = False  # it has trials, but no seeds and no result
     epoch_seconds: float | None = None  # as timed for the plan, at its most costly settings
 
@@ -199,6 +200,7 @@ class Plan(Frozen):
     keep: Literal["all", "best"]
     resources: Resources
     baselines: list[str] = ["tfidf"]
+    ensemble: bool = False  # or else the model to use is one seed
     llm: Endpoint | None = None
     steps: int | None = None  # that a run takes at least, under `practical`
     reasons: list[str] = []  # for what `practical` chose, in sentences
@@ -210,7 +212,7 @@ class Plan(Frozen):
         return [arm for arm in self.arms if not arm.search_only]
 
     @property
-    def exported_arms(self) -> list[Arm]:
+    def asked_arms(self) -> list[Arm]:
         return [arm for arm in self.reported_arms if not arm.is_baseline]
 
     @property
@@ -228,7 +230,7 @@ class Tracking(Frozen):
     uri: str  # without any password
     experiment_id: str
     run_id: str
-    models: dict[str, str] = {}  # by arm, the URI that `mlflow models serve` takes
+    models: dict[str, str] = {}  # by TASK/OBJECTIVE, the URI that `mlflow models serve` takes
 
 
 class Resume(Frozen):
@@ -258,6 +260,7 @@ class Manifest(Frozen):
     resumes: list[Resume] = []
     ends_by: float | None = None  # Unix time, if the latest command has a time limit
     analysis_runs: list[str] = []  # their keys, which tell a missing record
+    models_to_use: dict[str, ModelToUse] | None = {}  # by task; read them with `Study.model_to_use`
 
     @property
     def asked(self) -> StudyRequest:

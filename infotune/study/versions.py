@@ -13,7 +13,7 @@ import infotune
 _RECORDED = ("torch", "transformers", "ray", "optuna", "mlflow", "numpy", "scikit-learn")
 _ON_WORKERS = ("torch", "transformers", "numpy", "pydantic", "safetensors", "scikit-learn")
 _LINKED = ("cluster", "search", "spaces", "trainables")
-_SUFFIXES = (".py", ".yaml", ".csv", ".html", ".css")
+_SUFFIXES = (".py", ".yaml", ".csv", ".html", ".css", ".md")
 
 
 def package_files() -> dict[str, Path]:

@@ -3,7 +3,7 @@
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from infotune.cluster.package import copy_package
 from infotune.config import Target
 from infotune.predictor.folder import read_description
 from infotune.scoring.kinds import kind_of
+from infotune.study.own_files import sha256
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -31,9 +32,19 @@ _NEEDED = (
 )
 
 
-def log_model(client: "MlflowClient", experiment: str, run_id: str, folder: Path) -> str:
-    """Log a run's model unless it is already logged, and return its URI."""
+class ModelPage(NamedTuple):
+    """What MLflow shows of a model. An ensemble's run is the study's own."""
+
+    run_id: str
+    params: dict[str, str]
+    tags: dict[str, str]
+    scores: dict[str, float]
+
+
+def log_model(client: "MlflowClient", experiment: str, folder: Path, page: ModelPage) -> str:
+    """Log a model unless it is already logged, and return its URI."""
     from mlflow import pyfunc
+    from mlflow.entities import Metric
     from mlflow.models import Model, ModelSignature
     from mlflow.types import ColSpec, Schema
 
@@ -44,14 +55,19 @@ def log_model(client: "MlflowClient", experiment: str, run_id: str, folder: Path
     if about.joining:
         inputs = [ColSpec("string", name) for name in about.joining.columns]
     name = f"{about.task}-{about.objective}"
-    earlier_ones = _logged_models(client, experiment, run_id)
+    run_id, place, source = page.run_id, "model", page.run_id
+    if about.seed is None:  # one run has each task's ensemble, and each that an extension makes
+        place = f"ensemble-{sha256(folder / 'infotune.json')[:16]}"
+        source += f"-{place}"
+    earlier_ones = _logged_models(client, experiment, source)
     for earlier in earlier_ones or []:
         if earlier.status == "READY":
             return str(earlier.model_uri)
         client.delete_logged_model(earlier.model_id)  # its upload was cut off
     logged = None
     if earlier_ones is not None:
-        logged = client.create_logged_model(experiment, name, run_id, tags={"source": run_id})
+        tags = page.tags | {"source": source}
+        logged = client.create_logged_model(experiment, name, run_id, tags, page.params)
     # A user's own head may import any part of infotune.
     imported_by = None if about.head_code else _LOADER
     with tempfile.TemporaryDirectory() as scratch:
@@ -65,19 +81,22 @@ def log_model(client: "MlflowClient", experiment: str, run_id: str, folder: Path
             mlflow_model=Model(run_id=run_id, model_id=logged.model_id if logged else None),
         )
         if not logged:
-            client.log_artifacts(run_id, f"{scratch}/model", "model")
-            return f"runs:/{run_id}/model"
+            client.log_artifacts(run_id, f"{scratch}/model", place)
+            return f"runs:/{run_id}/{place}"
         client.log_model_artifacts(logged.model_id, f"{scratch}/model")
+    now, model_id = logged.creation_timestamp, logged.model_id
+    scores = [Metric(key, value, now, 0, model_id=model_id) for key, value in page.scores.items()]
+    client.log_batch(run_id, scores)
     client.finalize_logged_model(logged.model_id, "READY")
     return str(logged.model_uri)
 
 
-def _logged_models(client: "MlflowClient", experiment: str, run_id: str) -> list[Any] | None:
+def _logged_models(client: "MlflowClient", experiment: str, source: str) -> list[Any] | None:
     """Return None for an MLflow 2 server, where a model is a folder among its run's artifacts."""
     from mlflow.exceptions import MlflowException
 
     try:
-        return client.search_logged_models([experiment], f"tags.source = '{run_id}'")
+        return client.search_logged_models([experiment], f"tags.source = '{source}'")
     except MlflowException as error:
         if error.error_code != "ENDPOINT_NOT_FOUND":
             raise

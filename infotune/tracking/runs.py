@@ -9,16 +9,17 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
-from infotune.config import Value, describe, show
+from infotune.config import Value, describe, show, show_score
 from infotune.reports.formats.escaping import markdown
 from infotune.reports.plots.canvas import COLOURS
 from infotune.reports.writing import SharedReport
 from infotune.study.analysis_runs import AnalysisRun
 from infotune.study.folder import Study
+from infotune.study.model_to_use import ModelToUse
 from infotune.study.plan import Plan, Tracking
 from infotune.study.runs import Run
 from infotune.tracking.client import open_experiment
-from infotune.tracking.model import log_model
+from infotune.tracking.model import ModelPage, log_model
 from infotune.tracking.store import Store
 
 # MLflow has fewer states than a run has, so the tag `status` holds ours.
@@ -81,7 +82,7 @@ class MlflowWriter:
             self._log(self._parent, tags=tags)
         if not self._parent.has_params:
             plan = study.plan
-            objectives = ",".join(dict.fromkeys(arm.objective for arm in plan.exported_arms))
+            objectives = ",".join(dict.fromkeys(arm.objective for arm in plan.asked_arms))
             params: dict[str, Value] = {"task": ",".join(plan.tasks), "objective": objectives}
             params |= {"seeds": len(plan.seeds), "search_seed": plan.search_seed}
             if samplers := dict.fromkeys(arm.sampler for arm in plan.arms if arm.trials):
@@ -145,22 +146,48 @@ class MlflowWriter:
             metrics += [
                 (f"{b.task}/{b.method}/test_mean", b.test_score, step) for b in report.floors
             ]
+            metrics += [
+                (f"{model.task}/model_to_use/test_score", model.test_score, step)
+                for model in report.models_to_use
+            ]
             self._describe(shared.answer)
             self._log(parent, [m for m in metrics if parent.metrics.get(_key(m[0])) != m[1]])
             for name, text in shared.files.items():
                 self._client.log_text(parent.run_id, text, name)
             models = {}
-            for result in report.results:
-                if (arm := self._arms[result.task, result.objective]).is_baseline:
-                    continue
-                source = self._logged[f"{arm.key}/seed-{result.exported_seed}"].run_id
-                folder = study.model_folder(arm)
-                with uploading():
-                    models[arm.key] = log_model(self._client, self._experiment, source, folder)
+            for task, model in study.models_to_use().items():
+                for objective in model.objectives:
+                    folder, page = study.model_folder(task, objective), self._page(model, objective)
+                    with uploading():
+                        uri = log_model(self._client, self._experiment, folder, page)
+                    models[f"{task}/{objective}"] = uri
             study.update(tracking=self._tracking.model_copy(update={"models": models}))
             listed = "\n".join(f"- {markdown(key)}: `{uri}`" for key, uri in models.items())
             self._describe(shared.answer, f"Models:\n\n{listed}")
             self._link(models.values())
+
+    def _page(self, model: ModelToUse, objective: str) -> ModelPage:
+        study, is_the_one = self._study, objective == model.objective
+        what, source = "the ensemble", self._parent
+        validation, test = model.validation_score, model.test_score
+        if (seed := model.exported.get(objective)) is not None:
+            run = study.runs[f"{model.task}/{objective}/seed-{seed}"]
+            what, source = f"seed {seed} of {objective}", self._logged[run.key]
+            validation, test = run.kept_epoch.score, run.test_score or 0.0
+        metrics = ", ".join(study.plan.tasks[model.task].target.metrics)
+        description = (
+            f"This is {what} on {model.task}, from the study {study.path.name}. It scores "
+            f"{show_score(test)} on test, by {metrics}. "
+            + ("It is" if is_the_one else f"{model.task}-{model.objective} is")
+            + " the model to use."
+        )
+        params = {"study": study.path.name, "task": model.task, "objective": objective}
+        return ModelPage(
+            source.run_id,
+            params | {"model": study.plan.model},
+            {"study": self._id, "mlflow.note.content": markdown(description)},
+            {"model/validation_score": validation, "model/test_score": test},
+        )
 
     def _describe(self, answer: str, models: str = "") -> None:
         end = f"\n\n{models[: _MOST_IN_A_TAG // 2]}\n\n"

@@ -4,10 +4,8 @@ from functools import partial
 
 from infotune.data.dataset import SPLITS
 from infotune.data.stored import lacks_rows
-from infotune.errors import StudyFailedError
-from infotune.predictor.folder import export_model
+from infotune.predictor.cards import write_model_cards
 from infotune.reports.data.summary import Report
-from infotune.reports.formats.model_card import model_card
 from infotune.reports.writing import write_study_report
 from infotune.search.budget import TimeBudget
 from infotune.search.console.progress import Progress
@@ -21,14 +19,14 @@ from infotune.search.driver.lifecycle import (
     with_workers,
 )
 from infotune.search.driver.repair import compare_with_originals
+from infotune.search.driver.shipping import Shipper
 from infotune.search.engine.jobs import Jobs
 from infotune.search.engine.study_dispatcher import StudyDispatcher, has_runs_left
 from infotune.search.plan.prepared import Prepared
 from infotune.study.baselines import missing_baselines
-from infotune.study.damage import damaged_in_encoder, is_whole
+from infotune.study.damage import damaged_in_encoder
 from infotune.study.files import atomically
 from infotune.study.folder import Study
-from infotune.study.runs import best_on_validation
 from infotune.tracking.store import Store
 
 
@@ -49,6 +47,7 @@ def execute(
         callbacks.artifacts.collect_weights()
         if context:
             _export(study, context.prepared, callbacks.artifacts)
+        write_model_cards(study)
         study.write_trials()
         callbacks.report = write_study_report(study)
         report = callbacks.report.report
@@ -92,17 +91,10 @@ def _train(study: Study, context: RunContext, lock: StudyLock, callbacks: Callba
 
 
 def _export(study: Study, prepared: Prepared, artifacts: ArtifactStore) -> None:
-    for arm in study.plan.arms:
-        reruns = study.runs_of(arm, "seed")
-        if (best := best_on_validation(reruns)) is None:
-            continue
-        if not is_whole(study.weights_file(best)):
-            raise StudyFailedError(f"{study.weights_file(best)} is missing or damaged")
-        if not arm.is_baseline:
-            export_model(
-                study, arm, best, prepared.backbones[arm.task], partial(model_card, study, arm)
-            )
-        if study.plan.keep == "best":
-            for run in reruns:
-                if run is not best:
-                    artifacts.drop_weights(run)
+    for task in study.plan.tasks:
+        Shipper(study, prepared, task).ship()
+    if study.plan.keep == "best":
+        shipped = {key for model in study.models_to_use().values() for key in model.seed_keys}
+        for run in study.runs.values():
+            if run.stage == "seed" and run.key not in shipped:
+                artifacts.drop_weights(run)

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from infotune.baselines.fitted import MEMBERS
 from infotune.config import show_score
 from infotune.data.builtin import catalog
 from infotune.data.stored import lacks_rows
 from infotune.data.stored_predictions import stored_predictions
 from infotune.messages import user_log
-from infotune.predictor.folder import damaged_in_model, read_description
-from infotune.reports.formats.model_card import model_card
+from infotune.predictor.folder import damaged_in_model
 from infotune.study.baselines import missing_baselines
 from infotune.study.completeness import (
     lost_analysis_runs,
@@ -22,8 +22,8 @@ from infotune.study.completeness import (
 )
 from infotune.study.damage import DamagedFileError, damaged_in_encoder, is_whole
 from infotune.study.files import write_json
-from infotune.study.folder import Study, read_record
-from infotune.study.own_files import set_aside, write_own
+from infotune.study.folder import Study, Tested, read_record
+from infotune.study.own_files import set_aside
 from infotune.study.runs import Run, best_on_validation
 from infotune.study.storage import Storage
 
@@ -35,17 +35,18 @@ _NO_RESULTS: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class LostFile:
-    """`seed` is the run that writes it. The study is of use without an optional one."""
+    """The `seed` or the `baseline` writes it. The study is of use without an optional one."""
 
     path: Path
     seed: Run | None = None
     optional: bool = False
+    baseline: tuple[str, str] | None = None  # its task and its name
 
 
 def lost_files(study: Study, all_weights: bool) -> list[LostFile]:
-    """List what is missing or damaged. Without `all_weights`, only the exported seeds' count."""
+    """List what is missing or damaged. Without `all_weights`, only those to be shipped count."""
     records = [*study.damaged, *lost_trials(study), *lost_seeds(study), *lost_analysis_runs(study)]
-    lost = [*map(LostFile, records), *_of_seeds(study, all_weights)]
+    lost = [*map(LostFile, records), *_of_seeds(study, all_weights), *_of_linear_members(study)]
     if study.manifest.status == "completed":
         lost += _of_a_complete_study(study)
     return list({each.path: each for each in reversed(lost)}.values())[::-1]
@@ -68,6 +69,8 @@ def prepare_repair(study: Study, lost: list[LostFile]) -> None:
         kept.parent.mkdir(parents=True, exist_ok=True)
         file.replace(kept)
     study.damaged.clear()
+    for baseline in {each.baseline for each in lost if each.baseline}:
+        study.forget_baseline(*baseline, MEMBERS[baseline[1]])
     for run in {each.seed.key: each.seed for each in lost if each.seed}.values():
         original = _original_of(study, run)
         write_json(original, run.model_dump(mode="json"))
@@ -101,39 +104,55 @@ def compare_with_originals(study: Study, changed: Callable[[Run], None]) -> None
             changed(run)
 
 
-def restore_model_cards(study: Study) -> None:
-    for arm in study.plan.exported_arms:
-        if (folder := study.model_folder(arm)).is_dir():
-            card = model_card(study, arm, read_description(folder).head_code is not None)
-            write_own(folder, {"README.md": card.encode()}, study.path)
-
-
 def _original_of(study: Study, run: Run) -> Path:
     return study.path / "superseded" / f"{run.key}-{run.fingerprint}-attempt-{run.attempt}.json"
 
 
 def _of_seeds(study: Study, all_weights: bool) -> Iterator[LostFile]:
-    for arm in study.plan.arms:
+    plan = study.plan
+    shipped = {key for model in study.models_to_use().values() for key in model.seed_keys}
+    for arm in plan.arms:
         seeds = [run for run in study.runs_of(arm, "seed") if run.status == "completed"]
         best = best_on_validation(seeds)
         for run in seeds:
-            for read, file in (
-                (stored_predictions, study.predictions_file(run)),
-                (Study.probabilities, study.probabilities_file(run)),
-            ):
-                try:
-                    read(study, run)
-                except DamagedFileError:
-                    yield LostFile(file, run)
-            needs_weights = run is best or (all_weights and study.plan.keep == "all")
-            if needs_weights and not is_whole(study.weights_file(run)):
-                yield LostFile(study.weights_file(run), run, optional=True)
+            yield from (LostFile(file, run) for file in _lost_answers(study, run))
+            is_needed = run is best or (plan.ensemble and run.key in shipped)
+            is_needed |= plan.keep == "all" and (all_weights or plan.ensemble)
+            files = [study.weights_file(run)] * is_needed
+            files += [study.outputs_file(run.key)] * plan.ensemble
+            yield from (LostFile(file, run, optional=True) for file in files if not is_whole(file))
+
+
+def _lost_answers(study: Study, model: Tested) -> Iterator[Path]:
+    for read, file in (
+        (stored_predictions, study.predictions_file(model)),
+        (Study.probabilities, study.probabilities_file(model)),
+    ):
+        try:
+            read(study, model)
+        except DamagedFileError:
+            yield file
+
+
+def _of_linear_members(study: Study) -> Iterator[LostFile]:
+    for task, name in study.baselines if study.plan.ensemble else []:
+        for member in MEMBERS.get(name, ()):
+            files = (
+                study.baseline_weights_file(task, member),
+                study.outputs_file(f"{task}/{member}"),
+            )
+            # A time limit may have left no room for characters.
+            if member == name or any(file.exists() for file in files):
+                lost = (file for file in files if not is_whole(file))
+                yield from (LostFile(file, optional=True, baseline=(task, name)) for file in lost)
 
 
 def _of_a_complete_study(study: Study) -> Iterator[LostFile]:
     """List what an unfinished study would make anyway."""
-    for arm in study.plan.exported_arms:
-        yield from map(LostFile, damaged_in_model(study.model_folder(arm)))
+    for task, model in study.models_to_use().items():
+        yield from map(LostFile, _lost_answers(study, model))
+        for objective in model.objectives:
+            yield from map(LostFile, damaged_in_model(study.model_folder(task, objective)))
     for task, record in study.plan.tasks.items():
         file, is_benchmark = study.rows_file(task), task in catalog()
         if (file.exists() or record.has_copy) and lacks_rows(study, task):

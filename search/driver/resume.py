@@ -18,7 +18,6 @@ from infotune.search.driver.repair import (
     fetch_lost,
     lost_files,
     prepare_repair,
-    restore_model_cards,
 )
 from infotune.search.forecast import Forecast
 from infotune.search.plan.reload import prepare_again, wants_gpu
@@ -83,7 +82,6 @@ def resume_study(
             _announce(study, context, lost)
         else:
             user_log.info("the study is complete; bringing its report and MLflow up to date.")
-            restore_model_cards(study)
         return study, execute(study, lock, store, budget, context)
 
 

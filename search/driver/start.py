@@ -83,7 +83,7 @@ def run_study(
 def _new_folder(plan: Plan, study_id: str) -> Path:
     """Name the study's folder. Part of the id keeps apart two that start in the same minute."""
     tasks = "+".join(plan.tasks) if len(plan.tasks) <= 3 else f"{len(plan.tasks)}-tasks"
-    names = dict.fromkeys(arm.objective for arm in plan.exported_arms)
+    names = dict.fromkeys(arm.objective for arm in plan.asked_arms)
     objectives = "+".join(names) if len(names) <= 4 else f"{len(names)}-objectives"
     started = f"{datetime.now():%Y%m%d-%H%M}"
     return RUNS_FOLDER / f"{tasks}-{objectives}-{plan.preset}-{started}-{study_id[:4]}"

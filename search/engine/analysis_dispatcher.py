@@ -75,9 +75,9 @@ class AnalysisDispatcher(Dispatcher[AnalysisRun]):
         if result.readings is not None:
             run.readings = result.readings
         resampled: tuple[float, ...] = ()
-        if result.test_outputs is not None:
-            self._jobs.score_test(run, result.test_outputs, result.rule)
-            resampled = self._jobs.resample_test(run, result.test_outputs)
+        if result.outputs:
+            self._jobs.score_test(run, result.outputs, result.rule)
+            resampled = self._jobs.resample_test(run, result.outputs["test"], result.rule)
         if result.finished and isinstance(variant, Retraining):
             score = run.test_score if variant.tested else run.validation_score
             assert score is not None, "a finished run has its epochs, and its test outputs"

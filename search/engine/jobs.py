@@ -6,11 +6,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from infotune.data.stored_predictions import save_predictions
-from infotune.scoring.calibration import calibration_error
+from infotune.data.stored_predictions import save_answers
 from infotune.scoring.decision import DecisionRule
 from infotune.scoring.kinds import kind_of
-from infotune.scoring.metrics import measure_outputs, other_metrics, overall, resampled_scores
+from infotune.scoring.metrics import other_metrics, overall, resampled_scores
 from infotune.scoring.resampling import as_stored
 from infotune.search.engine.inputs import SharedInputs
 from infotune.search.plan.prepared import Prepared, View
@@ -67,28 +66,23 @@ class Jobs:
         common = self._common(arm, seed, View.of(seed.task, seed.settings), depth=0)
         return InspectJob(**common, weights=weights_name(seed), rows=rows, measure=measure)
 
-    def score_test(self, run: Run, outputs: NDArray, rule: DecisionRule) -> None:
-        dataset = self._datasets[run.task]
-        test, target = dataset.splits["test"], dataset.target
+    def score_test(self, run: Run, outputs: dict[str, NDArray], rule: DecisionRule) -> None:
+        study, dataset = self._study, self._datasets[run.task]
+        test, target, scores = dataset.splits["test"], dataset.target, rule.apply(outputs["test"])
         if type(run) is Run:  # a seed, and not a finalist or a run of an analysis
-            kind, arrays, run.temperature = kind_of(target), {}, rule.temperature
-            predictions = kind.predictions(outputs)
-            save_predictions(self._study, run, test.rows, test.labels, predictions, test.ids)
+            run.temperature = rule.temperature
+            run.calibration_error = save_answers(study, run, test, scores, rule)
+            predictions = kind_of(target).predictions(scores)
             run.other_metrics = other_metrics(target, test.labels, predictions)
-            if target.kind == "classification":
-                arrays["confidence"] = confidence = rule.confidences(target, outputs)
-                run.calibration_error = calibration_error(confidence, predictions == test.labels)
-            if kind.needs_probabilities:
-                arrays["logs"] = kind.scorable(outputs)
-            if target.kind != "regression":
-                self._study.save_probabilities(run, arrays)
-        run.test_metrics = measure_outputs(target, test.labels, outputs)
+            if study.plan.ensemble:
+                study.save_outputs(run.key, outputs)
+        run.test_metrics = rule.measure(target, test.labels, scores)
         run.test_score = overall(run.test_metrics)
 
-    def resample_test(self, run: Run, outputs: NDArray) -> tuple[float, ...]:
+    def resample_test(self, run: Run, outputs: NDArray, rule: DecisionRule) -> tuple[float, ...]:
         dataset = self._datasets[run.task]
         test, target = dataset.splits["test"], dataset.target
-        given = kind_of(target).scorable(outputs)
+        given = rule.scorable(target, rule.apply(outputs))
         return as_stored(resampled_scores(target, test.labels, [given], test.groups)[0])
 
     def _common(self, arm: Arm, run: Run, view: View, depth: int) -> dict[str, Any]:

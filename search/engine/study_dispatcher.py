@@ -21,7 +21,7 @@ from infotune.trainables.worker.job import EpochResult
 class JobSource(Protocol):
     def job(self, arm: Arm, run: Run, save_memory: bool, seconds: float) -> Any: ...
 
-    def score_test(self, run: Run, outputs: NDArray, rule: DecisionRule) -> None: ...
+    def score_test(self, run: Run, outputs: dict[str, NDArray], rule: DecisionRule) -> None: ...
 
 
 class StudyDispatcher(Dispatcher[Run]):
@@ -109,8 +109,8 @@ class StudyDispatcher(Dispatcher[Run]):
             self._finalists.record(run)
 
     def _observe(self, run: Run, result: EpochResult) -> None:
-        if result.test_outputs is not None:
-            self._jobs.score_test(run, result.test_outputs, result.rule)
+        if result.outputs:
+            self._jobs.score_test(run, result.outputs, result.rule)
         if not isinstance(run, Finalist):
             self._arm_search_of(run).observe(run)
 

@@ -56,7 +56,7 @@ def plan_study(
 ) -> PlannedStudy:
     site = Site(request, cluster, workers)
     previous, is_fixed = (
-        PreviousStudy(request.previous) if request.previous else None,
+        PreviousStudy(request.previous, request.trust_code) if request.previous else None,
         _fixes_its_cost(request),
     )
     request = previous.completed(request) if previous else request

@@ -31,6 +31,7 @@ from infotune.trainables.layers import has_dropout
 from infotune.trainables.objectives.cifm import Ifm
 from infotune.trainables.objectives.custom import find_objective, type_of
 from infotune.trainables.training.objective_check import unless_hung, validate_objective
+from infotune.trainables.training.states import cached_depth
 
 _DROPOUT_FOR_VIEWS = 0.1
 
@@ -104,6 +105,7 @@ def prepare_with(
             keep=request.keep,
             resources=resources,
             baselines=[name for name in preset.baselines if name != "ce"],
+            ensemble=not request.no_ensemble and _suits_an_ensemble(preset, arms, backbone),
             llm=Endpoint(url=url, model=request.llm_model or "") if url else None,
             steps=preset.steps,
         )
@@ -128,6 +130,13 @@ def prepare_with(
             validate = partial(validate_objective, arm.code, values, model, data, for_gpu)
             unless_hung(arm.code, validate, budget.limit)
     return prepared
+
+
+def _suits_an_ensemble(preset: Preset, arms: list[Arm], backbone: Backbone) -> bool:
+    """Seeds that share no layers are too slow together, but `practical` may ship a baseline."""
+    layers = (each for arm in arms for each in arm.combinations("layers", "trained_layers"))
+    shares = any(cached_depth(backbone.model, each) for each in layers)
+    return preset.name == PRACTICAL or (shares and preset.name != "paper")
 
 
 def assemble(

@@ -86,7 +86,8 @@ class Prepared:
         # The best trials' weights so far, until they are scored. One is dropped as another lands.
         if finalists := sum(arm.scored_finalists for arm in plan.arms):
             most += finalists + 1
-        models = weights.whole * len(plan.exported_arms)
+        models = weights.whole * (arms + plan.ensemble * len(plan.tasks))
+        models += weights.trained * arms * seeds * plan.ensemble
         at_the_end = weights.trained * arms * (seeds if plan.keep == "all" else 1)
         # At the peak there are also a model's draft and a copy of the backbone.
         return at_the_end + models, weights.trained * most + models + 2 * weights.whole

@@ -13,6 +13,7 @@ from infotune.errors import UsageError
 from infotune.messages import user_log
 from infotune.predictor.choice import find_model
 from infotune.predictor.evaluation import with_unknown_classes
+from infotune.predictor.folder import read_description
 from infotune.predictor.predictor import Predictor
 from infotune.request.training import StudyRequest
 from infotune.scoring.kinds import kind_of
@@ -35,7 +36,7 @@ _COLUMNS = (
 
 
 class PreviousStudy:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, trust_code: bool) -> None:
         self._study = study = Study.open(folder.expanduser())
         [self._task, *others] = study.plan.tasks
         if others or self._task in catalog():
@@ -43,6 +44,7 @@ class PreviousStudy:
                 f"--previous needs a study of one task of your own, and {folder} is none."
             )
         self._model = find_model(study.path, None, None)
+        read_description(self._model).check_trusted(trust_code)
         self._rows = stored_dataset(study, self._task)
 
     def completed(self, request: StudyRequest) -> StudyRequest:
@@ -95,8 +97,7 @@ class PreviousStudy:
         rows = np.flatnonzero([key not in used for key in test.keys])
         if len(rows) < 2:
             raise UsageError("the previous study has used every test row. Give other test rows.")
-        # The user has named the study, and a study's code is trusted as in `resume`.
-        model = Predictor(self._model, "cpu", trust_code=True)
+        model = Predictor(self._model, "cpu", trust_code=True)  # as was checked at the start
         outputs = model.scores((part := test.take(rows)).texts, part.pairs).outputs
         gone: list[str] = []
         if target.kind == "regression":
@@ -106,7 +107,8 @@ class PreviousStudy:
             order = [places.pop(label_key(name), -1) for name in target.names]
             if target.kind == "classification":  # to predict a class that is gone is wrong
                 gone, order = [*places], [*order, *places.values()]
-            outputs = with_unknown_classes(outputs, outputs.shape[1] + 1)[:, order]
-            given = 1 * kind_of(target).scorable(outputs)
+            both = outputs, model.rule.calibrated_logits(outputs)
+            ordered = (with_unknown_classes(e, e.shape[1] + 1)[:, order] for e in both)
+            given = 1 * kind_of(target).scorable(*ordered)
         name = self._study.path.name
         return PreviousModel(study=name, rows=rows.tolist(), given=given.tolist(), gone=gone)

@@ -14,7 +14,7 @@ from infotune.errors import first_line
 from infotune.gpu import is_out_of_memory
 from infotune.messages import user_log
 from infotune.scoring.kinds import kind_of
-from infotune.scoring.metrics import measure_outputs, overall, resampled_scores
+from infotune.scoring.metrics import overall, resampled_scores
 from infotune.search.budget import TimeBudget
 from infotune.search.plan.backbone_check import check_rows
 from infotune.search.plan.prepared import training_data
@@ -135,11 +135,10 @@ def _tried(trainer: Trainer, labels: NDArray) -> tuple[float, NDArray, NDArray]:
         for batch in trainer.batches(epoch):
             trainer.step(batch)
     validation, target = trainer.data.validation, trainer.data.target
-    kind, plain = kind_of(target), trainer.outputs(validation.tokens)
-    trainer.decide()
-    outputs = trainer.rule.apply(plain)
-    resampled = resampled_scores(target, labels, [kind.scorable(outputs)])[0]
-    calibrated = trainer.rule.calibrated_logits(outputs)
+    kind, plain, rule = kind_of(target), trainer.decide(), trainer.rule
+    outputs = rule.apply(plain)
+    resampled = resampled_scores(target, labels, [rule.scorable(target, outputs)])[0]
+    calibrated = rule.calibrated_logits(outputs)
     places = np.resize(np.arange(len(labels)), max(_BLOCKS, len(labels)))
     losses = [
         kind.loss(
@@ -147,5 +146,5 @@ def _tried(trainer: Trainer, labels: NDArray) -> tuple[float, NDArray, NDArray]:
         ).item()
         for rows in np.array_split(places, _BLOCKS)
     ]
-    score = overall(measure_outputs(target, labels, outputs))
+    score = overall(rule.measure(target, labels, outputs))
     return score, np.array([*map(target.merit, resampled)]), np.array(losses)

@@ -1,6 +1,7 @@
 """The interface that objectives use to encode a batch."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -77,8 +78,12 @@ class Encoder(nn.Module, ABC):
             self._views.add(views)
         layout, in_order, rows = self._laid_out(tokens, views)
         with self.precision(), without_cudnn_attention():
-            z = self.encode(layout).float().index_select(0, in_order)
-        return self.native(z if rows is None else mean_by_row(z, rows, views * len(tokens)))
+            z = self.encode(layout)
+        return self.native(by_row(z, in_order, rows, views * len(tokens)))
+
+    def with_tops(self, tokens: Tokens, tops: Sequence["Encoder"]) -> list[Tensor]:
+        """Compute the `z` of encoders whose `frozen` layers are this one's lowest."""
+        return [top(tokens) for top in tops]
 
     def prepare(self, tokens: Tokens) -> None:
         """Lay out a batch ahead of time, for each number of views that training has used so far."""
@@ -170,7 +175,7 @@ class Encoder(nn.Module, ABC):
         return laid_out
 
 
-def padded_places(tokens: Tokens, group: slice) -> tuple[NDArray, NDArray]:
+def padded_places(tokens: Tokens, group: slice | NDArray) -> tuple[NDArray, NDArray]:
     """Where each slot of a padded group finds its token, and which slots are not padding.
 
     Both are (rows, longest). Padding points at its row's first token.
@@ -179,6 +184,12 @@ def padded_places(tokens: Tokens, group: slice) -> tuple[NDArray, NDArray]:
     columns = np.arange(lengths.max())
     real = columns < lengths[:, None]
     return tokens.starts[group, None] + columns * real, real
+
+
+def by_row(z: Tensor, in_order: Tensor, rows: Tensor | None, count: int) -> Tensor:
+    """Put the windows' `z` in the rows' order, and average those of one row."""
+    z = z.float().index_select(0, in_order)
+    return z if rows is None else mean_by_row(z, rows, count)
 
 
 def mean_by_row(states: Tensor, rows: Tensor, count: int) -> Tensor:

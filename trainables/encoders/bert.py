@@ -39,6 +39,17 @@ class _Layer(NamedTuple):
         )
         return self._after_attention(context, first)
 
+    def first_tokens_of_padded(self, hidden: Tensor, real: Tensor, heads: int) -> Tensor:
+        """The same for an ONNX graph, from (rows, length, width) to (rows, 1, width)."""
+        first = hidden[:, :1]
+        query, key, value = (
+            project(states).unflatten(2, (heads, -1)).transpose(1, 2)
+            for project, states in zip(self.projections, (first, hidden, hidden), strict=True)
+        )
+        scores = query @ key.transpose(2, 3) * query.shape[3] ** -0.5
+        weights = scores.masked_fill(real[:, None, None] == 0, -np.inf).softmax(dim=3)
+        return self._after_attention((weights @ value).transpose(1, 2).flatten(2), first)
+
     def _after_attention(self, context: Tensor, hidden: Tensor) -> Tensor:
         merged = self.merge(context)
         attended = self.merge_norm(dropout(merged, rate_of(self.merge_dropout), plus=hidden))
@@ -65,7 +76,7 @@ class Bert(Family):
         summed = summed + embeddings.position_embeddings(layout.positions)
         return dropout(embeddings.LayerNorm(summed), rate_of(embeddings.dropout))
 
-    def layers(self, layout: Layout) -> list[_Layer]:
+    def layers(self, layout: Layout | None) -> list[_Layer]:
         return self._layers
 
     @cached_property

@@ -7,6 +7,7 @@ Rows that bring their lower layers' states start from those.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ from transformers import PreTrainedModel
 from infotune.gpu import without_cudnn_attention
 from infotune.trainables.data import Tokens, to_device
 from infotune.trainables.encoders.attention import FusedAttention, GroupedAttention
-from infotune.trainables.encoders.base import Encoder, mean_by_row
+from infotune.trainables.encoders.base import Encoder, by_row, mean_by_row
 from infotune.trainables.encoders.bert import Bert, DistilBert, Electra, Roberta
 from infotune.trainables.encoders.family import Family, Layer, Layout
 from infotune.trainables.encoders.modernbert import ModernBert
@@ -38,7 +39,7 @@ class PackedEncoder(Encoder):
 
     def __init__(self, model: PreTrainedModel) -> None:
         super().__init__(model)
-        self._family = FAMILIES[model.config.model_type](model)
+        self.family = FAMILIES[model.config.model_type](model)
 
     @staticmethod
     def supports(model: PreTrainedModel) -> bool:
@@ -51,7 +52,7 @@ class PackedEncoder(Encoder):
         return Layout(
             ids=self.indices(tokens.ids),
             segments=self.indices(tokens.segments),
-            positions=self.indices(self._family.positions(tokens)),
+            positions=self.indices(self.family.positions(tokens)),
             starts=self.indices(tokens.starts),
             rows=self.indices(tokens.rows) if self.pooling == "mean" else None,
             attention=attention(self, tokens, groups),
@@ -60,23 +61,38 @@ class PackedEncoder(Encoder):
         )
 
     def encode(self, layout: Layout) -> Tensor:
-        family, layers = self._family, self._family.layers(layout)
-        if layout.rows is None:
+        family, layers = self.family, self.family.layers(layout)
+        if self.pooling == "first":
             hidden = self._through(layers[:-1], layout)
             return family.finish(layers[-1].first_tokens(hidden, layout))
+        assert layout.rows is not None, "it was laid out for mean pooling"
         hidden = family.finish(self._through(layers, layout))
         return mean_by_row(hidden, layout.rows, len(layout.starts))
+
+    def with_tops(self, tokens: Tokens, tops: Sequence[Encoder]) -> list[Tensor]:
+        """Compute each shared layer once. If any of the `tops` pools by the mean, so must this."""
+        layout, in_order, rows = self._laid_out(tokens, views=1)
+        found = {}
+        with without_cudnn_attention():
+            for top in sorted(tops, key=lambda top: top.frozen):
+                if top.frozen > layout.depth:
+                    with self.precision():
+                        states = self._through(self.family.layers(layout)[: top.frozen], layout)
+                    layout = replace(layout, states=states.float(), depth=top.frozen)
+                with top.precision():
+                    found[top] = top.encode(layout)
+        return [top.native(by_row(found[top], in_order, rows, len(tokens))) for top in tops]
 
     def states(self, tokens: Tokens, depth: int) -> list[Tensor]:
         """Compute each row's hidden states after the first `depth` layers, (length, width)."""
         layout, in_order, _ = self._laid_out(tokens, views=1)
         with self.precision(), without_cudnn_attention():
-            hidden = self._through(self._family.layers(layout)[:depth], layout)
+            hidden = self._through(self.family.layers(layout)[:depth], layout)
         rows = hidden.float().cpu().split(sorted(tokens.lengths.tolist(), reverse=True))
         return [rows[place] for place in in_order.tolist()]
 
     def _through(self, layers: Sequence[Layer], layout: Layout) -> Tensor:
-        hidden = self._family.embed(layout) if layout.states is None else layout.states
+        hidden = self.family.embed(layout) if layout.states is None else layout.states
         for layer in layers[layout.depth :]:
             if self.recomputes and torch.is_grad_enabled():
                 hidden = checkpoint(layer.every_token, hidden, layout, use_reentrant=False)

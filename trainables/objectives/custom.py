@@ -13,6 +13,7 @@ from pathlib import Path
 from infotune.config import Code, Kind, Settings
 from infotune.errors import UsageError, first_line
 from infotune.request.objectives import ALIASES, resolve_objective
+from infotune.study.model_to_use import ENSEMBLE
 from infotune.trainables.objectives import OBJECTIVES, objective_type
 from infotune.trainables.objectives.base import Objective
 
@@ -24,8 +25,8 @@ def find_objective(given: str | Code) -> tuple[str, Code | None]:
         return resolve_objective(str(given)), None
     load_class(code)
     name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|\W", "-", code.name).lower()
-    # Or it would be given the built-in one's grid and published scores.
-    return (f"own-{name}" if name in OBJECTIVES or name in ALIASES else name), code
+    # Or it would get the built-in one's grid and published scores, or the ensemble's folder.
+    return (f"own-{name}" if name in (*OBJECTIVES, *ALIASES, ENSEMBLE) else name), code
 
 
 def _code_in_file(given: str) -> Code | None:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from infotune.config import Settings
+from infotune.scoring.decision import DecisionRule
 from infotune.trainables.data import Tokens
 from infotune.trainables.encoders import Encoder, encoder_for
 from infotune.trainables.layers import with_weights
@@ -27,6 +28,7 @@ class Trained:
     head: nn.Module
     settings: Settings
     seed: int
+    rule: DecisionRule  # which the head applies
 
     @classmethod
     def load(
@@ -44,7 +46,7 @@ class Trained:
         head.head.load_state_dict(under("head.", weights))
         for module in (model, head):
             module.to(device).eval().requires_grad_(False)
-        return cls(model, head, settings, seed)
+        return cls(model, head, settings, seed, rule_in(weights))
 
     @property
     def batch_size(self) -> int:

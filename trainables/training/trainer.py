@@ -149,14 +149,14 @@ class Trainer:
         before, losses = self.steps, self._train(self._seed_for(number))
         spared = (self._clock.now() - started) * (self._steps_per_epoch / (self.steps - before) - 1)
         target, validation = self.data.target, self.data.validation
-        outputs = self._plain_outputs(validation.tokens)
+        outputs = self.outputs(validation.tokens)
         labels = label_tensor(validation.labels)
         loss = task_loss(torch.from_numpy(outputs).double(), labels, target.kind).item()
         wanted = validation.labels
         if target.lower_is_better:  # an error is in the labels' own units
             wanted = kind_of(target).predictions(wanted)
         self.rule = rule = self._rule_for(outputs)
-        metrics = measure_outputs(target, wanted, rule.apply(outputs))
+        metrics = rule.measure(target, wanted, rule.apply(outputs))
         score = overall(metrics)
         uncorrected = overall(measure_outputs(target, wanted, outputs)) if rule.chosen else None
         epoch = Epoch(
@@ -178,16 +178,13 @@ class Trainer:
         self.epochs.append(epoch)
         return epoch
 
-    def decide(self) -> None:
-        """Choose the decision rule of the present weights, and calibrate it."""
-        outputs = self._plain_outputs(self.data.validation.tokens)
+    def decide(self) -> NDArray:
+        """Choose and calibrate the decision rule. Returns the validation outputs, without it."""
+        outputs = self.outputs(self.data.validation.tokens)
         data, labels = self.data, self.data.validation.labels
         rule = self._rule_for(outputs)
         self.rule = rule.calibrated(data.target, data.train.labels, outputs, labels)
-
-    def outputs(self, tokens: Tokens) -> NDArray:
-        """Compute the outputs without dropout and with the rule, (rows, classes or targets)."""
-        return self.rule.apply(self._plain_outputs(tokens))
+        return outputs
 
     def state(self) -> dict[str, Tensor]:
         """Copy all that `restore` needs. Each epoch is seeded anew, so it has no random state."""
@@ -200,7 +197,8 @@ class Trainer:
         restore_optimizer(self.optimizer, under("optimizer.", state), len(self._trained))
         self.steps, self.epochs = int(state["steps"]), list(epochs)
 
-    def _plain_outputs(self, tokens: Tokens) -> NDArray:
+    def outputs(self, tokens: Tokens) -> NDArray:
+        """Compute the outputs without dropout and without the rule, (rows, classes or targets)."""
         self._all.eval()
         head = self.objective.head
         with self._vocabulary.reading_all_words():

@@ -96,8 +96,9 @@ class EpochResult:
     epoch: Epoch | None = None
     finished: bool = False
     shortened: bool = False  # it finished early, since its time was up
-    test_outputs: NDArray | None = None  # of the best epoch, from a seed or a finalist
-    rule: DecisionRule = field(default_factory=DecisionRule)  # which has been applied to them
+    # Of the best epoch of a seed or a finalist, for validation and test, without the rule.
+    outputs: dict[str, NDArray] | None = None
+    rule: DecisionRule = field(default_factory=DecisionRule)
     readings: list[Measurement] | None = None  # of an inspection, which has no epochs
     paused: bool = False  # what it had to save has landed, and the worker is free
     pause_seconds: float = 0

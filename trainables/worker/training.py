@@ -127,15 +127,15 @@ class Training:
         checkpoint = Checkpoint(job.identity, trainer.epochs, trainer.state(), best)
         self._writer.write(job.files, job.checkpoint, checkpoint.parts())
 
-    def _test(self, trainer: Trainer, tokens: Shared) -> NDArray:
+    def _test(self, trainer: Trainer, tokens: Shared) -> dict[str, NDArray]:
         """Score the test split with the best weights, and meanwhile write them."""
         if not trainer.improved:
             trainer.weights.return_to_best()
-        trainer.decide()
+        outputs = {"validation": trainer.decide()}
         if self.job.weights:
             parts = safetensors_parts(trainer.weights.for_a_file(trainer.rule), hashed=True)
             self._writer.write(self.job.files, self.job.weights, parts)
-        outputs = trainer.outputs(tokens.get())
+        outputs["test"] = trainer.outputs(tokens.get())
         self._writer.wait()
         return outputs
 

@@ -105,8 +105,8 @@ class Worker:
             self._warn("is trained again, since its weights are missing or damaged")
             for _ in range(job.epoch):
                 trainer.run_epoch()
-        trainer.decide()
-        return EpochResult(finished=True, test_outputs=trainer.outputs(job.test.get()))
+        outputs = {"validation": trainer.decide(), "test": trainer.outputs(job.test.get())}
+        return EpochResult(finished=True, outputs=outputs, rule=trainer.rule)
 
     def _inspect(self, job: InspectJob) -> EpochResult:
         model, data, objective_type, settings = self._inputs()

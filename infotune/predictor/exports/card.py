@@ -5,11 +5,11 @@ from typing import Any
 import yaml
 
 from infotune.data.inputs import joining_code
+from infotune.predictor.cards import hub_metadata
 from infotune.predictor.exports.check import Check
 from infotune.predictor.exports.classifiers import is_stock
 from infotune.predictor.predictor import Predictor
 from infotune.reports.formats.escaping import markdown, markdown_code
-from infotune.reports.formats.model_card import hub_metadata
 from infotune.scoring.kinds import kind_of
 
 _PIPELINE = """from transformers import pipeline
@@ -60,17 +60,24 @@ def export_card(model: Predictor, form: str, check: Check, paired: bool, credit:
         if about.target.kind != "classification" and len(model.labels) > 1:
             outputs.append("Give `pipeline` `top_k=None` for all outputs.")
     backbone, title = front.get("base_model", "A local encoder"), kind_of(about.target).title
+    how, made = "the ensemble", f"An ensemble of {', '.join(about.coefficients)}, built"
+    if about.seed is not None or not is_onnx:
+        objective = next(iter(about.coefficients)).partition("/")[0]
+        how, made = f"fine-tuned with {objective}", f"{backbone}, fine-tuned"
+    reading = (
+        f"Its encoder reads {model.settings.reading} of a row: a longer text keeps its start"
+        f"{' and its end' * model.settings.keep_tail}."
+    )
     parts = [
         f"---\n{yaml.safe_dump(front)}---",
-        f"# {markdown(about.task)}, fine-tuned with {markdown(about.objective)}",
-        markdown(f"{backbone}, fine-tuned by infotune for {title}.") + f" {_FORMS[form]}",
+        markdown(f"# {about.task}, {how}"),
+        markdown(f"{made} by infotune for {title}.") + f" {_FORMS[form]}",
         " ".join([*outputs, "In their order, the outputs stand for:"]),
         markdown(", ".join(about.target.names)),
         "## Use",
         markdown_code(use),
         *([_JOINING, markdown_code(joining_code(about.joining))] if about.joining else []),
-        f"It reads {model.settings.reading} of a row: a longer text keeps its start"
-        f"{' and its end' * model.settings.keep_tail}.",
+        *[reading] * bool(model.ensemble.tops),
         "## Comparison with the original",
         "\n".join(f"- {markdown(line)}" for line in check.sentences()),
         "## Limits",

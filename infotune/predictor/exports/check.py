@@ -11,7 +11,7 @@ from infotune.config import show_score
 from infotune.data.dataset import Split
 from infotune.predictor.predictor import Predictor
 from infotune.scoring.kinds import kind_of
-from infotune.scoring.metrics import measure, measure_outputs, outputs_for, overall
+from infotune.scoring.metrics import measure, outputs_for, overall
 
 _ROWS_TO_WARM_UP = 8
 _LONG_ROWS, _LONGEST = 16, 1024  # in words
@@ -28,13 +28,14 @@ class Check:
     metric: str
     scores: tuple[float, float] | None  # the export's and the original's, on validation rows
     rows_per_second: tuple[float, float]
+    left_out: str = ""  # what it lacks of an ensemble. The original is then what it has.
 
     def sentences(self) -> list[str]:
         rows = f"{self.rows:,} {'validation rows' if self.scores else 'example texts'}"
         found = f"gives the original's prediction on {self.agreement:.2f}% of {rows}"
         if not self.of_classes:
             found = f"explains {self.agreement:.2f}% of the variance of the original on {rows}"
-        lines = [f"Agreement: the export {found}."]
+        lines = [*filter(None, [self.left_out]), f"Agreement: the export {found}."]
         if self.scores:
             ours, original = map(show_score, self.scores)
             lines.append(
@@ -48,7 +49,7 @@ def check_export(
     model: Predictor, run: Callable[[Split], NDArray], rows: Split, labelled: bool, exact: bool
 ) -> Check:
     """`run` gives the export's logits, or its numbers in the labels' units. A mismatch raises."""
-    target = model.about.target
+    target, rule = model.about.target, model.rule
     outputs, original_speed = _timed(
         lambda part: model.scores(part.texts, part.pairs).outputs, rows
     )
@@ -74,8 +75,8 @@ def check_export(
             raise ValueError(f"its outputs differ from the original's on {counts} {what}texts")
     scores = None
     if labelled:
-        measured = measure(target, rows.labels, kind.scorable(found) if classes else found)
-        scores = overall(measured), overall(measure_outputs(target, rows.labels, outputs))
+        measured = measure(target, rows.labels, rule.scorable(target, found) if classes else found)
+        scores = overall(measured), overall(rule.measure(target, rows.labels, outputs))
     metric = "mean of " * (len(target.metrics) > 1) + ", ".join(target.metrics)
     return Check(
         len(rows), classes, 100 * float(agreement), metric, scores, (speed, original_speed)

@@ -1,20 +1,24 @@
 """Write an export, check it against the original, and give it its card."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
 import numpy as np
 import torch
 
+from infotune.config import show_score
 from infotune.data.builtin import load_task
 from infotune.data.dataset import Dataset, Split
 from infotune.data.stored import stored_dataset
 from infotune.errors import UsageError, first_line, is_disk_full, unknown
 from infotune.messages import user_log
+from infotune.models.description import Description
 from infotune.predictor.choice import study_of
 from infotune.predictor.exports.card import export_card
 from infotune.predictor.exports.check import Check, check_export
 from infotune.predictor.exports.formats import runner_for, write_onnx, write_transformers
+from infotune.predictor.folder import read_description
 from infotune.predictor.predictor import Predictor
 from infotune.request.results import ExportFormat
 from infotune.study.files import atomically, write_text
@@ -26,13 +30,15 @@ _MOST_ROWS_TO_CHECK = 5_000
 
 
 @quiet_transformers()
-def export(model: Predictor, out: Path, format: str, int8: bool) -> Check:
+def export(folder: Path, out: Path, format: str, int8: bool, trust_code: bool) -> Check:
     """Write the folder `out`, which appears only once the export has passed its check."""
     if format not in EXPORT_FORMATS:
         raise unknown("format", format, EXPORT_FORMATS)
     if int8 and format != "onnx":
         raise UsageError("only an ONNX model can be int8. Use --format onnx, or leave out --int8.")
     check_unused(out)
+    # On a CPU, since a GPU's bfloat16 would blur the comparison.
+    model = Predictor(_source(folder, format), "cpu", trust_code, format)
     dataset = _dataset(model)
     rows = dataset.splits["validation"] if dataset else _example_rows(model)
     rows = rows.take(np.random.default_rng(0).permutation(len(rows))[:_MOST_ROWS_TO_CHECK])
@@ -47,6 +53,9 @@ def export(model: Predictor, out: Path, format: str, int8: bool) -> Check:
                 write_transformers(model, draft)
             run = runner_for(draft, model.settings.max_tokens)
             check = check_export(model, run, rows, labelled=dataset is not None, exact=not int8)
+            check = replace(
+                check, left_out=_left_out(read_description(folder), model.about, format)
+            )
             form = "int8" if int8 else format
             card = export_card(
                 model, form, check, bool(rows.pairs), dataset.credit if dataset else ""
@@ -64,6 +73,30 @@ def export(model: Predictor, out: Path, format: str, int8: bool) -> Check:
         cause = first_line(error.__cause__ or error)
         raise UsageError(f"cannot export {model.path} for {format}: {cause}. {other}") from error
     return check
+
+
+def _source(folder: Path, format: str) -> Path:
+    """An ensemble that has no network leaves a classifier of transformers to its study's best."""
+    about = read_description(folder)
+    if format != "transformers" or about.seed is not None or format in about.for_exports:
+        return folder
+    if not ((study := study_of(folder)) and (model := study.model_to_use(about.task))):
+        raise UsageError(
+            f"{folder} is TF-IDF alone, which transformers cannot hold. Use --format onnx, or "
+            "export its study."
+        )
+    return study.model_folder(about.task, next(iter(model.exported)))
+
+
+def _left_out(whole: Description, held: Description, format: str) -> str:
+    """Say so if the export is not the model that was asked for."""
+    if held.coefficients == whole.coefficients:
+        return ""
+    what = "is the ensemble without TF-IDF on characters, which ONNX cannot compute from tokens"
+    if format == "transformers":
+        what = f"is the best single network, {next(iter(held.coefficients))}, and not the ensemble"
+    own, of_all = show_score(held.test_score), show_score(whole.test_score)
+    return f"This export {what}. Its own test score is {own}, and the ensemble's {of_all}."
 
 
 def _dataset(model: Predictor) -> Dataset | None:

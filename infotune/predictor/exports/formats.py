@@ -13,22 +13,24 @@ import torch
 from numpy.typing import NDArray
 from tokenizers import Regex
 from tokenizers.normalizers import Replace, Sequence, Strip
-from torch import Tensor, nn
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
+from transformers.models.auto.modeling_auto import (
+    MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES as CLASSIFIERS,
+)
 from transformers.tokenization_utils_base import VERY_LARGE_INTEGER
 
 from infotune.data.dataset import Split
 from infotune.predictor.exports import modeling_infotune
 from infotune.predictor.exports.classifiers import (
-    encoder_config,
+    classifier_config,
     is_stock,
-    label_config,
     own_classifier,
     stock_classifier,
 )
+from infotune.predictor.exports.onnx_graph import OnnxGraph
 from infotune.predictor.exports.quantization import quantize
 from infotune.predictor.predictor import Predictor
-from infotune.trainables.backbone import general_tokenizer
+from infotune.trainables.backbone import general_tokenizer, save_tokenizer
 from infotune.trainables.data import tokenize
 from infotune.trainables.training.inference import by_length
 
@@ -47,8 +49,12 @@ def write_transformers(model: Predictor, folder: Path) -> None:
 
 
 def write_onnx(model: Predictor, folder: Path, int8: bool) -> None:
-    tokenizer, config = _save_tokenizer(model, folder), encoder_config(model)
-    config.update(label_config(model))
+    tokenizer = _save_tokenizer(model, folder)
+    config = classifier_config(model, AutoConfig.from_pretrained(model.path))
+    # Servers tell a classifier from an embedder by this name.
+    config.architectures = [
+        CLASSIFIERS.get(config.model_type, "AutoModelForSequenceClassification")
+    ]
     config.save_pretrained(folder)
     # With padding and several windows, or those would be traced away.
     texts = ["a " * 2 * model.settings.max_tokens, "a b", "a b c"]
@@ -56,7 +62,7 @@ def write_onnx(model: Predictor, folder: Path, int8: bool) -> None:
     has_classes = model.about.target.kind != "regression"
     with _exporter_silenced():
         program = torch.onnx.export(
-            _ForOnnx(own_classifier(model)[0]).eval(),
+            OnnxGraph(model).eval(),
             kwargs=inputs,
             input_names=list(inputs),
             output_names=["logits", *["probabilities"] * has_classes],
@@ -90,27 +96,9 @@ def runner_for(folder: Path, limit: int) -> Callable[[Split], NDArray]:
     return run
 
 
-class _ForOnnx(nn.Module):
-    def __init__(self, classifier: Any) -> None:
-        super().__init__()
-        self.classifier = classifier
-        classifier.encoder.set_attn_implementation("eager")  # fewer operations than SDPA's export
-
-    def forward(
-        self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None
-    ) -> tuple[Tensor, ...]:
-        config = self.classifier.config
-        logits = self.classifier(input_ids, attention_mask, token_type_ids).logits
-        if config.problem_type == "regression":
-            return (logits,)
-        calibrated = logits + torch.tensor(config.calibration_offsets)
-        several = config.problem_type == "multi_label_classification"
-        return logits, calibrated.sigmoid() if several else calibrated.softmax(dim=1)
-
-
 def export_tokenizer(model: Predictor) -> Any:
     """Copy the tokenizer. One that reads white space first cleans it, as the model does."""
-    tokenizer = copy.deepcopy(model.backbone.tokenizer)
+    tokenizer = copy.deepcopy(model.tokenizer)
     if tokenizer(" a\r\nb\n")["input_ids"] == tokenizer("a\nb")["input_ids"]:
         return tokenizer
     backend, steps = tokenizer.backend_tokenizer, [Strip(), Replace(Regex("\r\n?"), "\n")]
@@ -123,13 +111,13 @@ def export_tokenizer(model: Predictor) -> Any:
 def _save_tokenizer(model: Predictor, folder: Path) -> Any:
     tokenizer, settings = export_tokenizer(model), model.settings
     # So that `truncation=True` never takes away an end that the model reads.
-    reads_on = settings.keep_tail or settings.windows > 1
+    reads_on = settings.keep_tail or settings.windows > 1 or model.ensemble.tfidfs
     tokenizer.model_max_length = VERY_LARGE_INTEGER if reads_on else settings.max_tokens
     tokenizer.padding_side = tokenizer.truncation_side = "right"
     tokenizer("a", truncation=True)  # so that tokenizer.json has the limit too
     for local in ("name_or_path", "is_local", "local_files_only"):
         tokenizer.init_kwargs.pop(local, None)
-    tokenizer.save_pretrained(folder)
+    save_tokenizer(tokenizer, folder)
     return tokenizer
 
 

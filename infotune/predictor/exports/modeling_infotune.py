@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers import AutoConfig, AutoModel, PreTrainedConfig, PreTrainedModel
+from transformers import AutoConfig, AutoModel, PretrainedConfig, PreTrainedModel
 from transformers.modeling_outputs import SequenceClassifierOutput
 
 
-class InfotuneConfig(PreTrainedConfig):
+class InfotuneConfig(PretrainedConfig):  # as transformers 4 spells it too
     # No stock class has this type, so nothing loads these weights without this file.
     model_type = "infotune"
 
@@ -42,24 +42,44 @@ class InfotuneClassifier(PreTrainedModel):
         labels: Tensor | None = None,
     ) -> SequenceClassifierOutput:
         real = torch.ones_like(input_ids) if attention_mask is None else attention_mask
-        places, real = self._windows(*self._kept(input_ids, real))
-        inputs = {"input_ids": input_ids, "token_type_ids": token_type_ids}
-        kept = {
-            name: each.gather(1, places.flatten(1)).view_as(places).flatten(0, 1)
-            for name, each in inputs.items()
-            if each is not None
-        }
-        used, real = real[..., :1], real.flatten(0, 1)
-        real = real.maximum(1 - real[:, :1])  # a window that a row lacks counts for nothing
-        states = self.encoder(attention_mask=real, **kept).last_hidden_state
-        pooled = states[:, 0]
-        if self.config.pooling == "mean":
-            pooled = (states * (real / real.sum(dim=1, keepdim=True))[..., None]).sum(dim=1)
-        by_window = pooled.view(used.shape[0], -1, pooled.shape[1])
-        pooled = (by_window * used / used.sum(dim=1, keepdim=True)).sum(dim=1).to(states.dtype)
-        [logits] = self.head(*self.head_tensors.values(), pooled)
+        windows = Windows(self.config, input_ids, real, token_type_ids)
+        states = self.encoder(**windows.inputs).last_hidden_state
+        [logits] = self.head(*self.head_tensors.values(), windows.pool(states, self.config.pooling))
         loss: Any = None if labels is None else self._loss(logits.float(), labels)
         return SequenceClassifierOutput(loss=loss, logits=logits)
+
+    def _loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        if self.config.problem_type == "regression":
+            return functional.mse_loss(logits, labels.to(logits.dtype).view_as(logits))
+        # On the calibrated logits, so that further training does not undo the decision rule.
+        logits = logits + logits.new_tensor(self.config.calibration_offsets)
+        if self.config.problem_type == "multi_label_classification":
+            return functional.binary_cross_entropy_with_logits(logits, labels.to(logits.dtype))
+        return functional.cross_entropy(logits, labels)
+
+
+class Windows:
+    """Padded rows, cut and shared out over windows. `inputs` are the encoder's."""
+
+    def __init__(self, config: Any, ids: Tensor, real: Tensor, types: Tensor | None) -> None:
+        self.config = config
+        places, real = self._windows(*self._kept(ids, real))
+        self.inputs = {
+            name: each.gather(1, places.flatten(1)).view_as(places).flatten(0, 1)
+            for name, each in {"input_ids": ids, "token_type_ids": types}.items()
+            if each is not None
+        }
+        self.used, real = real[..., :1], real.flatten(0, 1)
+        # A window that a row lacks counts for nothing.
+        self.real = self.inputs["attention_mask"] = real.maximum(1 - real[:, :1])
+
+    def pool(self, states: Tensor, pooling: str) -> Tensor:
+        """Reduce the windows' last hidden states to one for each row."""
+        real, used, pooled = self.real, self.used, states[:, 0]
+        if pooling == "mean":
+            pooled = (states * (real / real.sum(dim=1, keepdim=True))[..., None]).sum(dim=1)
+        by_window = pooled.view(used.shape[0], -1, pooled.shape[1])
+        return (by_window * used / used.sum(dim=1, keepdim=True)).sum(dim=1).to(states.dtype)
 
     def _kept(self, ids: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
         """Put first the places of the tokens that each row keeps, and count them."""
@@ -99,12 +119,3 @@ class InfotuneClassifier(PreTrainedModel):
         real = (slot < before + size + after) & (window < count)
         chosen = ((slot + shift) * real).flatten(1)
         return places.gather(1, chosen).view_as(real), real.long()
-
-    def _loss(self, logits: Tensor, labels: Tensor) -> Tensor:
-        if self.config.problem_type == "regression":
-            return functional.mse_loss(logits, labels.to(logits.dtype).view_as(logits))
-        # On the calibrated logits, so that further training does not undo the decision rule.
-        logits = logits + logits.new_tensor(self.config.calibration_offsets)
-        if self.config.problem_type == "multi_label_classification":
-            return functional.binary_cross_entropy_with_logits(logits, labels.to(logits.dtype))
-        return functional.cross_entropy(logits, labels)

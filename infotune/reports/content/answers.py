@@ -1,24 +1,33 @@
 """The report's findings, in sentences."""
 
 from infotune.config import show_score
+from infotune.messages import counted
 from infotune.reports.content.verdicts import comparisons_in, listed, verdict_lines
-from infotune.reports.data.commands import longer_runs_command, stronger_command
+from infotune.reports.data.commands import longer_runs_command, resume_as_given, stronger_command
 from infotune.reports.data.fairness import layers_in_words
 from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
+from infotune.reports.data.shipped import Shipped
 from infotune.reports.data.summary import Report
 from infotune.scoring.kinds import kind_of
 from infotune.spaces.presets import PRACTICAL
+from infotune.study.model_to_use import ModelToUse
 from infotune.study.runs import Baseline
 
 METHOD = (
     "Scores are the mean ± sample standard deviation over seeds. They are in percent, but an "
     "error (rmse, mae) has the labels' units. The validation "
-    "split chose the settings, each seed's best epoch and the exported seed. Each objective is "
+    "split chose the settings, each seed's best epoch and the model to use, whose interval "
+    "comes from 1,000 resamples of the test rows. Each objective is "
     "compared with a reference objective by a t-test, whose variance has three parts: the seeds, "
     "the choice of test rows (from 1,000 resamples), and the search (from the test scores of its "
     "four best trials, which choose nothing). The test of the settings leaves out the last. A "
     "verdict needs p < 0.05 after Holm's correction over all comparisons in this report. The "
     "intervals are not corrected. No test can allow for settings that the search never reached."
+)
+
+MEMBERS = (
+    "Validation alone chose the members and their weights. “Test, so far” is the score of a "
+    "member together with those above it."
 )
 
 _MOST_METRICS_NAMED = 3
@@ -32,6 +41,12 @@ _BASELINES = {
     "bilstm": "a bidirectional LSTM",
     "llm": "a language model with no examples",
 }
+_CONSTANT = "the best constant answer"
+_LINEAR_MEMBERS = {
+    "frozen": _BASELINES["frozen"],
+    "tfidf": "TF-IDF on tokens",
+    "tfidf-characters": "TF-IDF on characters",
+}
 
 
 def headline(report: Report, group: ComparisonGroup) -> str:
@@ -39,10 +54,13 @@ def headline(report: Report, group: ComparisonGroup) -> str:
 
 
 def opening(report: Report, group: ComparisonGroup) -> list[str]:
-    """Name the model to use, with its score and its lead, and then give the verdicts."""
-    sentences = [_recommendation(group)]
+    """Name the model to use, with its score beside the best baseline, and give the verdicts."""
+    if shipped := group.shipped:
+        sentences = _recommendation(group, shipped)
+    else:
+        sentences = [f"On {group.title}, there is no model to use yet."]
     if unbeaten_baseline(group):
-        sentences.append("Fine-tuning did not pay: on average, no objective beats that baseline.")
+        sentences.append("On average, no objective's single runs beat the best baseline.")
     if (previous := report.previous) and previous.task == group.task:
         sentences.append(f"The new model {_AGAINST[previous.verdict]} that of {previous.study}.")
     if comparison := _comparison(report, group):
@@ -50,22 +68,21 @@ def opening(report: Report, group: ComparisonGroup) -> list[str]:
     return sentences
 
 
-def _recommendation(group: ComparisonGroup) -> str:
-    entry, target = group.best, group.record.target
-    score, title = entry.exported.test_score or 0.0, title_of(entry, group)
-    verb = f"use the {title} model" if group.exported else f"only the {title} baseline finished"
-    text = f"On {group.title}, {verb}: its test {metric_title(entry)} is {show_score(score)}"
-    text += " (lower is better)" * target.lower_is_better
-    if not (baseline := _best_baseline(group)):
-        return f"{text}."
-    gap = group.signed(abs(score - baseline.test_score))[1:] + " points" * (
-        not target.lower_is_better
-    )
-    side = "better" if group.beats(score, baseline.test_score) else "worse"
-    lead = "the same as" if score == baseline.test_score else f"{gap} {side} than"
-    return (
-        f"{text}, which is {lead} {_BASELINES[baseline.name]} ({show_score(baseline.test_score)})."
-    )
+def _recommendation(group: ComparisonGroup, shipped: Shipped) -> list[str]:
+    model, target = shipped.model, group.record.target
+    name = "ensemble" if model.seed is None else f"{_title(model.objective, group)} model"
+    score = f"Its test {metric_title(group.entries[0])} is {show_score(model.test_score)} ("
+    score += "lower is better; " * target.lower_is_better
+    score += f"95% interval: {' to '.join(map(show_score, shipped.interval))})"
+    rival, best = _CONSTANT, shipped.constant_score
+    baseline = _best_baseline(group)
+    if shipped.beats_constant and baseline and group.beats(baseline.test_score, best):
+        rival, best = f"the best baseline, {_BASELINES[baseline.name]}", baseline.test_score
+    advice = f"On {group.title}, use the {name}."
+    if not shipped.beats_constant:
+        advice = f"On {group.title}, do not ship the {name}: it is not clearly better than {rival}."
+        rival = "that answer"
+    return [advice, f"{score}, against {show_score(best)} for {rival}."]
 
 
 def metric_title(entry: ObjectiveResult) -> str:
@@ -173,20 +190,25 @@ def findings(report: Report, group: ComparisonGroup) -> list[str]:
 
 
 def model_to_use(group: ComparisonGroup) -> str:
-    """Name one model, with scores that are its own and not the seeds' mean."""
-    if not group.exported:
-        return "There is no model to use, since only the baseline ce has a result."
-    entry, run = group.best, group.best.exported
-    reasons = [f"{entry.name} has the best mean on validation"] * (len(group.exported) > 1)
-    reasons += [f"seed {run.seed} is its best there"] * (len(entry.seeds) > 1)
-    if len(reasons) == 1 and len(entry.seeds) > 1:
-        reasons = [f"seed {run.seed} is the best on validation"]
-    text = f"The model to use is models/{entry.arm.key} in {entry.study.path.name}"
-    text += f", since {' and '.join(reasons)}." if reasons else "."
-    text += f" This one model scores {show_score(run.test_score)} on test"
-    if len(entry.seeds) == 1:
-        return f"{text}."
-    return f"{text}; the {len(entry.seeds)} seeds' mean is {show_score(entry.result.test.mean)}."
+    """Say where the model is, and what it is made of."""
+    if not (shipped := group.shipped):
+        return f"`{resume_as_given(group.entries[0].study)}` finishes the study and its model."
+    model = shipped.model
+    text = f"The model to use is {model.folder} in {shipped.study.path.name}."
+    if model.seed is None:
+        parts = [member_title(model, each.name) for each in model.contributions if each.weight]
+        return f"{text} Validation chose {listed(parts)} for it."
+    text += f" It is seed {model.seed}, the best on validation"
+    return text + (", of the objective with the best mean there." if group.entries[1:] else ".")
+
+
+def member_title(model: ModelToUse, group: str) -> str:
+    """Name a group of the ensemble's members as prose does."""
+    if group in _LINEAR_MEMBERS:
+        return _LINEAR_MEMBERS[group]
+    objective = group.removesuffix(" seeds")
+    count = sum(each.name.startswith(f"{objective}/") for each in model.members)
+    return f"{counted(count, 'seed') if count else 'the seeds'} of {objective}"
 
 
 def caveats(report: Report, group: ComparisonGroup) -> list[str]:
@@ -204,8 +226,6 @@ def training_lines(group: ComparisonGroup) -> list[str]:
             "CIFM perturbs the lowest trained layer, and its two views differ only in the trained "
             "layers' dropout. In its paper, it perturbs the word embeddings and the first layer."
         )
-    if any(each.arm.is_baseline for each in group.entries):
-        lines.append("ce was trained as a baseline. To get its model, add it to --objective.")
     return lines
 
 
@@ -225,6 +245,10 @@ def p_text(p: float | None) -> str:
         return ""
     # Rounding must not carry a value across the level.
     return "<0.001" if p < 0.001 else f"{min(p, 0.049) if p < 0.05 else p:.3f}"
+
+
+def _title(objective: str, group: ComparisonGroup) -> str:
+    return next((title_of(e, group) for e in group.entries if e.name == objective), objective)
 
 
 def title_of(entry: ObjectiveResult, group: ComparisonGroup) -> str:

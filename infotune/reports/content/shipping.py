@@ -3,8 +3,6 @@
 import numpy as np
 from sklearn.metrics import precision_recall_fscore_support
 
-from infotune.config import show_score
-from infotune.data.stored_predictions import stored_predictions
 from infotune.messages import counted
 from infotune.reports.content.answers import (
     next_command,
@@ -14,6 +12,7 @@ from infotune.reports.content.answers import (
 )
 from infotune.reports.content.verdicts import Advice, advice, comparisons_in, listed
 from infotune.reports.data.groups import ComparisonGroup
+from infotune.reports.data.mistakes import TestedRows
 from infotune.reports.data.summary import Report
 from infotune.study.runs import SHORTENED_FOR_TIME
 
@@ -23,24 +22,16 @@ _POOR_CALIBRATION = 10  # percent
 
 
 def must_know(report: Report, group: ComparisonGroup) -> list[str]:
-    entry, lines = group.best, _weak_classes(group)
-    if (error := entry.exported.calibration_error or 0) > _POOR_CALIBRATION:
+    lines = _weak_classes(group.shipped.tested) if group.shipped else []
+    if group.shipped and (error := group.shipped.model.calibration_error or 0) > _POOR_CALIBRATION:
         lines.append(
             f"Do not rely on its probabilities: on the test rows, its confidence is off by "
             f"{error:.0f} points on average."
         )
-    for other in group.entries:
-        ours, theirs = entry.result.validation.mean, other.result.validation.mean
-        if other.arm.is_baseline and group.beats(theirs, ours):
-            lines.append(
-                f"The {title_of(other, group)} baseline did better on validation, with "
-                f"{show_score(theirs)} against {show_score(ours)}. To get its model, add ce to "
-                "--objective."
-            )
     is_cut = (e for e in group.entries if any(r.reason == SHORTENED_FOR_TIME for r in e.seeds))
     if cut := [title_of(each, group) for each in is_cut]:
         lines.append(f"The time limit shortened runs of {listed(cut)}, which may cost them points.")
-    if comparisons_in(report, group) and entry.arm.values("trained_layers") != ["all"]:
+    if comparisons_in(report, group) and group.entries[0].arm.values("trained_layers") != ["all"]:
         lines.append(
             "The lower layers were frozen. The papers train every layer, so a verdict here holds "
             "only for this way of training."
@@ -59,13 +50,12 @@ def next_steps(report: Report, group: ComparisonGroup, full_paths: bool = False)
     return for_the_model + advice(report, group, full_paths)
 
 
-def _weak_classes(group: ComparisonGroup) -> list[str]:
-    target = group.record.target
+def _weak_classes(tested: TestedRows) -> list[str]:
+    target = tested.target
     if target.kind == "regression":
         return []
-    _, labels, guesses = stored_predictions(group.best.study, group.best.exported)
     _, recall, _, rows = precision_recall_fscore_support(
-        labels, guesses, labels=range(len(target.names)), zero_division=np.nan
+        tested.labels, tested.guesses, labels=range(len(target.names)), zero_division=np.nan
     )
     weak = [place for place in np.argsort(recall, kind="stable") if recall[place] < _WEAK_RECALL]
     named = [

@@ -2,15 +2,14 @@
 
 from typing import NamedTuple
 
-from infotune.config import describe, show_score
-from infotune.reports.content.answers import (
-    p_text,
-)
+from infotune.config import decimals_for, describe, show_score
+from infotune.reports.content.answers import member_title, p_text
 from infotune.reports.content.verdicts import comparisons_in
 from infotune.reports.data.fairness import duration
 from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
 from infotune.reports.data.results import spread
 from infotune.reports.data.summary import Report, Source
+from infotune.study.model_to_use import ModelToUse
 from infotune.study.versions import differing
 
 
@@ -39,9 +38,27 @@ def results_table(report: Report, group: ComparisonGroup) -> Table:
         both = (baseline.test_score, baseline.validation_score)
         scores = map(show_score, both)
         rows.append([baseline.method, *scores, "", "", "", "", "baseline"])
+    if group.shipped:
+        constant = show_score(group.shipped.constant_score)
+        rows.append(["constant answer", constant, "", "", "", "", "", "baseline"])
     header = ["objective", "test", "validation", "seeds"]
     header += ["difference", "95% interval", "p (Holm)", "verdict"] if comparisons else []
     return Table(header, [row[: len(header)] for row in rows])
+
+
+def members_table(model: ModelToUse) -> Table:
+    """Tabulate what could join the ensemble. The test score grows row by row, as members join."""
+    rows, before = [], None
+    for each in model.contributions:
+        alone = map(show_score, (each.validation_score, each.test_score))
+        joined, added = each.joined_score, ""
+        if joined is not None and before is not None:
+            added = f"{joined - before:+.{decimals_for(joined)}f}"
+        weight = f"{each.weight:.0%}" if each.weight else "left out"
+        rows.append([member_title(model, each.name), weight, *alone, show_score(joined), added])
+        before = joined
+    header = ["member", "weight", "validation, alone", "test, alone", "test, so far", "added"]
+    return Table(header, rows)
 
 
 def metrics_table(group: ComparisonGroup) -> Table:
@@ -93,9 +110,10 @@ def candidates_table(group: ComparisonGroup) -> Table:
 
 
 def seeds_table(entry: ObjectiveResult) -> Table:
-    result, rows = entry.result, []
+    result, model, rows = entry.result, entry.study.model_to_use(entry.arm.task), []
+    exported = model.exported.get(entry.name) if model else None
     for run in entry.seeds:
-        name = str(run.seed) + " (exported)" * (run is entry.exported and not entry.arm.is_baseline)
+        name = str(run.seed) + " (exported)" * (run.seed == exported)
         scores = [run.validation_score, *run.test_metrics.values()]
         epoch = f"{run.best_epoch} of {len(run.epochs)}"
         rows.append([name, epoch, *map(show_score, scores)])

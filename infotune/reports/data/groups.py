@@ -6,9 +6,10 @@ from functools import cached_property
 
 from infotune.config import decimals_for
 from infotune.data.stored import copy_in
-from infotune.data.stored_predictions import stored_predictions
+from infotune.data.stored_predictions import stored_predictions, stored_scorable
 from infotune.errors import UsageError
 from infotune.reports.data.results import Result, result_of, seeds_ran_the_winners
+from infotune.reports.data.shipped import Shipped
 from infotune.scoring.metrics import resampled_scores
 from infotune.scoring.significance import NO_LUCK, Sample, Term, search_term
 from infotune.study.completeness import check_records
@@ -53,7 +54,7 @@ class ObjectiveResult:
         if record.grouped:
             groups = copy_in(self.study, self.arm.task, ["test"]).splits["test"].groups
         predictions = [
-            self.study.probabilities(run).get("logs", guesses)
+            stored_scorable(self.study, run, guesses)
             for run, (*_, guesses) in zip(self.seeds, stored, strict=True)
         ]
         return Sample(
@@ -88,15 +89,13 @@ class ComparisonGroup:
     baselines: dict[str, Baseline] = field(default_factory=dict)  # by name
     notes: list[str] = field(default_factory=list)
 
-    @property
-    def best(self) -> ObjectiveResult:
-        """The objective with the best mean on validation, whose model is the one to use."""
-        entries = self.exported or self.entries
-        return max(entries, key=lambda e: self.record.target.merit(e.result.validation.mean))
-
-    @property
-    def exported(self) -> list[ObjectiveResult]:
-        return [entry for entry in self.entries if not entry.arm.is_baseline]
+    @cached_property
+    def shipped(self) -> Shipped | None:
+        """The model to use, once there is one. Of several studies, the best on validation."""
+        studies = dict.fromkeys(entry.study for entry in self.entries)
+        models = [Shipped(s, model) for s in studies if (model := s.model_to_use(self.task))]
+        merit = self.record.target.merit
+        return max(models, key=lambda each: merit(each.model.validation_score), default=None)
 
     def beats(self, score: float, other: float) -> bool:
         return self.record.target.merit(score) > self.record.target.merit(other)

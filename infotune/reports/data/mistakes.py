@@ -1,4 +1,4 @@
-"""One seed's test rows, with its predictions, its confidence and the texts."""
+"""One model's test rows, with its predictions, its confidence and the texts."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -9,15 +9,14 @@ from numpy.typing import NDArray
 from infotune.config import Target
 from infotune.data.dataset import Split
 from infotune.data.stored import copy_in
-from infotune.data.stored_predictions import prediction_columns, stored_predictions
-from infotune.study.folder import Study
-from infotune.study.runs import Run
+from infotune.data.stored_predictions import prediction_columns, stored_predictions, stored_scorable
+from infotune.study.folder import Study, Tested
 
 
 @dataclass(frozen=True)
 class TestedRows:
     study: Study
-    run: Run
+    run: Tested
     rows: NDArray
     labels: NDArray
     guesses: NDArray
@@ -25,7 +24,7 @@ class TestedRows:
     split: Split | None  # if the study has a copy of the rows
 
     @classmethod
-    def of(cls, study: Study, run: Run) -> Self:
+    def of(cls, study: Study, run: Tested) -> Self:
         kept = study.rows_file(run.task).exists()
         split = copy_in(study, run.task, ["test"]).splits["test"] if kept else None
         confidence = study.probabilities(run).get("confidence")
@@ -34,6 +33,10 @@ class TestedRows:
     @property
     def target(self) -> Target:
         return self.study.plan.tasks[self.run.task].target
+
+    @property
+    def scorable(self) -> NDArray:
+        return stored_scorable(self.study, self.run, self.guesses)
 
     def coverage(self) -> tuple[NDArray, NDArray]:
         """Give the confidences from the highest, and the accuracy of the rows down to each."""

@@ -6,7 +6,6 @@ import numpy as np
 
 from infotune.config import Frozen
 from infotune.reports.data.groups import ComparisonGroup
-from infotune.reports.data.mistakes import TestedRows
 from infotune.scoring.metrics import measure, overall, resampled_scores
 
 
@@ -21,14 +20,13 @@ class AgainstPrevious(Frozen):
 
 
 def against_previous(group: ComparisonGroup) -> AgainstPrevious | None:
-    if not (group.exported and (previous := group.best.study.plan.previous)):
+    if not (group.shipped and (previous := group.shipped.study.plan.previous)):
         return None
-    study, run, rows = group.best.study, group.best.exported, np.array(previous.rows)
-    tested, old = TestedRows.of(study, run), np.array(previous.given)
+    tested, rows, old = group.shipped.tested, np.array(previous.rows), np.array(previous.given)
     target = tested.target.model_copy(update={"names": (*tested.target.names, *previous.gone)})
-    new = study.probabilities(run).get("logs", tested.guesses)[rows]
+    new = tested.scorable[rows]
     if previous.gone and new.ndim == 2:
-        new = np.pad(new, ((0, 0), (0, len(previous.gone))), constant_values=new.min() - 1)
+        new = np.insert(new, [len(tested.target.names)] * len(previous.gone), new.min() - 1, axis=1)
     labels, groups = tested.labels[rows], tested.split.take(rows).groups if tested.split else None
     scores = [overall(measure(target, labels, each)) for each in (old, new)]
     before, after = resampled_scores(target, labels, [old, new], groups)

@@ -93,9 +93,11 @@ class Result(Frozen):
 def result_of(study: Study, arm: Arm) -> Result | None:
     """Summarise an arm. Returns None until one of its seeds has completed."""
     trials, reruns = study.runs_of(arm, "trial"), study.runs_of(arm, "seed")
-    if (exported := best_on_validation(reruns)) is None:
+    if (best := best_on_validation(reruns)) is None:
         return None
     completed = [run for run in reruns if run.status == "completed"]
+    seed = (model := study.model_to_use(arm.task)) and model.exported.get(arm.objective)
+    exported = next((run for run in completed if run.seed == seed), best)
     errors = [run.calibration_error for run in completed]
     return Result(
         calibration_error=None if None in errors else Scores.of(errors),

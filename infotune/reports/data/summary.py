@@ -16,8 +16,10 @@ from infotune.reports.data.groups import ComparisonGroup
 from infotune.reports.data.previous import AgainstPrevious, against_previous
 from infotune.reports.data.published import PublishedScore, published_beside
 from infotune.reports.data.results import Note, Result, Scores, baseline_failures, failures_of
+from infotune.reports.data.shipped import Shipped
 from infotune.scoring.significance import Difference, differences
 from infotune.study.folder import Study
+from infotune.study.model_to_use import Contribution, MemberWeight
 from infotune.study.plan import Candidate, Resume, TaskRecord
 from infotune.study.runs import Baseline
 
@@ -57,17 +59,22 @@ class Source(Frozen):
     candidates: list[Candidate] = []
 
 
-class ModelToUse(Frozen):
-    """The exported seed of the objective with the best mean on validation."""
+class ReportedModel(Frozen):
+    """A task's model to use."""
 
     task: str
     model: str
-    objective: str
-    seed: int
+    objective: str  # or "ensemble", which has no seed
+    seed: int | None
     study: str  # its folder's name
     folder: str  # in that study
-    validation_score: float  # this one seed's, as is the next
+    members: list[MemberWeight]
+    contributions: list[Contribution]
+    validation_score: float  # this one model's, as is the next
     test_score: float
+    interval: tuple[float, float]  # 95%, of the test score
+    constant_score: float  # on test, of the best answer that is the same for every row
+    beats_constant: bool
     temperature: float | None
     calibration_error: float | None
 
@@ -85,7 +92,7 @@ class Report(Frozen):
     failures: list[str]  # what was asked for and is missing, and why
     studies: list[Source]
     analyses: list[Findings]
-    models_to_use: list[ModelToUse] = []
+    models_to_use: list[ReportedModel] = []
     previous: AgainstPrevious | None = None
 
 
@@ -117,20 +124,20 @@ def summarise(studies: Sequence[Study], groups: Sequence[ComparisonGroup]) -> Re
         + [f for study in studies for f in baseline_failures(study)],
         studies=[_source(study) for study in studies],
         analyses=findings_of(groups),
-        models_to_use=[_model_to_use(group) for group in groups if group.exported],
+        models_to_use=[_reported(group.shipped, group.model) for group in groups if group.shipped],
         previous=next(filter(None, map(against_previous, groups)), None),
     )
 
 
-def _model_to_use(group: ComparisonGroup) -> ModelToUse:
-    entry, run = group.best, group.best.exported
-    names = {"task", "objective", "seed", "test_score", "temperature", "calibration_error"}
-    return ModelToUse(
-        model=group.model,
-        study=entry.study.path.name,
-        folder=f"models/{entry.arm.key}",
-        validation_score=run.kept_epoch.score,
-        **run.model_dump(include=names),
+def _reported(shipped: Shipped, backbone: str) -> ReportedModel:
+    return ReportedModel(
+        model=backbone,
+        study=shipped.study.path.name,
+        folder=shipped.model.folder,
+        interval=shipped.interval,
+        constant_score=shipped.constant_score,
+        beats_constant=shipped.beats_constant,
+        **shipped.model.model_dump(include=set(ReportedModel.model_fields)),
     )
 
 

@@ -12,7 +12,6 @@ from infotune.reports.content import answers, classes, tables
 from infotune.reports.content.sections import sections_of
 from infotune.reports.content.shipping import must_know, next_steps
 from infotune.reports.data.groups import ComparisonGroup
-from infotune.reports.data.mistakes import TestedRows
 from infotune.reports.data.summary import Report
 from infotune.reports.plots import study as plots
 from infotune.reports.plots.analyses import plots_of
@@ -47,6 +46,5 @@ def _render(template: str, **values: object) -> str:
         describe=describe,
         sections_of=sections_of,
         plots_of=plots_of,
-        tested_rows=TestedRows.of,
     )
     return environment.get_template(template).render(**values, **parts)

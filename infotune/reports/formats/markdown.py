@@ -59,6 +59,7 @@ def _group_section(report: Report, group: ComparisonGroup, with_notes: bool) -> 
         f"## {markdown(group.title)}, by {markdown(group.entries[0].result.metric_in_words)}",
         _list(answers.findings(report, group)),
         markdown(answers.model_to_use(group)),
+        *_members(group),
         *(["### The data", _list(group.record.notes)] if group.record.notes and with_notes else []),
         *(["### The backbone", _list(lines)] if (lines := answers.training_lines(group)) else []),
         markdown_table(*tried) if (tried := tables.candidates_table(group)).rows else "",
@@ -86,6 +87,13 @@ def _group_section(report: Report, group: ComparisonGroup, with_notes: bool) -> 
         ]
         parts.append(markdown_table(*tables.seeds_table(entry)))
     return parts
+
+
+def _members(group: ComparisonGroup) -> list[str]:
+    if not (group.shipped and group.shipped.model.contributions):
+        return []
+    table = markdown_table(*tables.members_table(group.shipped.model))
+    return ["### The ensemble", answers.MEMBERS, table]
 
 
 def _list(items: Sequence[str]) -> str:

@@ -16,6 +16,8 @@ def terminal_text(report: Report, groups: Sequence[ComparisonGroup]) -> str:
     for group in groups:
         parts.append("\n".join(answers.opening(report, group)))
         parts.append(tables.aligned(*tables.results_table(report, group)))
+        if group.shipped and group.shipped.model.contributions:
+            parts.append(tables.aligned(*tables.members_table(group.shipped.model)))
         steps = next_steps(report, group, full_paths=True)
         sections = {
             "Before you ship": must_know(report, group),

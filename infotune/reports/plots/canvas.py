@@ -65,4 +65,5 @@ def panels_for(
 
 
 def colour_of(group: ComparisonGroup, objective: str) -> str:
-    return COLOURS[[entry.name for entry in group.entries].index(objective) % len(COLOURS)]
+    names = [*(entry.name for entry in group.entries), objective]  # an ensemble gets the next
+    return COLOURS[names.index(objective) % len(COLOURS)]

@@ -43,6 +43,10 @@ class TaskKind(ABC):
     def loss(outputs: "Tensor", labels: "Tensor", weights: "Tensor | None") -> "Tensor":
         """Compute the task loss. `weights` come from `balancing_weights`."""
 
+    @abstractmethod
+    def row_losses(self, outputs: NDArray, labels: NDArray) -> tuple[NDArray, NDArray]:
+        """Compute that loss for each row, summed over its outputs, and its gradient."""
+
     def balancing_weights(self, labels: NDArray) -> NDArray | None:
         """Compute the weights that make rare classes count as much as common ones."""
         return None
@@ -54,9 +58,16 @@ class TaskKind(ABC):
     @abstractmethod
     def predictions(self, outputs: NDArray) -> NDArray: ...
 
-    def scorable(self, outputs: NDArray) -> NDArray:
-        """Reduce outputs to what the metrics need: predictions, or a score for each class."""
+    def scorable(self, outputs: NDArray, logits: NDArray | None = None) -> NDArray:
+        """Reduce outputs to what the metrics need: predictions, or a score for each class.
+
+        If the outputs hold a decision rule, `logits` are the calibrated ones, which rank the rows.
+        """
         return self.predictions(outputs)
+
+    @abstractmethod
+    def constant_answers(self, labels: NDArray) -> Iterator[NDArray]:
+        """Yield the answers that may score best if every row gets the same, as `scorable` would."""
 
     @abstractmethod
     def measure(self, labels: NDArray, given: NDArray) -> dict[str, float]:
@@ -97,5 +108,5 @@ class TaskKind(ABC):
         """Yield the TF-IDF baseline's unfitted candidates, for these training labels."""
 
     @abstractmethod
-    def linear_outputs(self, model: Any, features: Any) -> NDArray:
-        """Give a fitted candidate's margins, or its numbers in the labels' units."""
+    def linear_weights(self, model: Any) -> tuple[NDArray, NDArray]:
+        """Give a fitted candidate's weights, (features, outputs), and its biases."""

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _MANY_CLASSES = 200  # above this, only one SVM is fitted
+_MARGIN_OF_AN_UNSEEN_CLASS = -3.0
 
 
 class Classification(NamedKind):
@@ -36,6 +37,10 @@ class Classification(NamedKind):
 
         return functional.cross_entropy(outputs, labels, weights)
 
+    def row_losses(self, outputs: NDArray, labels: NDArray) -> tuple[NDArray, NDArray]:
+        logs, true = special.log_softmax(outputs, axis=1), labels[:, None] == range(len(self.names))
+        return -logs[true], np.exp(logs) - true
+
     def balancing_weights(self, labels: NDArray) -> NDArray:
         return 1 / (len(self.names) * class_shares(labels, len(self.names)))
 
@@ -45,13 +50,22 @@ class Classification(NamedKind):
     def predictions(self, outputs: NDArray) -> NDArray:
         return outputs.argmax(axis=1)
 
-    def scorable(self, outputs: NDArray) -> NDArray:
-        if self.needs_probabilities:
-            return np.asarray(special.log_softmax(outputs.astype(np.float64), axis=1))
-        return self.predictions(outputs)
+    def scorable(self, outputs: NDArray, logits: NDArray | None = None) -> NDArray:
+        """With `logits`, the likeliest class need not be the answer, so a last column has that."""
+        if not self.needs_probabilities:
+            return self.predictions(outputs)
+        ranking = (outputs if logits is None else logits).astype(np.float64)
+        logs = np.asarray(special.log_softmax(ranking, axis=1))
+        return logs if logits is None else np.column_stack([logs, self.predictions(outputs)])
 
     def guesses(self, given: NDArray) -> NDArray:
-        return given if given.ndim == 1 else self.predictions(given)
+        if given.ndim == 1:
+            return given
+        return given[:, -1].astype(int) if given.shape[1] > len(self.names) else given.argmax(1)
+
+    def constant_answers(self, labels: NDArray) -> Iterator[NDArray]:
+        for index in {int(self.counts(labels).argmax()), *self.classes_in_metrics()}:
+            yield np.full(len(labels), index)
 
     def column(self, values: NDArray, index: int) -> NDArray:
         return values == index if values.ndim == 1 else values[:, index]
@@ -98,12 +112,15 @@ class Classification(NamedKind):
                     model = LinearSVC(C=c, class_weight=weight, dual=True, random_state=0)
                     yield {"C": c, "balanced": bool(weight)}, model
 
-    def linear_outputs(self, model: Any, features: Any) -> NDArray:
-        is_svm = isinstance(model, LinearSVC)
-        found = model.decision_function(features) if is_svm else model.predict_proba(features)
-        margins = np.full((len(found), len(self.names)), -np.abs(found).max() - 1)  # of the unseen
-        margins[:, model.classes_] = found if found.ndim == 2 else np.column_stack([-found, found])
-        return margins
+    def linear_weights(self, model: Any) -> tuple[NDArray, NDArray]:
+        weights = np.zeros((model.n_features_in_, len(self.names)), np.float32)
+        biases = np.full(len(self.names), _MARGIN_OF_AN_UNSEEN_CLASS)
+        biases[model.classes_] = 0
+        if isinstance(model, LinearSVC):
+            signs = np.array([-1, 1]) if len(model.classes_) == 2 else 1
+            weights[:, model.classes_] = model.coef_.T * signs
+            biases[model.classes_] = model.intercept_ * signs
+        return weights, biases
 
 
 def class_shares(labels: NDArray, classes: int) -> NDArray:

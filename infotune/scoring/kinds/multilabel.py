@@ -16,6 +16,8 @@ from infotune.scoring.kinds.named import NamedKind
 if TYPE_CHECKING:
     from torch import Tensor
 
+_MOST_CONSTANTS = 30
+
 
 class Multilabel(NamedKind):
     """A label is predicted where its output is above 0. Thresholds are added as offsets."""
@@ -35,6 +37,10 @@ class Multilabel(NamedKind):
         wanted = labels.to(outputs.dtype)
         return functional.binary_cross_entropy_with_logits(outputs, wanted, pos_weight=weights)
 
+    def row_losses(self, outputs: NDArray, labels: NDArray) -> tuple[NDArray, NDArray]:
+        losses = np.logaddexp(0, outputs) - labels * outputs
+        return losses.sum(axis=1), special.expit(outputs) - labels
+
     def balancing_weights(self, labels: NDArray) -> NDArray:
         with_it = labels.sum(axis=0)
         return np.asarray(np.maximum(len(labels) - with_it, 1) / np.maximum(with_it, 1))
@@ -45,8 +51,16 @@ class Multilabel(NamedKind):
     def predictions(self, outputs: NDArray) -> NDArray:
         return outputs > 0
 
-    def scorable(self, outputs: NDArray) -> NDArray:
+    def scorable(self, outputs: NDArray, logits: NDArray | None = None) -> NDArray:
+        # A label's threshold and its calibration leave the order of the rows as it is.
         return outputs if self.needs_probabilities else self.predictions(outputs)
+
+    def constant_answers(self, labels: NDArray) -> Iterator[NDArray]:
+        """Answer with the commonest labels, from none to all."""
+        ranks = np.argsort(np.argsort(-self.counts(labels), kind="stable"))
+        ranks[self.classes_in_metrics()] = 0
+        for count in {0, *np.geomspace(1, len(self.names), _MOST_CONSTANTS).round()}:
+            yield np.broadcast_to(ranks < count, labels.shape)
 
     def guesses(self, given: NDArray) -> NDArray:
         return self.predictions(given)
@@ -88,8 +102,8 @@ class Multilabel(NamedKind):
         for c in (0.1, 1.0):
             yield {"C": c}, _SvmForEachLabel(c)
 
-    def linear_outputs(self, model: Any, features: Any) -> NDArray:
-        return np.asarray(features @ model.weights + model.biases)
+    def linear_weights(self, model: Any) -> tuple[NDArray, NDArray]:
+        return model.weights, model.biases
 
 
 class _SvmForEachLabel:

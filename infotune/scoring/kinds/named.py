@@ -40,6 +40,10 @@ class NamedKind(TaskKind):
         """Mark the classes that count in a macro average, as scikit-learn has it."""
         return np.ones_like(occurrences)
 
+    def classes_in_metrics(self) -> list[int]:
+        names = (metric.partition(":")[2] for metric in self.target.metrics)
+        return [self.names.index(name) for name in names if name]
+
     def measure(self, labels: NDArray, given: NDArray) -> dict[str, float]:
         return {name: 100 * self._measured(name, labels, given) for name in self.target.metrics}
 

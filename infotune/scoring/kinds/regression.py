@@ -35,12 +35,19 @@ class Regression(TaskKind):
 
         return functional.mse_loss(outputs, labels)
 
+    def row_losses(self, outputs: NDArray, labels: NDArray) -> tuple[NDArray, NDArray]:
+        return np.square(outputs - labels).sum(axis=1), 2 * (outputs - labels)
+
     def prior_outputs(self, labels: NDArray) -> NDArray:
         return np.asarray(labels.mean(axis=0))
 
     def predictions(self, outputs: NDArray) -> NDArray:
         target = self.target
         return outputs * target.spread + target.center if target.center else outputs
+
+    def constant_answers(self, labels: NDArray) -> Iterator[NDArray]:
+        for middle in (np.mean, np.median):
+            yield np.broadcast_to(middle(labels, axis=0), labels.shape)
 
     def measure(self, labels: NDArray, given: NDArray) -> dict[str, float]:
         return {
@@ -88,8 +95,8 @@ class Regression(TaskKind):
         for alpha in (0.3, 1.0, 3.0, 10.0):
             yield {"alpha": alpha}, Ridge(alpha)
 
-    def linear_outputs(self, model: Any, features: Any) -> NDArray:
-        return np.reshape(model.predict(features), (-1, len(self.names)))
+    def linear_weights(self, model: Any) -> tuple[NDArray, NDArray]:
+        return model.coef_.reshape(len(self.names), -1).T, np.ravel(model.intercept_)
 
     def _key(self, name: str, target: str) -> str:
         return name if len(self.names) == 1 else f"{name}:{target}"

@@ -1,0 +1,149 @@
+"""Build a task's ensemble from the outputs that its seeds and its baselines have left."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from infotune.baselines.fitted import FROZEN, TFIDF
+from infotune.config import Settings
+from infotune.data.dataset import SPLITS, Dataset
+from infotune.models.description import Blend, Member, known_settings
+from infotune.models.selection import HeldOut, Selection, Selector
+from infotune.scoring.decision import STORED, DecisionRule
+from infotune.scoring.metrics import outputs_for, overall
+from infotune.search.plan.prepared import Prepared, View
+from infotune.study.folder import Study
+from infotune.study.model_to_use import Contribution, MemberWeight
+from infotune.study.runs import Run
+
+
+class Group(NamedTuple):
+    """Members that enter together, with equal shares: an objective's seeds, or one baseline."""
+
+    members: dict[str, Member]
+    outputs: dict[str, NDArray]  # their mean, for validation and test
+
+
+class Decided(NamedTuple):
+    rule: DecisionRule
+    test_outputs: NDArray  # with the rule
+    validation_score: float
+    test_score: float
+
+
+def member_name(seed: Run) -> str:
+    return f"{seed.objective}/{seed.name}"
+
+
+def seed_groups(
+    study: Study, prepared: Prepared, best: Run, networks: Mapping[str, Member]
+) -> dict[str, Group]:
+    """Group by objective the `networks` that can share a pass of the backbone with the `best`."""
+    rows, groups = prepared.rows_for(best), dict[str, dict[str, Member]]()
+    for name, member in networks.items():
+        run = study.runs[f"{best.task}/{name}"]
+        if run is best or (rows[1] and prepared.rows_for(run) == rows):
+            groups.setdefault(f"{run.objective} seeds", {})[name] = member
+    return {name: _group(study, best.task, members) for name, members in groups.items()}
+
+
+def baseline_groups(study: Study, prepared: Prepared, best: Run) -> dict[str, Group]:
+    members = {name: Member(kind="tfidf", settings={"units": u}) for u, name in TFIDF.items()}
+    if prepared.longest_view(best.task) == View.of(best.task, best.settings):  # which it reads
+        members[FROZEN] = Member(kind="frozen", settings={"layers": prepared.backbone.depth})
+    return {
+        name: _group(study, best.task, {name: member})
+        for name, member in members.items()
+        if study.outputs_file(f"{best.task}/{name}").exists()
+    }
+
+
+def _group(study: Study, task: str, members: dict[str, Member]) -> Group:
+    outputs = [study.outputs(f"{task}/{name}") for name in members]
+    return Group(members, {s: np.mean([each[s] for each in outputs], axis=0) for s in SPLITS[1:]})
+
+
+@dataclass(frozen=True)
+class Ensembler:
+    """Validation rows choose the weights, the rule and the calibration. Test rows only score."""
+
+    dataset: Dataset
+    best: Run  # the best network, whose settings say which rule to fit
+    groups: dict[str, Group]  # from that network's
+
+    def selections(self) -> tuple[Selection, Selection]:
+        """Choose the ensemble, and the one for ONNX, whose graph has tokens and no characters."""
+        target, validation = self.dataset.target, self.dataset.splits["validation"]
+        outputs = {name: group.outputs["validation"] for name, group in self.groups.items()}
+        labels = outputs_for(validation.labels, target)
+        train = outputs_for(self.dataset.splits["train"].labels, target)
+        selector = Selector(HeldOut(target, outputs, labels, train, validation.groups))
+        first, *others = outputs
+        in_onnx = selector.select(first, [name for name in others if name != TFIDF["characters"]])
+        of_all = selector.select(first, others)
+        is_worth_it = TFIDF["characters"] in of_all.weights and selector.is_clearly_better(
+            of_all, in_onnx
+        )
+        return of_all if is_worth_it else in_onnx, in_onnx
+
+    def decided(self, coefficients: Mapping[str, float]) -> Decided:
+        """Join the groups, and fit the decision rule and the calibration to their sum."""
+        target, labels = self.dataset.target, {n: s.labels for n, s in self.dataset.splits.items()}
+        outputs = {
+            split: np.sum([c * self.groups[n].outputs[split] for n, c in coefficients.items()], 0)
+            for split in SPLITS[1:]
+        }
+        held_out = (
+            target,
+            outputs_for(labels["train"], target),
+            outputs["validation"],
+            labels["validation"],
+        )
+        settings = known_settings(Settings, self.best.settings)
+        rule = DecisionRule.fit(*held_out, settings.prior_correction, settings.tuned_threshold)
+        rule = rule.calibrated(*held_out)
+        scores = {split: rule.apply(each) for split, each in outputs.items()}
+        validation, test = (overall(rule.measure(target, labels[s], scores[s])) for s in scores)
+        return Decided(rule, scores["test"], validation, test)
+
+    def blend(self, coefficients: Mapping[str, float], decided: Decided) -> Blend:
+        return Blend(
+            coefficients=self._by_member(coefficients),
+            test_score=decided.test_score,
+            **decided.rule.model_dump(include=STORED),
+        )
+
+    def member_weights(self, weights: Mapping[str, float]) -> list[MemberWeight]:
+        return [MemberWeight(name=n, weight=each) for n, each in self._by_member(weights).items()]
+
+    def contributions(
+        self, weights: Mapping[str, float], coefficients: Mapping[str, float]
+    ) -> list[Contribution]:
+        """Score each group by itself, and the ensemble as its groups join it one by one."""
+        found, joined = [], dict[str, float]()
+        for name in dict.fromkeys([*weights, *self.groups]):
+            alone, together = self.decided({name: 1}), None
+            if name in weights:
+                joined[name] = coefficients[name]
+                scale = sum(weights.values()) / sum(map(weights.__getitem__, joined))
+                together = self.decided({n: scale * each for n, each in joined.items()}).test_score
+            found.append(
+                Contribution(
+                    name=name,
+                    weight=weights.get(name, 0),
+                    validation_score=alone.validation_score,
+                    test_score=alone.test_score,
+                    joined_score=together,
+                )
+            )
+        return found
+
+    def _by_member(self, by_group: Mapping[str, float]) -> dict[str, float]:
+        return {
+            member: value / len(self.groups[name].members)
+            for name, value in by_group.items()
+            for member in self.groups[name].members
+        }

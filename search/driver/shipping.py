@@ -1,0 +1,226 @@
+"""Export a task's models, and record which of them is the one to use."""
+
+import statistics
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors.torch import load_file
+from torch import Tensor
+
+from infotune.config import Code, Settings
+from infotune.data.stored_predictions import save_answers, save_predictions, stored_predictions
+from infotune.errors import StudyFailedError
+from infotune.models.description import Blend, Description, Member, known_settings
+from infotune.models.members import ENCODER, NATIVE
+from infotune.predictor.folder import write_model
+from infotune.predictor.predictor import Predictor
+from infotune.scoring.decision import STORED
+from infotune.search.driver.ensembling import Ensembler, baseline_groups, member_name, seed_groups
+from infotune.search.plan.prepared import Prepared
+from infotune.study.damage import is_whole
+from infotune.study.folder import Study
+from infotune.study.model_to_use import ENSEMBLE, MemberWeight, ModelToUse
+from infotune.study.runs import Run, best_on_validation
+from infotune.trainables.layers import view_of, with_weights
+from infotune.trainables.objectives.base import Objective
+from infotune.trainables.objectives.custom import load_class
+from infotune.trainables.objectives.heads import LinearHead
+from infotune.trainables.training.checkpoint import under
+from infotune.trainables.training.weights import rule_in
+
+_LOCAL_BACKBONE = "a local encoder"  # in place of its path, which is no part of a model
+_ROWS_TO_TIME = 7
+
+
+class Shipper:
+    def __init__(self, study: Study, prepared: Prepared, task: str) -> None:
+        self._study, self._prepared, self._task = study, prepared, task
+        self._backbone, self._dataset = prepared.backbones[task], prepared.datasets[task]
+        self._arms = {arm.objective: arm for arm in study.plan.arms if arm.task == task}
+        self._seeds = {
+            objective: seeds
+            for objective, arm in self._arms.items()
+            if (seeds := [run for run in study.runs_of(arm, "seed") if run.status == "completed"])
+        }
+        # Each objective's best seed, from the objective with the best mean on validation.
+        ranked = sorted(self._seeds, key=self._mean_merit, reverse=True)
+        self._best = [*filter(None, (best_on_validation(self._seeds[name]) for name in ranked))]
+
+    def ship(self) -> None:
+        """The record is away while the files change, so that it never describes other ones."""
+        study, task = self._study, self._task
+        others = {name: each for name, each in study.models_to_use().items() if name != task}
+        if not self._best:
+            return
+        study.update(models_to_use=others)
+        for seed in self._best:
+            self._export(seed)
+        model = (study.plan.ensemble and self._ensemble()) or self._one_seed(self._best[0])
+        timed = model.model_copy(update={"row_seconds": self._row_seconds(model)})
+        study.update(models_to_use=others | {task: timed})
+
+    def _mean_merit(self, objective: str) -> float:
+        mean = statistics.fmean(run.kept_epoch.score for run in self._seeds[objective])
+        return self._dataset.target.merit(mean)
+
+    def _export(self, seed: Run) -> None:
+        weights, name = self._weights(seed), member_name(seed)
+        about = self._described(
+            self._blend_of(seed), seed, {name: self._member(seed)}, head_code=self._head_code(seed)
+        )
+        layers = known_settings(Settings, seed.settings).layers
+        encoder = with_weights(self._backbone.model, layers, under(ENCODER, weights))
+        self._write(about, encoder, _head_in(weights))
+
+    def _one_seed(self, seed: Run) -> ModelToUse:
+        study, test = self._study, self._dataset.splits["test"]
+        names = {"objective", "seed", "test_score", "temperature", "calibration_error"}
+        model = self._record(
+            members=[MemberWeight(name=member_name(seed), weight=1)],
+            validation_score=seed.kept_epoch.score,
+            **seed.model_dump(include=names),
+        )
+        # A copy, since an extended search may replace the seed before it replaces the model.
+        save_predictions(study, model, *stored_predictions(study, seed), test.ids)
+        if self._dataset.target.kind != "regression":
+            study.save_probabilities(model, study.probabilities(seed))
+        return model
+
+    def _ensemble(self) -> ModelToUse | None:
+        """It runs no code, so a head of the user's own stays out. Returns None if that wins."""
+        study, target = self._study, self._dataset.target
+        if (best := next((run for run in self._best if not self._head_code(run)), None)) is None:
+            return None
+        networks = {
+            member_name(run): self._member(run)
+            for objective in (each.objective for each in self._best)
+            for run in self._seeds[objective]
+            if not self._head_code(run) and (study.plan.keep == "all" or self._is_kept(run))
+        }
+        seeds = seed_groups(study, self._prepared, best, networks)
+        ensembler = Ensembler(
+            self._dataset, best, seeds | baseline_groups(study, self._prepared, best)
+        )
+        chosen, in_onnx = ensembler.selections()
+        decided = ensembler.decided(chosen.coefficients)
+        leader = self._best[0]
+        if leader is not best and self._mean_merit(leader.objective) > target.merit(
+            decided.validation_score
+        ):
+            return None
+        for_exports = {}
+        if in_onnx is not chosen:
+            without = in_onnx.coefficients
+            for_exports["onnx"] = ensembler.blend(without, ensembler.decided(without))
+        groups = [ensembler.groups[name] for name in chosen.weights | in_onnx.weights]
+        members = {name: member for group in groups for name, member in group.members.items()}
+        if any(member.kind != "tfidf" for member in members.values()):
+            members[member_name(best)] = networks[member_name(best)]
+            for_exports["transformers"] = self._blend_of(best)
+        blend = ensembler.blend(chosen.coefficients, decided)
+        self._write_ensemble(blend, best, members, for_exports)
+        model = self._record(
+            objective=ENSEMBLE,
+            seed=None,
+            members=ensembler.member_weights(chosen.weights),
+            contributions=ensembler.contributions(chosen.weights, chosen.coefficients),
+            validation_score=decided.validation_score,
+            test_score=decided.test_score,
+            temperature=decided.rule.temperature,
+            calibration_error=None,
+        )
+        test = self._dataset.splits["test"]
+        error = save_answers(study, model, test, decided.test_outputs, decided.rule)
+        return model.model_copy(update={"calibration_error": error})
+
+    def _write_ensemble(
+        self, blend: Blend, best: Run, members: dict[str, Member], for_exports: dict[str, Blend]
+    ) -> None:
+        """The backbone is saved once, untrained, and each member has only what it trained."""
+        study, tensors, layers = self._study, dict[str, Tensor](), 1
+        for name, member in members.items():
+            members[name] = member.model_copy(update={"prefix": f"{name}/"})
+            if member.kind == "network":
+                weights = self._weights(study.runs[f"{self._task}/{name}"])
+                own = _head_in(weights) | {
+                    n: t for n, t in weights.items() if n.startswith(ENCODER)
+                }
+            else:
+                own = _read(study.baseline_weights_file(self._task, name))
+            tensors |= {f"{name}/{n}": tensor for n, tensor in own.items()}
+            kept = known_settings(Settings, {"layers": member.settings.get("layers", 1)})
+            layers = max(layers, kept.kept_layers(self._backbone.depth))
+        about = self._described(blend, best, members, for_exports=for_exports)
+        about = about.model_copy(update={"objective": ENSEMBLE, "seed": None})
+        self._write(about, view_of(self._backbone.model, layers), tensors)
+
+    def _write(self, about: Description, encoder: Any, tensors: dict[str, Tensor]) -> None:
+        folder = self._study.model_folder(self._task, about.objective)
+        write_model(folder, about, encoder, self._backbone.tokenizer, tensors)
+
+    def _described(
+        self, blend: Blend, seed: Run, members: dict[str, Member], **more: Any
+    ) -> Description:
+        plan = self._study.plan
+        inputs = {"target", "columns", "joining", "id_column", "label_columns"}
+        return Description(
+            backbone=_LOCAL_BACKBONE if Path(plan.model).is_absolute() else plan.model,
+            revision=plan.model_revision,
+            members=members,
+            **plan.tasks[self._task].model_dump(include=inputs),
+            **seed.model_dump(include={"task", "objective", "seed", "settings"}),
+            **blend.model_dump(),
+            **more,
+        )
+
+    def _record(self, **facts: Any) -> ModelToUse:
+        exported = {run.objective: run.seed for run in self._best}
+        key = f"{self._task}/model-to-use"
+        return ModelToUse(task=self._task, key=key, exported=exported, **facts)
+
+    def _blend_of(self, seed: Run) -> Blend:
+        rule = rule_in(self._weights(seed)).model_dump(include=STORED)
+        return Blend(coefficients={member_name(seed): 1}, test_score=seed.test_score, **rule)
+
+    def _member(self, seed: Run) -> Member:
+        head = "ce" if self._arms[seed.objective].code else seed.objective
+        return Member(kind="network", settings=seed.settings, head=head)
+
+    def _head_code(self, seed: Run) -> Code | None:
+        """Return the user's code, unless its head is the one that a plain objective would make."""
+        if (code := self._arms[seed.objective].code) is None:
+            return None
+        objective, target = load_class(code), self._dataset.target
+        width = self._backbone.model.config.hidden_size
+        own = objective(objective.settings_type.model_validate(seed.settings), width, target)
+        usual: Any = Objective.make_head(own, width, len(target.names))
+        return None if type(own.head) is LinearHead and own.head.relu == usual.relu else code
+
+    def _is_kept(self, seed: Run) -> bool:
+        return self._study.weights_file(seed).exists()
+
+    def _weights(self, seed: Run) -> dict[str, Tensor]:
+        return _read(self._study.weights_file(seed))
+
+    def _row_seconds(self, model: ModelToUse) -> float:
+        # The study has run any code of the user's already.
+        predictor = Predictor(self._study.path / model.folder, "cpu", trust_code=True)
+        rows, seconds = self._dataset.sample(_ROWS_TO_TIME).splits["train"], []
+        for row in map(rows.take, np.arange(len(rows))[:, None]):
+            began = time.perf_counter()
+            predictor.scores(row.texts, row.pairs)
+            seconds.append(time.perf_counter() - began)
+        return statistics.median(seconds)
+
+
+def _read(file: Path) -> dict[str, Tensor]:
+    if not is_whole(file):
+        raise StudyFailedError(f"{file} is missing or damaged")
+    return load_file(file)
+
+
+def _head_in(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Take a seed's head out of its file, under the names that a model's folder has for it."""
+    return under("head.", weights) | {n: t for n, t in weights.items() if n.startswith(NATIVE)}
