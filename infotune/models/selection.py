@@ -1,7 +1,8 @@
 """Choose an ensemble's members and weights from their held-out outputs. It knows no model.
 
 The loss is a steadier guide than a score such as macro F1, so it sets the weights and says what is
-clear evidence. A member must raise the score too, since each one slows prediction.
+clear evidence. Since each member slows prediction, it must also raise the score, or lower the loss
+by much.
 """
 
 from collections.abc import Mapping, Sequence
@@ -20,6 +21,7 @@ from infotune.scoring.metrics import quick_score
 from infotune.scoring.prior import least_gain
 
 TO_ENTER, _TO_STAY = 1.5, 1.0  # the standard errors by which a member must lower the loss
+_LARGE_FALL = 0.05  # as a share of the loss
 _PULL = 2.0  # towards equal weights, in units of one row's loss
 _MOST_CELLS = 2_000_000  # of rows × outputs, on which the weights are fitted
 
@@ -75,8 +77,9 @@ class Selector:
         return chosen if self._evidence(chosen, self._fit(*rest)) > _TO_STAY else self._fit(*rest)
 
     def is_clearly_better(self, new: Selection, old: Selection) -> bool:
-        gain = new.merit - old.merit
-        return gain > least_gain(self._held.labels) and self._evidence(new, old) > TO_ENTER
+        scores_higher = new.merit > old.merit + least_gain(self._held.labels)
+        matters = scores_higher or new.losses.mean() < (1 - _LARGE_FALL) * old.losses.mean()
+        return bool(matters and self._evidence(new, old) > TO_ENTER)
 
     def _evidence(self, new: Selection, old: Selection) -> float:
         """Measure by how many standard errors the loss falls."""
@@ -99,8 +102,6 @@ class Selector:
         stacked = np.stack([self._calibrated[name] for name in names])
         labels, equal = self._held.labels[self._rows], np.full(len(names), 1 / len(names))
         at_equal = self._kind.row_losses(stacked.mean(axis=0), labels)[0]
-        if len(names) == 1:
-            return equal, at_equal
         # A squared error has the labels' units, and the pull must not.
         unit = max(at_equal.mean(), 1e-12) if self._held.target.kind == "regression" else 1
 
