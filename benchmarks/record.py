@@ -124,7 +124,9 @@ class Recorder:
         scores: dict[str, list[float]] = {"validation": [], "test": []}
         for _ in range(settings.epochs):
             scores["validation"].append(round(trainer.run_epoch().score, 6))
-            predictions = kind_of(target).predictions(trainer.outputs(test.tokens))
+            predictions = kind_of(target).predictions(
+                trainer.rule.apply(trainer.outputs(test.tokens))
+            )
             scores["test"].append(round(overall(measure(target, test.labels, predictions)), 6))
         return {"point": point, "seed": seed} | scores
 

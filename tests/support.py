@@ -17,6 +17,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
+import pandas as pd
 import psutil
 import pytest
 import torch
@@ -32,7 +34,9 @@ from infotune.config import Target
 from infotune.data.builtin import catalog, load_task
 from infotune.data.dataset import Split
 from infotune.data.stored_predictions import save_predictions
-from infotune.predictor.folder import HEAD_FILE, NATIVE, Description
+from infotune.models.description import Description, Member
+from infotune.models.members import NATIVE
+from infotune.predictor.folder import HEAD_FILE
 from infotune.request.training import StudyRequest
 from infotune.search.driver.start import run_study
 from infotune.search.plan.planner import plan_without_time
@@ -147,8 +151,43 @@ def untrained_model(
     save_file(tensors, folder / HEAD_FILE)
     about = {"backbone": "tiny", "task": "rows", "objective": objective, "seed": 0, **rule}
     about |= {"settings": settings.model_dump(), "columns": ("text", "text_pair")[: 1 + pairs]}
+    member = Member(kind="network", head=objective, settings=about["settings"])
+    about |= {"members": {"only": member}, "coefficients": {"only": 1}}
     (folder / "infotune.json").write_text(Description(target=target, **about).model_dump_json())
     return infotune.load_model(folder)
+
+
+def exported_outputs(folder, texts, pairs=None, decided=False):
+    """What an export gives, by the lines in its card: calibrated probabilities, or numbers.
+
+    With `decided`, it is the logits, which hold the decision rule.
+    """
+    config = read_json(folder / "config.json")
+    names = list(config["id2label"].values())
+    if not (folder / "model.onnx").exists():
+        how = {"trust_remote_code": True} if "auto_map" in config else {"truncation": True}
+        classify = transformers.pipeline("text-classification", model=str(folder), **how)
+        rows = [{"text": text} for text in texts]
+        for row, pair in zip(rows, pairs or [], strict=False):
+            row["text_pair"] = pair
+        found = classify(rows, top_k=None, function_to_apply="none")
+        logits = pd.DataFrame({e["label"]: e["score"] for e in row} for row in found)[names]
+        if decided or config["problem_type"] == "regression":
+            return logits
+        logits = torch.tensor(logits.to_numpy() + config["calibration_offsets"])
+        several = config["problem_type"] == "multi_label_classification"
+        return pd.DataFrame(logits.sigmoid() if several else logits.softmax(1), columns=names)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    session = onnxruntime.InferenceSession(folder / "model.onnx")
+    assert [each.name for each in session.get_outputs()] in (
+        ["logits"],
+        ["logits", "probabilities"],
+    )
+    parts = []
+    for rows in (slice(0, 1), slice(1, None)):
+        inputs = tokenizer(texts[rows], pairs and pairs[rows], padding=True, return_tensors="np")
+        parts.append(session.run(None, dict(inputs))[0 if decided else -1])
+    return pd.DataFrame(np.concatenate(parts), columns=names)
 
 
 def without_dropout(module):

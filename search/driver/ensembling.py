@@ -123,13 +123,20 @@ class Ensembler:
         self, weights: Mapping[str, float], coefficients: Mapping[str, float]
     ) -> list[Contribution]:
         """Score each group by itself, and the ensemble as its groups join it one by one."""
-        found, joined = [], dict[str, float]()
+
+        def scaled_up(names: list[str]) -> dict[str, float]:
+            share = sum(weights[name] for name in names) / sum(weights.values())
+            return {name: coefficients[name] / share for name in names}
+
+        found, joined = [], []
         for name in dict.fromkeys([*weights, *self.groups]):
-            alone, together = self.decided({name: 1}), None
+            alone, together = (
+                self.decided(scaled_up([name]) if name in weights else {name: 1}),
+                None,
+            )
             if name in weights:
-                joined[name] = coefficients[name]
-                scale = sum(weights.values()) / sum(map(weights.__getitem__, joined))
-                together = self.decided({n: scale * each for n, each in joined.items()}).test_score
+                joined.append(name)
+                together = self.decided(scaled_up(joined)).test_score
             found.append(
                 Contribution(
                     name=name,

@@ -8,7 +8,6 @@ from sklearn.linear_model import Ridge
 from infotune.baselines import frozen as frozen_baseline
 from infotune.baselines import tfidf
 from infotune.baselines import words as word_baselines
-from infotune.baselines.tfidf import fit_baseline
 from infotune.config import Target
 from infotune.data.builtin import load_task
 from infotune.data.dataset import SPLITS, Dataset, Split
@@ -27,12 +26,18 @@ def dataset_of(target, make):
     return Dataset("task", target, splits)
 
 
-def test_it_is_near_the_published_svm(benchmarks):
-    baseline = fit_baseline(load_task("emotion"))
+@pytest.fixture
+def fit_baseline(one_layer):
+    return lambda dataset, *units: tfidf.fit_tfidf(dataset, one_layer.tokenizer, *units).baseline
+
+
+def test_it_is_near_the_published_svm(benchmarks, pretrained):
+    tokenizer = pretrained("google/bert_uncased_L-2_H-128_A-2").tokenizer
+    baseline = tfidf.fit_tfidf(load_task("emotion"), tokenizer).baseline
     assert (baseline.method, baseline.test_score) == ("tfidf-svm", pytest.approx(64.7, abs=3))
 
 
-def test_the_test_split_chooses_nothing():
+def test_the_test_split_chooses_nothing(fit_baseline):
     demo = load_task("demo")
     test = demo.splits["test"]
     other = replace(demo, splits={**demo.splits, "test": replace(test, labels=test.labels[::-1])})
@@ -41,18 +46,20 @@ def test_the_test_split_chooses_nothing():
     assert first.test_score > second.test_score
 
 
-def test_it_reads_a_script_without_spaces():
+def test_characters_read_a_script_that_the_tokenizer_lacks(fit_baseline):
     def make(random):
         label, noise = random.integers(2), "".join(random.choice(list("天地人山水火木金"), 12))
         return noise[:6] + "好坏"[label] + noise[6:], None, label
 
     target = Target(kind="classification", names=("a", "b"), metrics=("accuracy",))
-    assert fit_baseline(dataset_of(target, make)).test_score > 95
+    assert fit_baseline(dataset_of(target, make), "characters").test_score > 95
 
 
-def test_ridge_sees_what_a_pair_shares():
+def test_ridge_sees_what_a_pair_shares(fit_baseline, one_layer):
+    known = one_layer.tokenizer.convert_ids_to_tokens(range(5, 305))
+
     def make(random):
-        words, shared = [f"w{n}" for n in random.permutation(300)[:10]], random.integers(6)
+        words, shared = random.permutation(known)[:10], random.integers(6)
         return " ".join(words[:5]), " ".join(words[5 - shared : 10 - shared]), [float(shared)]
 
     baseline = fit_baseline(
@@ -72,7 +79,7 @@ def frozen(dataset, backbone):
             rows = np.arange(len(tokens))
         inputs = share(backbone.model), share(tokens), rows
         features[name] = frozen_baseline.mean_states(*inputs, "cpu", False)
-    return frozen_baseline.fit_frozen_baseline(dataset, backbone.name, features, used)
+    return frozen_baseline.fit_frozen_baseline(dataset, backbone.name, features, used).baseline
 
 
 def test_the_frozen_baseline_is_scikit_learns_ridge_on_the_stock_models_mean(tiny):
@@ -99,7 +106,9 @@ def test_the_frozen_baseline_is_scikit_learns_ridge_on_the_stock_models_mean(tin
     assert found.test_score == pytest.approx(100 * expected, abs=0.05)
 
 
-def test_both_baselines_bound_their_rows_and_say_how_many_they_used(tiny, monkeypatch):
+def test_both_baselines_bound_their_rows_and_say_how_many_they_used(
+    fit_baseline, tiny, monkeypatch
+):
     demo = load_task("demo")
     assert "rows" not in fit_baseline(demo).settings | frozen(demo, tiny()).settings
     monkeypatch.setattr(tfidf, "_MOST_ROWS", 100)

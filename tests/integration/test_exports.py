@@ -5,14 +5,12 @@ import shutil
 
 import numpy as np
 import onnx
-import onnxruntime
-import pandas as pd
 import pytest
 import torch
 from huggingface_hub import ModelCard
 from hypothesis import given
 from hypothesis import strategies as st
-from support import FIXTURES, read_json, split_of, untrained_model
+from support import FIXTURES, exported_outputs, read_json, split_of, untrained_model
 from transformers import (
     AutoModel,
     AutoModelForSequenceClassification,
@@ -26,6 +24,7 @@ import infotune
 from infotune.data.builtin import load_task
 from infotune.predictor.exports import formats
 from infotune.predictor.exports.classifiers import is_stock, own_classifier, stock_classifier
+from infotune.predictor.exports.modeling_infotune import Windows
 from infotune.trainables.data import tokenize
 
 FAMILIES = ["bert", "roberta", "xlm-roberta", "electra", "distilbert", "mpnet", "modernbert"]
@@ -71,7 +70,7 @@ def test_any_other_model_is_computed_by_its_own_class(tiny, family, objective, s
 @pytest.mark.parametrize("family", ["bert", "roberta"])
 def test_an_export_cuts_a_pair_as_the_model_does(tiny, family, tmp_path):
     model = untrained_model(tmp_path, tiny(family), pairs=True)._predictor
-    own, tokenizer = own_classifier(model)[0], model.backbone.tokenizer
+    own, tokenizer = own_classifier(model)[0], model.tokenizer
     text = st.lists(st.sampled_from(["my", "card", "is", "late"]), min_size=1, max_size=20)
 
     @given(
@@ -84,43 +83,13 @@ def test_an_export_cuts_a_pair_as_the_model_does(tiny, family, tmp_path):
         split = split_of(*([" ".join(words) for words in each] for each in zip(*rows, strict=True)))
         own.config.update({"max_tokens": limit, "keep_tail": keep_tail, "windows": windows})
         inputs = tokenizer(split.texts, split.pairs, padding=True, return_tensors="pt")
-        places, real = own._windows(*own._kept(inputs.input_ids, inputs.attention_mask))
+        found = Windows(own.config, inputs.input_ids, inputs.attention_mask, None)
+        real = found.real * found.used.flatten(0, 1)
         wanted, _ = tokenize(tokenizer, split, limit, keep_tail, windows).windows()
-        kept = inputs.input_ids.gather(1, places.flatten(1))[real.flatten(1).bool()]
-        assert kept.tolist() == wanted.ids.tolist()
-        assert [n for n in real.sum(dim=2).flatten().tolist() if n] == wanted.lengths.tolist()
+        assert found.inputs["input_ids"][real.bool()].tolist() == wanted.ids.tolist()
+        assert [n for n in real.sum(dim=1).tolist() if n] == wanted.lengths.tolist()
 
     check()
-
-
-def outputs_of(folder, texts, pairs=None):
-    """What an export gives, by the lines in its card: calibrated probabilities, or numbers."""
-    config = read_json(folder / "config.json")
-    names = list(config["id2label"].values())
-    if not (folder / "model.onnx").exists():
-        how = {"trust_remote_code": True} if "auto_map" in config else {"truncation": True}
-        classify = pipeline("text-classification", model=str(folder), **how)
-        rows = [{"text": text} for text in texts]
-        for row, pair in zip(rows, pairs or [], strict=False):
-            row["text_pair"] = pair
-        found = classify(rows, top_k=None, function_to_apply="none")
-        logits = pd.DataFrame({e["label"]: e["score"] for e in row} for row in found)[names]
-        if config["problem_type"] == "regression":
-            return logits
-        logits = torch.tensor(logits.to_numpy() + config["calibration_offsets"])
-        several = config["problem_type"] == "multi_label_classification"
-        return pd.DataFrame(logits.sigmoid() if several else logits.softmax(1), columns=names)
-    tokenizer = AutoTokenizer.from_pretrained(folder)
-    session = onnxruntime.InferenceSession(folder / "model.onnx")
-    assert [each.name for each in session.get_outputs()] in (
-        ["logits"],
-        ["logits", "probabilities"],
-    )
-    parts = []
-    for rows in (slice(0, 1), slice(1, None)):
-        inputs = tokenizer(texts[rows], pairs and pairs[rows], padding=True, return_tensors="np")
-        parts.append(session.run(None, dict(inputs))[-1])
-    return pd.DataFrame(np.concatenate(parts), columns=names)
 
 
 @pytest.mark.parametrize("form", ["transformers", "onnx"])
@@ -130,7 +99,7 @@ def test_an_export_gives_the_stored_predictions(form, cli, searched, tmp_path):
     assert "prediction on 100.00% of 48 validation rows" in out
     model = infotune.load_model(study.path, objective="cifm")
     texts = [*TEXTS, *LONG]
-    found = outputs_of(tmp_path / "out", texts)
+    found = exported_outputs(tmp_path / "out", texts)
     np.testing.assert_allclose(found, model.predict_proba(texts), atol=1e-3)
     seed = read_json(model.path / "infotune.json")["seed"]
     stored = study.predictions("demo", "cifm", seed).prediction
@@ -151,7 +120,7 @@ def test_an_export_gives_the_stored_predictions(form, cli, searched, tmp_path):
 def test_pairs_with_two_targets_keep_their_units(form, custom_study, tmp_path):
     model = infotune.load_model(custom_study / "study", task="pairs", objective="vib")
     folder = model.export(tmp_path / "out", format=form)
-    found = outputs_of(folder, TEXTS, TEXTS[::-1])
+    found = exported_outputs(folder, TEXTS, TEXTS[::-1])
     assert list(found) == ["asks", "size"]
     np.testing.assert_allclose(found, model.predict(TEXTS, TEXTS[::-1]), atol=0.02)
 
@@ -165,7 +134,7 @@ def test_other_families_are_exported(family, tiny, tmp_path):
     shutil.copytree(tiny(family).name, source, dirs_exist_ok=True)
     model = infotune.load_model(source)
     for form in ("onnx", "transformers"):
-        found = outputs_of(model.export(tmp_path / form, format=form), TEXTS + LONG)
+        found = exported_outputs(model.export(tmp_path / form, format=form), TEXTS + LONG)
         np.testing.assert_allclose(found, model.predict_proba(TEXTS + LONG), atol=1e-3)
 
 
@@ -173,7 +142,7 @@ def test_int8_quantises_the_encoder_and_stays_close(cli, searched, tmp_path):
     cli("export", searched[0] / "study", "--format=onnx", "--int8", "--out=out")
     model = infotune.load_model(searched[0] / "study")
     np.testing.assert_allclose(
-        outputs_of(tmp_path / "out", TEXTS), model.predict_proba(TEXTS), atol=0.1
+        exported_outputs(tmp_path / "out", TEXTS), model.predict_proba(TEXTS), atol=0.1
     )
     graph = onnx.load(tmp_path / "out/model.onnx").graph
     assert sum(node.op_type == "MatMulInteger" for node in graph.node) == 3 * 6
@@ -183,7 +152,9 @@ def test_a_head_of_ones_own_is_exported_without_its_study(cli, custom_study, tmp
     shutil.copytree(custom_study / "study/models/pairs/deep-head", tmp_path / "alone")
     cli("export", "alone", "--trust-code", "--format=transformers", "--out=out")
     wanted = infotune.load_model("alone", trust_code=True).predict(TEXTS, TEXTS[::-1])
-    np.testing.assert_allclose(outputs_of(tmp_path / "out", TEXTS, TEXTS[::-1]), wanted, atol=0.02)
+    np.testing.assert_allclose(
+        exported_outputs(tmp_path / "out", TEXTS, TEXTS[::-1]), wanted, atol=0.02
+    )
     with pytest.raises(ValueError, match="trust_remote_code"):
         AutoModelForSequenceClassification.from_pretrained("out", trust_remote_code=False)
 
@@ -211,14 +182,14 @@ def test_an_export_runs_in_float16_and_trains_on(tiny, is_native, tmp_path):
 @pytest.mark.parametrize("form", ["transformers", "onnx"])
 def test_several_labels_and_windows_are_exported(one_layer, form, tmp_path):
     model = untrained_model(tmp_path / "model", one_layer, kind="multilabel", windows=3)
-    found = outputs_of(model.export(tmp_path / "out", format=form), TEXTS + LONG)
+    found = exported_outputs(model.export(tmp_path / "out", format=form), TEXTS + LONG)
     np.testing.assert_allclose(found, model.predict_proba(TEXTS + LONG), atol=1e-3)
 
 
 @pytest.mark.parametrize("pattern", ["study-format-1/models/*/*", "model-format-3"])
 def test_older_models_are_exported_too(pattern, tmp_path):
     model = infotune.load_model(sorted(FIXTURES.glob(pattern))[0])
-    found = outputs_of(model.export(tmp_path / "out", format="transformers"), TEXTS)
+    found = exported_outputs(model.export(tmp_path / "out", format="transformers"), TEXTS)
     np.testing.assert_allclose(found, model.predict_proba(TEXTS), atol=1e-3)
 
 

@@ -150,7 +150,7 @@ def test_a_study_of_the_first_format_can_be_extended(cli, store, tmp_path):
     study = shutil.copytree(FIXTURES / "study-format-1", tmp_path / "study")
     # Its backbone was not kept, so one of its own models stands in.
     manifest = Study.open(study).manifest
-    backbone = infotune.load_model(study, objective="spc")._predictor.backbone
+    backbone = load_backbone(str(study / "models/demo/spc"))
     shutil.copytree(backbone.name, tmp_path / "backbone")
     changes = {"model": str(tmp_path / "backbone"), "model_fingerprint": backbone.fingerprint()}
     Study.open(study).update(plan=manifest.plan.model_copy(update=changes))

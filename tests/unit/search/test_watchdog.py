@@ -117,13 +117,13 @@ def test_a_study_ends_its_hung_trials_and_reports(smoke, tmp_path):
 def test_a_baseline_that_hangs_is_left_out_and_resume_adds_it(smoke, cli, monkeypatch):
     clock = ManualClock()
 
-    def hang(dataset):
+    def hang(dataset, tokenizer):
         clock.sleep(400)
         while True:
             time.sleep(0.01)
 
     with monkeypatch.context() as patch:
-        patch.setattr(baselines, "fit_baseline", hang)
+        patch.setattr(baselines, "fit_tfidf", hang)
         _, err = cli(*smoke, "--objective=ce", "--trials=1", "--time-limit=10m", clock=clock)
     assert "the baseline tfidf for demo is left out" in err
     assert list(infotune.load_study("study").results.objective) == ["ce"]

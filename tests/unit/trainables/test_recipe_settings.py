@@ -217,7 +217,7 @@ def test_the_correction_changes_the_decisions_and_not_the_training(tiny):
         assert ours.uncorrected_score == theirs.score <= ours.score
     assert max(epoch.score - epoch.uncorrected_score for epoch in corrected.epochs) > 5
     validation = corrected.data.validation
-    guesses = corrected.outputs(validation.tokens).argmax(axis=1)
+    guesses = corrected.rule.apply(corrected.outputs(validation.tokens)).argmax(axis=1)
     assert ours.score == pytest.approx(100 * f1_score(validation.labels, guesses, average="macro"))
 
 
@@ -227,7 +227,7 @@ def test_an_epoch_can_be_the_best_while_its_plain_decisions_miss_the_rare_class(
     shares = class_shares(trainer.data.train.labels, classes)
     blind = np.tile(np.log(shares), (len(labels), 1)).astype(np.float32)
     outputs = iter([blind, blind + 0.5 * (np.eye(classes)[labels] * (shares < shares.max()))])
-    monkeypatch.setattr(trainer, "_plain_outputs", lambda tokens: next(outputs))
+    monkeypatch.setattr(trainer, "outputs", lambda tokens: next(outputs))
     first, second = trainer.run_epoch(), trainer.run_epoch()
     assert first.uncorrected_score == second.uncorrected_score
     assert second.best_epoch == 2

@@ -131,7 +131,7 @@ def test_a_lost_worker_ends_as_an_undisturbed_one_wherever_the_record_stands(
     results = take(started(replace(job, recorded_epochs=recorded), clock), EPOCHS + 1 - first)
 
     assert [r.epoch.losses for r in results] == [e.losses for e in trainer.epochs[first - 1 :]]
-    assert (results[-1].test_outputs == trainer.outputs(trainer.data.validation.tokens)).all()
+    assert (results[-1].outputs["test"] == trainer.outputs(trainer.data.validation.tokens)).all()
     weights = safetensors.torch.load(job.files.read("weights"))
     torch.testing.assert_close(weights, best, atol=0, rtol=0)
 
@@ -146,7 +146,7 @@ def test_a_run_whose_time_is_short_ends_in_time_at_a_low_rate_and_is_tested(
     *_, last = take(worker, 3)
     assert (last.finished, last.shortened, clock.now()) == (True, True, 30)
     assert rates[-1] < max(rates) / 10
-    assert last.test_outputs is not None
+    assert last.outputs.keys() == {"validation", "test"}
 
 
 def test_time_that_is_enough_changes_nothing(job, clock):
