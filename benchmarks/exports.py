@@ -2,7 +2,7 @@
 
     python benchmarks/exports.py STUDY TASK EXPORTS
 
-EXPORTS holds the folders OBJECTIVE-transformers, OBJECTIVE-onnx and OBJECTIVE-int8. This needs only
+EXPORTS holds the study's exports, in the folders transformers, onnx and int8. This needs only
 transformers, accelerate, torch, onnxruntime, pandas and scikit-learn. All forms read the test rows
 in order of length, 32 at a time, with the time for the tokenizer included.
 """
@@ -65,29 +65,32 @@ def main() -> None:
     rows = pd.read_json(study / f"data/{task}.jsonl", lines=True, dtype=False)
     train, rows = rows[rows.split == "train"], rows[rows.split == "test"].reset_index(drop=True)
     rows = rows.loc[rows.text.str.len().sort_values(kind="stable").index]
-    for model in sorted((study / "models" / task).iterdir()):
-        run = (
-            f"{task}/{model.name}/seed-{json.loads((model / 'infotune.json').read_bytes())['seed']}"
+    model = json.loads((study / "study.json").read_bytes())["models_to_use"][task]
+    network = "{}/{}/seed-{}".format(task, *next(iter(model["exported"].items())))
+    folder, seconds = exports / "transformers", {}
+    forms = {
+        "transformers": (network, with_pipeline(folder)),
+        "float16": (network, with_pipeline(folder, "float16")),
+        "trained on": (network, trained_on(folder, train)),
+        "onnx": (model["key"], with_onnx(exports / "onnx")),
+        "int8": (model["key"], with_onnx(exports / "int8")),
+    }
+    print(f"The model to use has a calibration error of {model['calibration_error']:.2f}%.")
+    for form, (original, classify) in forms.items():
+        stored = pd.read_csv(study / f"predictions/{original}.csv", dtype=str).prediction[
+            rows.index
+        ]
+        classify(list(rows.text[:BATCH_SIZE]))
+        started = time.perf_counter()
+        found = classify(list(rows.text))
+        seconds[form] = time.perf_counter() - started
+        ours, theirs = (100 * f1_score(rows.label, e, average="macro") for e in (found, stored))
+        print(
+            f"{form:<13}{(stored != found).sum():>4} of {len(rows):,} rows differ from {original}, "
+            f"macro F1 {ours - theirs:+.2f}, "
+            f"{seconds['transformers'] / seconds[form]:.2f} times pipeline's speed",
+            flush=True,
         )
-        stored = pd.read_csv(study / f"predictions/{run}.csv", dtype=str).prediction[rows.index]
-        error = json.loads((study / f"records/{run}.json").read_bytes())["calibration_error"]
-        score = 100 * f1_score(rows.label, stored, average="macro")
-        print(f"{run}: macro F1 {score:.2f}, calibration error {error:.2f}%")
-        seconds = {}
-        folder = exports / f"{model.name}-transformers"
-        forms = {"transformers": with_pipeline(folder), "float16": with_pipeline(folder, "float16")}
-        forms |= {name: with_onnx(exports / f"{model.name}-{name}") for name in ("onnx", "int8")}
-        for form, classify in (forms | {"trained on": trained_on(folder, train)}).items():
-            classify(list(rows.text[:BATCH_SIZE]))
-            started = time.perf_counter()
-            found = classify(list(rows.text))
-            seconds[form] = time.perf_counter() - started
-            print(
-                f"  {form:<13}{(stored != found).sum():>4} of {len(rows):,} rows differ, macro F1 "
-                f"{100 * f1_score(rows.label, found, average='macro') - score:+.2f}, "
-                f"{seconds['transformers'] / seconds[form]:.2f} times pipeline's speed",
-                flush=True,
-            )
 
 
 if __name__ == "__main__":

@@ -52,6 +52,7 @@ def figures_of(study: Study) -> dict[str, Any]:
         "validation": {result.objective: str(result.validation) for result in report.results},
         "test": {result.objective: str(result.test) for result in report.results},
         "baselines": {baseline.name: round(baseline.test_score, 2) for baseline in report.floors},
+        "model_to_use": round(report.models_to_use[0].test_score, 2),
         "headline": headline(report, group),
     }
 

@@ -35,7 +35,7 @@ def route(study: Any, tickets: pd.DataFrame, min_accuracy: float = 0.95) -> pd.S
 def serve_command(study: Any) -> str:
     """The server then takes {"dataframe_records": [{"channel": ..., "subject": ..., ...}]}."""
     tracking = json.loads((study.path / "study.json").read_bytes())["tracking"]
-    [model] = tracking["models"].values()
+    model, *_ = tracking["models"].values()  # the model to use comes first
     store = shlex.quote(tracking["uri"])
     return f"MLFLOW_TRACKING_URI={store} mlflow models serve -m {model} --env-manager local"
 

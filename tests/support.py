@@ -43,6 +43,7 @@ from infotune.search.plan.planner import plan_without_time
 from infotune.search.plan.search_space import plan_arms
 from infotune.spaces.presets import load_preset
 from infotune.study.folder import Study
+from infotune.study.model_to_use import ModelToUse
 from infotune.study.plan import Manifest, Plan, Resources, TaskRecord
 from infotune.study.runs import Epoch, Run
 from infotune.tracking.store import choose_store
@@ -323,6 +324,16 @@ def study_with(folder, scores, preset="paper", model="FacebookAI/roberta-base", 
             study.save(run)
             save_predictions(study, run, np.arange(2), labels, labels)
     return study
+
+
+def ship(study, key):
+    """Record one of `study_with`'s seeds as the model to use."""
+    run = study.runs[key]
+    names = {"task", "objective", "seed", "test_score", "temperature", "calibration_error"}
+    facts = {"members": [], "validation_score": 50, "exported": {run.objective: run.seed}}
+    study.update(
+        models_to_use={run.task: ModelToUse(key=key, **facts, **run.model_dump(include=names))}
+    )
 
 
 def overridden(arguments):

@@ -20,7 +20,7 @@ _MOST_FEATURES = 200_000
 # The SVM's time grows with rows × classes, and its memory with features × classes.
 _MOST_ROWS = 100_000
 _MOST_CELLS = 20_000_000
-_MOST_CHARACTERS = 1_000_000  # each of which begins five n-grams
+_MOST_CHARACTERS = 4_000_000  # each of which begins five n-grams
 
 
 def fit_tfidf(

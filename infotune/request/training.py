@@ -126,7 +126,7 @@ class Training(Flags):
     seeds: Repeats | None = flag(None, "N", "The runs for the test report. Default: 5.")
     no_ensemble: bool = flag(False, "", "Make the model to use one seed, and not an ensemble.")
     keep: Literal["all", "best"] = flag(
-        "all", "WHICH", "Keep the weights of all seeds (default), or of the best: those exported."
+        "all", "WHICH", "Keep the weights of all seeds (default), or of the best: those in a model."
     )
     baselines: Annotated[list[BaselineName], BeforeValidator(split)] | None = flag(
         None,

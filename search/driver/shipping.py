@@ -90,9 +90,8 @@ class Shipper:
 
     def _ensemble(self) -> ModelToUse | None:
         """It runs no code, so a head of the user's own stays out. Returns None if that wins."""
-        study, target = self._study, self._dataset.target
-        if (best := next((run for run in self._best if not self._head_code(run)), None)) is None:
-            return None
+        study, target, leader = self._study, self._dataset.target, self._best[0]
+        best = next((run for run in self._best if not self._head_code(run)), leader)
         networks = {
             member_name(run): self._member(run)
             for objective in (each.objective for each in self._best)
@@ -100,15 +99,13 @@ class Shipper:
             if not self._head_code(run) and (study.plan.keep == "all" or self._is_kept(run))
         }
         seeds = seed_groups(study, self._prepared, best, networks)
-        ensembler = Ensembler(
-            self._dataset, best, seeds | baseline_groups(study, self._prepared, best)
-        )
+        if not (candidates := seeds | baseline_groups(study, self._prepared, best)):
+            return None
+        ensembler = Ensembler(self._dataset, best, candidates)
         chosen, in_onnx = ensembler.selections()
         decided = ensembler.decided(chosen.coefficients)
-        leader = self._best[0]
-        if leader is not best and self._mean_merit(leader.objective) > target.merit(
-            decided.validation_score
-        ):
+        merit = target.merit(decided.validation_score)
+        if self._head_code(leader) and self._mean_merit(leader.objective) >= merit:
             return None
         for_exports = {}
         if in_onnx is not chosen:
@@ -116,7 +113,7 @@ class Shipper:
             for_exports["onnx"] = ensembler.blend(without, ensembler.decided(without))
         groups = [ensembler.groups[name] for name in chosen.weights | in_onnx.weights]
         members = {name: member for group in groups for name, member in group.members.items()}
-        if any(member.kind != "tfidf" for member in members.values()):
+        if seeds and any(member.kind != "tfidf" for member in members.values()):
             members[member_name(best)] = networks[member_name(best)]
             for_exports["transformers"] = self._blend_of(best)
         blend = ensembler.blend(chosen.coefficients, decided)

@@ -94,7 +94,7 @@ class BackboneChooser:
         elif deeper and probes and (both := self._probed([best, deeper])):
             # The top layer alone is tried again, so that both have the same sample.
             tried = [each for each in tried if each.option != best] + both
-            best = self._best(both)
+            best = cheapest_of_the_best(both, self._study_seconds).option
         candidates = [
             Candidate(
                 model=each.option.entry.model,
@@ -239,7 +239,9 @@ class BackboneChooser:
         return self._work.states(option) + runs * self._work.epoch(option)
 
     def _best(self, probed: Sequence[Probed]) -> Option:
-        return cheapest_of_the_best(probed, self._study_seconds).option
+        """Time that would go unused costs nothing."""
+        free = _FOR_THE_LEAST * self._worker_seconds()
+        return cheapest_of_the_best(probed, lambda o: max(free, self._study_seconds(o))).option
 
     def _probed(self, options: Sequence[Option]) -> list[Probed]:
         """Try the options on the largest sample that their share of the time allows."""

@@ -106,7 +106,8 @@ def probe(
 def cheapest_of_the_best(probed: Sequence[Probed], cost: Callable[[Option], float]) -> Probed:
     """Choose the cheapest that is within a standard error of the best, in score and in loss.
 
-    The loss settles what a few hundred rows' score cannot, since it is far less noisy.
+    The loss settles what a few hundred rows' score cannot, since it is far less noisy. It also
+    decides between equal costs.
     """
     best = max(probed, key=lambda each: each.resampled.mean())
     gaps = ((each, best.resampled - each.resampled) for each in probed)
@@ -114,7 +115,7 @@ def cheapest_of_the_best(probed: Sequence[Probed], cost: Callable[[Option], floa
     best = min(close, key=lambda each: each.losses.mean())
     gaps = ((each, each.losses - best.losses) for each in close)
     close = [each for each, gap in gaps if gap.mean() <= gap.std() / math.sqrt(len(gap))]
-    return min(close, key=lambda each: cost(each.option))
+    return min(close, key=lambda each: (cost(each.option), each.losses.mean()))
 
 
 def _tokenised(

@@ -13,6 +13,7 @@ import pytest
 from safetensors.numpy import load_file
 from sklearn.metrics import f1_score, roc_auc_score
 from support import (
+    FIXTURES,
     KEYWORDS,
     exported_outputs,
     keyword_rows,
@@ -314,3 +315,19 @@ def test_the_auc_of_several_classes_is_that_of_the_calibrated_probabilities(trai
     auc = roc_auc_score(rows.skewed, model.predict_proba(rows.text), multi_class="ovr")
     f1 = f1_score(rows.skewed, model.predict(rows.text), average="macro")
     assert reported()["test_score"] == pytest.approx(50 * (auc + f1), abs=0.01)
+
+
+@pytest.mark.parametrize("baselines", ["ce,tfidf", "frozen"])
+def test_a_weak_head_of_ones_own_stays_out_and_is_not_shipped(train, baselines):
+    own = f"--objective={FIXTURES}/custom_objectives.py:DeepHead"
+    rows = train("--label=label", own, f"--baselines={baselines}")
+    assert not any("deep-head" in member["name"] for member in reported()["members"])
+    assert infotune.load_model("study").predict(rows.text) == list(stored().prediction)
+
+
+def test_retraining_runs_the_previous_models_code_only_if_it_is_trusted(train, cli):
+    own = f"--objective={FIXTURES}/custom_objectives.py:DeepHead"
+    train("--label=label", own, "--baselines=none")
+    again = ["train", "--data=rows.csv", "--previous=study", "--objective=ce", "--dry-run"]
+    assert "--trust-code" in cli(*again, status=2)[1]
+    cli(*again, "--trust-code")

@@ -193,6 +193,15 @@ def test_older_models_are_exported_too(pattern, tmp_path):
     np.testing.assert_allclose(found, model.predict_proba(TEXTS), atol=1e-3)
 
 
+def test_a_tokenizer_with_a_prefix_gets_the_name_that_transformers_4_knows_too(tmp_path):
+    folder = infotune.load_model(FIXTURES / "model-format-4").export(
+        tmp_path, format="transformers"
+    )
+    assert (
+        read_json(folder / "tokenizer_config.json")["tokenizer_class"] == "PreTrainedTokenizerFast"
+    )
+
+
 def test_an_export_that_differs_only_on_long_texts_fails(cli, tiny, tmp_path, monkeypatch):
     untrained_model(tmp_path / "model", tiny(), native_head=True, max_tokens=40, keep_tail=True)
     monkeypatch.setattr(formats, "is_stock", lambda model: True)

@@ -195,6 +195,43 @@ def test_the_fourth_format_of_models_keeps_its_layers_its_head_and_its_prefix():
     np.testing.assert_allclose(model.predict_proba(expected.text).rare, expected.rare, atol=1e-4)
 
 
+@pytest.mark.usefixtures("store", "no_page")
+def test_the_fourth_format_keeps_its_model_to_use_its_request_and_its_settings(cli, tmp_path):
+    folder = shutil.copytree(FIXTURES / "study-format-4-finished", tmp_path / "study")
+    manifest, [stored] = read_json(folder / "study.json"), models_in(folder)
+    settings = read_json(folder / "models/rows/shrink/infotune.json")["settings"]
+    rows = pd.read_json(folder / "data/rows.jsonl", lines=True).query("split == 'test'")
+    wanted = [row["prediction"] for row in read_csv(folder / "predictions/rows/shrink/seed-0.csv")]
+    resume = ["resume", "study", "--storage=none", "--tracking-uri=runs/mlflow.db"]
+    for command in (["report", "study"], resume):
+        cli(*command)
+        assert stored.items() <= models_in(folder)[0].items()
+        model = infotune.load_model(folder)
+        assert (model.path.name, model.predict(rows.text)) == ("shrink", wanted)
+        assert model._predictor.about.settings == settings
+        assert Study.open(folder).manifest.request == manifest["request"]
+    cli(*resume, "--seeds=3")
+    [extended] = models_in(folder)
+    assert infotune.load_model(folder).path == folder / extended["folder"]
+
+
+def test_the_fifth_format_keeps_an_ensemble_with_every_kind_of_member(tmp_path):
+    folder = shutil.copytree(FIXTURES / "study-format-5", tmp_path / "study")
+    [stored] = models_in(folder)
+    assert len(stored["members"]) == 5
+    write_report([Study.open(folder)], folder / "report")
+    [rebuilt] = models_in(folder)
+    assert rebuilt.pop("interval") == pytest.approx(stored.pop("interval"))
+    assert stored.items() <= rebuilt.items()
+    model, expected = infotune.load_model(folder), pd.read_csv(FIXTURES / "model-format-5.csv")
+    assert model.predict(expected) == list(expected.prediction)
+    np.testing.assert_allclose(model.predict_proba(expected).rare, expected.rare, atol=1e-4)
+
+
+def models_in(study):
+    return read_json(study / "report/report.json")["models_to_use"]
+
+
 def test_reading_a_study_writes_nothing_in_it(cli, second, tmp_path):
     def files():
         return {file: file.stat().st_mtime_ns for file in second.rglob("*")}

@@ -29,7 +29,7 @@ def test_the_wheel_holds_every_source_file_under_one_name(clone, tmp_path):
     expected = set()
     for top in ["infotune", *LINKED]:
         for file in (clone / top).rglob("*"):
-            if file.suffix in (".py", ".yaml", ".csv", ".html", ".css", ".typed"):
+            if file.suffix in (".py", ".yaml", ".csv", ".html", ".css", ".md", ".typed"):
                 name = file.relative_to(clone).as_posix()
                 expected.add(name if top == "infotune" else f"infotune/{name}")
     build = [

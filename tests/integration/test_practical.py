@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import re
 import shlex
 import shutil
 import signal
@@ -20,6 +21,7 @@ from support import (
     manifest_of,
     read_csv,
     read_json,
+    ship,
     signal_after_epochs,
     study_with,
 )
@@ -32,6 +34,7 @@ from infotune.data.builtin import load_task
 from infotune.reports.content.answers import headline, next_command
 from infotune.reports.data.commands import folder_as_given, repeat_command
 from infotune.reports.data.groups import comparison_groups
+from infotune.reports.data.shipped import Shipped
 from infotune.reports.data.summary import summarise
 from infotune.request.training import StudyRequest
 from infotune.search.budget import TimeBudget
@@ -72,9 +75,9 @@ def planned(tiny, monkeypatch):
         plan.loaded.append(name)
         return replace(tiny(layers=12), name=name)
 
-    def plan(micros=60, score=lambda option: 50, nodes=LAPTOP, **keywords):
+    def plan(micros=60, score=lambda option: 50, loss=lambda option: 1, nodes=LAPTOP, **keywords):
         def probe(backbone, options, *_):
-            return (probed(option, score(option)) for option in options)
+            return (probed(option, score(option), loss(option)) for option in options)
 
         def timed(measurement, save_memory):
             rows = len(measurement.data.get().train.labels)
@@ -132,6 +135,14 @@ def test_the_cheaper_wins_unless_its_score_or_its_loss_is_clearly_worse(gap, los
     options = [Option(load_candidates().english[0], layers, 1) for layers in (6, 12)]
     tried = [probed(*each) for each in zip(options, (50, 50 + gap), losses, strict=True)]
     assert cheapest_of_the_best(tried, lambda option: option.layers) is tried[chosen]
+
+
+def test_a_tie_goes_to_the_least_loss_if_there_is_time_and_else_to_the_cheapest(planned):
+    def loss(option):
+        return 1 - 0.002 * ((option.entry.model, option.layers) == (E5, 10))
+
+    assert choice_of(planned(loss=loss)) == (E5, 10, 1)
+    assert choice_of(planned(2500, loss=loss)) == (MINI, 4, 1)
 
 
 def test_more_time_buys_a_wider_backbone_and_more_trained_layers(planned):
@@ -272,11 +283,12 @@ def test_a_whole_study_reports_exports_and_is_analysed(cli, skewed, tmp_path):
     assert [(each["objective"], each["against"]) for each in report["comparisons"]] == [
         ("spc", "ce")
     ]
-    assert [each["objective"] for each in report["models_to_use"]] == ["spc"]
-    assert [folder.name for folder in study.path.glob("models/*/*")] == ["spc"]
-    assert list(study.manifest.tracking.models) == ["rows/spc"]
+    assert [each["objective"] for each in report["models_to_use"]] == ["ensemble"]
+    assert {folder.name for folder in study.path.glob("models/*/*")} == {"ensemble", "spc", "ce"}
+    first, *others = study.manifest.tracking.models
+    assert (first, sorted(others)) == ("rows/ensemble", ["rows/ce", "rows/spc"])
     assert [each["trained_layers"] for each in report["studies"][0]["candidates"]] == [1, 3]
-    assert out.startswith("On rows, use the SPC model")
+    assert re.match("On rows, (use|do not ship) the ensemble", out)
     assert "ce was trained as a baseline" in (study.report_folder / "report.md").read_text()
 
 
@@ -285,13 +297,13 @@ def test_a_study_on_cached_states_gives_a_stock_classifier_and_the_analyses(cli,
     flags = ["--baselines=none", "--set", "layers=2", "trained_layers=1", "normalize=false"]
     cli(*skewed, *flags, "--out=study")
     [result] = read_json(tmp_path / "study/report/report.json")["results"]
-    model = infotune.load_model("study")
+    model = infotune.load_model("study", objective="spc")
     stored = read_csv(tmp_path / f"study/predictions/rows/spc/seed-{result['exported_seed']}.csv")
     texts = [text for text, _, split in keyword_rows() if split == "test"]
     assert model.predict(texts) == [row["prediction"] for row in stored]
 
     classify = transformers.pipeline(
-        "text-classification", model.export("out", format="transformers")
+        "text-classification", infotune.load_model("study").export("out", format="transformers")
     )
     assert classify.model.config.num_hidden_layers == 2
     assert [each["label"] for each in classify(texts)] == model.predict(texts)
@@ -378,11 +390,11 @@ def skewed(tmp_path, tiny):
 @pytest.mark.parametrize(
     ("frozen", "epochs", "begins", "advice"),
     [
-        (60, 20, "10.00 points better than a linear model on the frozen encoder (60.00). With", ""),
+        (60, 20, "60.00 for the best baseline, a linear model on the frozen encoder. With", ""),
         (
             75,
             20,
-            "5.00 points worse than a linear model on the frozen encoder (75.00). Fine-tuning",
+            "75.00 for the best baseline, a linear model on the frozen encoder. On average",
             "--preset practical",
         ),
         (
@@ -394,7 +406,7 @@ def skewed(tmp_path, tiny):
     ],
 )
 def test_the_headline_has_the_lead_over_the_baselines_and_a_weakness_gets_a_command(
-    tmp_path, frozen, epochs, begins, advice
+    tmp_path, monkeypatch, frozen, epochs, begins, advice
 ):
     study = study_with(tmp_path / "study", {"meld": {"ce": [50, 51, 52], "cifm": [70, 71, 72]}})
     for method, score in (("tfidf-svm", 55), ("frozen-logistic", frozen)):
@@ -405,6 +417,8 @@ def test_the_headline_has_the_lead_over_the_baselines_and_a_weakness_gets_a_comm
         better = [epoch.model_copy(update={"score": epoch.score + (run.objective == "cifm")})]
         changes = {"settings": run.settings | {"epochs": epochs}, "epochs": better}
         study.save(run.model_copy(update=changes))
+    monkeypatch.setattr(Shipped, "beats_constant", True)  # which two test rows cannot show
+    ship(study, "meld/cifm/seed-0")
     study = Study.open(study.path)
     [group] = groups = comparison_groups([study])
     assert begins in headline(summarise([study], groups), group)

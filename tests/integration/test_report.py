@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 from playwright.sync_api import sync_playwright
 from scipy import stats
 from sklearn.metrics import confusion_matrix, f1_score
-from support import STAY_ON_LOOPBACK, compiled, needs_latex, read_csv, read_json, study_with
+from support import STAY_ON_LOOPBACK, compiled, needs_latex, read_csv, read_json, ship, study_with
 
 import infotune
 from infotune.data.stored_predictions import save_predictions
@@ -92,12 +92,12 @@ def test_the_page_in_a_browser(searched, custom_study):
         ]
 
         page.goto(links[0], wait_until="networkidle")
-        assert re.fullmatch(
-            r"On demo, use the \S+ model: its test macro F1 is [\d.]+, which is [\d.]+ points "
-            r"(worse|better) than a linear model on TF-IDF \(45\.12\)\.",
-            page.locator("h1").inner_text(),
+        assert re.fullmatch(r"On demo, use the \S+ model\.", page.locator("h1").inner_text())
+        assert re.match(
+            r"Its test macro F1 is [\d.]+ \(95% interval: [\d.]+ to [\d.]+\), against 67\.25 for "
+            r"the best baseline, a linear model on TF-IDF\.",
+            page.locator("p.answers").inner_text(),
         )
-        assert page.locator("p.answers").inner_text().startswith("Fine-tuning did not pay")
         assert page.evaluate("document.body.scrollHeight") < 1500
         page.evaluate(UNFOLD)
         assert page.locator(".plot svg").count() == 8  # two of them show settings
@@ -194,6 +194,7 @@ def test_a_weak_class_is_named_before_any_advice_and_one_seed_draws_no_plot_of_s
     task = study.plan.tasks["emotion"]
     study.update_plan(tasks={"emotion": task.model_copy(update={"rows": task.rows | {"test": 10}})})
     save_predictions(study, study.runs["emotion/ce/seed-0"], np.arange(10), labels, guesses)
+    ship(study, "emotion/ce/seed-0")
     write_report([study], study.report_folder)
     page = (study.report_folder / "report.html").read_text("utf-8")
     assert 0 < page.find("misses 4 of the 5 test rows of “anger”.") < page.find("<details")

@@ -121,7 +121,7 @@ def test_mlflow_mirrors_the_record(searched, study):
     assert (parent.info.status, len(children)) == ("FINISHED", 21)
     parent = client.get_run(parent.info.run_id)
     assert parent.data.tags["mlflow.note.content"].startswith("**On demo, use the ")
-    assert parent.data.metrics["demo/tfidf-svm/test_mean"] == pytest.approx(45.12, abs=0.01)
+    assert parent.data.metrics["demo/tfidf-svm/test_mean"] == pytest.approx(67.25, abs=0.01)
     assert [each.dataset.name for each in parent.inputs.dataset_inputs] == ["demo"]
     assert len(parent.outputs.model_outputs) == 2
     assert len({child.data.tags["mlflow.runColor"] for child in children.values()}) == 4

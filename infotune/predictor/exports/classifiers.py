@@ -112,6 +112,7 @@ def own_classifier(model: Predictor) -> tuple[Any, str]:
     own: Any = InfotuneClassifier(config)
     own.encoder.load_state_dict(trained.state_dict())
     own.head_tensors.load_state_dict(tensors)
+    own.head = traced.forward
     source = traced.code.strip().replace("def forward(self, ", "def head(", 1)
     return own.eval(), _HEAD_SOURCE.format(source)
 

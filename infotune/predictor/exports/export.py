@@ -82,8 +82,8 @@ def _source(folder: Path, format: str) -> Path:
         return folder
     if not ((study := study_of(folder)) and (model := study.model_to_use(about.task))):
         raise UsageError(
-            f"{folder} is TF-IDF alone, which transformers cannot hold. Use --format onnx, or "
-            "export its study."
+            f"{folder} has only linear members, which transformers cannot hold. Use --format onnx, "
+            "or export its study."
         )
     return study.model_folder(about.task, next(iter(model.exported)))
 

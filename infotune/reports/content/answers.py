@@ -27,7 +27,8 @@ METHOD = (
 
 MEMBERS = (
     "Validation alone chose the members and their weights. “Test, so far” is the score of a "
-    "member together with those above it."
+    "member together with those above it. A baseline gets the ensemble's kind of decision rule "
+    "here, which may change its score."
 )
 
 _MOST_METRICS_NAMED = 3

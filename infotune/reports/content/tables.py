@@ -40,7 +40,7 @@ def results_table(report: Report, group: ComparisonGroup) -> Table:
         rows.append([baseline.method, *scores, "", "", "", "", "baseline"])
     if group.shipped:
         constant = show_score(group.shipped.constant_score)
-        rows.append(["constant answer", constant, "", "", "", "", "", "baseline"])
+        rows.append(["constant", constant, "", "", "", "", "", "baseline"])
     header = ["objective", "test", "validation", "seeds"]
     header += ["difference", "95% interval", "p (Holm)", "verdict"] if comparisons else []
     return Table(header, [row[: len(header)] for row in rows])

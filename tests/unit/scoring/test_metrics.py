@@ -129,7 +129,7 @@ def test_a_search_by_an_error_takes_the_lowest(cli, rows_file, one_layer, tmp_pa
     flags += [f"--model={one_layer.name}", "--set", "learning_rate=0.00001,0.01", "epochs=3"]
     flags += ["weight_decay=0", "beta=0.01", "--trials=2", "--pruner=none"]
     out, _ = cli("search", *rows_file, *flags, "--out=study")
-    assert "(lower is better), which is" in out
+    assert "(lower is better; 95% interval: " in out
     study = infotune.load_study(tmp_path / "study")
     assert set(study.seeds.learning_rate) == {0.01}
     lowest = study.curves.query("stage == 'seed'").groupby(["objective", "number"]).validation_score
