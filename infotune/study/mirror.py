@@ -17,7 +17,8 @@ logger = logging.getLogger(__name__)
 # Workers write these straight to the storage.
 _OF_WORKERS = ("checkpoints/", "weights/")
 _RECORDS = re.compile(
-    r"(records|finalists|predictions|probabilities|outputs|analyses|superseded)/.*/(trial|seed)-[^/]*"
+    r"(records|finalists|predictions|probabilities|analyses|superseded)/.*/(trial|seed)-[^/]*"
+    r"|(predictions|probabilities)/.*/model-to-use\.\w+|(floors|outputs)/.*\.safetensors"
     r"|(floors|data)/.*\.jsonl?|backbone/.*"
 )
 _LOG = "infotune.log"

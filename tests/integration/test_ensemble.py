@@ -164,6 +164,7 @@ def test_it_holds_no_word_of_the_rows_and_no_pickle(trained):
 
 
 @pytest.mark.usefixtures("store", "no_page")
+@pytest.mark.slow
 def test_the_test_labels_choose_nothing(cli, tiny):
     write_rows(Path())
     rows = pd.read_csv("rows.csv")
@@ -201,6 +202,7 @@ def test_a_lost_file_is_made_again_and_the_model_stays_the_same(test_rows, cli, 
     np.testing.assert_allclose(after, before, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_after_a_stop_during_resume_the_report_reads_the_model_that_is_there(test_rows, cli):
     before = reported()
     epochs = len(Study.open(Path("study")).runs["rows/ce/seed-0"].epochs)
@@ -309,6 +311,7 @@ def test_without_an_ensemble_the_model_to_use_is_one_seed(train):
     assert infotune.load_model("study").predict(rows.text) == list(stored().prediction)
 
 
+@pytest.mark.slow
 def test_the_auc_of_several_classes_is_that_of_the_calibrated_probabilities(train):
     rows = train("--label=skewed", "--metric=roc_auc,macro_f1")
     model = infotune.load_model("study")
@@ -318,6 +321,7 @@ def test_the_auc_of_several_classes_is_that_of_the_calibrated_probabilities(trai
 
 
 @pytest.mark.parametrize("baselines", ["ce,tfidf", "frozen"])
+@pytest.mark.slow
 def test_a_weak_head_of_ones_own_stays_out_and_is_not_shipped(train, baselines):
     own = f"--objective={FIXTURES}/custom_objectives.py:DeepHead"
     rows = train("--label=label", own, f"--baselines={baselines}")
@@ -325,6 +329,7 @@ def test_a_weak_head_of_ones_own_stays_out_and_is_not_shipped(train, baselines):
     assert infotune.load_model("study").predict(rows.text) == list(stored().prediction)
 
 
+@pytest.mark.slow
 def test_retraining_runs_the_previous_models_code_only_if_it_is_trusted(train, cli):
     own = f"--objective={FIXTURES}/custom_objectives.py:DeepHead"
     train("--label=label", own, "--baselines=none")

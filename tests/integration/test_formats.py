@@ -196,6 +196,7 @@ def test_the_fourth_format_of_models_keeps_its_layers_its_head_and_its_prefix():
 
 
 @pytest.mark.usefixtures("store", "no_page")
+@pytest.mark.slow
 def test_the_fourth_format_keeps_its_model_to_use_its_request_and_its_settings(cli, tmp_path):
     folder = shutil.copytree(FIXTURES / "study-format-4-finished", tmp_path / "study")
     manifest, [stored] = read_json(folder / "study.json"), models_in(folder)
