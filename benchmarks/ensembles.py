@@ -14,10 +14,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from transformers import AutoConfig
 
 from infotune.baselines.fitted import FROZEN, TFIDF
 from infotune.data.stored import stored_dataset
-from infotune.search.driver.ensembling import Ensembler, Group
+from infotune.search.driver.ensembling import Ensembler, Group, reads_much_more
 from infotune.study.folder import Study
 
 HALVINGS = 5
@@ -34,14 +35,19 @@ def scores_on_halves(study: Study, task: str) -> Iterator[dict[str, float]]:
     }
     outputs = {n: study.outputs(f"{task}/{n}")["validation"] for ns in members.values() for n in ns}
     best, validation = next(iter(members)), dataset.splits["validation"]
+    run = study.runs[f"{task}/{members[best][0]}"]
+    is_slow = reads_much_more(AutoConfig.from_pretrained(study.plan.model).num_hidden_layers, run)
 
     def ensembler(groups: dict[str, list[str]], halves: dict[str, NDArray]) -> Ensembler:
         means = {g: np.mean([outputs[name] for name in groups[g]], axis=0) for g in groups}
         splits = {split: validation.take(rows) for split, rows in halves.items()}
         return Ensembler(
             replace(dataset, splits={**dataset.splits, **splits}),
-            study.runs[f"{task}/{members[best][0]}"],
-            {g: Group({}, {s: m[rows] for s, rows in halves.items()}) for g, m in means.items()},
+            run,
+            {
+                g: Group({}, {s: m[rows] for s, rows in halves.items()}, g == FROZEN and is_slow)
+                for g, m in means.items()
+            },
         )
 
     for seed in range(HALVINGS):

@@ -16,7 +16,7 @@ from infotune.data.stored import copy_in
 from infotune.predictor.predictor import Predictor
 from infotune.study.folder import Study
 
-SINGLE_ROWS, BATCH, BATCHES = 100, 256, 5
+SINGLE_ROWS, BATCH, BATCHES = 100, 256, 9
 
 
 def median_seconds(models: list[Predictor], calls: list[Split]) -> list[float]:

@@ -32,7 +32,7 @@ class ModelToUse(Frozen):
     temperature: float | None
     calibration_error: float | None
     exported: dict[str, int]  # the seed in each objective's own folder
-    row_seconds: float | None = None  # to predict one row on the driver's CPU
+    row_seconds: float | None = None  # to predict one row on one core of the driver
 
     @property
     def folder(self) -> str:

@@ -19,12 +19,15 @@ from infotune.study.folder import Study
 from infotune.study.model_to_use import Contribution, MemberWeight
 from infotune.study.runs import Run
 
+_MORE_LAYERS = 1.25  # than the seeds read, from which `frozen` is slow
+
 
 class Group(NamedTuple):
     """Members that enter together, with equal shares: an objective's seeds, or one baseline."""
 
     members: dict[str, Member]
     outputs: dict[str, NDArray]  # their mean, for validation and test
+    is_slow: bool = False  # it would about double the time of a prediction
 
 
 class Decided(NamedTuple):
@@ -54,11 +57,16 @@ def baseline_groups(study: Study, prepared: Prepared, best: Run) -> dict[str, Gr
     members = {name: Member(kind="tfidf", settings={"units": u}) for u, name in TFIDF.items()}
     if prepared.longest_view(best.task) == View.of(best.task, best.settings):  # which it reads
         members[FROZEN] = Member(kind="frozen", settings={"layers": prepared.backbone.depth})
+    slow = {FROZEN} if reads_much_more(prepared.backbone.depth, best) else set()
     return {
-        name: _group(study, best.task, {name: member})
+        name: _group(study, best.task, {name: member})._replace(is_slow=name in slow)
         for name, member in members.items()
         if study.outputs_file(f"{best.task}/{name}").exists()
     }
+
+
+def reads_much_more(depth: int, best: Run) -> bool:
+    return depth > _MORE_LAYERS * known_settings(Settings, best.settings).kept_layers(depth)
 
 
 def _group(study: Study, task: str, members: dict[str, Member]) -> Group:
@@ -82,6 +90,14 @@ class Ensembler:
         train = outputs_for(self.dataset.splits["train"].labels, target)
         selector = Selector(HeldOut(target, outputs, labels, train, validation.groups))
         first, *others = outputs
+        # A slow member is tried only where the others do not clearly beat it.
+        quick = selector.select(first, [name for name in others if not self.groups[name].is_slow])
+        others = [
+            name
+            for name in others
+            if not self.groups[name].is_slow
+            or not selector.is_clearly_better(quick, selector.select(name, []))
+        ]
         in_onnx = selector.select(first, [name for name in others if name != TFIDF["characters"]])
         of_all = selector.select(first, others)
         is_worth_it = TFIDF["characters"] in of_all.weights and selector.is_clearly_better(

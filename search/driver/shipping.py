@@ -28,6 +28,7 @@ from infotune.trainables.objectives.base import Objective
 from infotune.trainables.objectives.custom import load_class
 from infotune.trainables.objectives.heads import LinearHead
 from infotune.trainables.training.checkpoint import under
+from infotune.trainables.training.timing import torch_threads
 from infotune.trainables.training.weights import rule_in
 
 _LOCAL_BACKBONE = "a local encoder"  # in place of its path, which is no part of a model
@@ -205,10 +206,11 @@ class Shipper:
         # The study has run any code of the user's already.
         predictor = Predictor(self._study.path / model.folder, "cpu", trust_code=True)
         rows, seconds = self._dataset.sample(_ROWS_TO_TIME).splits["train"], []
-        for row in map(rows.take, np.arange(len(rows))[:, None]):
-            began = time.perf_counter()
-            predictor.scores(row.texts, row.pairs)
-            seconds.append(time.perf_counter() - began)
+        with torch_threads(1):  # whose own time is the same on a busy machine
+            for row in map(rows.take, np.arange(len(rows))[:, None]):
+                began = time.thread_time()
+                predictor.scores(row.texts, row.pairs)
+                seconds.append(time.thread_time() - began)
         return statistics.median(seconds)
 
 

@@ -150,8 +150,8 @@ def test_one_pass_of_the_backbone_serves_all_members_in_any_thread(test_rows, mo
     alone = pd.concat(map(model.predict_proba, texts))
     with ThreadPoolExecutor(8) as pool:
         np.testing.assert_array_equal(pd.concat(pool.map(model.predict_proba, texts)), alone)
-    calls, whole = [], bert._Layer.every_token
-    monkeypatch.setattr(bert._Layer, "every_token", lambda *all: calls.append(1) or whole(*all))
+    calls, whole = [], bert.BertLayer.every_token
+    monkeypatch.setattr(bert.BertLayer, "every_token", lambda *all: calls.append(1) or whole(*all))
     model.predict(texts[0])
     assert len(calls) == 3
 

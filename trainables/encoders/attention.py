@@ -46,8 +46,8 @@ class PackedAttention(ABC):
         sum of Wx is W times the weighted sum of x. The key's bias cancels in the softmax.
         """
         to_query, to_key, to_value = projections
-        by_head = (self._heads, self._size, -1)
-        query = to_query(first).view(len(first), self._heads, -1)
+        by_head = (-1, self._size, first.shape[1])
+        query = to_query(first).view(len(first), -1, self._size)
         probes = torch.einsum("rhs,hsw->rhw", query, to_key.weight.view(by_head))
         sums, totals = [], []
         for probe, states, mask in zip(
@@ -60,7 +60,7 @@ class PackedAttention(ABC):
             sums.append(torch.bmm(weights, states))
             totals.append(weights.sum(dim=2, keepdim=True))  # not 1 under dropout
         context = torch.einsum("rhw,hsw->rhs", torch.cat(sums), to_value.weight.view(by_head))
-        return (context + torch.cat(totals) * to_value.bias.view(self._heads, -1)).flatten(1)
+        return (context + torch.cat(totals) * to_value.bias.view(-1, self._size)).flatten(1)
 
     def _weights(self, query: Tensor, key: Tensor, mask: Tensor, rate: float) -> Tensor:
         scores = torch.baddbmm(mask, query, key.transpose(1, 2), alpha=self._size**-0.5)

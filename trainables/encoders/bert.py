@@ -14,7 +14,7 @@ from infotune.trainables.encoders.dropout import dropout, rate_of
 from infotune.trainables.encoders.family import Family, Layout
 
 
-class _Layer(NamedTuple):
+class BertLayer(NamedTuple):
     projections: tuple[Any, ...]  # of the query, the key and the value
     attention_dropout: nn.Module
     merge: nn.Module
@@ -76,17 +76,17 @@ class Bert(Family):
         summed = summed + embeddings.position_embeddings(layout.positions)
         return dropout(embeddings.LayerNorm(summed), rate_of(embeddings.dropout))
 
-    def layers(self, layout: Layout | None) -> list[_Layer]:
+    def layers(self, layout: Layout | None) -> list[BertLayer]:
         return self._layers
 
     @cached_property
-    def _layers(self) -> list[_Layer]:
+    def _layers(self) -> list[BertLayer]:
         return [self._parts_of(layer) for layer in self.model.encoder.layer]
 
-    def _parts_of(self, layer: Any) -> _Layer:
+    def _parts_of(self, layer: Any) -> BertLayer:
         attention, widening, output = layer.attention, layer.intermediate, layer.output
         block, merging = attention.self, attention.output
-        return _Layer(
+        return BertLayer(
             (block.query, block.key, block.value),
             block.dropout,
             merging.dense,
@@ -121,12 +121,12 @@ class Electra(Bert):
 
 class DistilBert(Bert):
     @cached_property
-    def _layers(self) -> list[_Layer]:
+    def _layers(self) -> list[BertLayer]:
         return [self._parts_of(layer) for layer in self.model.transformer.layer]
 
-    def _parts_of(self, layer: Any) -> _Layer:
+    def _parts_of(self, layer: Any) -> BertLayer:
         block, feed_forward = layer.attention, layer.ffn
-        return _Layer(
+        return BertLayer(
             (block.q_lin, block.k_lin, block.v_lin),
             block.dropout,
             block.out_lin,

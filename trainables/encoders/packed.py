@@ -6,8 +6,9 @@ only real tokens; attention alone is padded, within groups of rows of similar le
 Rows that bring their lower layers' states start from those.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,9 +20,10 @@ from infotune.gpu import without_cudnn_attention
 from infotune.trainables.data import Tokens, to_device
 from infotune.trainables.encoders.attention import FusedAttention, GroupedAttention
 from infotune.trainables.encoders.base import Encoder, by_row, mean_by_row
-from infotune.trainables.encoders.bert import Bert, DistilBert, Electra, Roberta
+from infotune.trainables.encoders.bert import Bert, BertLayer, DistilBert, Electra, Roberta
 from infotune.trainables.encoders.family import Family, Layer, Layout
 from infotune.trainables.encoders.modernbert import ModernBert
+from infotune.trainables.encoders.stacked import stacked
 
 FAMILIES: dict[str, type[Family]] = {
     "bert": Bert,
@@ -40,6 +42,7 @@ class PackedEncoder(Encoder):
     def __init__(self, model: PreTrainedModel) -> None:
         super().__init__(model)
         self.family = FAMILIES[model.config.model_type](model)
+        self._stacks: dict[tuple[Encoder, ...], BertLayer | None] = {}
 
     @staticmethod
     def supports(model: PreTrainedModel) -> bool:
@@ -72,16 +75,27 @@ class PackedEncoder(Encoder):
     def with_tops(self, tokens: Tokens, tops: Sequence[Encoder]) -> list[Tensor]:
         """Compute each shared layer once. If any of the `tops` pools by the mean, so must this."""
         layout, in_order, rows = self._laid_out(tokens, views=1)
-        found = {}
+        found = dict[Encoder, Tensor]()
         with without_cudnn_attention():
-            for top in sorted(tops, key=lambda top: top.frozen):
-                if top.frozen > layout.depth:
-                    with self.precision():
-                        states = self._through(self.family.layers(layout)[: top.frozen], layout)
-                    layout = replace(layout, states=states.float(), depth=top.frozen)
-                with top.precision():
-                    found[top] = top.encode(layout)
+            for depth in sorted({top.frozen for top in tops}):
+                own = tuple(top for top in tops if top.frozen == depth)
+                with self.precision():
+                    if depth:
+                        states = self._through(self.family.layers(layout)[:depth], layout)
+                        layout = replace(layout, states=states.float(), depth=depth)
+                    found.update(zip(own, self._of_tops(own, layout), strict=True))
         return [top.native(by_row(found[top], in_order, rows, len(tokens))) for top in tops]
+
+    def _of_tops(self, tops: tuple[Any, ...], layout: Layout) -> Iterable[Tensor]:
+        """Tops that are one layer for the first token are computed together."""
+        if tops not in self._stacks:
+            own = [top.family.layers(layout)[top.frozen :] for top in tops]
+            alike = all(len(each) == 1 and isinstance(each[0], BertLayer) for each in own)
+            stacks = alike and len(tops) > 1 and all(top.pooling == "first" for top in tops)
+            self._stacks[tops] = stacked([layer for [layer] in own]) if stacks else None
+        if (stack := self._stacks[tops]) is None or layout.states is None:
+            return [top.encode(layout) for top in tops]
+        return stack.first_tokens(layout.states, layout)
 
     def states(self, tokens: Tokens, depth: int) -> list[Tensor]:
         """Compute each row's hidden states after the first `depth` layers, (length, width)."""

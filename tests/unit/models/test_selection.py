@@ -5,7 +5,9 @@ import pytest
 from sklearn.linear_model import LinearRegression
 
 from infotune.config import Target
+from infotune.data.dataset import SPLITS, Dataset, Split
 from infotune.models.selection import HeldOut, Selector
+from infotune.search.driver.ensembling import Ensembler, Group
 
 KINDS = {"classification": "macro_f1", "multilabel": "macro_f1", "regression": "pearson"}
 each_kind = pytest.mark.parametrize("kind", KINDS)
@@ -80,3 +82,18 @@ def test_repeats_of_a_row_are_one_piece_of_evidence():
             yield "b" in selected(repeated).weights
 
     assert sum(entries(grouped=True)) <= 4 < sum(entries(grouped=False))
+
+
+@pytest.mark.parametrize(("noise", "enters"), [(0.6, True), (1.2, False)])
+def test_a_slow_member_enters_only_if_the_others_do_not_clearly_beat_it(noise, enters):
+    held = held_out("classification", seeds=0.7, frozen=noise)
+    split = Split([""] * 600, None, held.labels, np.arange(600))
+    dataset = Dataset("task", held.target, dict.fromkeys(SPLITS, split))
+
+    def members(is_slow):
+        groups = {n: Group({}, {"validation": each}) for n, each in held.outputs.items()}
+        groups["frozen"] = groups["frozen"]._replace(is_slow=is_slow)
+        return Ensembler(dataset, None, groups).selections()[0].weights
+
+    assert "frozen" in members(is_slow=False)
+    assert ("frozen" in members(is_slow=True)) == enters
