@@ -394,7 +394,7 @@ def skewed(tmp_path, tiny):
         (
             75,
             20,
-            "75.00 for the best baseline, a linear model on the frozen encoder. On average",
+            "75.00 for the best baseline, a linear model on the frozen encoder. Fine-tuning",
             "--preset practical",
         ),
         (

@@ -61,7 +61,7 @@ def opening(report: Report, group: ComparisonGroup) -> list[str]:
     else:
         sentences = [f"On {group.title}, there is no model to use yet."]
     if unbeaten_baseline(group):
-        sentences.append("On average, no objective's single runs beat the best baseline.")
+        sentences.append("Fine-tuning did not pay: on average, no objective beats the baseline.")
     if (previous := report.previous) and previous.task == group.task:
         sentences.append(f"The new model {_AGAINST[previous.verdict]} that of {previous.study}.")
     if comparison := _comparison(report, group):
@@ -116,9 +116,12 @@ def _best_baseline(group: ComparisonGroup) -> Baseline | None:
 
 
 def unbeaten_baseline(group: ComparisonGroup) -> Baseline | None:
-    best = _best_baseline(group)
-    beaten = best and any(group.beats(e.result.test.mean, best.test_score) for e in group.entries)
-    return None if beaten else best
+    """One lucky seed does not beat it. An ensemble with a network in it may."""
+    best, scores = _best_baseline(group), [entry.result.test.mean for entry in group.entries]
+    model = group.shipped.model if group.shipped else None
+    if model and model.seed is None and any(m.name not in _LINEAR_MEMBERS for m in model.members):
+        scores.append(model.test_score)
+    return None if best and any(group.beats(each, best.test_score) for each in scores) else best
 
 
 def still_improving(group: ComparisonGroup) -> list[ObjectiveResult]:
