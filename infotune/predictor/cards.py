@@ -6,7 +6,7 @@ from pathlib import Path
 import jinja2
 import yaml
 
-from infotune.config import Point, describe, show_score
+from infotune.config import describe, show_score
 from infotune.models.description import Description
 from infotune.predictor.folder import read_description
 from infotune.reports.content.answers import MEMBERS, member_title
@@ -66,22 +66,23 @@ def _card(shipped: Shipped, about: Description) -> str:
         members_caption=MEMBERS,
         layers=layers_in_words(arm),
         settings=describe(about.settings),
-        head=_head_in_words(about.settings, bool(arm.code), bool(about.head_code)),
+        head=_head_in_words(about, is_own=bool(arm.code)),
     )
 
 
-def _head_in_words(settings: Point, is_own: bool, has_own_head: bool) -> str:
+def _head_in_words(about: Description, is_own: bool) -> str:
+    shared, settings = about.shared_settings, about.settings
     steps = ["reads the last hidden state of the first token"]
-    if settings["pooling"] == "mean":
+    if shared.pooling == "mean":
         steps = ["reads the mean of the tokens' last hidden states"]
-    steps += ["their mean over a row's windows"] * (settings["windows"] != 1)
-    if settings["native_head"]:
+    steps += ["their mean over a row's windows"] * (shared.windows != 1)
+    if shared.native_head:
         steps.append("its family's dense layer and activation (`native.*`)")
-    if has_own_head:
+    if about.head_code:
         return ", then ".join([*steps, "the head whose code is in `infotune.json`."])
     # Only a built-in objective's settings of these names say anything about its head.
     gaussian = {} if is_own else {n: settings[n] for n in ("normalize", "latent") if n in settings}
-    if not gaussian and settings["pooling"] == "first" and not settings["native_head"]:
+    if not gaussian and shared.pooling == "first" and not shared.native_head:
         steps.append("a ReLU")
     steps += ["a scaling to length 1"] * bool(gaussian.get("normalize"))
     layers = ["`mean`", "`decoder`"][: 1 + ("latent" in gaussian)] if gaussian else ["`linear`"]

@@ -85,7 +85,8 @@ def assert_whole(study):
     assert history_of(Study.open(study)) == history_of(Study.open(whole))
     kept = ("models", "weights", "predictions", "probabilities", "data")
     assert contents(study, *kept) == contents(whole, *kept)
-    assert (study / MODEL / "README.md").read_text() == (whole / MODEL / "README.md").read_text()
+    cards = [(each / MODEL / "README.md").read_text() for each in (study, whole)]
+    assert len({re.sub(r"takes [\d.]+ ms", "takes", card) for card in cards}) == 1
 
 
 def truncate(file, rng):
@@ -184,7 +185,8 @@ def test_a_model_needs_no_records_unless_they_choose_it(tmp_path):
     shutil.rmtree(best)
     with pytest.raises(infotune.UsageError, match=f"{best.name} is missing.*infotune resume"):
         infotune.load_model(study)
-    shutil.rmtree(study / "records")
+    for record in [*study.glob("records/*/*/seed-*")]:
+        record.unlink()
     with pytest.raises(infotune.UsageError, match=r"seed-0\.json is missing"):
         infotune.load_model(study)
     [other] = study.glob("models/demo/*")

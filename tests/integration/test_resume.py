@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -259,7 +260,7 @@ def test_a_machine_that_slows_down_keeps_the_limit_and_the_report_says_how(
     assert "shortened seeds" in out
     assert "`infotune resume study --seeds 5` adds the others" in out
     assert infotune.load_model(tmp_path / "study").predict(["my parcel"])
-    assert "5 seeds' mean" in cli("resume", "study", "--seeds=5")[0]
+    assert re.search(r"^ce .* 5$", cli("resume", "study", "--seeds=5")[0], re.M)
     assert Study.open(tmp_path / "study").plan.seeds_asked is None
 
 

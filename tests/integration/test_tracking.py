@@ -17,7 +17,7 @@ import requests
 from support import FIXTURES, finish, mlflow_runs, run, start, study_with, wait_until
 
 from infotune.tracking.client import TIMEOUT_VARIABLE, import_mlflow, open_experiment
-from infotune.tracking.model import log_model
+from infotune.tracking.model import ModelPage, log_model
 from infotune.tracking.runs import MlflowWriter
 from infotune.tracking.store import choose_store
 
@@ -87,7 +87,8 @@ def test_a_server_of_mlflow_2_gets_the_model_among_its_runs_artifacts(store, mon
 
     monkeypatch.setattr(client, "search_logged_models", as_mlflow_2_answers)
     seed = client.create_run(experiment).info.run_id
-    assert log_model(client, experiment, seed, FIXTURES / "model-format-4") == f"runs:/{seed}/model"
+    uri = log_model(client, experiment, FIXTURES / "model-format-4", ModelPage(seed, {}, {}, {}))
+    assert uri == f"runs:/{seed}/model"
     monkeypatch.setattr(sys, "path", [*sys.path])  # MLflow adds the model's code to it
     served = pyfunc.load_model(client.download_artifacts(seed, "model", str(tmp_path)))
     expected = pd.read_csv(FIXTURES / "model-format-4.csv")
