@@ -18,7 +18,13 @@ from transformers import AutoConfig
 
 from infotune.baselines.fitted import FROZEN, TFIDF
 from infotune.data.stored import stored_dataset
-from infotune.search.driver.ensembling import Ensembler, Group, reads_much_more
+from infotune.search.driver.ensembling import (
+    Ensembler,
+    Group,
+    member_name,
+    quick_enough,
+    reads_much_more,
+)
 from infotune.study.folder import Study
 
 HALVINGS = 5
@@ -26,17 +32,19 @@ HALVINGS = 5
 
 def scores_on_halves(study: Study, task: str) -> Iterator[dict[str, float]]:
     dataset, model = stored_dataset(study, task), study.models_to_use()[task]
-    seeds = {o: [f"{o}/seed-{seed}" for seed in study.plan.seeds] for o in model.exported}
-    members = seeds | {name: [name] for name in (FROZEN, *TFIDF.values())}
-    members = {
-        group: kept
-        for group, names in members.items()
-        if (kept := [name for name in names if study.outputs_file(f"{task}/{name}").exists()])
+    depth = AutoConfig.from_pretrained(study.plan.model).num_hidden_layers
+    seeds = {
+        objective: [study.runs[f"{task}/{objective}/seed-{seed}"] for seed in study.plan.seeds]
+        for objective in model.exported
     }
-    outputs = {n: study.outputs(f"{task}/{n}")["validation"] for ns in members.values() for n in ns}
+    baselines = [n for n in (FROZEN, *TFIDF.values()) if study.outputs_file(f"{task}/{n}").exists()]
+    members = {objective: quick_enough(runs, depth) for objective, runs in seeds.items()}
+    members |= {name: [name] for name in baselines}
+    names = [member_name(run) for runs in seeds.values() for run in runs] + baselines
+    outputs = {name: study.outputs(f"{task}/{name}")["validation"] for name in names}
     best, validation = next(iter(members)), dataset.splits["validation"]
-    run = study.runs[f"{task}/{members[best][0]}"]
-    is_slow = reads_much_more(AutoConfig.from_pretrained(study.plan.model).num_hidden_layers, run)
+    run, singly = seeds[best][0], [member_name(run) for run in seeds[best]]
+    is_slow = reads_much_more(depth, run)
 
     def ensembler(groups: dict[str, list[str]], halves: dict[str, NDArray]) -> Ensembler:
         means = {g: np.mean([outputs[name] for name in groups[g]], axis=0) for g in groups}
@@ -54,8 +62,8 @@ def scores_on_halves(study: Study, task: str) -> Iterator[dict[str, float]]:
         both = np.array_split(np.random.default_rng(seed).permutation(len(validation)), 2)
         for chooses, scores in (both, both[::-1]):
             halves = {"validation": chooses, "test": scores}
-            apart = ensembler({name: [name] for name in members[best]}, halves)
-            singles = [apart.decided({name: 1}) for name in members[best]]
+            apart = ensembler({name: [name] for name in singly}, halves)
+            singles = [apart.decided({name: 1}) for name in singly]
             whole, merit = ensembler(members, halves), dataset.target.merit
             ways = {
                 "best seed": max(singles, key=lambda each: merit(each.validation_score)),

@@ -17,9 +17,11 @@ from infotune.scoring.metrics import outputs_for, overall
 from infotune.search.plan.prepared import Prepared, View
 from infotune.study.folder import Study
 from infotune.study.model_to_use import Contribution, MemberWeight
-from infotune.study.runs import Run
+from infotune.study.runs import Run, ranked_on_validation
 
 _MORE_LAYERS = 1.25  # than the seeds read, from which `frozen` is slow
+_MOST_TIME = 1.6  # for an objective's seeds to predict, as a multiple of one seed's
+_SPARED = 0.75  # of the top layer's time, where only the first token's state is wanted
 
 
 class Group(NamedTuple):
@@ -45,12 +47,24 @@ def seed_groups(
     study: Study, prepared: Prepared, best: Run, networks: Mapping[str, Member]
 ) -> dict[str, Group]:
     """Group by objective the `networks` that can share a pass of the backbone with the `best`."""
-    rows, groups = prepared.rows_for(best), dict[str, dict[str, Member]]()
-    for name, member in networks.items():
-        run = study.runs[f"{best.task}/{name}"]
+    rows, groups = prepared.rows_for(best), dict[str, list[Run]]()
+    for run in (study.runs[f"{best.task}/{name}"] for name in networks):
         if run is best or (rows[1] and prepared.rows_for(run) == rows):
-            groups.setdefault(f"{run.objective} seeds", {})[name] = member
-    return {name: _group(study, best.task, members) for name, members in groups.items()}
+            groups.setdefault(f"{run.objective} seeds", []).append(run)
+    quick = {name: quick_enough(runs, prepared.backbone.depth) for name, runs in groups.items()}
+    return {
+        name: _group(study, best.task, {member: networks[member] for member in members})
+        for name, members in quick.items()
+    }
+
+
+def quick_enough(seeds: list[Run], depth: int) -> list[str]:
+    """Name the best seeds on validation that together predict in not much more time than one."""
+    settings = known_settings(Settings, seeds[0].settings)
+    frozen = settings.frozen_layers(depth)
+    own = settings.kept_layers(depth) - frozen - _SPARED * (settings.pooling == "first")
+    best = ranked_on_validation(seeds)[: int((_MOST_TIME * (frozen + own) - frozen) / own)]
+    return [member_name(run) for run in seeds if run in best]
 
 
 def baseline_groups(study: Study, prepared: Prepared, best: Run) -> dict[str, Group]:

@@ -303,6 +303,19 @@ def test_a_model_that_is_no_better_than_a_constant_is_not_to_be_shipped(train):
     assert "Do not ship it" in (ENSEMBLE / "README.md").read_text("utf-8")
 
 
+@pytest.mark.parametrize(("trained_layers", "count"), [(1, 3), (2, 2), (3, 1)])
+def test_the_more_layers_a_seed_has_trained_the_fewer_seeds_predict(
+    cli, tiny, store, no_page, tmp_path, trained_layers, count
+):
+    write_rows(tmp_path)
+    flags = [flag for flag in FLAGS if not flag.startswith(("--seeds", "trained_layers"))]
+    flags += [f"trained_layers={trained_layers}", "--seeds=3", "--label=label", "--baselines=none"]
+    cli("train", "--objective=ce", "--model", tiny().name, *flags)
+    seeds = sorted(Study.open(Path("study")).runs.values(), key=lambda run: -run.merit)
+    best = {f"ce/{run.name}" for run in seeds[:count]}
+    assert {member["name"] for member in reported()["members"]} == best
+
+
 def test_without_an_ensemble_the_model_to_use_is_one_seed(train):
     rows = train("--label=label", "--no-ensemble")
     model = reported()
