@@ -71,10 +71,11 @@ def main() -> None:
     forms = {
         "transformers": (network, with_pipeline(folder)),
         "float16": (network, with_pipeline(folder, "float16")),
-        "trained on": (network, trained_on(folder, train)),
         "onnx": (model["key"], with_onnx(exports / "onnx")),
         "int8": (model["key"], with_onnx(exports / "int8")),
     }
+    if len(train):  # a benchmark's study keeps only the test rows
+        forms["trained on"] = (network, trained_on(folder, train))
     print(f"The model to use has a calibration error of {model['calibration_error']:.2f}%.")
     for form, (original, classify) in forms.items():
         stored = pd.read_csv(study / f"predictions/{original}.csv", dtype=str).prediction[
