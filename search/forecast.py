@@ -12,8 +12,7 @@ from infotune.study.plan import Arm, Plan
 from infotune.study.runs import Run, best_on_validation
 
 FEWEST_SEEDS = 2  # that show a spread
-# For the workers to stop, and for each arm to be exported, reported and logged. An ensemble
-# counts as two arms.
+# For the workers to stop, and for each arm to be exported, reported and logged.
 _SECONDS_TO_END, _SECONDS_TO_END_AN_ARM = 8, 3
 _SCORING_BESIDE_TRAINING = 1 / 3  # of a row
 _LATEST_EPOCHS = 4  # that set the pace
@@ -109,9 +108,10 @@ class Forecast:
 
     def ending(self) -> float:
         # A slow epoch stands for a large model, which is slow to export too.
-        for_an_arm = self._slowdown * _SECONDS_TO_END_AN_ARM + min(self._slowest / 10, 30)
-        models = len(self._plan.reported_arms) + 2 * self._plan.ensemble * len(self._plan.tasks)
-        return self._slowdown * _SECONDS_TO_END + for_an_arm * models
+        export, plan = min(self._slowest / 10, 30), self._plan
+        arms = (self._slowdown * _SECONDS_TO_END_AN_ARM + export) * len(plan.reported_arms)
+        ensembles = 2 * export * len(plan.tasks) * plan.ensemble  # to choose each, and to export it
+        return self._slowdown * _SECONDS_TO_END + arms + ensembles
 
     def _seed_pace(self, arm: Arm) -> float:
         winner = _latest(filter(None, [best_on_validation(self._trials(arm))]))
@@ -129,7 +129,8 @@ def seconds_left(study: Study) -> float | None:
     forecast, ends_by = Forecast(study.plan, list(study.runs.values())), study.manifest.ends_by
     if not forecast.has_a_pace:
         return None
-    return min(forecast.total(), max(0.0, ends_by - time.time())) if ends_by else forecast.total()
+    left = forecast.total() - forecast.ending() / 2  # half of that reserve is a margin
+    return min(left, max(0.0, ends_by - time.time())) if ends_by else left
 
 
 def seconds_left_of(study: Study, analysis_runs: Iterable[AnalysisRun]) -> float:

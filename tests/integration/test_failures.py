@@ -122,7 +122,7 @@ def test_lack_of_memory_brings_activation_checkpointing_and_then_advice(search, 
     assert trials["less"]["status"] == "completed"
     epochs = read_json(tmp_path / "study/records/demo/hungry/trial-1.json")["epochs"]
     assert [epoch["losses"]["rows"] for epoch in epochs] == [52, 52]
-    assert "Give a trial more memory" in trials["more"]["reason"]
+    assert "Use a GPU with more memory" in trials["more"]["reason"]
     assert "died 3 times in a row" in trials["kills"]["reason"]
     assert trials["raises"]["reason"] == "KeyError: 'no such row'"
 

@@ -173,7 +173,7 @@ def test_a_real_server_with_a_small_instruction_model(pretrained, train, tmp_pat
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    monkeypatch.setattr("infotune.baselines.chat._MOST_ANSWER_TOKENS", 8)
+    monkeypatch.setattr("infotune.baselines.chat._PLAIN", {"temperature": 0, "max_tokens": 8})
     command = [Path(sys.executable).with_name("transformers"), "serve", model, "--device=cpu"]
     command += ["--dtype=float32", "--host=127.0.0.1", f"--port={port}"]
 
