@@ -43,8 +43,10 @@ class Preset(Frozen):
 
 def load_preset(name: str, has_gpu: bool, benchmarks_only: bool = True) -> Preset:
     presets = _read("presets.yaml")
-    if name == "auto":
-        name = "paper" if has_gpu and benchmarks_only else PRACTICAL
+    if name == "auto" and has_gpu and benchmarks_only:
+        # With `ce`, so that the default ends in a verdict on any machine.
+        return Preset(name="paper", baselines=["ce", "tfidf"], **presets["paper"])
+    name = PRACTICAL if name == "auto" else name
     if name not in presets:
         raise unknown("preset", name, ["auto", *presets])
     return Preset(name=name, **presets[name])

@@ -60,8 +60,8 @@ class SimulatedGpu:
     models' shapes cost little.
     """
 
-    def __init__(self, memory=24e9, name="NVIDIA A10G", bfloat16=True, hollow=False):
-        self.memory, self.name, self.bfloat16, self.hollow = memory, name, bfloat16, hollow
+    def __init__(self, memory=24e9, name="NVIDIA A10G", hollow=False):
+        self.memory, self.name, self.hollow = memory, name, hollow
         self.process = None
         self.used, self.peak, self.caps = Counter(), Counter(), {}
         self.steps = 0
@@ -243,7 +243,7 @@ class SimulatedGpu:
             "get_device_name": lambda index=0: self.name,
             "get_device_properties": lambda index: SimpleNamespace(total_memory=self.memory),
             "mem_get_info": lambda index: (self.memory - gpu.CONTEXT_BYTES, self.memory),
-            "is_bf16_supported": lambda including_emulation=True: self.bfloat16,
+            "is_bf16_supported": lambda including_emulation=True: True,
             "is_current_stream_capturing": lambda: False,
             "synchronize": lambda: None,
             "reset_peak_memory_stats": reset,

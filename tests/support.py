@@ -155,7 +155,7 @@ def untrained_model(
     member = Member(kind="network", head=objective, settings=about["settings"])
     about |= {"members": {"only": member}, "coefficients": {"only": 1}}
     (folder / "infotune.json").write_text(Description(target=target, **about).model_dump_json())
-    return infotune.load_model(folder)
+    return infotune.load_model(folder, device="cpu")  # as an export loads it
 
 
 def exported_outputs(folder, texts, pairs=None, decided=False):

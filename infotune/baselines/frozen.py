@@ -32,11 +32,12 @@ def rows_used(train: Tokens) -> NDArray:
 
 
 def mean_states(
-    model: Shared, tokens: Shared, rows: NDArray, device: str, bfloat16: bool
+    model: Shared, tokens: Shared, rows: NDArray, device: str, precision: str
 ) -> NDArray:
     """Compute some rows' features from the last layer, going on from any states that they have."""
-    lowered = bfloat16 and cpu_has_bfloat16()
-    settings = Settings(pooling="mean", precision="bfloat16" if lowered else "auto")
+    if precision == "bfloat16" and not cpu_has_bfloat16():
+        precision = "auto"
+    settings = Settings(pooling="mean", precision=precision)
     encoder = encoder_for(view_of(model.get())).configure(settings).to(device).eval()
     return frozen_features(encoder, tokens.get().take(rows))
 

@@ -15,7 +15,7 @@ from infotune.models.tfidf import TfIdf, rows_in, separator_in
 from infotune.trainables.data import Tokens, tokens_and_cut
 from infotune.trainables.encoders import encoder_for
 from infotune.trainables.training.checkpoint import under
-from infotune.trainables.training.inference import by_length
+from infotune.trainables.training.inference import batches_for
 
 
 class Ensemble:
@@ -68,7 +68,7 @@ class Ensemble:
 
     @torch.no_grad()
     def _of_tops(self, tokens: Tokens) -> NDArray:
-        parts, batches = by_length(tokens, self._settings.batch_size), []
+        parts, batches = batches_for(self.trunk, tokens, self._settings.batch_size), []
         encoders = [top.encoder for top in self.tops.values()]
         for part in parts:
             found = zip(self.tops, self.trunk.with_tops(tokens.take(part), encoders), strict=True)

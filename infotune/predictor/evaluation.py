@@ -56,7 +56,7 @@ def evaluate_file(model: Predictor, request: EvaluateRequest) -> dict[str, Any]:
         found["calibration_error"] = calibration_error(confidence, labels == guesses)
     if target.kind != "regression":
         figures = precision_recall_fscore_support(
-            labels, guesses, labels=range(len(target.names)), zero_division=0
+            labels, guesses, labels=range(len(target.names)), average=None, zero_division=0
         )
         found["classes"] = {
             name: {

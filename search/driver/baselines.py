@@ -117,7 +117,8 @@ def _frozen(task: str, context: RunContext, inputs: SharedInputs, check: Call) -
         for places in chunks_by_length(tokens[split].lengths[rows], resources.device_type)
     ]
     # Test rows keep float32, so that the saved model repeats their predictions.
-    how = {s: (resources.device_type, plan.trains_in_bfloat16 and s != "test") for s in SPLITS}
+    precision = "bfloat16" if plan.trains_in_bfloat16 else "auto"
+    how = {s: (resources.device_type, "float32" if s == "test" else precision) for s in SPLITS}
     calls = (
         partial(mean_states, inputs.models[task], inputs.deepest(view, split), rows, *how[split])
         for split, rows, _ in parts

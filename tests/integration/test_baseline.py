@@ -78,7 +78,7 @@ def frozen(dataset, backbone):
         else:
             rows = np.arange(len(tokens))
         inputs = share(backbone.model), share(tokens), rows
-        features[name] = frozen_baseline.mean_states(*inputs, "cpu", False)
+        features[name] = frozen_baseline.mean_states(*inputs, "cpu", "auto")
     return frozen_baseline.fit_frozen_baseline(dataset, backbone.name, features, used).baseline
 
 

@@ -32,7 +32,7 @@ class Encoder(nn.Module, ABC):
     cpu_bf16 = False
     gpu_bf16 = True
     float16 = False  # in training, on a GPU without bfloat16. The loss must then be scaled.
-    exact_scores = True  # with dropout off, a CPU computes in float32 whatever `cpu_bf16` says
+    exact_scores = True  # with dropout off, it computes in float32 whatever the precision
 
     def __init__(self, model: PreTrainedModel) -> None:
         super().__init__()
@@ -114,11 +114,12 @@ class Encoder(nn.Module, ABC):
         return torch.autocast(kind, torch.bfloat16, self.uses_bfloat16())
 
     def uses_bfloat16(self) -> bool:
+        # Scores stay in float32, so that a saved or exported model gives the same on any device.
+        if self.exact_scores and not self.training:
+            return False
         if self.device.type == "cuda":
             return self.gpu_bf16 and has_bfloat16()
-        # Scores stay in float32, so that an exported model gives the same ones on any CPU.
-        exact = self.exact_scores and not self.training
-        return self.cpu_bf16 and not exact and self.device.type == "cpu"
+        return self.cpu_bf16 and self.device.type == "cpu"
 
     def prefers_few_kernels(self) -> bool:
         """Return whether launching a kernel costs more than padding does, as on a GPU."""

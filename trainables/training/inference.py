@@ -10,12 +10,13 @@ from infotune.trainables.data import Tokens
 from infotune.trainables.encoders import Encoder
 
 _ROWS_PER_FROZEN_BATCH = 64
+_TOKENS_THAT_FILL_A_GPU = 8192  # with their padding
 
 
 @torch.no_grad()
 def outputs_of(encoder: Encoder, head: nn.Module, tokens: Tokens, batch_size: int) -> NDArray:
     """Compute the head's outputs, (rows, classes or targets)."""
-    parts, batches = by_length(tokens, batch_size), []
+    parts, batches = batches_for(encoder, tokens, batch_size), []
     for part in parts:
         beat()
         batches.append(head(encoder(tokens.take(part))))
@@ -30,6 +31,19 @@ def frozen_features(encoder: Encoder, tokens: Tokens) -> NDArray:
         return outputs_of(encoder, nn.Identity(), tokens, _ROWS_PER_FROZEN_BATCH)
     finally:
         encoder.exact_scores = True
+
+
+def batches_for(encoder: Encoder, tokens: Tokens, batch_size: int) -> list[NDArray]:
+    """Split the row numbers for scoring. A GPU would idle on batches as small as training's."""
+    if not encoder.prefers_few_kernels():
+        return by_length(tokens, batch_size)
+    order, batches = np.argsort(-tokens.lengths, kind="stable"), []
+    while len(order):
+        batch, order = np.split(
+            order, [max(1, _TOKENS_THAT_FILL_A_GPU // tokens.lengths[order[0]])]
+        )
+        batches.append(batch)
+    return batches
 
 
 def by_length(tokens: Tokens, batch_size: int) -> list[NDArray]:

@@ -41,8 +41,9 @@ def with_frozen_states(
 def frozen_states(
     model: PreTrainedModel, tokens: Tokens, depth: int, device: torch.device, exact: bool = False
 ) -> NDArray:
-    """Return the states after `depth` layers, (tokens, width). They are float16, unless `exact`."""
+    """Return the states after `depth` layers, (tokens, width). Only `exact` ones are float32."""
     encoder = PackedEncoder(view_of(model, depth)).to(device).eval()
+    encoder.exact_scores = exact
     tokens, _ = tokens.windows()
     states = np.empty((len(tokens.ids), encoder.width), np.float32)
     order = np.argsort(tokens.lengths, kind="stable")

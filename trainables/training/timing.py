@@ -17,7 +17,7 @@ from infotune.study.plan import CHECKPOINT_SECONDS
 from infotune.trainables.data import Batch, Tokens, TrainingData
 from infotune.trainables.encoders import encoder_for
 from infotune.trainables.layers import depth_of, view_of
-from infotune.trainables.training.inference import frozen_features, outputs_of
+from infotune.trainables.training.inference import batches_for, frozen_features, outputs_of
 from infotune.trainables.training.trainer import Trainer
 
 _FEW_ROWS = 2
@@ -25,6 +25,7 @@ _FEW_ROWS = 2
 # memory. Time and memory are then scaled up by the tokens.
 _LONG_STEP_SECONDS = 0.5
 _TIMED_STEPS = 5
+_ROWS_TO_SCORE = 500  # on a GPU, which takes many at once
 _PADDED_BESIDE_REAL = 0.2  # the memory of a token in attention alone
 _SECONDS_FOR_METRICS = 0.04  # and for the report to the driver, in each epoch
 _TOKENS_TO_TIME = {"cpu": 1000, "cuda": 16_000}
@@ -106,8 +107,10 @@ def time_epoch(trainer: Trainer) -> EpochCost:
     total += _seconds(trainer.state, device) * min(1, total / CHECKPOINT_SECONDS)
     # On training rows, whose words the narrowed embeddings have.
     encoder, head = trainer.encoder.eval(), trainer.objective.head.eval()
-    scoring = _seconds(lambda: outputs_of(encoder, head, many.tokens, rows), device)
-    total += scoring * len(trainer.data.validation.tokens.ids) / tokens
+    validation = trainer.data.validation.tokens
+    scored = (draw(min(len(validation), _ROWS_TO_SCORE)) if device.type == "cuda" else many).tokens
+    scoring = _seconds(lambda: outputs_of(encoder, head, scored, rows), device)
+    total += scoring * len(validation.ids) / len(scored.ids)
     peak = _peak_bytes(trainer) if device.type == "cuda" else None
     return EpochCost(float(total) + _SECONDS_FOR_METRICS, activation_bytes, peak)
 
@@ -122,8 +125,9 @@ def _peak_bytes(trainer: Trainer) -> int:
     encoder.prepare((coming := train.batch(rows, device)).tokens)
     trainer.step(train.batch(rows, device))
     del coming
-    longest = train.tokens.take(np.argsort(lengths)[-size:])
-    outputs_of(encoder.eval(), trainer.objective.head, longest, size)
+    scored = batches_for(encoder.eval(), train.tokens, size)
+    for rows in scored[:1] + scored[-2:]:  # the longest rows, and the most
+        outputs_of(encoder, trainer.objective.head, train.tokens.take(rows), size)
     trainer.weights.for_a_file(trainer.rule)
     return torch.cuda.max_memory_allocated()
 

@@ -37,7 +37,7 @@ def export(folder: Path, out: Path, format: str, int8: bool, trust_code: bool) -
     if int8 and format != "onnx":
         raise UsageError("only an ONNX model can be int8. Use --format onnx, or leave out --int8.")
     check_unused(out)
-    # On a CPU, since a GPU's bfloat16 would blur the comparison.
+    # On a CPU, where the exporters trace it.
     model = Predictor(_source(folder, format), "cpu", trust_code, format)
     dataset = _dataset(model)
     rows = dataset.splits["validation"] if dataset else _example_rows(model)

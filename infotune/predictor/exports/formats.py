@@ -132,7 +132,9 @@ def _onnx_forward(folder: Path) -> Callable[[Mapping[str, NDArray]], NDArray]:
 
 
 def _transformers_forward(folder: Path) -> Callable[[Mapping[str, NDArray]], NDArray]:
-    loaded = AutoModelForSequenceClassification.from_pretrained(folder, trust_remote_code=True)
+    loaded = AutoModelForSequenceClassification.from_pretrained(
+        folder, trust_remote_code=True, use_kernels=False
+    )
     loaded.requires_grad_(False)
     return lambda inputs: loaded(**{n: torch.tensor(a) for n, a in inputs.items()}).logits.numpy()
 

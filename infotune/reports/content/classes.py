@@ -35,7 +35,7 @@ def class_scores(group: ComparisonGroup) -> Table:
     for entry in group.entries:
         by_seed = [
             precision_recall_fscore_support(
-                labels, guesses, labels=range(len(names)), zero_division=0
+                labels, guesses, labels=range(len(names)), average=None, zero_division=0
             )
             for labels, guesses in _predictions(entry)
         ]
@@ -52,7 +52,7 @@ def class_details(tested: TestedRows) -> Table:
     """Tabulate one model's classes from the lowest F1. Those with nothing to score come last."""
     names = tested.target.names
     precision, recall, f1, support = precision_recall_fscore_support(
-        tested.labels, tested.guesses, labels=range(len(names)), zero_division=np.nan
+        tested.labels, tested.guesses, labels=range(len(names)), average=None, zero_division=np.nan
     )
     tables = multilabel_confusion_matrix(tested.labels, tested.guesses, labels=range(len(names)))
     predicted, right = tables[:, :, 1].sum(axis=1), tables[:, 1, 1]

@@ -55,7 +55,11 @@ def _weak_classes(tested: TestedRows) -> list[str]:
     if target.kind == "regression":
         return []
     _, recall, _, rows = precision_recall_fscore_support(
-        tested.labels, tested.guesses, labels=range(len(target.names)), zero_division=np.nan
+        tested.labels,
+        tested.guesses,
+        labels=range(len(target.names)),
+        average=None,
+        zero_division=np.nan,
     )
     weak = [place for place in np.argsort(recall, kind="stable") if recall[place] < _WEAK_RECALL]
     named = [

@@ -53,6 +53,8 @@ def _repeated(manifest: Manifest) -> StudyRequest:
     """Leave out the folder, which is taken, and name all that was chosen to suit this machine."""
     plan, request = manifest.plan, manifest.asked
     changes: dict[str, Any] = {"out": None, "preset": plan.preset}
+    if not plan.steps and any(arm.is_baseline for arm in plan.arms):  # which `auto` adds
+        changes["baselines"] = request.baselines or ["ce", *plan.baselines]
     if plan.steps:
         chosen = {name: plan.arms[0].values(name) for name in _CHOSEN_FOR_THE_MACHINE}
         changes |= {"model": [plan.model], "steps": plan.steps, "time_limit": None}

@@ -8,6 +8,7 @@ import pytest
 from support import prepared_for, study_with, trainer_for
 from torch.utils.flop_counter import FlopCounterMode
 
+from infotune import gpu
 from infotune.cards import Card
 from infotune.search.budget import TimeBudget
 from infotune.search.forecast import Forecast
@@ -85,7 +86,9 @@ def test_the_activations_that_planning_assumes_are_near_the_measured_ones(tiny):
     assert measured < assumed < 2.5 * measured
 
 
-def test_a_dry_run_gives_the_hours_on_a_named_card_and_says_how(cli, tiny):
+def test_a_dry_run_gives_the_hours_on_a_named_card_and_says_how(cli, tiny, monkeypatch):
+    monkeypatch.setattr(gpu, "count", lambda: 0)
+
     def plan(cards):
         flags = "--task=demo", "--preset=paper", f"--model={tiny().name}", "--objective=cifm"
         return cli("search", *flags, "--set=epochs=2000", "--dry-run", f"--gpu={cards}")[0]

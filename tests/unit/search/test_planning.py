@@ -1,12 +1,13 @@
 import pytest
 import torch
 from scipy.stats import binom
-from support import arms_of, prepared_for
+from support import arms_of, manifest_of, prepared_for
 
 from infotune.cluster.resources import Machine, allocate_resources
 from infotune.config import Range, Settings
 from infotune.errors import UsageError
 from infotune.messages import collected_messages
+from infotune.reports.data.commands import _repeated
 from infotune.request.objectives import OBJECTIVE_NAMES
 from infotune.spaces.presets import load_preset
 from infotune.study.plan import Arm
@@ -89,6 +90,14 @@ def test_bfloat16_warns_where_it_is_emulated(
 
 def test_auto_follows_the_gpu():
     assert [load_preset("auto", gpu).name for gpu in (True, False)] == ["paper", "practical"]
+
+
+@pytest.mark.parametrize("gpus", [0, 1])
+def test_the_default_trains_ce_for_its_verdict_on_any_machine(benchmarks, tiny, gpus):
+    request = {"task": "meld", "objective": "cifm", "model": tiny().name}
+    plan = prepared_for([Machine(cpus=2, gpus=gpus)], **request).plan
+    assert [arm.objective for arm in plan.arms] == ["cifm", "ce"]
+    assert ("--baselines ce,tfidf" in _repeated(manifest_of(plan, **request)).command()) == gpus
 
 
 def test_departures_from_the_protocol_are_named_whatever_the_preset():

@@ -1,33 +1,45 @@
-"""Whole studies on a simulated GPU."""
+"""Whole studies on a GPU. It is simulated, except where a test can use one that is at hand."""
 
 import gc
+from contextlib import nullcontext
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 import transformers
+from safetensors.numpy import load_file
 from simulated_gpu import CUDA, MixedDevicesError, ReadBackError, SimulatedGpu
-from support import demo_data, read_csv, trainer_for
+from support import demo_data, trainer_for
 
 import infotune
 from infotune import gpu
 from infotune.cluster.resources import Machine
+from infotune.config import Settings
 from infotune.data.builtin import load_task
+from infotune.predictor.predictor import Predictor
 from infotune.search.plan import cost
 from infotune.search.workers import ThisProcess
 from infotune.spaces.candidates import load_candidates
 from infotune.study.folder import Study
-from infotune.trainables.backbone import Backbone
-from infotune.trainables.data import Examples, Tokens
+from infotune.trainables.backbone import Backbone, load_backbone
+from infotune.trainables.data import Examples, Tokens, tokenize
+from infotune.trainables.encoders import encoder_for
 from infotune.trainables.objectives import OBJECTIVES, objective_type
 from infotune.trainables.training import timing
+from infotune.trainables.training.inference import frozen_features
 from infotune.trainables.training.states import cached_depth
 from infotune.trainables.training.trainer import Trainer
 from infotune.trainables.worker.measuring import Measurement
 
-pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="a real GPU is at hand")
+IS_REAL = torch.cuda.is_available()
+only_simulated = pytest.mark.skipif(IS_REAL, reason="a real GPU is at hand")
+
+
+def a_gpu(**simulated):
+    return nullcontext(SimpleNamespace()) if IS_REAL else SimulatedGpu(**simulated)
 
 
 @pytest.fixture
@@ -41,6 +53,7 @@ def search(cli, tiny, store, no_page, monkeypatch):
     return run
 
 
+@only_simulated
 def test_the_simulation_refuses_what_a_gpu_would_and_counts_its_bytes(tiny):
     with SimulatedGpu(memory=1e7) as device:
         ones = torch.ones(1024, device="cuda")
@@ -62,15 +75,15 @@ def test_the_simulation_refuses_what_a_gpu_would_and_counts_its_bytes(tiny):
 @pytest.mark.slow
 @pytest.mark.parametrize("trained", ["1", "all"], ids=["cached states", "every layer"])
 def test_a_study_with_every_objective_and_all_that_follows_it(search, cli, tmp_path, trained):
-    with SimulatedGpu() as device:
+    with a_gpu() as device:
         settings = [f"--set=trained_layers={trained}", "--set=batch_size=208", "--set=epochs=1"]
         said = search(f"--objective={','.join(OBJECTIVES)}", "--trials=2", *settings)
         study = Study.open(tmp_path / "study")
-        assert "timed on a worker's NVIDIA A10G" in said
+        assert f"timed on a worker's {torch.cuda.get_device_name()}" in said
         assert ("frozen layers' states" in said) == (trained == "1")
         assert {run.status for run in study.runs.values()} == {"completed"}
         assert study.baseline_file("demo", "frozen").is_file()
-        assert device.steps > 2 * len(study.runs)
+        assert IS_REAL or device.steps > 2 * len(study.runs)
 
         rows = [(f"well, {row['text']}", row["label"]) for row in load_task("demo").records()]
         pd.DataFrame(rows, columns=["text", "label"]).to_csv(tmp_path / "other.csv", index=False)
@@ -84,17 +97,33 @@ def test_a_study_with_every_objective_and_all_that_follows_it(search, cli, tmp_p
         assert len({run.analysis for run in runs}) == 7
 
         model = infotune.load_model(tmp_path / "study/models/demo/cifm", device="cuda")
-        texts = load_task("demo").splits["test"].texts
-        stored = read_csv(study.predictions_file(study.runs["demo/cifm/seed-0"]))
-        same = [a == b["prediction"] for a, b in zip(model.predict(texts), stored, strict=True)]
-        assert np.mean(same) > 0.9  # bfloat16 may tip a close row of an untrained model
         assert model.export(tmp_path / "stock", format="transformers")
     if trained == "1":  # PyTorch's tracer would start CUDA itself, which is not simulated
         cli("export", "study/models/demo/cifm", "--format=onnx", "--out=onnx")
         assert (tmp_path / "onnx/model.onnx").is_file()
 
 
+@pytest.mark.parametrize("trained", ["1", "all"], ids=["cached states", "every layer"])
+def test_what_a_gpu_has_trained_repeats_its_test_outputs_anywhere(search, tmp_path, trained):
+    """So the reported score is that of the model which is shipped."""
+    with a_gpu():
+        flags = f"--set=trained_layers={trained}", "--set=epochs=1", "--baselines=frozen"
+        search("--objective=ce", *flags, command="train")
+        study, test = Study.open(tmp_path / "study"), load_task("demo").splits["test"]
+        for device in ("cuda", "cpu"):
+            model = Predictor(study.model_folder("demo", "ce"), device, trust_code=False)
+            stored = study.outputs("demo/ce/seed-0")["test"]
+            np.testing.assert_allclose(model.ensemble.outputs(test)[0], stored, atol=2e-5)
+    weights = load_file(study.baseline_weights_file("demo", "frozen"))
+    backbone = load_backbone(study.plan.model)
+    encoder = encoder_for(backbone.model).configure(Settings(pooling="mean"))
+    z = frozen_features(encoder, tokenize(backbone.tokenizer, test, 128))
+    wanted = z @ weights["weight"].T + weights["bias"]
+    np.testing.assert_allclose(study.outputs("demo/frozen")["test"], wanted, atol=1e-3)
+
+
 @pytest.mark.slow
+@only_simulated
 def test_cifm_recovers_from_running_out_of_memory(search, monkeypatch, tmp_path):
     flags = ["--objective=cifm", "--preset=cpu", "--set=epochs=2", "--seeds=4", "--baselines=none"]
     monkeypatch.setattr(gpu, "CONTEXT_BYTES", 0)
@@ -116,6 +145,7 @@ def test_cifm_recovers_from_running_out_of_memory(search, monkeypatch, tmp_path)
     assert "error: cifm runs out of memory, even with activation checkpointing" in said
 
 
+@only_simulated
 def test_the_driver_plans_from_free_memory_and_gives_an_exclusive_gpu_to_one_run(monkeypatch):
     with SimulatedGpu(memory=80e9):
         monkeypatch.setattr(torch.cuda, "mem_get_info", lambda index: (30e9, 80e9))
@@ -126,8 +156,11 @@ def test_the_driver_plans_from_free_memory_and_gives_an_exclusive_gpu_to_one_run
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "adamax"])
-def test_without_bfloat16_a_run_learns_in_float16_and_skips_what_overflows(tiny, optimizer):
-    with SimulatedGpu(bfloat16=False) as device:
+def test_without_bfloat16_a_run_learns_in_float16_and_skips_what_overflows(
+    tiny, monkeypatch, optimizer
+):
+    with a_gpu() as device, monkeypatch.context() as patch:
+        patch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: False)
         device.allows_reads = optimizer == "adamax"  # which has no fused step to skip by itself
         trainer = trainer_for(tiny(layers=1), "cifm", device=CUDA, optimizer=optimizer, radius=0.1)
         trainer.objective._scaler._init_scale = 2.0**24
@@ -139,6 +172,13 @@ def test_without_bfloat16_a_run_learns_in_float16_and_skips_what_overflows(tiny,
         assert 1 < trainer.objective._scaler.get_scale() < 2.0**24
     assert kinds == {torch.float16, torch.float32}  # scores are exact
     assert losses[-1] < 0.95 * losses[0]
+
+
+@pytest.fixture(autouse=True)
+def no_cap_left():
+    yield
+    if IS_REAL:
+        torch.cuda.set_per_process_memory_fraction(1.0)
 
 
 def planned_over_peak(backbone, lengths, name, **point):
@@ -156,7 +196,11 @@ def planned_over_peak(backbone, lengths, name, **point):
     about = model, shared, name, None, point, point, shared, "cuda", 1, (9, 9), ()
     planned = cost.Timings({"": [Measurement(*about)()]}, 0, "").gpu_bytes - gpu.CONTEXT_BYTES
     gc.collect()
+    torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
+    if IS_REAL and planned > 1e8:  # the allocator's gaps must fit too, where its blocks are small
+        total = torch.cuda.get_device_properties(0).total_memory
+        torch.cuda.set_per_process_memory_fraction(planned / total)
     depth, width = cached_depth(backbone.model, point), backbone.model.config.hidden_size
     data = timing.with_any_states(data, depth, width)
     scored = timing.with_any_states(replace(data, train=data.validation), depth, width).train
@@ -174,7 +218,7 @@ def planned_over_peak(backbone, lengths, name, **point):
 
 @pytest.mark.parametrize("trained", [1, "all"])
 def test_the_planned_memory_is_a_little_above_a_runs_peak(tiny, trained):
-    with SimulatedGpu():
+    with a_gpu():
         ratio = planned_over_peak(tiny(), (30, 128), "cifm", batch_size=32, trained_layers=trained)
     assert 1 <= ratio <= 1.5
 
@@ -199,7 +243,7 @@ def test_the_planned_memory_of_real_backbones(pretrained, name, lengths):
     if "roberta" in name:
         points = [{"batch_size": 128 if lengths[0] < 100 else 32, "weight_decay": 0.01}]
     for point in points:
-        with SimulatedGpu(memory=80e9, hollow=True):
+        with a_gpu(memory=80e9, hollow=True):
             ratio = planned_over_peak(backbone, lengths, "cifm", **point)
         print(f"{name} {lengths} {point}: {ratio:.2f}")
         assert 1 <= ratio <= 1.5
