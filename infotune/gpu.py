@@ -6,7 +6,8 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from typing import NamedTuple
 from infotune.errors import first_line
 
 # A process's CUDA context and libraries take about this much of a GPU, outside any cap.
-CONTEXT_BYTES = 0.7e9
+CONTEXT_BYTES = 0.8e9
 # PyTorch would compile a Triton kernel for a batch of one row, which needs a C compiler.
 # It reads this when it is imported.
 ENVIRONMENT = {"TORCH_DISABLE_NATIVE_JIT": "1"}
@@ -109,6 +110,18 @@ def cap_memory(share: float) -> None:
         total = torch.cuda.get_device_properties(0).total_memory
         whole_share = 1 / math.floor(1 / share + 1e-9)  # at 0.4, two runs have the GPU
         torch.cuda.set_per_process_memory_fraction(max(0.0, whole_share - CONTEXT_BYTES / total))
+
+
+def busy_seconds(work: Callable[[], object]) -> float:
+    """Add up the time of the kernels that `work` launches. It is 0 where profiling is barred."""
+    import torch
+    from torch.profiler import ProfilerActivity, profile
+
+    with warnings.catch_warnings(action="ignore"):
+        with profile(activities=[ProfilerActivity.CUDA]) as profiled:
+            work()
+            torch.cuda.synchronize()
+        return float(sum(each.self_device_time_total for each in profiled.key_averages())) / 1e6
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -20,6 +20,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from infotune import gpu
+from infotune.trainables.training import timing
 from infotune.trainables.training.trainer import Trainer
 from infotune.trainables.worker.worker import Worker
 
@@ -273,6 +274,7 @@ class SimulatedGpu:
 
         yield Trainer, "step", step
         yield Worker, "step", as_a_process
+        yield timing, "busy_seconds", lambda work: 0
         yield gpu, "examine_from_outside", gpu.examine
 
 

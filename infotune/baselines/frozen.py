@@ -37,7 +37,7 @@ def mean_states(
     """Compute some rows' features from the last layer, going on from any states that they have."""
     if precision == "bfloat16" and not cpu_has_bfloat16():
         precision = "auto"
-    settings = Settings(pooling="mean", precision=precision)
+    settings = Settings.model_validate({"pooling": "mean", "precision": precision})
     encoder = encoder_for(view_of(model.get())).configure(settings).to(device).eval()
     return frozen_features(encoder, tokens.get().take(rows))
 

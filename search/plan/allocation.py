@@ -13,6 +13,9 @@ from infotune.study.plan import Arm, Resources, most_at_once
 from infotune.trainables.backbone import Backbone
 from infotune.trainables.data import Tokens
 
+# More would hardly get more done, and each takes memory and seconds to start.
+_RUNS_THAT_FILL_A_GPU = 4
+
 
 def trials_have_gpu(request: Placement, nodes: Sequence[Machine]) -> bool:
     return any(node.gpus for node in nodes) and request.gpus_per_trial != 0
@@ -41,8 +44,8 @@ def allocate(
     memory = _likely_memory(backbone, tokens, arms, on_gpu)
     share, gpu_bytes = options.gpus_per_trial, gpu_bytes or memory.gpu_bytes
     if share_follows_memory := on_gpu and share is None:
-        most = most_at_once(arms, seeds)
-        runs = min(options.concurrency or most, most)
+        most, gpus = most_at_once(arms, seeds), sum(int(node.gpus) for node in nodes)
+        runs = min(options.concurrency or _RUNS_THAT_FILL_A_GPU * gpus, most)
         cpus = options.cpus_per_trial or 1
         share = gpu_share(nodes, cpus, memory.host_bytes, gpu_bytes, runs)
     resources = allocate_resources(

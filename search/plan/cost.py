@@ -19,6 +19,7 @@ from infotune.trainables.training import timing
 
 _SECONDS_TO_START = 15  # MLflow, Ray and its workers
 _SECONDS_TO_START_FOR_STATES = 10  # whose processes Ray does not use again for the runs
+_FOR_TAKING_TURNS = 1.3  # on a GPU, over the time of the kernels alone
 _FOR_GAPS = 1.2  # in a GPU's allocator, and for a batch that is larger than the one measured
 
 
@@ -46,9 +47,15 @@ class Timings:
 
     def paced(self, plan: Plan, pick: Callable[[list[float]], float] = max) -> Plan:
         """Give each arm the time of its epoch."""
-        paces = {key: pick([each.seconds for each in ends]) for key, ends in self.epochs.items()}
-        slower = plan.resources.runs_per_gpu  # as if sharing a GPU gained nothing
-        arms = [a.model_copy(update={"epoch_seconds": slower * paces[a.key]}) for a in plan.arms]
+        sharing = plan.resources.runs_per_gpu
+
+        def seconds(epoch: timing.EpochCost) -> float:
+            """Runs that share a GPU fill each other's waits for the host, and beyond that queue."""
+            queued = _FOR_TAKING_TURNS * sharing * epoch.busy_share
+            return epoch.seconds * (max(1, queued) if sharing > 1 else 1)
+
+        paces = {key: pick([*map(seconds, ends)]) for key, ends in self.epochs.items()}
+        arms = [a.model_copy(update={"epoch_seconds": paces[a.key]}) for a in plan.arms]
         return plan.model_copy(update={"arms": arms})
 
     def before_runs(self, prepared: Prepared) -> float:

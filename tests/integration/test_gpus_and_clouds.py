@@ -49,7 +49,12 @@ def test_as_many_runs_share_a_gpu_as_fit(nodes, runs, on_one):
 
 @pytest.mark.parametrize(
     ("asked", "expected"),
-    [({}, (6, 0.1666)), ({"gpus_per_trial": 1}, (1, 1)), ({"concurrency": 2}, (2, 0.5))],
+    [
+        ({}, (4, 0.25)),
+        ({"concurrency": 6}, (6, 0.1666)),
+        ({"gpus_per_trial": 1}, (1, 1)),
+        ({"concurrency": 2}, (2, 0.5)),
+    ],
 )
 def test_a_plan_shares_a_gpu_unless_told_otherwise(tiny, asked, expected):
     request = {"objective": "cifm", "model": tiny().name, "preset": "cpu", **asked}

@@ -46,10 +46,10 @@ def test_the_command_and_the_api_give_the_stored_predictions(
     custom_study, test_rows, cli, tmp_path, task, objective
 ):
     test_rows.to_csv(tmp_path / "new.csv")
-    choice = ["--task", task, "--objective", objective, "--trust-code"]
+    choice = ["--task", task, "--objective", objective, "--trust-code", "--device=cpu"]
     cli("predict", custom_study / "study", "new.csv", "--out=out.csv", *choice)
     model = infotune.load_model(
-        custom_study / "study", task=task, objective=objective, trust_code=True
+        custom_study / "study", task=task, objective=objective, trust_code=True, device="cpu"
     )
 
     file, expected = stored(custom_study, task, objective)

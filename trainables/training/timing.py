@@ -13,6 +13,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from infotune.config import Settings
+from infotune.gpu import busy_seconds
 from infotune.study.plan import CHECKPOINT_SECONDS
 from infotune.trainables.data import Batch, Tokens, TrainingData
 from infotune.trainables.encoders import encoder_for
@@ -36,6 +37,7 @@ class EpochCost:
     seconds: float  # to train, to score, and for its share of a checkpoint
     activation_bytes: float  # that the largest batch keeps for its backward pass
     gpu_bytes: float | None = None  # that the run's tensors take at their peak, if on a GPU
+    busy_share: float = 1  # of the seconds in which its device does not wait for the host
 
 
 def time_a_layer(
@@ -104,15 +106,18 @@ def time_epoch(trainer: Trainer) -> EpochCost:
         lengths[_largest_batch(lengths, size)].sum() - tokens
     )
 
+    on_gpu, busy_share = device.type == "cuda", 1.0
+    if on_gpu and (busy := busy_seconds(lambda: trainer.step(many))):
+        busy_share = min(1.0, busy / (per_step + per_token * tokens))
     total += _seconds(trainer.state, device) * min(1, total / CHECKPOINT_SECONDS)
     # On training rows, whose words the narrowed embeddings have.
     encoder, head = trainer.encoder.eval(), trainer.objective.head.eval()
     validation = trainer.data.validation.tokens
-    scored = (draw(min(len(validation), _ROWS_TO_SCORE)) if device.type == "cuda" else many).tokens
+    scored = (draw(min(len(validation), _ROWS_TO_SCORE)) if on_gpu else many).tokens
     scoring = _seconds(lambda: outputs_of(encoder, head, scored, rows), device)
     total += scoring * len(validation.ids) / len(scored.ids)
-    peak = _peak_bytes(trainer) if device.type == "cuda" else None
-    return EpochCost(float(total) + _SECONDS_FOR_METRICS, activation_bytes, peak)
+    peak = _peak_bytes(trainer) if on_gpu else None
+    return EpochCost(float(total) + _SECONDS_FOR_METRICS, activation_bytes, peak, busy_share)
 
 
 def _peak_bytes(trainer: Trainer) -> int:
@@ -128,7 +133,6 @@ def _peak_bytes(trainer: Trainer) -> int:
     scored = batches_for(encoder.eval(), train.tokens, size)
     for rows in scored[:1] + scored[-2:]:  # the longest rows, and the most
         outputs_of(encoder, trainer.objective.head, train.tokens.take(rows), size)
-    trainer.weights.for_a_file(trainer.rule)
     return torch.cuda.max_memory_allocated()
 
 

@@ -104,8 +104,10 @@ class TrainingVocabulary:
     def whole_state(self, module: nn.Module) -> dict[str, Tensor]:
         state = module.state_dict()
         if (rows := self._rows) is not None:
-            table = rows.weight.new_empty(len(rows.slots), rows.weight.shape[1])
-            table[self._used], table[self._unused] = rows.weight.detach(), rows.unused_rows
+            # On the CPU, since a run's share of a GPU may have no gap for a second table.
+            used, unused = rows.weight.detach().cpu(), rows.unused_rows.cpu()
+            table = used.new_empty(len(rows.slots), used.shape[1])
+            table[self._used], table[self._unused] = used, unused
             state[self._name_in(module)] = table
         return state
 

@@ -13,7 +13,7 @@ from infotune.cards import Card
 from infotune.search.budget import TimeBudget
 from infotune.search.forecast import Forecast
 from infotune.search.plan.arithmetic import Arithmetic
-from infotune.search.plan.cost import time_arms
+from infotune.search.plan.cost import Timings, time_arms
 from infotune.search.plan.memory import likely_activation_bytes
 from infotune.search.plan.meter import TimedSteps
 from infotune.search.workers import ThisProcess
@@ -62,6 +62,17 @@ def test_a_study_takes_its_epochs_shared_among_the_workers(tmp_path):
     assert forecast(1, trials=10, rungs=[5, 10]).search() == pytest.approx(2 * 20 + 8 * pruned)
 
 
+@pytest.mark.parametrize(
+    ("runs", "busy_share", "slower"), [(1, 1, 1), (4, 0.1, 1), (4, 0.5, 2.6), (4, 1, 5.2)]
+)
+def test_runs_that_share_a_gpu_wait_only_while_it_works(tmp_path, runs, busy_share, slower):
+    plan = study_with(tmp_path / "study", {"demo": {"ce": [1]}}).plan
+    shared = plan.resources.model_copy(update={"concurrency": runs, "gpus_per_trial": 1 / runs})
+    timings = Timings({"demo/ce": [timing.EpochCost(10, 0, busy_share=busy_share)]}, 0, "")
+    [arm] = timings.paced(plan.model_copy(update={"resources": shared})).arms
+    assert arm.epoch_seconds == pytest.approx(10 * slower)
+
+
 def test_each_arm_is_named_before_it_is_timed(tiny, monkeypatch, messages):
     def time_epoch(trainer):
         messages.append("timed")
@@ -99,14 +110,14 @@ def test_a_dry_run_gives_the_hours_on_a_named_card_and_says_how(cli, tiny, monke
     one, eight = plan("h100"), plan("8xH100")
     assert "on 1 GPU(s); worked out from the data sheet of the H100, and not timed" in one
     assert ("16 of 216 points" in one, "24 of 216 points" in eight) == (True, True)
-    assert hours(one) < hours(eight) < 1.5 * hours(one)
+    assert hours(one) < hours(eight) < 1.5 * 4 * hours(one)  # four runs share the one
     assert "Known: T4" in cli("search", "--task=demo", "--dry-run", "--gpu=B9", status=2)[1]
     assert "needs --dry-run" in cli("search", "--task=demo", "--gpu=T4", status=2)[1]
 
 
 def test_a_layers_arithmetic_is_what_pytorch_counts(tiny):
     trainer = trainer_for(tiny(), "ce", pooling="mean")
-    tokens, card = trainer.data.train.tokens, Card("any", 1, flops=1 / 0.35, bandwidth=1)
+    tokens, card = trainer.data.train.tokens, Card("any", 1, flops=1 / 0.6, bandwidth=float("inf"))
     with FlopCounterMode(display=False) as counter:
         trainer.outputs(tokens)
     worked_out = 3 * len(tokens.ids) * Arithmetic(card).layer_seconds(tiny().model, tokens)

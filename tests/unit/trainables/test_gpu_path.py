@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from infotune.trainables.encoders import Encoder, PackedEncoder
 from infotune.trainables.objectives import OBJECTIVES
 from infotune.trainables.objectives.adversarial import perturbed
-from infotune.trainables.training import vocabulary
+from infotune.trainables.training import timing, vocabulary
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -176,6 +176,12 @@ def test_a_step_never_waits_for_the_gpu(tiny, objective):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert torch.stack(totals).isfinite().all()
+
+
+@needs_gpu
+def test_a_tiny_model_leaves_the_gpu_mostly_idle(tiny):
+    trainer = trainer_for(tiny(), "ce", device=torch.device("cuda"))
+    assert 0 < timing.time_epoch(trainer).busy_share < 1
 
 
 @pytest.mark.parametrize("few_kernels", [False, True])
