@@ -5,7 +5,7 @@ python benchmarks/baselines.py [TASK ...]
 
 import sys
 
-from infotune.baselines.tfidf import fit_tfidf
+from infotune.baselines.tfidf import fit_tfidf, most_rows
 from infotune.baselines.words import fit_word_baseline
 from infotune.data.builtin import load_task
 from infotune.spaces.scores import published_rows
@@ -19,7 +19,7 @@ def main() -> None:
         for name in ("svm", "fasttext", "bilstm"):
             is_svm = name == "svm"
             ours = (
-                fit_tfidf(dataset, tokenizer).baseline
+                fit_tfidf(dataset, tokenizer, "tokens", most_rows(dataset, "tokens")).baseline
                 if is_svm
                 else fit_word_baseline(name, dataset)
             )

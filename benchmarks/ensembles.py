@@ -44,14 +44,14 @@ def scores_on_halves(study: Study, task: str) -> Iterator[dict[str, float]]:
     outputs = {name: study.outputs(f"{task}/{name}")["validation"] for name in names}
     best, validation = next(iter(members)), dataset.splits["validation"]
     run, singly = seeds[best][0], [member_name(run) for run in seeds[best]]
-    is_slow = reads_much_more(depth, run)
+    is_slow = reads_much_more(depth, run.settings)
 
     def ensembler(groups: dict[str, list[str]], halves: dict[str, NDArray]) -> Ensembler:
         means = {g: np.mean([outputs[name] for name in groups[g]], axis=0) for g in groups}
         splits = {split: validation.take(rows) for split, rows in halves.items()}
         return Ensembler(
             replace(dataset, splits={**dataset.splits, **splits}),
-            run,
+            run.settings,
             {
                 g: Group({}, {s: m[rows] for s, rows in halves.items()}, g == FROZEN and is_slow)
                 for g, m in means.items()

@@ -26,7 +26,6 @@ from infotune.cluster.resources import Machine
 from infotune.data.builtin import catalog
 from infotune.data.dataset import SPLITS
 from infotune.request.training import StudyRequest
-from infotune.search.budget import TimeBudget
 from infotune.search.console.progress import Progress
 from infotune.search.console.redirect import output_to
 from infotune.search.driver.artifacts import ArtifactStore, StudyLock
@@ -35,6 +34,7 @@ from infotune.search.engine.monitor import Monitor
 from infotune.search.engine.ray_tune import RayTuneExecutor
 from infotune.search.engine.study_dispatcher import StudyDispatcher
 from infotune.search.plan.search_space import plan_arms
+from infotune.search.schedule.budget import TimeBudget
 from infotune.spaces.presets import load_preset
 from infotune.study.folder import Study
 from infotune.study.plan import Arm, Manifest, Plan, Resources, TaskRecord, now
@@ -74,9 +74,7 @@ class Sleeper(tune.Trainable):
 class Naps:
     seconds: float
 
-    def job(
-        self, arm: Arm, run: Run, save_memory: bool, seconds: float
-    ) -> tuple[float, float, int]:
+    def job(self, arm: Arm, run: Run, save_memory: bool) -> tuple[float, float, int]:
         rng = random.Random(run.fingerprint)
         return rng.gauss(30, 3), self.seconds * rng.uniform(0.7, 1.3), arm.most_epochs
 

@@ -3,10 +3,12 @@
 import os
 import secrets
 import shlex
+import shutil
 import signal
 import site
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -15,7 +17,7 @@ from unittest.mock import patch
 
 import psutil
 import ray
-from ray._private import ray_constants, worker
+from ray._private import ray_constants, utils, worker
 
 import infotune
 from infotune import gpu
@@ -39,7 +41,7 @@ class ThisMachine:
     is_local = True
 
     def __init__(self, machine: Machine | None = None) -> None:
-        self._machine = machine or Machine.detect()
+        self._machine = machine or replace(Machine.detect(), store=_store_bytes())
         self._running = ExitStack()
         self._scratch: Path | None = None
 
@@ -109,6 +111,13 @@ def local_ray(machine: Machine) -> Iterator[Path]:
                 node.all_processes.clear()  # or Ray waits for each to heed a SIGTERM, in vain
             shut_down_ray()
             _end(started)
+
+
+def _store_bytes() -> float:
+    """Size Ray's object store as it will. If shared memory is too small, it lies on the disk."""
+    size = utils.resolve_object_store_memory(utils.estimate_available_memory())
+    places = filter(os.path.isdir, ["/dev/shm", tempfile.gettempdir()])
+    return min(size, max(shutil.disk_usage(place).free for place in places))
 
 
 def _private_settings() -> dict[str, str]:

@@ -1,6 +1,7 @@
 """A Ray cluster that is already up, with this process on one of its nodes."""
 
 import json
+import math
 import os
 import socket
 import time
@@ -120,7 +121,8 @@ class RemoteCluster:
     def _machine_of(self, node: dict[str, Any]) -> Machine:
         cpus, gpus, memory = (node["Resources"].get(name, 0) for name in ("CPU", "GPU", "memory"))
         examined = self._examined.get(node["NodeID"], gpu.Examined())
-        return Machine(cpus, gpus, memory, examined.memory, examined.name)
+        store = node["Resources"].get("object_store_memory", math.inf)
+        return Machine(cpus, gpus, memory, examined.memory, examined.name, store=store)
 
 
 @ray.remote

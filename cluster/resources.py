@@ -28,6 +28,7 @@ class Machine:
     gpu_name: str = ""
     is_up: bool = True  # or else it is only promised, by an autoscaler or a list of hosts
     name: str = ""  # of a promised node's type, or its address
+    store: float = math.inf  # the bytes that its workers can share, through Ray's object store
 
     @classmethod
     def detect(cls) -> Self:

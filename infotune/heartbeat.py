@@ -2,8 +2,10 @@
 
 import ctypes
 import threading
-from collections.abc import Callable
-from concurrent.futures import Future, wait
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from itertools import islice
 from typing import TypeVar
 
 _SECONDS_BETWEEN_LOOKS = 0.2
@@ -41,18 +43,46 @@ def in_background(function: Callable[[], Result]) -> tuple[threading.Thread, Fut
     return thread, outcome
 
 
+def in_threads(
+    calls: Iterable[Callable[[], Result]], at_once: int, tick: Callable[[], None]
+) -> Iterator[Result]:
+    """Yield the calls' results in order. `tick` is called often, and may raise to end them all."""
+    calls, running = iter(calls), deque[tuple[threading.Thread, Future[Result]]]()
+    try:
+        while True:
+            free = at_once - sum(not outcome.done() for _, outcome in running)
+            running += map(in_background, islice(calls, free))
+            if not running:
+                return
+            if not running[0][1].done():
+                busy = [outcome for _, outcome in running if not outcome.done()]
+                wait(busy, _SECONDS_BETWEEN_LOOKS, FIRST_COMPLETED)
+            if running[0][1].done():
+                yield running.popleft()[1].result()
+            if running:
+                tick()
+    finally:
+        for thread, outcome in running:
+            if not outcome.done():  # it ends when it next runs Python code
+                which, how = ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit)
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(which, how)
+
+
 def call_until(function: Callable[[], Result], give_up: Callable[[], bool]) -> Result:
     """Call `function` in a thread, and raise `AbandonedError` as soon as `give_up` says so."""
-    thread, outcome = in_background(function)
-    try:
-        while not wait([outcome], _SECONDS_BETWEEN_LOOKS).done:
-            if give_up():
-                raise AbandonedError
-    finally:
-        if not outcome.done():  # it ends when it next runs Python code
-            which, how = ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit)
-            ctypes.pythonapi.PyThreadState_SetAsyncExc(which, how)
-    return outcome.result()
+
+    def tick() -> None:
+        if give_up():
+            raise AbandonedError
+
+    [result] = in_threads([function], 1, tick)
+    return result
+
+
+def patiently(fetch: Callable[[], Result]) -> Result:
+    """Beat while `fetch` waits, since a large value may take minutes to cross the network."""
+    [result] = in_threads([fetch], 1, beat)
+    return result
 
 
 def call_unless_hung(function: Callable[[], Result], seconds: float) -> Result:

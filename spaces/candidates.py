@@ -20,7 +20,7 @@ class Entry(Frozen):
     model: str
     prefix: str = ""
     width: int
-    depths: list[int]
+    depths: tuple[int, ...]
 
 
 class Candidates(Frozen):
@@ -38,7 +38,7 @@ def entry_for(model: str, width: int, depth: int) -> Entry:
     """Return a model's own entry, or else make one."""
     listed = (entry for _, entries in load_candidates() for entry in entries)
     depths = {max(round(share * depth), min(depth, FEWEST_LAYERS)) for share in _SHARES_OF_DEPTH}
-    made = Entry(model=model, width=width, depths=sorted(depths))
+    made = Entry(model=model, width=width, depths=tuple(sorted(depths)))
     return next((entry for entry in listed if entry.model == model), made)
 
 

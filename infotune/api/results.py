@@ -194,7 +194,7 @@ def _tested(group: ComparisonGroup, objective: str | None, seed: int | None) -> 
     if group.shipped and seed is None and objective in (None, group.shipped.model.objective):
         return group.shipped.model
     entries, merit = {entry.name: entry for entry in group.entries}, group.record.target.merit
-    best = max(entries, key=lambda name: merit(entries[name].result.validation.mean))
+    best = max(entries, key=lambda name: merit(entries[name].result.validation.mean), default=None)
     entry = entries[_one_of("objective", objective or best, entries)]
     runs = {str(run.seed): run for run in entry.seeds}
     return entry.exported if seed is None else runs[_one_of("seed", str(seed), runs)]

@@ -12,8 +12,8 @@ from infotune.api.results import StudyResults
 from infotune.errors import StudyFailedError, unknown
 from infotune.messages import messages_on_stderr
 from infotune.request.training import StudyRequest
-from infotune.search.budget import TimeBudget
 from infotune.search.driver.start import run_study
+from infotune.search.schedule.budget import TimeBudget
 
 
 def tune(**keywords: Any) -> StudyResults | Any:

@@ -8,37 +8,31 @@ import torch
 from numpy.typing import NDArray
 
 from infotune.baselines.fitted import FROZEN, Fitted
-from infotune.config import Settings
 from infotune.data.dataset import SPLITS, Dataset
 from infotune.scoring.decision import DecisionRule
 from infotune.scoring.metrics import outputs_for, overall
 from infotune.study.runs import Baseline
 from infotune.trainables.data import Tokens, label_tensor
-from infotune.trainables.encoders import encoder_for
-from infotune.trainables.encoders.base import cpu_has_bfloat16
 from infotune.trainables.layers import view_of
 from infotune.trainables.training.inference import frozen_features
 from infotune.trainables.training.linear import regularisation_path
+from infotune.trainables.training.states import frozen_encoder
 from infotune.trainables.worker.job import Shared
 
-_MOST_ROWS = 10_000
-_MOST_TOKENS = 250_000
+_MOST_ROWS = 50_000
 
 
-def rows_used(train: Tokens) -> NDArray:
+def rows_used(train: Tokens, most_tokens: int) -> NDArray:
     """Choose the training rows that the baseline learns from. A sample bounds its cost."""
     rows = np.random.default_rng(0).permutation(len(train))[:_MOST_ROWS]
-    return rows[np.cumsum(train.lengths[rows]) <= _MOST_TOKENS]
+    return rows[np.cumsum(train.lengths[rows]) <= most_tokens]
 
 
 def mean_states(
     model: Shared, tokens: Shared, rows: NDArray, device: str, precision: str
 ) -> NDArray:
     """Compute some rows' features from the last layer, going on from any states that they have."""
-    if precision == "bfloat16" and not cpu_has_bfloat16():
-        precision = "auto"
-    settings = Settings.model_validate({"pooling": "mean", "precision": precision})
-    encoder = encoder_for(view_of(model.get())).configure(settings).to(device).eval()
+    encoder = frozen_encoder(view_of(model.get()), precision, device)
     return frozen_features(encoder, tokens.get().take(rows))
 
 

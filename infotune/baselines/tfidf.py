@@ -18,21 +18,20 @@ from infotune.study.runs import Baseline
 
 _MOST_FEATURES = 200_000
 # The SVM's time grows with rows × classes, and its memory with features × classes.
-_MOST_ROWS = 100_000
 _MOST_CELLS = 20_000_000
-_MOST_CHARACTERS = 4_000_000  # each of which begins five n-grams
+_MOST_CHARACTERS = {"tokens": 60e6, "characters": 10e6}  # whose n-grams take about 2 GB
 
 
 def fit_tfidf(
-    dataset: Dataset, tokenizer: Any, units: Units = "tokens", like: Baseline | None = None
+    dataset: Dataset, tokenizer: Any, units: Units, most: int, like: Baseline | None = None
 ) -> Fitted:
-    """Validation picks its settings, unless it takes those of `like`. Only the winner is tested."""
+    """Fit it on the `most` rows. Validation picks its settings, unless it has those of `like`."""
     started = time.perf_counter()
     target, kind = dataset.target, kind_of(dataset.target)
     room = _MOST_CELLS // len(target.names)
     splits = {
         **dataset.splits,
-        "train": dataset.sample(_rows(dataset, units, room)).splits["train"],
+        "train": dataset.sample(most).splits["train"],
     }
     rows = {name: rows_in(units, split, tokenizer) for name, split in splits.items()}
     separator = separator_in(units, tokenizer, splits["train"].pairs is not None)
@@ -71,9 +70,9 @@ def fit_tfidf(
     return Fitted(TFIDF[units], baseline, weights | {"weight": weight, "bias": bias}, outputs)
 
 
-def _rows(dataset: Dataset, units: Units, room: int) -> int:
-    train, most = dataset.splits["train"], min(_MOST_ROWS, room)
-    if units == "tokens":
-        return most
+def most_rows(dataset: Dataset, units: Units) -> int:
+    """Count the training rows that it has the memory for."""
+    train = dataset.splits["train"]
     characters = sum(map(len, train.texts + (train.pairs or [])))
-    return min(most, max(2, _MOST_CHARACTERS * len(train) // max(1, characters)))
+    fitting = max(2, int(_MOST_CHARACTERS[units] * len(train) / max(1, characters)))
+    return min(len(train), _MOST_CELLS // len(dataset.target.names), fitting)

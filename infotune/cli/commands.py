@@ -8,7 +8,7 @@ from infotune.request.base import Request
 from infotune.request.data import TaskFlags
 from infotune.request.results import UiRequest
 from infotune.request.training import AnalysisRequest, ResumeRequest, StudyRequest
-from infotune.search.budget import TimeBudget
+from infotune.search.schedule.budget import TimeBudget
 
 # The module and the function of each command that trains nothing.
 _HANDLERS = {

@@ -12,8 +12,10 @@ from infotune.predictor.files import predict_file
 from infotune.predictor.predictor import Predictor
 from infotune.reports.content.tables import aligned
 from infotune.request.results import EvaluateRequest, ExportRequest, ModelRequest, PredictRequest
+from infotune.trainables.training.timing import threads_within_quota
 
 
+@threads_within_quota()
 def predict(request: PredictRequest) -> None:
     out = request.out
     if out.suffix.lower() != ".csv":
@@ -26,6 +28,7 @@ def predict(request: PredictRequest) -> None:
     print(f"Wrote {count:,} predictions to {out}")
 
 
+@threads_within_quota()
 def evaluate(request: EvaluateRequest) -> None:
     found = evaluate_file(_model(request, request.device), request)
     if request.as_json:
@@ -45,6 +48,7 @@ def evaluate(request: EvaluateRequest) -> None:
         print(f"\n{aligned(['class', 'precision', 'recall', 'F1', 'rows'], rows)}")
 
 
+@threads_within_quota()
 def export(request: ExportRequest) -> None:
     from infotune.predictor.exports.export import export
 

@@ -35,7 +35,7 @@ def show_report(report: Report, studies: Sequence[Study], folder: Path) -> None:
 
 
 def show_outcome(study: Study, report: Report) -> None:
-    if report.results:
+    if report.results or report.models_to_use:
         print(file=sys.stderr)
         show_report(report, [study], study.report_folder)
     if report.failures:

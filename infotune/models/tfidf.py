@@ -71,8 +71,11 @@ class TfIdf(nn.Module):
     @classmethod
     def counted(cls, units: Units, separator: int | None, rows: Tokens, most: int) -> Self:
         """Make one without weights, for the `most` commonest n-grams of these rows."""
-        keys = [_keys(*batch, units, separator).flatten() for _, batch in _batches(rows)]
-        counts = torch.bincount(torch.cat(keys) // 2, minlength=BUCKETS + 1)[:BUCKETS]
+        counts = torch.zeros(BUCKETS + 1, dtype=torch.long)
+        for _, batch in _batches(rows):
+            found = _keys(*batch, units, separator).flatten() // 2
+            counts.index_add_(0, found, torch.ones_like(found))
+        counts = counts[:BUCKETS]
         buckets = counts.argsort(descending=True, stable=True)[: min(most, int((counts > 0).sum()))]
         texts = len(rows) * (1 if separator is None else 2)
         idf = functional.pad(((1 + texts) / (1 + counts[buckets])).log() + 1, (1, 0))

@@ -1,6 +1,7 @@
 """The README of each model in a study."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 import jinja2
@@ -13,7 +14,7 @@ from infotune.reports.content.answers import MEMBERS, member_title
 from infotune.reports.content.tables import members_table
 from infotune.reports.content.verdicts import listed
 from infotune.reports.data.fairness import layers_in_words
-from infotune.reports.data.results import result_of
+from infotune.reports.data.results import metric_in_words, result_of
 from infotune.reports.data.shipped import Shipped
 from infotune.reports.formats import escaping
 from infotune.scoring.kinds import kind_of
@@ -28,9 +29,9 @@ def hub_metadata(backbone: str) -> dict[str, object]:
     return front | ({"base_model": backbone} if _HUB_NAME.fullmatch(backbone) else {})
 
 
-def write_model_cards(study: Study) -> None:
+def write_model_cards(study: Study, only: Collection[str] | None = None) -> None:
     for task, model in study.models_to_use().items():
-        for objective in model.objectives:
+        for objective in model.objectives if only is None or task in only else []:
             if (folder := study.model_folder(task, objective)).is_dir():
                 card = _card(Shipped(study, model), read_description(folder))
                 write_own(folder, {"README.md": card.encode()}, study.path)
@@ -40,7 +41,7 @@ def _card(shipped: Shipped, about: Description) -> str:
     study, model, front = shipped.study, shipped.model, hub_metadata(about.backbone)
     arms = {arm.objective: arm for arm in study.plan.arms if arm.task == about.task}
     is_ensemble = about.seed is None
-    arm = arms[next(iter(model.exported)) if is_ensemble else about.objective]
+    arm = arms[next(iter(model.exported or arms)) if is_ensemble else about.objective]
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(escaping.__file__).with_name("templates")),
         undefined=jinja2.StrictUndefined,
@@ -59,6 +60,7 @@ def _card(shipped: Shipped, about: Description) -> str:
         shipped=shipped if about.objective == model.objective else None,
         tested=model if is_ensemble else study.runs[f"{arm.key}/seed-{about.seed}"],
         result=result_of(study, arm),
+        metric=metric_in_words(about.target.metrics),
         members=listed(
             [member_title(model, c.name) for c in model.contributions if c.weight] or [""]
         ),

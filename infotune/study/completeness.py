@@ -70,4 +70,4 @@ def unscored_finalists(study: Study) -> list[Path]:
 
 
 def _is_finished(study: Study) -> bool:
-    return study.manifest.status in ("completed", "failed")
+    return study.manifest.status in ("completed", "failed") and not study.manifest.out_of_time

@@ -32,6 +32,7 @@ class ModelToUse(Frozen):
     temperature: float | None
     calibration_error: float | None
     exported: dict[str, int]  # the seed in each objective's own folder
+    is_provisional: bool = False  # the best so far, of a study that had runs left
     row_seconds: float | None = None  # to predict one row on one core of the driver
 
     @property

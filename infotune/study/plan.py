@@ -13,6 +13,7 @@ from infotune.study.model_to_use import ModelToUse
 FORMAT = 5
 CHECKPOINT_SECONDS = 60.0
 FINALISTS = 4
+FROZEN_TOKENS = 250_000
 WAVES = 3  # the fewest times in which a search fills its slots, one after the other
 EXPERIMENT = "infotune"  # in MLflow, unless the user names another
 # The papers search the first, and have both recipes behind them. A GPU trains in bf16 anyway.
@@ -58,6 +59,11 @@ class Arm(Frozen):
             else:
                 return None
         return math.prod(sizes)
+
+    @property
+    def first_settings(self) -> Point:
+        """The settings of its first trial, or of its seeds if there is no time for a search."""
+        return (self.first or {name: self.values(name)[0] for name in self.grid}) | self.fixed
 
     @property
     def all_trials(self) -> int:
@@ -124,6 +130,11 @@ class TaskRecord(Frozen):
     grouped: bool = False  # the rows come in groups, which the study's copy of them numbers
     notes: tuple[str, ...] = ()  # what was passed over, merged or warned about
     has_copy: bool = True  # the study keeps the user's rows, or a benchmark's test rows
+    sampled_rows: int | None = None  # that the networks train on, if only TF-IDF has time for all
+
+    @property
+    def network_rows(self) -> int:
+        return self.sampled_rows or self.rows["train"]
 
     @property
     def context(self) -> int:
@@ -196,13 +207,16 @@ class Plan(Frozen):
     arms: list[Arm]
     search_seed: int
     seeds: list[int]
-    seeds_asked: int | None = None  # if a time limit has dropped some
+    seeds_asked: int | None = None  # in an older study, whose time limit dropped some for good
     keep: Literal["all", "best"]
     resources: Resources
     baselines: list[str] = ["tfidf"]
     ensemble: bool = False  # or else the model to use is one seed
     llm: Endpoint | None = None
     steps: int | None = None  # that a run takes at least, under `practical`
+    longer_did_not_pay: bool = False  # runs of twice those steps were tried
+    lowers_states: bool = False  # a CPU computes those of train and validation in bfloat16
+    frozen_tokens: int = FROZEN_TOKENS  # of the training rows, that the baseline `frozen` reads
     reasons: list[str] = []  # for what `practical` chose, in sentences
     candidates: list[Candidate] = []
     previous: PreviousModel | None = None
@@ -219,6 +233,12 @@ class Plan(Frozen):
     def trains_in_bfloat16(self) -> bool:
         """Whether the setting `precision` asks for it, which a CPU then heeds too."""
         return any("bfloat16" in arm.values("precision") for arm in self.arms)
+
+    def precision_of_states(self, split: str) -> str:
+        """Test rows keep float32, so that the saved model repeats their predictions."""
+        if split == "test" or any("float32" in arm.values("precision") for arm in self.arms):
+            return "float32"
+        return "bfloat16" if self.lowers_states else "auto"
 
     def seeds_of(self, arm: Arm) -> list[int]:
         return [] if arm.search_only else self.seeds
@@ -258,6 +278,7 @@ class Manifest(Frozen):
     experiment: str = EXPERIMENT
     storage: str | None = None  # where its copy is kept
     resumes: list[Resume] = []
+    out_of_time: bool = False  # its time limit has left runs undone, which `resume` trains
     ends_by: float | None = None  # Unix time, if the latest command has a time limit
     analysis_runs: list[str] = []  # their keys, which tell a missing record
     models_to_use: dict[str, ModelToUse] | None = {}  # by task; read them with `Study.model_to_use`

@@ -16,8 +16,9 @@ Status = Literal["waiting", "running", "completed", "pruned", "failed", "interru
 # A run that diverged would do so again. After any other failure, a second try may succeed.
 FailureCause = Literal["diverged", "error"]
 
-ENDED_FOR_TIME = "the time limit ended the search"  # a pruned trial's reason
-SHORTENED_FOR_TIME = "the time limit shortened it"  # a completed seed's
+# In older studies: the reasons of a pruned trial, and of a completed seed.
+ENDED_FOR_TIME = "the time limit ended the search"
+SHORTENED_FOR_TIME = "the time limit shortened it"
 _IDENTITY = ("task", "objective", "stage", "number")
 
 
@@ -31,7 +32,7 @@ class Epoch(Frozen):
     seconds: float  # since the epoch before, but for `other_seconds`
     # What says nothing of the pace: loading, the head start, a pause, or an earlier try.
     other_seconds: float = 0
-    spared_seconds: float = 0  # that its other steps would have taken, if time cut it short
+    spared_seconds: float = 0  # in older studies: what the steps that time cut off would have taken
     ended_at: float | None = None  # Unix time
     # With the prior correction its τ, or with a tuned threshold the gap between the two logits.
     prior_strength: float | None = None

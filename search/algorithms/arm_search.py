@@ -35,7 +35,7 @@ class ArmSearch:
         self.arm = arm
         self.trials = [run for run in earlier if run.stage == "trial"]
         self.reruns = [run for run in earlier if run.stage == "seed"]
-        self._seeds = seeds
+        self._seeds = self._all_seeds = seeds
         self._trial_seed = TRIAL_SEED_OFFSET + search_seed
         self._sampler = SAMPLERS[arm.sampler](arm.grid, arm.trials, search_seed, arm.first)
         self._waiting = [run for run in earlier if not run.ended]
@@ -130,15 +130,15 @@ class ArmSearch:
     def requeue(self, run: Run) -> None:
         self._waiting.append(run)
 
-    def end_search(self) -> None:
-        """Begin no further trial, for the time limit. One still starts if there has been none."""
-        begun = max(len(search.trials) for search in self._siblings)
-        if (trials := max(1, begun)) < self.arm.trials:
-            changes = {"trials": trials, "trials_asked": self.arm.trials}
+    def end_search(self, trials: int) -> None:
+        """Begin no more than so many trials, for the time limit."""
+        if trials < self.arm.trials:
+            changes = {"trials": trials, "trials_asked": self.arm.trials_asked or self.arm.trials}
             self.arm = self.arm.model_copy(update=changes)
 
-    def keep_seeds(self, seeds: list[int]) -> None:
-        self._seeds = [seed for seed in self._seeds if seed in seeds]
+    def allow_seeds(self, count: int) -> None:
+        """Begin only those of its seeds that are among the study's first `count`."""
+        self._seeds = [seed for seed in self._all_seeds if seed < count]
 
     def _falls_behind(self, trial: Run) -> bool:
         arm = self.arm
@@ -165,7 +165,7 @@ class ArmSearch:
         if not self._choice:
             winner = best_on_validation(self.trials)
             self._choice = [
-                (winner.settings if winner else None) if self.trials else self.arm.fixed
+                (winner.settings if winner else None) if self.trials else self.arm.first_settings
             ]
         return self._choice[0]
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from infotune.config import Settings, show_choices
 from infotune.messages import counted
 from infotune.reports.data.fairness import layers_in_words
-from infotune.search.forecast import seconds_left_of
-from infotune.search.plan.cost import Cost
+from infotune.search.plan.estimate import Cost
+from infotune.search.schedule.forecast import seconds_left_of
 from infotune.study.analysis_runs import AnalysisRun
 from infotune.study.folder import Study
 from infotune.study.plan import Arm, Manifest, Plan, Resources
@@ -81,11 +81,12 @@ def _cost_rows(cost: Cost, resources: Resources) -> list[tuple[str, str]]:
     least, most = _duration(cost.least_seconds), _duration(cost.most_seconds)
     spread = f" ({least} to {most}, depending on the settings tried)" if least != most else ""
     on_gpu = f"; {_size(size)} of a GPU for each run" if (size := resources.gpu_bytes) else ""
+    states = f", with {_size(size)} for the frozen states" if (size := cost.state_bytes) else ""
     hours = f"about {cost.gpu_hours:,.2f} GPU-hours of work, on {resources.devices} GPU(s); "
     return [
         ("Time", f"about {_duration(cost.seconds)}{spread}; less if runs stop early"),
         ("", hours * bool(cost.gpu_hours) + cost.method),
-        ("Memory", f"about {_size(cost.memory_bytes)} in all{on_gpu}"),
+        ("Memory", f"about {_size(cost.memory_bytes)} in all{states}{on_gpu}"),
     ]
 
 
@@ -103,7 +104,7 @@ def _task_rows(plan: Plan) -> list[tuple[str, str]]:
         counts = " / ".join(f"{count:,} {split}" for split, count in task.rows.items())
         metrics = ", ".join(task.target.metrics) + ", lowest first" * task.target.lower_is_better
         arms = [arm for arm in plan.arms if arm.task == name]
-        batches = (task.rows["train"] / int(arm.values("batch_size")[0]) for arm in arms)
+        batches = (task.network_rows / int(arm.values("batch_size")[0]) for arm in arms)
         steps = max(arm.most_epochs for arm in arms) * math.ceil(max(batches))
         own = _settings(arms[0], _shared(arms) - everywhere)
         parts = [f"{name}: {counts}", f"ranked by {metrics}", f"up to {steps:,} steps a run", own]

@@ -11,7 +11,6 @@ from infotune.messages import counted, user_log
 from infotune.reports.data.summary import Report
 from infotune.reports.writing import write_study_report
 from infotune.request.training import AnalysisRequest
-from infotune.search.budget import TimeBudget
 from infotune.search.console.plan import analysis_text
 from infotune.search.console.progress import AnalysisProgress
 from infotune.search.driver.lifecycle import (
@@ -31,6 +30,7 @@ from infotune.search.plan.analysis import (
     with_tokens_for,
 )
 from infotune.search.plan.reload import prepare_again, wants_gpu
+from infotune.search.schedule.budget import TimeBudget
 from infotune.study.analysis_runs import AnalysisRun
 from infotune.study.completeness import check_records, lost_analysis_runs
 from infotune.study.folder import Study, weights_name
@@ -92,6 +92,7 @@ def analyze_study(
 
                 with with_workers(context, lock, callbacks, states) as inputs:
                     run_on_workers(study, context, lock, callbacks, inputs, dispatcher)
+                callbacks.interruption.check()
             callbacks.progress.doing("writing the report")
             callbacks.artifacts.collect_weights()
             callbacks.report = shared = write_study_report(study)

@@ -1,31 +1,33 @@
 """Score the baselines that a study asks for and does not have yet."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import partial
+from typing import get_args
 
 import numpy as np
 
 from infotune.baselines.chat import ChatClient, ChatError
 from infotune.baselines.fitted import Fitted
 from infotune.baselines.frozen import fit_frozen_baseline, mean_states, rows_used
-from infotune.baselines.tfidf import fit_tfidf
+from infotune.baselines.tfidf import fit_tfidf, most_rows
 from infotune.baselines.words import fit_word_baseline
 from infotune.baselines.zero_shot import score_zero_shot
+from infotune.config import Target
 from infotune.data.dataset import SPLITS
-from infotune.heartbeat import AbandonedError, Result, call_until
+from infotune.heartbeat import AbandonedError, in_threads
 from infotune.messages import user_log
-from infotune.search.budget import TimeBudget
+from infotune.models.tfidf import Units
 from infotune.search.driver.lifecycle import Callbacks, RunContext
 from infotune.search.engine.inputs import SharedInputs, chunks_by_length
-from infotune.search.forecast import Forecast
+from infotune.search.schedule import policy
+from infotune.search.schedule.budget import TimeBudget
 from infotune.search.workers import Call
 from infotune.study.files import write_arrays
 from infotune.study.folder import Study
 from infotune.study.runs import Baseline
 
-_SHARE_OF_SPARE_TIME = 0.5  # for all baselines together
-_LEAST_SECONDS = 5  # for each
+_FIRST_ROWS = 25_000  # of TF-IDF, on which it chooses its settings
 
 
 def fit_baselines(
@@ -40,11 +42,9 @@ def fit_baselines(
     Only `frozen` uses the backbone, so it alone needs the workers and their `inputs`.
     """
     budget = context.budget
-    spare = budget.left() - Forecast(study.plan, study.runs.values()).least()
-    share = budget.part(_SHARE_OF_SPARE_TIME * spare)
     for task, name in wanted:
         callbacks.progress.doing(f"fitting the baseline {name} for {task}")
-        own = budget.part(max(share.left(), _LEAST_SECONDS))
+        own = budget.part(policy.FOR_A_BASELINE * budget.left())
 
         def check(own: TimeBudget = own) -> None:
             callbacks.interruption.check()
@@ -55,24 +55,22 @@ def fit_baselines(
             if inputs:
                 _save(study, [_frozen(task, context, inputs, check)])
             elif name == "tfidf":
-                _save(study, _tfidfs(task, context, own))
+                for members in _tfidfs(task, context, check):
+                    _save(study, members)
             else:
                 fit = partial(_fit, name, task, study, context, callbacks.interruption.check)
-                study.save_baseline(_within(own, fit))
+                study.save_baseline(*in_threads([fit], 1, check))
         except ChatError as error:  # the report will name it as missing
             user_log.warning(
                 f"{error}. The study goes on, and `{study.resume_command}` asks again."
             )
         except AbandonedError:
-            user_log.warning(
-                f"the baseline {name} for {task} is left out, since it would use up the time "
-                f"limit. `{study.resume_command}` adds it later."
-            )
+            if (task, name) not in study.baselines:
+                user_log.warning(
+                    f"the baseline {name} for {task} is left out, since it would use up the time "
+                    f"limit. `{study.resume_command}` adds it later."
+                )
         callbacks.interruption.check()
-
-
-def _within(budget: TimeBudget, fit: Callable[[], Result]) -> Result:
-    return call_until(fit, budget.is_spent) if budget.is_limited else fit()
 
 
 def _save(study: Study, members: list[Fitted]) -> None:
@@ -81,24 +79,33 @@ def _save(study: Study, members: list[Fitted]) -> None:
     for each in members if study.plan.ensemble else []:
         write_arrays(study.baseline_weights_file(task, each.name), each.weights)
         study.save_outputs(f"{task}/{each.name}", each.outputs)
-    merit, baselines = study.plan.tasks[task].target.merit, [each.baseline for each in members]
-    study.save_baseline(max(baselines, key=lambda each: merit(each.validation_score or 0)))
+    study.save_baseline(max(members, key=partial(_merit, study.plan.tasks[task].target)).baseline)
 
 
-def _tfidfs(task: str, context: RunContext, budget: TimeBudget) -> list[Fitted]:
-    """Fit it on the backbone's tokens and then, if the time allows, on characters."""
-    prepared = context.prepared
-    fit = partial(fit_tfidf, prepared.datasets[task], prepared.backbones[task].tokenizer)
-    tokens = _within(budget, fit)
-    try:
-        return [tokens, _within(budget, partial(fit, "characters", like=tokens.baseline))]
-    except AbandonedError:
-        user_log.info(f"the time limit leaves no room to try TF-IDF on characters for {task}.")
-        return [tokens]
+def _tfidfs(task: str, context: RunContext, check: Call) -> Iterator[list[Fitted]]:
+    """Fit it on tokens and on characters, and then on more rows. Yields the best ones so far."""
+    prepared, budget, best = context.prepared, context.budget, dict[str, Fitted]()
+    dataset, tokenizer = prepared.all_rows[task], prepared.backbones[task].tokenizer
+    share = budget.part(policy.most_for_tfidf(budget.limit, len(prepared.all_rows)))
+    most = {units: most_rows(dataset, units) for units in get_args(Units)}
+    rows: dict[Units, int | None] = {units: min(_FIRST_ROWS, most[units]) for units in most}
+    while wanted := [(units, count) for units, count in rows.items() if count]:
+        for units, count in wanted:
+            like = best["tokens"].baseline if best else None
+            fit = partial(fit_tfidf, dataset, tokenizer, units, count, like)
+            [new] = in_threads([fit], 1, check)
+            best[units] = max(new, best.get(units, new), key=partial(_merit, dataset.target))
+            yield [*best.values()]
+            left = share.left() / sum(map(bool, rows.values()))
+            rows[units] = policy.more_rows(count, new.baseline.seconds, most[units], left)
+
+
+def _merit(target: Target, fitted: Fitted) -> float:
+    return target.merit(fitted.baseline.validation_score or 0)
 
 
 def _fit(name: str, task: str, study: Study, context: RunContext, check: Call) -> Baseline:
-    dataset, plan = context.prepared.datasets[task], context.prepared.plan
+    dataset, plan = context.prepared.all_rows[task], context.prepared.plan
     if name == "llm" and plan.llm:
         client = ChatClient(plan.llm, context.budget.clock)
         return score_zero_shot(dataset, client, study.answers_file(task), check)
@@ -110,15 +117,13 @@ def _frozen(task: str, context: RunContext, inputs: SharedInputs, check: Call) -
     plan, view, workers = prepared.plan, prepared.longest_view(task), context.executor
     resources, tokens = plan.resources, prepared.tokens[view]
     used = {split: np.arange(len(tokens[split])) for split in SPLITS}
-    used["train"] = rows_used(tokens["train"])
+    used["train"] = rows_used(tokens["train"], plan.frozen_tokens)
     parts = [
         (split, rows[places], places)
         for split, rows in used.items()
         for places in chunks_by_length(tokens[split].lengths[rows], resources.device_type)
     ]
-    # Test rows keep float32, so that the saved model repeats their predictions.
-    precision = "bfloat16" if plan.trains_in_bfloat16 else "auto"
-    how = {s: (resources.device_type, "float32" if s == "test" else precision) for s in SPLITS}
+    how = {split: (resources.device_type, plan.precision_of_states(split)) for split in SPLITS}
     calls = (
         partial(mean_states, inputs.models[task], inputs.deepest(view, split), rows, *how[split])
         for split, rows, _ in parts

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from infotune.baselines.fitted import FROZEN, TFIDF
-from infotune.config import Settings
+from infotune.config import Point, Settings
 from infotune.data.dataset import SPLITS, Dataset
 from infotune.models.description import Blend, Member, known_settings
 from infotune.models.selection import HeldOut, Selection, Selector
@@ -67,20 +67,23 @@ def quick_enough(seeds: list[Run], depth: int) -> list[str]:
     return [member_name(run) for run in seeds if run in best]
 
 
-def baseline_groups(study: Study, prepared: Prepared, best: Run) -> dict[str, Group]:
+def baseline_groups(
+    study: Study, prepared: Prepared, task: str, settings: Point
+) -> dict[str, Group]:
+    """`settings` are those of the best network."""
     members = {name: Member(kind="tfidf", settings={"units": u}) for u, name in TFIDF.items()}
-    if prepared.longest_view(best.task) == View.of(best.task, best.settings):  # which it reads
+    if prepared.longest_view(task) == View.of(task, settings):  # which it reads
         members[FROZEN] = Member(kind="frozen", settings={"layers": prepared.backbone.depth})
-    slow = {FROZEN} if reads_much_more(prepared.backbone.depth, best) else set()
+    slow = {FROZEN} if reads_much_more(prepared.backbone.depth, settings) else set()
     return {
-        name: _group(study, best.task, {name: member})._replace(is_slow=name in slow)
+        name: _group(study, task, {name: member})._replace(is_slow=name in slow)
         for name, member in members.items()
-        if study.outputs_file(f"{best.task}/{name}").exists()
+        if study.outputs_file(f"{task}/{name}").exists()
     }
 
 
-def reads_much_more(depth: int, best: Run) -> bool:
-    return depth > _MORE_LAYERS * known_settings(Settings, best.settings).kept_layers(depth)
+def reads_much_more(depth: int, settings: Point) -> bool:
+    return depth > _MORE_LAYERS * known_settings(Settings, settings).kept_layers(depth)
 
 
 def _group(study: Study, task: str, members: dict[str, Member]) -> Group:
@@ -93,7 +96,7 @@ class Ensembler:
     """Validation rows choose the weights, the rule and the calibration. Test rows only score."""
 
     dataset: Dataset
-    best: Run  # the best network, whose settings say which rule to fit
+    settings: Point  # of the best network, which say which rule to fit
     groups: dict[str, Group]  # from that network's
 
     def selections(self) -> tuple[Selection, Selection]:
@@ -132,7 +135,7 @@ class Ensembler:
             outputs["validation"],
             labels["validation"],
         )
-        settings = known_settings(Settings, self.best.settings)
+        settings = known_settings(Settings, self.settings)
         rule = DecisionRule.fit(*held_out, settings.prior_correction, settings.tuned_threshold)
         rule = rule.calibrated(*held_out)
         scores = {split: rule.apply(each) for split, each in outputs.items()}

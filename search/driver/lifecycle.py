@@ -1,7 +1,7 @@
 """Set up and tear down what a running study or analysis needs: callbacks, workers, signals."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, TextIO
@@ -10,11 +10,10 @@ from infotune.cluster.connection import Cluster
 from infotune.errors import StudyFailedError, is_disk_full
 from infotune.messages import messages_to, now_doing, user_log
 from infotune.reports.writing import SharedReport
-from infotune.search.budget import TimeBudget
 from infotune.search.console.progress import Progress
 from infotune.search.console.redirect import output_to
 from infotune.search.driver.artifacts import ArtifactStore, StudyLock
-from infotune.search.driver.signals import Interruption
+from infotune.search.driver.signals import Interruption, OutOfTimeError
 from infotune.search.engine.dispatcher import Dispatcher
 from infotune.search.engine.executor import Executor
 from infotune.search.engine.in_process import InProcessExecutor
@@ -24,8 +23,9 @@ from infotune.search.engine.monitor import Monitor
 from infotune.search.engine.ray_tune import RayTuneExecutor
 from infotune.search.engine.watchdog import Watchdog
 from infotune.search.plan.prepared import Prepared, View
+from infotune.search.schedule.budget import TimeBudget
 from infotune.study.folder import Study
-from infotune.study.plan import most_at_once
+from infotune.study.plan import Plan, most_at_once
 from infotune.study.runs import Run
 from infotune.study.storage import StorageError
 from infotune.tracking.logger import MlflowLogger
@@ -43,6 +43,7 @@ class RunContext:
     cluster: Cluster
     executor: Executor
     budget: TimeBudget
+    longer: Iterable[Plan] = ()  # to take the place of a new study's plan, if there is time
 
 
 def executor_for(cluster: Cluster, budget: TimeBudget, in_process: bool) -> Executor:
@@ -99,7 +100,7 @@ def with_callbacks(
         except BaseException as error:
             stopped = isinstance(error, KeyboardInterrupt | SystemExit)
             _record_interruption(study, callbacks, stopped)
-            if stopped:
+            if stopped and not isinstance(error, KeyboardInterrupt):
                 raise KeyboardInterrupt from error
             raise
         now_doing("sending the report and the models to MLflow")
@@ -112,23 +113,25 @@ def with_workers(
     context: RunContext, lock: StudyLock, callbacks: Callbacks, states: list[tuple[View, int]]
 ) -> Iterator[SharedInputs]:
     """Start the workers, give them the inputs, and have them compute the `states`."""
-    plan = context.prepared.plan
+    plan, budget = context.prepared.plan, context.budget
+    _check_room(context.prepared.state_bytes(states), context.cluster)
 
     def check() -> None:
         callbacks.interruption.check()
         lock.check()
 
-    def computing(share: float) -> None:
+    def computing(share: float, seconds_to_go: float) -> None:
         check()
+        if seconds_to_go > budget.left():
+            raise OutOfTimeError
         callbacks.progress.doing(f"computing the frozen layers' states: {int(10 * share) * 10}%")
 
     callbacks.progress.doing("starting the workers")
     with closing(context.executor):
         context.cluster.await_a_worker(plan.resources, most_at_once(plan.arms, 1), check)
         inputs = SharedInputs(context.prepared, context.executor)
-        inputs.compute_states(states, computing)
+        inputs.compute_states(states, computing, budget.clock)
         yield inputs
-    callbacks.interruption.check()
 
 
 def run_on_workers(
@@ -155,6 +158,24 @@ def run_on_workers(
     context.executor.run(dispatcher, tick)
 
 
+def interrupt_runs(study: Study, callbacks: Callbacks) -> None:
+    running = [run for run in study.all_runs() if run.status == "running"]
+    for run in running:
+        run.interrupt()
+        callbacks.changed(run)
+    for run in running:
+        study.save(run)
+
+
+def _check_room(state_bytes: float, cluster: Cluster) -> None:
+    """Ray would move the rest to the disk, and wait for ever once that is full."""
+    if state_bytes > (room := min(node.store for node in cluster.nodes())):
+        raise StudyFailedError(
+            f"the frozen layers' states need {state_bytes / 1e6:,.0f} MB, and the memory and the "
+            f"temporary disk leave Ray {room / 1e6:,.0f} MB. Free some, or use a larger machine"
+        )
+
+
 def _record_interruption(study: Study, callbacks: Callbacks, stopped: bool) -> None:
     """Mark the study and its running runs as interrupted.
 
@@ -163,15 +184,10 @@ def _record_interruption(study: Study, callbacks: Callbacks, stopped: bool) -> N
     """
     if not stopped:
         logger.exception("The study broke off")
-    running = [run for run in study.all_runs() if run.status == "running"]
-    for run in running:
-        run.interrupt()
-        callbacks.changed(run)
     with suppress(OSError):
+        interrupt_runs(study, callbacks)
         if study.manifest.status == "running":  # an analysis leaves a finished study finished
             study.update(status="interrupted")
-        for run in running:
-            study.save(run)
         study.write_trials()
     callbacks.mlflow_logger.finish(None)
     try:
@@ -184,8 +200,8 @@ def _record_interruption(study: Study, callbacks: Callbacks, stopped: bool) -> N
 def _with_resume_hint(command: str) -> Iterator[None]:
     try:
         yield
-    except KeyboardInterrupt:
-        raise KeyboardInterrupt(f"To resume: {command}") from None
+    except KeyboardInterrupt as error:
+        raise KeyboardInterrupt(f"{error}To resume: {command}") from None
     except Exception as error:
         if is_disk_full(error):
             problem = f"the disk is full ({str(error).rstrip('.')}). Free some space."

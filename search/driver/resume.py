@@ -8,7 +8,6 @@ from infotune.errors import UsageError
 from infotune.messages import counted, user_log
 from infotune.reports.data.summary import Report
 from infotune.request.training import Placement, ResumeRequest, StudyRequest, Tracking
-from infotune.search.budget import TimeBudget
 from infotune.search.console.plan import plan_text
 from infotune.search.driver.lifecycle import RunContext, executor_for
 from infotune.search.driver.open_study import note_driver, reopen, storage_errors_explained
@@ -19,20 +18,23 @@ from infotune.search.driver.repair import (
     lost_files,
     prepare_repair,
 )
-from infotune.search.forecast import Forecast
 from infotune.search.plan.reload import prepare_again, wants_gpu
 from infotune.search.plan.trials import extended_plan
+from infotune.search.schedule.budget import TimeBudget
 from infotune.study.completeness import check_analyses, check_trials
 from infotune.study.folder import Study, read_manifest
+from infotune.study.runs import SHORTENED_FOR_TIME
 from infotune.study.storage import Storage
 from infotune.study.versions import differing, recorded_versions
 from infotune.tracking.store import store_of
 from infotune.trainables.backbone import quiet_transformers
+from infotune.trainables.training.timing import threads_within_quota
 
 _MOST_NAMED = 5
 
 
 @quiet_transformers()
+@threads_within_quota()
 def resume_study(
     request: ResumeRequest, budget: TimeBudget, in_process: bool = False
 ) -> tuple[Study, Report]:
@@ -41,7 +43,9 @@ def resume_study(
         storage = lock.storage
         store = store_of(study, request.tracking_uri, request.experiment, persistent_path)
         plan = extended_plan(study, request)
+        cut = [run for run in study.runs.values() if run.reason == SHORTENED_FOR_TIME]
         is_complete = plan == study.plan and study.manifest.status == "completed"
+        is_complete &= not (study.manifest.out_of_time or cut)
         study, lost = _with_stored_copies(study, storage, all_weights=is_complete)
         if not request.trials:  # which replaces a lost trial
             check_trials(study)
@@ -63,7 +67,8 @@ def resume_study(
                     raise UsageError(problem) from error
                 user_log.warning(problem)
         if context:
-            budget.require(Forecast(plan, study.runs.values()).least())
+            for seed in cut:  # runs that are compared must have the same length
+                study.supersede(study.runs[seed.key])
             _reopen_runs(study)
         note_driver(
             study,

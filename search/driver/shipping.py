@@ -9,7 +9,7 @@ import numpy as np
 from safetensors.torch import load_file
 from torch import Tensor
 
-from infotune.config import Code, Settings
+from infotune.config import Code, Point, Settings
 from infotune.data.stored_predictions import save_answers, save_predictions, stored_predictions
 from infotune.errors import StudyFailedError
 from infotune.models.description import Blend, Description, Member, known_settings
@@ -17,7 +17,13 @@ from infotune.models.members import ENCODER, NATIVE
 from infotune.predictor.folder import write_model
 from infotune.predictor.predictor import Predictor
 from infotune.scoring.decision import STORED
-from infotune.search.driver.ensembling import Ensembler, baseline_groups, member_name, seed_groups
+from infotune.search.driver.ensembling import (
+    Ensembler,
+    Group,
+    baseline_groups,
+    member_name,
+    seed_groups,
+)
 from infotune.search.plan.prepared import Prepared
 from infotune.study.damage import is_whole
 from infotune.study.folder import Study
@@ -36,8 +42,11 @@ _ROWS_TO_TIME = 7
 
 
 class Shipper:
-    def __init__(self, study: Study, prepared: Prepared, task: str) -> None:
+    def __init__(
+        self, study: Study, prepared: Prepared, task: str, is_provisional: bool = False
+    ) -> None:
         self._study, self._prepared, self._task = study, prepared, task
+        self._is_provisional = is_provisional
         self._backbone, self._dataset = prepared.backbones[task], prepared.datasets[task]
         self._arms = {arm.objective: arm for arm in study.plan.arms if arm.task == task}
         self._seeds = {
@@ -53,7 +62,7 @@ class Shipper:
         """The record is away while the files change, so that it never describes other ones."""
         study, task = self._study, self._task
         others = {name: each for name, each in study.models_to_use().items() if name != task}
-        if not self._best:
+        if not (self._best or (self._is_provisional and self._baselines(self._first_settings()))):
             return
         study.update(models_to_use=others)
         for seed in self._best:
@@ -62,6 +71,12 @@ class Shipper:
         timed = model.model_copy(update={"row_seconds": self._row_seconds(model)})
         study.update(models_to_use=others | {task: timed})
 
+    def _first_settings(self) -> Point:
+        return next(iter(self._arms.values())).first_settings
+
+    def _baselines(self, settings: Point) -> dict[str, Group]:
+        return baseline_groups(self._study, self._prepared, self._task, settings)
+
     def _mean_merit(self, objective: str) -> float:
         mean = statistics.fmean(run.kept_epoch.score for run in self._seeds[objective])
         return self._dataset.target.merit(mean)
@@ -69,7 +84,10 @@ class Shipper:
     def _export(self, seed: Run) -> None:
         weights, name = self._weights(seed), member_name(seed)
         about = self._described(
-            self._blend_of(seed), seed, {name: self._member(seed)}, head_code=self._head_code(seed)
+            self._blend_of(seed),
+            {name: self._member(seed)},
+            head_code=self._head_code(seed),
+            **seed.model_dump(include={"objective", "seed", "settings"}),
         )
         layers = known_settings(Settings, seed.settings).layers
         encoder = with_weights(self._backbone.model, layers, under(ENCODER, weights))
@@ -91,22 +109,23 @@ class Shipper:
 
     def _ensemble(self) -> ModelToUse | None:
         """It runs no code, so a head of the user's own stays out. Returns None if that wins."""
-        study, target, leader = self._study, self._dataset.target, self._best[0]
+        study, target, leader = self._study, self._dataset.target, next(iter(self._best), None)
         best = next((run for run in self._best if not self._head_code(run)), leader)
+        settings = best.settings if best else self._first_settings()
         networks = {
             member_name(run): self._member(run)
             for objective in (each.objective for each in self._best)
             for run in self._seeds[objective]
             if not self._head_code(run) and (study.plan.keep == "all" or self._is_kept(run))
         }
-        seeds = seed_groups(study, self._prepared, best, networks)
-        if not (candidates := seeds | baseline_groups(study, self._prepared, best)):
+        seeds = seed_groups(study, self._prepared, best, networks) if best else {}
+        if not (candidates := seeds | self._baselines(settings)):
             return None
-        ensembler = Ensembler(self._dataset, best, candidates)
+        ensembler = Ensembler(self._dataset, settings, candidates)
         chosen, in_onnx = ensembler.selections()
         decided = ensembler.decided(chosen.coefficients)
         merit = target.merit(decided.validation_score)
-        if self._head_code(leader) and self._mean_merit(leader.objective) >= merit:
+        if leader and self._head_code(leader) and self._mean_merit(leader.objective) >= merit:
             return None
         for_exports = {}
         if in_onnx is not chosen:
@@ -114,11 +133,11 @@ class Shipper:
             for_exports["onnx"] = ensembler.blend(without, ensembler.decided(without))
         groups = [ensembler.groups[name] for name in chosen.weights | in_onnx.weights]
         members = {name: member for group in groups for name, member in group.members.items()}
-        if seeds and any(member.kind != "tfidf" for member in members.values()):
+        if best and seeds and any(member.kind != "tfidf" for member in members.values()):
             members[member_name(best)] = networks[member_name(best)]
             for_exports["transformers"] = self._blend_of(best)
         blend = ensembler.blend(chosen.coefficients, decided)
-        self._write_ensemble(blend, best, members, for_exports)
+        self._write_ensemble(blend, settings, members, for_exports)
         model = self._record(
             objective=ENSEMBLE,
             seed=None,
@@ -134,7 +153,11 @@ class Shipper:
         return model.model_copy(update={"calibration_error": error})
 
     def _write_ensemble(
-        self, blend: Blend, best: Run, members: dict[str, Member], for_exports: dict[str, Blend]
+        self,
+        blend: Blend,
+        settings: Point,
+        members: dict[str, Member],
+        for_exports: dict[str, Blend],
     ) -> None:
         """The backbone is saved once, untrained, and each member has only what it trained."""
         study, tensors, layers = self._study, dict[str, Tensor](), 1
@@ -150,17 +173,15 @@ class Shipper:
             tensors |= {f"{name}/{n}": tensor for n, tensor in own.items()}
             kept = known_settings(Settings, {"layers": member.settings.get("layers", 1)})
             layers = max(layers, kept.kept_layers(self._backbone.depth))
-        about = self._described(blend, best, members, for_exports=for_exports)
-        about = about.model_copy(update={"objective": ENSEMBLE, "seed": None})
+        facts = {"objective": ENSEMBLE, "seed": None, "settings": settings}
+        about = self._described(blend, members, for_exports=for_exports, **facts)
         self._write(about, view_of(self._backbone.model, layers), tensors)
 
     def _write(self, about: Description, encoder: Any, tensors: dict[str, Tensor]) -> None:
         folder = self._study.model_folder(self._task, about.objective)
         write_model(folder, about, encoder, self._backbone.tokenizer, tensors)
 
-    def _described(
-        self, blend: Blend, seed: Run, members: dict[str, Member], **more: Any
-    ) -> Description:
+    def _described(self, blend: Blend, members: dict[str, Member], **more: Any) -> Description:
         plan = self._study.plan
         inputs = {"target", "columns", "joining", "id_column", "label_columns"}
         return Description(
@@ -168,7 +189,7 @@ class Shipper:
             revision=plan.model_revision,
             members=members,
             **plan.tasks[self._task].model_dump(include=inputs),
-            **seed.model_dump(include={"task", "objective", "seed", "settings"}),
+            task=self._task,
             **blend.model_dump(),
             **more,
         )
@@ -176,7 +197,13 @@ class Shipper:
     def _record(self, **facts: Any) -> ModelToUse:
         exported = {run.objective: run.seed for run in self._best}
         key = f"{self._task}/model-to-use"
-        return ModelToUse(task=self._task, key=key, exported=exported, **facts)
+        return ModelToUse(
+            task=self._task,
+            key=key,
+            exported=exported,
+            is_provisional=self._is_provisional,
+            **facts,
+        )
 
     def _blend_of(self, seed: Run) -> Blend:
         rule = rule_in(self._weights(seed)).model_dump(include=STORED)

@@ -1,4 +1,4 @@
-"""Stop a study cleanly on Ctrl-C, SIGTERM or SIGHUP."""
+"""Stop a study cleanly on Ctrl-C, SIGTERM or SIGHUP, or when its time is up."""
 
 import signal
 import threading
@@ -12,6 +12,10 @@ from infotune.messages import user_log
 from infotune.process_state import handlers_restored
 
 
+class OutOfTimeError(Exception):
+    """The time that is left is needed to ship the best model so far."""
+
+
 class Interruption:
     """Delays a signal to stop until `check`, so that no record is left half-changed.
 
@@ -19,6 +23,7 @@ class Interruption:
     """
 
     def __init__(self) -> None:
+        self.is_out_of_time: Callable[[], bool] = lambda: False
         self._asked = False
         self._give_up: float | None = None
 
@@ -36,10 +41,13 @@ class Interruption:
     def check(self) -> None:
         if self._asked:
             raise KeyboardInterrupt
+        if self.is_out_of_time():
+            raise OutOfTimeError
 
     def check_once_saved(self, pause_all: Callable[[], float], clock: Clock) -> None:
         """As `check`, but first give the runs the seconds to save that `pause_all` returns."""
         if not self._asked:
+            self.check()
             return
         if (seconds := pause_all()) and self._give_up is None:
             self._give_up = clock.now() + seconds
@@ -48,6 +56,6 @@ class Interruption:
             raise KeyboardInterrupt
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
-        if number != signal.SIGHUP:  # a terminal and its shell each send one
-            self.check()
+        if self._asked and number != signal.SIGHUP:  # a terminal and its shell each send one
+            raise KeyboardInterrupt
         self._asked = True

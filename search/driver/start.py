@@ -11,22 +11,24 @@ from infotune.errors import UsageError
 from infotune.messages import as_line
 from infotune.reports.data.summary import Report
 from infotune.request.training import StudyRequest
-from infotune.search.budget import TimeBudget
 from infotune.search.console.plan import plan_text
 from infotune.search.driver.artifacts import lock_study
 from infotune.search.driver.lifecycle import RunContext, executor_for
 from infotune.search.driver.pipeline import execute
 from infotune.search.driver.resume import resume_study, resumption_of
 from infotune.search.plan.planner import plan_study
+from infotune.search.schedule.budget import TimeBudget
 from infotune.study.folder import Study, check_unused
 from infotune.study.plan import Manifest, Plan, now
 from infotune.study.storage import Storage
 from infotune.study.versions import recorded_versions
 from infotune.tracking.store import RUNS_FOLDER, choose_store
 from infotune.trainables.backbone import quiet_transformers
+from infotune.trainables.training.timing import threads_within_quota
 
 
 @quiet_transformers()
+@threads_within_quota()
 def run_study(
     request: StudyRequest, budget: TimeBudget, in_process: bool = False
 ) -> tuple[Study, Report] | None:
@@ -42,7 +44,7 @@ def run_study(
     with connect(request.address) as cluster:
         cluster.check(shared, wants_gpu=request.gpus_per_trial != 0)
         executor = executor_for(cluster, budget, in_process)
-        prepared, budget, cost, messages = plan_study(request, cluster, executor, budget)
+        prepared, budget, cost, messages, longer = plan_study(request, cluster, executor, budget)
         study_id = uuid.uuid4().hex
         folder = persistent_path(request.out or _new_folder(prepared.plan, study_id))
         storage = shared.under(folder.resolve().name) if shared else None
@@ -76,7 +78,7 @@ def run_study(
         if study is None:
             return None
         with lock_study(study.path, storage, budget.clock) as lock:
-            context = RunContext(prepared, cluster, executor, budget)
+            context = RunContext(prepared, cluster, executor, budget, longer)
             return study, execute(study, lock, store, budget, context)
 
 

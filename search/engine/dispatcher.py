@@ -10,7 +10,7 @@ from infotune.messages import user_log
 from infotune.search.algorithms.decision import Decision, carry_out
 from infotune.study.folder import Study
 from infotune.study.plan import Resources
-from infotune.study.runs import ENDED_FOR_TIME, SHORTENED_FOR_TIME, Run
+from infotune.study.runs import Run
 from infotune.trainables.worker.job import EpochResult
 
 # Deaths of a run's worker, on a node that lives on, with no epoch between them.
@@ -37,7 +37,7 @@ class Callback(Protocol):
 class Dispatcher(ABC, Generic[SomeRun]):
     """The driver's side of an executor. At most `slots` runs are on workers at once.
 
-    A trial id names one stay of a run on a worker, so a requeued run gets a new one.
+    A trial id names one attempt at a run, so a requeued run gets a new one.
     """
 
     def __init__(self, study: Study, callback: Callback, resources: Resources) -> None:
@@ -234,12 +234,8 @@ class Dispatcher(ABC, Generic[SomeRun]):
             return
         if result.failure:
             run.fail(result.failure, result.failure_cause)
-        elif not result.shortened:
-            carry_out(self._decide(run, result), run)
-        elif run.stage == "trial":
-            run.prune(ENDED_FOR_TIME)
         else:
-            run.complete(SHORTENED_FOR_TIME)
+            carry_out(self._decide(run, result), run)
         self._observe(run, result)
         self._deaths.pop(run.key, None)
 

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from infotune.clock import Clock
 from infotune.data.dataset import SPLITS
 from infotune.search.engine.executor import Executor
 from infotune.search.plan.prepared import Prepared, View
@@ -34,25 +35,37 @@ class SharedInputs:
         }
 
     def compute_states(
-        self, needed: Iterable[tuple[View, int]], tick: Callable[[float], None]
+        self, needed: Iterable[tuple[View, int]], tick: Callable[[float, float], None], clock: Clock
     ) -> None:
-        """Compute each view's states at each depth. `tick` gets the share that is done."""
+        """Compute each view's states at each depth.
+
+        `tick` gets the share that is done, and the least seconds that the rest will take.
+        """
         resources, places, calls = self._prepared.plan.resources, [], []
         for view, depth in needed:
             for split in SPLITS:
-                # Test rows keep float32, so that the saved model repeats their predictions.
-                how = (depth, resources.device_type, split == "test")
+                precision = self._prepared.plan.precision_of_states(split)
+                how = (depth, resources.device_type, precision, split == "test")
                 for chunk in _chunks(self._prepared.tokens[view][split], resources.device_type):
                     places.append((view, split, depth))
                     calls.append(partial(states_on_a_worker, self.models[view.task], chunk, *how))
-        done = 0
-        results = self._executor.map(calls, resources, lambda: tick(done / len(calls)))
+        ended: list[float] = []
+
+        def seconds_to_go() -> float:
+            """The first calls also wait for their workers, and all end at about the same time."""
+            timed = ended[resources.devices - 1 :: resources.devices]
+            pace = (timed[-1] - timed[0]) / (len(timed) - 1) if timed[1:] else 0
+            return pace * (len(calls) - len(ended) - resources.devices) / resources.devices
+
+        results = self._executor.map(
+            calls, resources, lambda: tick(len(ended) / len(calls), seconds_to_go())
+        )
         for place, states in zip(places, results, strict=True):
             # The driver shares them anew, so that they outlive the node that computed them.
             so_far = self._tokens.get(place, self._tokens[*place[:2], 0])
             chunks = (*so_far.chunks, self._executor.share(states))
             self._tokens[place] = SharedTokens(so_far.tokens, chunks, depth=place[2])
-            done += 1
+            ended.append(clock.now())
 
     def data(self, view: View, depth: int) -> SharedData:
         """Return what any run may see. It has no reference to the test split."""

@@ -1,6 +1,5 @@
 """Build the job that a worker needs for a run, and score the test outputs that it returns."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -33,9 +32,9 @@ class Jobs:
         small = rows * prepared.backbone.layer_parameters() <= _SMALL_STEP
         self._small_steps = small and prepared.plan.trains_in_bfloat16
 
-    def job(self, arm: Arm, run: Run, save_memory: bool, seconds: float = math.inf) -> Job:
+    def job(self, arm: Arm, run: Run, save_memory: bool) -> Job:
         if not isinstance(run, Finalist):
-            return self.to_train(arm, run, save_memory, seconds)
+            return self.to_train(arm, run, save_memory)
         trial, rows = self._study.runs[run.trial_key], self._prepared.rows_for(run)
         return ScoreJob(
             **self._common(arm, run, *rows),
@@ -44,9 +43,7 @@ class Jobs:
             epoch=trial.best_epoch or 0,
         )
 
-    def to_train(
-        self, arm: Arm, run: Run, save_memory: bool, seconds: float = math.inf
-    ) -> TrainJob:
+    def to_train(self, arm: Arm, run: Run, save_memory: bool) -> TrainJob:
         rows, is_seed = self._prepared.rows_for(run), run.stage == "seed"
         for_a_finalist = best_weights_name(run) if arm.trials_keep_best else None
         return TrainJob(
@@ -56,7 +53,6 @@ class Jobs:
             recorded_epochs=len(run.epochs),
             checkpoint_seconds=self._prepared.plan.resources.checkpoint_seconds,
             save_memory=save_memory,
-            seconds=seconds,
             rungs=() if is_seed else tuple(arm.rungs),
             test=self._inputs.test_tokens(*rows) if is_seed else None,
             weights=weights_name(run) if is_seed else for_a_finalist,

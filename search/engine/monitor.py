@@ -5,8 +5,8 @@ from typing import Any, Protocol
 
 from infotune.cluster.resources import Machine, count_slots, in_words, nodes_to_await
 from infotune.messages import counted, user_log
-from infotune.search.budget import TimeBudget
 from infotune.search.engine.dispatcher import Dispatcher
+from infotune.search.schedule.budget import TimeBudget
 from infotune.study.folder import Study
 
 _SECONDS_BETWEEN_LOOKS = 1

@@ -5,9 +5,10 @@ import shutil
 import signal
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import ray
 from ray import tune
 from ray.exceptions import RayError, RayTaskError
@@ -17,6 +18,7 @@ from ray.tune.search import Searcher
 
 from infotune.cluster.connection import Cluster
 from infotune.errors import StudyFailedError, first_line
+from infotune.heartbeat import in_threads
 from infotune.process_state import environment, handlers_restored, log_level
 from infotune.search.engine.dispatcher import Dispatcher
 from infotune.search.engine.executor import Tick
@@ -30,6 +32,7 @@ from infotune.search.engine.ray_internals import (
 )
 from infotune.search.workers import Call, go_on
 from infotune.study.plan import Resources
+from infotune.trainables.training.timing import torch_threads
 from infotune.trainables.worker.job import Shared
 
 logger = logging.getLogger(__name__)
@@ -51,9 +54,13 @@ _MOST_FALSE_STARTS = 3  # of workers before the first one is up, and of Tune wit
 @dataclass(frozen=True)
 class _InObjectStore:
     reference: ray.ObjectRef
+    value: Any = field(default=None, compare=False)  # which saves the driver a copy
 
     def get(self) -> Any:
-        return ray.get(self.reference)
+        return ray.get(self.reference) if self.value is None else self.value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _InObjectStore, (self.reference,)
 
 
 class RayTuneExecutor:
@@ -65,11 +72,17 @@ class RayTuneExecutor:
 
     def share(self, value: Any) -> Shared:
         self._cluster.start()
-        return _InObjectStore(ray.put(value))
+        # An array is read in place, so the driver need not hold it twice.
+        return _InObjectStore(ray.put(value), None if isinstance(value, np.ndarray) else value)
 
     def map(self, calls: Iterable[Call], resources: Resources, tick: Call = go_on) -> Iterator[Any]:
-        self._cluster.start()
-        return self._pool.map(calls, resources, tick)
+        if self._cluster.is_local and not resources.gpus_per_trial:
+            # Threads are as quick as workers here, and need no seconds to start.
+            with torch_threads(resources.threads):
+                yield from in_threads(calls, resources.concurrency, tick)
+        else:
+            self._cluster.start()
+            yield from self._pool.map(calls, resources, tick)
 
     def close(self) -> None:
         self._pool.close()

@@ -8,10 +8,10 @@ from infotune.messages import user_log
 from infotune.scoring.decision import DecisionRule
 from infotune.search.algorithms.arm_search import ArmSearch
 from infotune.search.algorithms.decision import Decision
-from infotune.search.budget import TimeBudget
 from infotune.search.engine.dispatcher import Callback, Dispatcher
 from infotune.search.engine.finalists import Finalists
-from infotune.search.engine.timekeeper import Timekeeper
+from infotune.search.schedule.budget import Load, TimeBudget
+from infotune.search.schedule.policy import next_work
 from infotune.study.folder import Study
 from infotune.study.plan import Arm
 from infotune.study.runs import Finalist, Run
@@ -19,7 +19,7 @@ from infotune.trainables.worker.job import EpochResult
 
 
 class JobSource(Protocol):
-    def job(self, arm: Arm, run: Run, save_memory: bool, seconds: float) -> Any: ...
+    def job(self, arm: Arm, run: Run, save_memory: bool) -> Any: ...
 
     def score_test(self, run: Run, outputs: dict[str, NDArray], rule: DecisionRule) -> None: ...
 
@@ -36,8 +36,9 @@ class StudyDispatcher(Dispatcher[Run]):
         pause_seconds: float = 0,
     ) -> None:
         super().__init__(study, callback, study.plan.resources)
-        self._pause_seconds, self._timekeeper = pause_seconds, Timekeeper(study, budget)
-        self._trials_allowed, self._is_limited = 1, budget.is_limited  # in each search, so far
+        self._pause_seconds, self._budget, self._load = pause_seconds, budget, Load(budget.clock)
+        self._trials_allowed: int | None = None  # in each search, so far
+        self._asked_at: object = None
         self._jobs, self._arm_searches = jobs, arm_searches_of(study)
         self._by_arm = {(c.arm.task, c.arm.objective, c.number): c for c in self._arm_searches}
         self._finalists = Finalists(study, lambda trial: callback.weights_not_needed(trial))
@@ -56,37 +57,24 @@ class StudyDispatcher(Dispatcher[Run]):
     def wanted_slots(self) -> int:
         return max(len(self._running), sum(each.wanted_slots for each in self._arm_searches))
 
-    @property
-    def _expected_slots(self) -> int:
-        return self.slots + self.coming_slots
-
-    def _keep_trials_in_time(self) -> None:
-        """Before a round of trials, one for each search, ask whether it fits."""
-        counts = [len(e.trials) for e in self._arm_searches if len(e.trials) < e.arm.trials]
-        if not counts or min(counts) < self._trials_allowed:
+    def _keep_in_time(self) -> None:
+        """Ask the policy again whenever a run or the number of workers has changed."""
+        study, slots = self._study, self.slots + self.coming_slots
+        if not self._budget.is_limited or self._asked_at == (study.saves, slots):
             return
-        if self._timekeeper.allows_trials(min(counts) + 1, self._expected_slots):
-            self._trials_allowed = min(counts) + 1
-            return
-        for arm_search in self._arm_searches:
-            arm_search.end_search()
-        arms = {arm_search.arm.key: arm_search.arm for arm_search in self._arm_searches}
-        self._study.update_plan(arms=list(arms.values()))
-        user_log.info("the time limit ends the search here, so that the seeds can finish.")
-
-    def _keep_seeds_in_time(self) -> None:
-        plan = self._study.plan
-        if (count := self._timekeeper.seeds_that_fit(self._expected_slots)) < len(plan.seeds):
-            seeds, asked = plan.seeds[:count], plan.seeds_asked or len(plan.seeds)
-            self._study.update_plan(seeds=seeds, seeds_asked=asked)
-            for arm_search in self._arm_searches:
-                arm_search.keep_seeds(seeds)
-            user_log.warning(f"the time limit leaves room for only {count} of {asked} seeds.")
+        self._asked_at = study.saves, slots
+        work = next_work(study.plan, study.runs.values(), self._budget.left(), slots, self._load())
+        self._trials_allowed = work.trials
+        for each in self._arm_searches:
+            each.allow_seeds(work.seeds[each.arm.key])
+            if work.ends_search and len(each.trials) < each.arm.trials:
+                each.end_search(work.trials)
+        if (arms := [*{e.arm.key: e.arm for e in self._arm_searches}.values()]) != study.plan.arms:
+            study.update_plan(arms=arms)
+            user_log.info("the time limit ends the search here, so that the seeds can finish.")
 
     def _job(self, run: Run, save_memory: bool) -> Any:
-        arm = self._arm_search_of(run).arm
-        seconds = self._timekeeper.seconds_for(arm, run, self._trials_allowed, self._expected_slots)
-        return self._jobs.job(arm, run, save_memory, seconds)
+        return self._jobs.job(self._arm_search_of(run).arm, run, save_memory)
 
     def _decide(self, run: Run, result: EpochResult) -> Decision:
         return self._arm_search_of(run).decide(run, result.finished)
@@ -122,16 +110,14 @@ class StudyDispatcher(Dispatcher[Run]):
 
     def _next(self) -> Run | None:
         # Arms take turns, so that a time limit cuts all alike. Seeds fill what trials leave free.
-        self._keep_trials_in_time()
+        self._keep_in_time()
         for arm_search in sorted(self._arm_searches, key=lambda each: len(each.trials)):
-            if run := arm_search.next_trial(self._trials_allowed if self._is_limited else None):
+            if run := arm_search.next_trial(self._trials_allowed):
                 return run
         saving = [self._running[trial_id].key for trial_id in self._saving]
         for arm_search in self._arm_searches:
             if not arm_search.searching and (run := self._finalists.next(arm_search.arm, saving)):
                 return run
-        if any(arm_search.epochs_waiting() for arm_search in self._arm_searches):
-            self._keep_seeds_in_time()
         if (urgent := self._most_urgent()) and (run := urgent.longest_seed()):
             return run
         for arm_search in sorted(self._arm_searches, key=lambda each: len(each.reruns)):
@@ -195,5 +181,8 @@ def arm_searches_of(study: Study) -> list[ArmSearch]:
 
 
 def has_runs_left(study: Study) -> bool:
-    unscored = any(map(study.unscored_best_trials, study.plan.arms))
-    return unscored or not all(arm_search.exhausted for arm_search in arm_searches_of(study))
+    return any(map(study.unscored_best_trials, study.plan.arms)) or has_training_left(study)
+
+
+def has_training_left(study: Study) -> bool:
+    return not all(arm_search.exhausted for arm_search in arm_searches_of(study))

@@ -4,9 +4,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from infotune.search.budget import TimeBudget
 from infotune.search.engine.dispatcher import Dispatcher
 from infotune.search.engine.executor import Executor
+from infotune.search.schedule.budget import TimeBudget
 from infotune.study.analysis_runs import AnalysisRun
 from infotune.study.folder import Study
 from infotune.study.runs import Run

@@ -15,6 +15,7 @@ from infotune.trainables.data import Tokens
 
 # More would hardly get more done, and each takes memory and seconds to start.
 _RUNS_THAT_FILL_A_GPU = 4
+_LIKELY_GPU_BYTES = 5e9
 
 
 def trials_have_gpu(request: Placement, nodes: Sequence[Machine]) -> bool:
@@ -25,6 +26,15 @@ def one_run_a_device(request: Placement, nodes: Sequence[Machine]) -> Resources:
     """Allocate before the memory of a run is known."""
     asked = request.model_dump(include={"concurrency", "cpus_per_trial", "gpus_per_trial"})
     return allocate_resources(nodes, **asked, bytes_per_trial=0)
+
+
+def likely_resources(request: Placement, nodes: Sequence[Machine]) -> Resources:
+    """The same, with as many runs on a GPU as are likely."""
+    if trials_have_gpu(request, nodes) and request.gpus_per_trial is None:
+        runs = request.concurrency or _RUNS_THAT_FILL_A_GPU * sum(int(n.gpus) for n in nodes)
+        share = gpu_share(nodes, request.cpus_per_trial or 1, 0, _LIKELY_GPU_BYTES, runs)
+        request = request.model_copy(update={"gpus_per_trial": share})
+    return one_run_a_device(request, nodes)
 
 
 def allocate(

@@ -1,33 +1,70 @@
-"""Find out what a step costs on the trials' devices, from a few real ones on a worker."""
+"""Find out how fast the trials' devices are: by real steps, or from a card's data sheet."""
 
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from typing import Protocol
 
-import torch
+import joblib
 from transformers import PreTrainedModel
 
-from infotune.config import Point
-from infotune.search.budget import TimeBudget
+from infotune.cards import Card
+from infotune.config import Kind, Point, Settings
+from infotune.models.description import known_settings
 from infotune.search.plan.prepared import Prepared, View
+from infotune.search.schedule.budget import TimeBudget
+from infotune.search.schedule.cost import Option, Speed, Step, epoch_seconds
 from infotune.search.workers import ThisProcess, Workers
+from infotune.spaces.candidates import entry_for
 from infotune.study.plan import Arm, Resources
 from infotune.trainables.data import Tokens
-from infotune.trainables.objectives.custom import import_path_for
+from infotune.trainables.encoders import PackedEncoder
+from infotune.trainables.encoders.base import cpu_has_bfloat16
+from infotune.trainables.objectives.adversarial import Perturbed
+from infotune.trainables.objectives.custom import import_path_for, type_of
 from infotune.trainables.training.timing import EpochCost
 from infotune.trainables.worker.measuring import Measurement, layer_seconds
+
+_LEAST_GAIN = 1.3  # in speed, for which a CPU takes bfloat16
+_BFLOAT16_FROM_WIDTH = 256  # a smaller model gains too little for the timing to tell
+_STEP_OVER_PASS = 4  # for the host, with the backward pass
 
 
 class Meter(Protocol):
     method: str  # in words, for the plan
 
-    def layer_seconds(self, model: PreTrainedModel, tokens: Tokens) -> float:
-        """Give the time of one token's way through one frozen layer."""
+    def speed(self, model: PreTrainedModel, tokens: Tokens) -> Speed: ...
 
     def epochs(
         self, prepared: Prepared, points: Sequence[tuple[Arm, Point]]
     ) -> Iterator[EpochCost]:
         """Give the cost of an epoch of each arm at its point."""
+
+
+class DataSheet:
+    def __init__(self, card: Card) -> None:
+        self._speed = Speed.of(card)
+        self.method = f"worked out from the data sheet of the {card.name}, and not timed"
+
+    def speed(self, model: PreTrainedModel, tokens: Tokens) -> Speed:
+        return self._speed
+
+    def epochs(
+        self, prepared: Prepared, points: Sequence[tuple[Arm, Point]]
+    ) -> Iterator[EpochCost]:
+        model, depth = prepared.backbone.model, prepared.backbone.depth
+        entry = entry_for(prepared.backbone.name, model.config.hidden_size, depth)
+        for arm, point in points:
+            own, tokens = known_settings(Settings, point), prepared.tokens[View.of(arm.task, point)]
+            kept, is_packed = own.kept_layers(depth), PackedEncoder.supports(model)
+            trained = kept - own.frozen_layers(depth)
+            option = Option(entry, kept, trained, is_packed, own.pooling == "first")
+            step = step_of(arm, point, prepared.datasets[arm.task].target.kind)
+            size = (
+                {split: len(each) for split, each in tokens.items()},
+                tokens["train"].lengths.mean(),
+            )
+            seconds, busy_share = epoch_seconds(self._speed, option, step, *size)
+            yield EpochCost(seconds, 0, busy_share=busy_share)
 
 
 class TimedSteps:
@@ -37,16 +74,20 @@ class TimedSteps:
         self._share = cache(workers.share)
 
     @property
-    def cores(self) -> float:
-        """How many workers' threads one call has. In this process it has the whole machine's."""
+    def at_once(self) -> int:
+        """How many workers' cores one call has. In this process it has the whole machine's."""
         is_here = isinstance(self.workers, ThisProcess) and not self.resources.gpus_per_trial
-        return torch.get_num_threads() / self.resources.threads if is_here else 1
+        return min(self.resources.concurrency, joblib.cpu_count()) if is_here else 1
 
-    def layer_seconds(self, model: PreTrainedModel, tokens: Tokens) -> float:
-        how = self.resources.device_type, self.resources.threads
+    def speed(self, model: PreTrainedModel, tokens: Tokens) -> Speed:
+        resources, width = self.resources, model.config.hidden_size
+        how = resources.device_type, resources.threads
         call = partial(layer_seconds, self._share(model), tokens, *how)
-        [seconds] = self.workers.map([call], self.resources)
-        return float(seconds)
+        [(exact, lowered, one_pass)] = self.workers.map([call], resources)
+        on_gpu, may_gain = bool(resources.gpus_per_trial), width >= _BFLOAT16_FROM_WIDTH
+        if not (on_gpu or (may_gain and cpu_has_bfloat16() and _LEAST_GAIN * lowered < exact)):
+            lowered = exact
+        return Speed(exact / width**2, lowered / width**2, _STEP_OVER_PASS * one_pass, on_gpu)
 
     def epochs(
         self, prepared: Prepared, points: Sequence[tuple[Arm, Point]]
@@ -70,6 +111,13 @@ class TimedSteps:
             for arm, point in points
         )
         return self.workers.map(calls, self.resources)
+
+
+def step_of(arm: Arm, point: Point, kind: Kind) -> Step:
+    objective, rows = type_of(arm.objective, arm.code, kind), int(point["batch_size"])
+    if issubclass(objective, Perturbed):
+        return Step(rows, objective.passes / 2, 1 + float(point["rate"]))
+    return Step(rows, objective.passes)
 
 
 def ends_of(arm: Arm) -> list[Point]:

@@ -14,13 +14,13 @@ from infotune.data.spec import tasks_of
 from infotune.errors import UsageError
 from infotune.messages import collected_messages, counted, now_doing, recorded_messages, user_log
 from infotune.request.training import Placement, StudyRequest, seeds_for
-from infotune.search.budget import TimeBudget
 from infotune.search.plan.allocation import allocate, one_run_a_device, trials_have_gpu
 from infotune.search.plan.backbone_check import check_backbone
 from infotune.search.plan.prepared import Prepared, View, views_of
 from infotune.search.plan.previous import PreviousStudy
 from infotune.search.plan.search_space import plan_arms
 from infotune.search.plan.trials import trials_for, with_margin
+from infotune.search.schedule.budget import TimeBudget
 from infotune.spaces.candidates import rates_for
 from infotune.spaces.presets import PRACTICAL, Preset, load_preset
 from infotune.study.plan import Arm, Endpoint, Plan, Resources, TaskRecord
@@ -88,6 +88,7 @@ def prepare_with(
     backbone: Backbone,
     nodes: Sequence[Machine],
     budget: TimeBudget,
+    most_rows: int | None = None,
 ) -> Prepared:
     arms = arms_for(request, preset, datasets)
     seeds, url = seeds_for(request.searches, request.seeds), request.llm_url
@@ -110,8 +111,8 @@ def prepare_with(
             steps=preset.steps,
         )
 
-    prepared = assemble(backbone, datasets, arms, request, nodes, plan_with, seeds)
-    records = {name: _record(dataset) for name, dataset in prepared.datasets.items()}
+    prepared = assemble(backbone, datasets, arms, request, nodes, plan_with, seeds, most_rows)
+    records = {name: _record(datasets[name], used) for name, used in prepared.datasets.items()}
     prepared = prepared.with_plan(tasks=records)
     for task, each in prepared.backbones.items():
         own = [arm for arm in arms if arm.task == task]
@@ -122,9 +123,7 @@ def prepare_with(
     _warn_of_emulated_bfloat16(prepared.plan)
     for arm in arms:
         if arm.code:
-            values = (
-                {name: arm.values(name)[0] for name in arm.grid} | (arm.first or {}) | arm.fixed
-            )
+            values = arm.first_settings
             data = prepared.training_data(View.of(arm.task, values))
             model, for_gpu = prepared.backbones[arm.task].model, trials_have_gpu(request, nodes)
             validate = partial(validate_objective, arm.code, values, model, data, for_gpu)
@@ -147,9 +146,13 @@ def assemble(
     nodes: Sequence[Machine],
     plan_with: Callable[[Resources], Plan],
     seeds: int,
+    most_rows: int | None,
     gpu_bytes: float | None = None,
 ) -> Prepared:
     now_doing("tokenising the rows")
+    all_rows = datasets
+    if most_rows:
+        datasets = {name: each.sample({"train": most_rows}) for name, each in datasets.items()}
     backbones = {name: backbone.with_markers(dataset.markers) for name, dataset in datasets.items()}
     for arm in arms:
         for each in arm.combinations("layers", "trained_layers"):
@@ -161,10 +164,13 @@ def assemble(
         notes[view.task] += said
     datasets = {name: replace(each, notes=tuple(notes[name])) for name, each in datasets.items()}
     resources, host_bytes = allocate(options, nodes, backbone, tokens, arms, seeds, gpu_bytes)
-    return Prepared(plan_with(resources), backbone, backbones, datasets, tokens, host_bytes)
+    return Prepared(
+        plan_with(resources), backbone, backbones, all_rows, datasets, tokens, host_bytes
+    )
 
 
-def _record(dataset: Dataset) -> TaskRecord:
+def _record(dataset: Dataset, used: Dataset) -> TaskRecord:
+    sampled = len(used.splits["train"])
     return TaskRecord(
         target=dataset.target,
         rows={name: len(split) for name, split in dataset.splits.items()},
@@ -176,7 +182,8 @@ def _record(dataset: Dataset) -> TaskRecord:
         source=dataset.source,
         label_columns=dataset.label_columns,
         grouped=dataset.splits["test"].groups is not None,
-        notes=dataset.notes,
+        notes=used.notes,
+        sampled_rows=sampled if sampled < len(dataset.splits["train"]) else None,
     )
 
 

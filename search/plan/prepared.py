@@ -7,6 +7,7 @@ from infotune.config import Point, Reading, Settings
 from infotune.data.dataset import Dataset
 from infotune.scoring.metrics import outputs_for
 from infotune.search.plan.memory import Weights, weights_of
+from infotune.search.schedule import cost
 from infotune.study.plan import Arm, Plan
 from infotune.study.runs import Run
 from infotune.trainables.backbone import Backbone
@@ -36,7 +37,8 @@ class Prepared:
     plan: Plan
     backbone: Backbone
     backbones: dict[str, Backbone]  # by task; the same object unless a task has markers
-    datasets: dict[str, Dataset]
+    all_rows: dict[str, Dataset]
+    datasets: dict[str, Dataset]  # which the networks read, with any sample of the training rows
     tokens: dict[View, dict[str, Tokens]]  # then by split
     bytes_per_trial: float
     # What an analysis reads, by variant and view.
@@ -65,11 +67,12 @@ class Prepared:
         }
         return sorted((view, depth) for view, depth in needed if depth)
 
-    def state_bytes(self, states: list[tuple[View, int]]) -> int:
-        sizes = {"train": 2, "validation": 2, "test": 4}  # of a number
-        tokens = (self.tokens[view] for view, _ in states)
-        numbers = sum(sizes[name] * len(part.ids) for each in tokens for name, part in each.items())
-        return int(numbers * self.backbone.model.config.hidden_size)
+    def token_counts(self, view: View) -> dict[str, float]:
+        return {split: len(tokens.ids) for split, tokens in self.tokens[view].items()}
+
+    def state_bytes(self, states: list[tuple[View, int]]) -> float:
+        width = self.backbone.model.config.hidden_size
+        return sum(cost.state_bytes(width, self.token_counts(view)) for view, _ in states)
 
     def weights(self) -> Weights:
         return weights_of(self.backbone.model, self.plan.arms)

@@ -2,44 +2,49 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from infotune.config import Settings
+from infotune.config import Settings, Target
 from infotune.data.dataset import Dataset
 from infotune.errors import first_line
 from infotune.gpu import is_out_of_memory
 from infotune.messages import user_log
 from infotune.scoring.kinds import kind_of
 from infotune.scoring.metrics import overall, resampled_scores
-from infotune.search.budget import TimeBudget
 from infotune.search.plan.backbone_check import check_rows
 from infotune.search.plan.prepared import training_data
-from infotune.search.plan.workload import Option
+from infotune.search.schedule.budget import TimeBudget
+from infotune.search.schedule.cost import Option
+from infotune.study.plan import Resources
 from infotune.trainables.backbone import Backbone
 from infotune.trainables.data import TrainingData, label_tensor, tokenize
 from infotune.trainables.objectives.base import Objective
 from infotune.trainables.training.states import with_frozen_states
+from infotune.trainables.training.timing import torch_threads
 from infotune.trainables.training.trainer import DivergedError, Trainer
 from infotune.trainables.worker.job import Shared
 
 _EPOCHS, _LEAST_STEPS, _MOST_EPOCHS = 3, 150, 12
 _BLOCKS = 30  # of validation rows, whose losses give a standard error
 
-SettingsOf = Mapping[tuple[int, int, str], Settings]  # by kept layers, trained layers and task
+SettingsOf = Mapping[Option, Mapping[str, Settings]]  # and then by task
 
 
-@dataclass(frozen=True)
-class Probed:
+class Tried(NamedTuple):
     """Over several tasks, each figure is their mean, and the score is then `Target.merit`."""
 
-    option: Option
     score: float
     resampled: NDArray  # the merit on each resample of the validation rows
     losses: NDArray  # calibrated, on each block of them
+
+
+class Probed(NamedTuple):
+    option: Option
+    tried: Tried
 
 
 def shape_of_a_probe(rows: float) -> tuple[int, int]:
@@ -51,44 +56,48 @@ def shape_of_a_probe(rows: float) -> tuple[int, int]:
 
 def probe_for(
     time: TimeBudget,
-    fewest: int,
     shared: Shared,
-    options: Sequence[Option],
     samples: Mapping[str, Dataset],
     settings: SettingsOf,
-    device: str,
+    resources: Resources,
+    at_once: int,
+    lowers: bool,
 ) -> list[Probed]:
-    """On a worker, try a backbone's options for `time.limit`, but at least the `fewest`."""
-    backbone, time, tried = shared.get(), time.part(time.limit), []
-    for each in probe(backbone, options, samples, settings, torch.device(device)):
-        tried.append(each)
-        user_log.info(
-            f"{backbone.name} scores {each.score:.3g} on a sample, with "
-            f"{each.option.trained} of {each.option.layers} layers trained."
-        )
-        if time.is_spent() and len(tried) >= fewest:
-            break
-    return tried
+    """On a worker, try a backbone's options for `time.limit`, but at least one."""
+    backbone, time, found = shared.get(), time.part(time.limit), []
+    how = torch.device(resources.device_type), "bfloat16" if lowers else "auto", at_once
+    with torch_threads(resources.threads):  # more would wait for each other on a busy machine
+        for option, tried in probe(backbone, samples, settings, *how):
+            found.append(Probed(option, tried))
+            user_log.info(
+                f"{backbone.name} scores {tried.score:.3g} on a sample, with "
+                f"{option.trained} of {option.layers} layers trained."
+            )
+            if time.is_spent():
+                break
+    return found
 
 
 def probe(
     backbone: Backbone,
-    options: Sequence[Option],
     samples: Mapping[str, Dataset],
     settings_of: SettingsOf,
     device: torch.device,
+    precision: str,
+    at_once: int,
 ) -> Iterator[Probed]:
     """Try one backbone's options, from the lowest. Each goes on from the states of the last."""
     loaded: dict[str, tuple[Backbone, TrainingData]] = {}
 
-    def attempt(option: Option, task: str) -> tuple[float, NDArray, NDArray]:
-        settings = settings_of[option.layers, option.trained, task]
+    def attempt(option: Option, task: str) -> Tried:
+        settings = settings_of[option][task]
         own, data = loaded.get(task) or _tokenised(backbone, samples[task], settings)
-        loaded[task] = own, with_frozen_states(own.model, data, option.cached, device)
-        trainer = Trainer(own.model, loaded[task][1], Objective, settings, 0, device)
+        data = with_frozen_states(own.model, data, option.cached, device, precision, at_once)
+        loaded[task] = own, data
+        trainer = Trainer(own.model, data, Objective, settings, 0, device)
         return _tried(trainer, samples[task].splits["validation"].labels)
 
-    for option in sorted(options, key=lambda option: option.cached):
+    for option in sorted(settings_of, key=lambda option: option.cached):
         try:
             found = [attempt(option, task) for task in samples]
         except (DivergedError, RuntimeError, MemoryError) as error:
@@ -96,26 +105,44 @@ def probe(
                 raise
             user_log.info(f"{backbone.name} is passed over at this depth: {first_line(error)}.")
             continue
-        targets = [sample.target for sample in samples.values()]
-        scores, resampled, losses = zip(*found, strict=True)
-        merit = np.mean([t.merit(score) for t, score in zip(targets, scores, strict=True)])
-        score = scores[0] if len(scores) == 1 else float(merit)
-        yield Probed(option, score, np.mean(resampled, axis=0), np.mean(losses, axis=0))
+        yield Probed(option, merged(found, [sample.target for sample in samples.values()]))
 
 
-def cheapest_of_the_best(probed: Sequence[Probed], cost: Callable[[Option], float]) -> Probed:
-    """Choose the cheapest that is within a standard error of the best, in score and in loss.
+def try_settings(
+    model: Shared, data: Shared, labels: NDArray, settings: Settings, device: str
+) -> Tried | None:
+    """Train `ce` on a worker, and rate it on validation. None if it diverges."""
+    trainer = Trainer(model.get(), data.get(), Objective, settings, 0, torch.device(device))
+    try:
+        return _tried(trainer, labels)
+    except DivergedError:
+        return None
 
-    The loss settles what a few hundred rows' score cannot, since it is far less noisy. It also
-    decides between equal costs.
+
+def merged(by_task: Sequence[Tried], targets: Sequence[Target]) -> Tried:
+    scores, resampled, losses = zip(*by_task, strict=True)
+    merit = np.mean([t.merit(score) for t, score in zip(targets, scores, strict=True)])
+    score = scores[0] if len(scores) == 1 else float(merit)
+    return Tried(score, np.mean(resampled, axis=0), np.mean(losses, axis=0))
+
+
+def cheapest_of_the_best(probed: Sequence[Probed], cost: Callable[[Option], float]) -> Option:
+    """Choose the cheapest of the best. The loss decides between equal costs."""
+    close = [probed[place] for place in among_the_best([each.tried for each in probed])]
+    return min(close, key=lambda each: (cost(each.option), each.tried.losses.mean())).option
+
+
+def among_the_best(tried: Sequence[Tried]) -> list[int]:
+    """Find those within a standard error of the best, in score and then in loss.
+
+    The loss settles what a few hundred rows' score cannot, since it is far less noisy.
     """
-    best = max(probed, key=lambda each: each.resampled.mean())
-    gaps = ((each, best.resampled - each.resampled) for each in probed)
-    close = [each for each, gap in gaps if gap.mean() <= gap.std()]
-    best = min(close, key=lambda each: each.losses.mean())
-    gaps = ((each, each.losses - best.losses) for each in close)
-    close = [each for each, gap in gaps if gap.mean() <= gap.std() / math.sqrt(len(gap))]
-    return min(close, key=lambda each: (cost(each.option), each.losses.mean()))
+    best = max(tried, key=lambda each: each.resampled.mean())
+    gaps = enumerate(best.resampled - each.resampled for each in tried)
+    close = [place for place, gap in gaps if gap.mean() <= gap.std()]
+    best = min((tried[place] for place in close), key=lambda each: each.losses.mean())
+    losses = ((place, tried[place].losses - best.losses) for place in close)
+    return [place for place, gap in losses if gap.mean() <= gap.std() / math.sqrt(len(gap))]
 
 
 def _tokenised(
@@ -131,7 +158,7 @@ def _tokenised(
     return own, training_data(sample, tokens)
 
 
-def _tried(trainer: Trainer, labels: NDArray) -> tuple[float, NDArray, NDArray]:
+def _tried(trainer: Trainer, labels: NDArray) -> Tried:
     for epoch in range(trainer.settings.epochs):
         for batch in trainer.batches(epoch):
             trainer.step(batch)
@@ -148,4 +175,4 @@ def _tried(trainer: Trainer, labels: NDArray) -> tuple[float, NDArray, NDArray]:
         for rows in np.array_split(places, _BLOCKS)
     ]
     score = overall(rule.measure(target, labels, outputs))
-    return score, np.array([*map(target.merit, resampled)]), np.array(losses)
+    return Tried(score, np.array([*map(target.merit, resampled)]), np.array(losses))

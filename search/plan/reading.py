@@ -8,10 +8,10 @@ from infotune.config import Reading
 from infotune.data.dataset import Dataset
 from infotune.request.training import StudyRequest
 from infotune.search.plan.recipe import given
+from infotune.search.schedule.cost import MOST_TOKENS
 from infotune.trainables.backbone import Backbone
 from infotune.trainables.data import tokens_and_cut
 
-MOST_TOKENS, FEWEST_TOKENS = 8192, 128  # of a row
 _ROWS_AT_ONCE = 500
 _MOST_SPECIAL_TOKENS = 16
 
@@ -21,7 +21,10 @@ def is_fixed_by(request: StudyRequest) -> bool:
 
 
 def reading_for(
-    request: StudyRequest, backbone: Backbone, datasets: Iterable[Dataset], most_tokens: int
+    request: StudyRequest,
+    backbone: Backbone,
+    datasets: Iterable[Dataset],
+    most_tokens: int = MOST_TOKENS,
 ) -> Reading:
     """Read whole rows of up to `most_tokens`, and the start and the end of longer ones.
 

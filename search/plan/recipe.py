@@ -9,14 +9,19 @@ from typing import Any
 from infotune.config import Point, Reading, Settings
 from infotune.data.dataset import Dataset
 from infotune.request.training import StudyRequest
-from infotune.search.plan.workload import Option
-from infotune.spaces.candidates import rates_for
+from infotune.search.plan.probe import shape_of_a_probe
+from infotune.search.schedule.cost import Option
+from infotune.search.schedule.policy import USUAL_STEPS
+from infotune.spaces.candidates import Entry, rates_for
 from infotune.spaces.presets import Preset
 
-LEAST_STEPS, _USUAL_STEPS = 150, 400
+LEAST_STEPS = 150
+_FEWEST_VALIDATION_ROWS = 500
 _LEAST_EPOCHS, _USUAL_EPOCHS, _MOST_EPOCHS = 2, 4, 50
 # From this many training rows on, this batch size. Small data needs small batches to get its steps.
 _BATCH_SIZES = {0: 16, 2500: 32, 6000: 64}
+_LARGE_BATCH = 64  # which takes twice the rate
+_UNCHOSEN = Option(Entry(model="", width=0, depths=()), 0, 0)
 
 
 @dataclass(frozen=True)
@@ -24,9 +29,20 @@ class Recipe:
     request: StudyRequest
     preset: Preset
     datasets: Mapping[str, Dataset]
-    option: Option
+    option: Option = _UNCHOSEN
     reading: Reading = Settings().reading
-    precision: str = "auto"
+    lowers: bool = False  # the CPUs that train are quicker in bfloat16
+
+    def rows(self, task: str) -> dict[str, int]:
+        """Count the rows of each split that the networks read."""
+        rows = {name: len(split) for name, split in self.datasets[task].splits.items()}
+        if (most := self.option.most_rows) and most < rows["train"]:
+            validation = min(rows["validation"], max(_FEWEST_VALIDATION_ROWS, most // 4))
+            rows |= {"train": most, "validation": validation}
+        return rows
+
+    def can_take(self, steps: int) -> bool:
+        return any(steps <= _MOST_EPOCHS * self._steps_per_epoch(task) for task in self.datasets)
 
     def step_choices(self) -> list[int]:
         """List the lengths that a run may have, from the shortest useful one to the usual one."""
@@ -34,7 +50,7 @@ class Recipe:
             return [self.request.steps]
         steps = statistics.median_low(map(self._steps_per_epoch, self.datasets))
         least = max(_LEAST_EPOCHS, self._epochs(steps, LEAST_STEPS))
-        usual = max(_USUAL_EPOCHS, self._epochs(steps, _USUAL_STEPS))
+        usual = max(_USUAL_EPOCHS, self._epochs(steps, USUAL_STEPS))
         return [epochs * steps for epochs in range(least, usual + 1)]
 
     def sized(self, steps: int) -> Preset:
@@ -42,7 +58,9 @@ class Recipe:
         option, preset = self.option, self.preset
         optimizer = given(self.request, "optimizer") or [preset.settings["optimizer"]]
         rates = rates_for(option.entry.width, option.trained, optimizer[0])
-        settings = {"learning_rate": rates[1], "precision": self.precision, **option.settings}
+        # A single layer's step is too small to gain by bfloat16.
+        precision = "bfloat16" if self.lowers and option.trained > 1 else "auto"
+        settings = {"learning_rate": rates[1], "precision": precision, **option.settings}
         settings |= self.reading._asdict()
         settings["native_head"] = option.reads_first  # no family's own head reads the mean
         changes = {
@@ -51,7 +69,9 @@ class Recipe:
             "settings": preset.settings | settings,
             "shared_grid": {"learning_rate": rates, **preset.shared_grid},
             "task_settings": {
-                task: self._task_settings(task, steps, rates) for task in self.datasets
+                task: self.task_settings(task, steps)
+                | ({"learning_rate": rates[2]} if self._batch(task) >= _LARGE_BATCH else {})
+                for task in self.datasets
             },
         }
         return preset.model_copy(update=changes)
@@ -59,13 +79,23 @@ class Recipe:
     def usual(self) -> Preset:
         return self.sized(self.step_choices()[-1])
 
-    def _task_settings(self, task: str, steps: int, rates: list[float]) -> Point:
+    def for_probes(self, samples: Mapping[str, Dataset]) -> dict[str, Settings]:
+        """Give the settings of a short run of `ce` on each task's sample."""
+        preset, request, found = self.usual(), self.request, {}
+        asked = (name for name in request.settings if name in Settings.model_fields)
+        fixed = {name: each[0] for name in asked if len(each := given(request, name)) == 1}
+        for task, sample in samples.items():
+            batch, epochs = shape_of_a_probe(len(sample.splits["train"]))
+            values = preset.settings_for(task, sample.target.kind, "ce") | fixed
+            values |= self.option.settings | {"batch_size": batch, "epochs": epochs}
+            found[task] = Settings.parse(values, "ce")
+        return found
+
+    def task_settings(self, task: str, steps: int) -> Point:
         epochs = self._epochs(self._steps_per_epoch(task), steps)
         # A run whose rate falls gains most near its end, so it does not stop early.
         patience = max(given(self.request, "epochs"), default=epochs)
         settings: Point = {"batch_size": self._batch(task), "epochs": epochs, "patience": patience}
-        if self._batch(task) >= max(_BATCH_SIZES.values()):
-            settings["learning_rate"] = rates[2]
         target = self.datasets[task].target
         if target.kind != "classification":
             settings["prior_correction"] = False
@@ -79,10 +109,10 @@ class Recipe:
         return epochs if is_asked else min(epochs, _MOST_EPOCHS)
 
     def _steps_per_epoch(self, task: str) -> int:
-        return math.ceil(len(self.datasets[task].splits["train"]) / self._batch(task))
+        return math.ceil(self.rows(task)["train"] / self._batch(task))
 
     def _batch(self, task: str) -> int:
-        rows = len(self.datasets[task].splits["train"])
+        rows = self.rows(task)["train"]
         suited = max(size for least, size in _BATCH_SIZES.items() if rows >= least)
         return int(max(given(self.request, "batch_size"), default=suited))
 

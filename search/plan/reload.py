@@ -51,6 +51,7 @@ def prepare_again(
             nodes,
             lambda resources: plan.model_copy(update={"resources": resources}),
             len(plan.seeds),
+            max(record.sampled_rows or 0 for record in plan.tasks.values()),
             earlier.gpu_bytes,
         )
 

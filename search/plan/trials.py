@@ -51,7 +51,7 @@ def extended_plan(study: Study, request: ResumeRequest) -> Plan:
     if request.seeds and request.seeds < len(plan.seeds):
         raise UsageError(f"the study has {len(plan.seeds)} seeds. --seeds can only raise that.")
     arms, seed_count = plan.arms, request.seeds
-    if (request.trials or request.searches) and not any(arm.trials for arm in arms):
+    if (request.trials or request.searches) and not any(a.trials or a.trials_asked for a in arms):
         raise UsageError("`infotune train` began this study, so it has no search to extend.")
     if (searches := request.searches or arms[0].searches) > 1 or arms[0].searches > 1:
         if searches < len(plan.seeds):

@@ -37,7 +37,6 @@ from infotune.reports.data.groups import comparison_groups
 from infotune.reports.data.shipped import Shipped
 from infotune.reports.data.summary import summarise
 from infotune.request.training import StudyRequest
-from infotune.search.budget import TimeBudget
 from infotune.search.plan import probe as probing
 from infotune.search.plan import shelf
 from infotune.search.plan.language import MOST_UNKNOWN, unknown_share
@@ -45,7 +44,8 @@ from infotune.search.plan.planner import plan_study
 from infotune.search.plan.prepare import load_inputs
 from infotune.search.plan.probe import Probed, cheapest_of_the_best
 from infotune.search.plan.recipe import LEAST_STEPS, Recipe
-from infotune.search.plan.workload import Option
+from infotune.search.schedule.budget import TimeBudget
+from infotune.search.schedule.cost import Option
 from infotune.search.workers import ThisProcess
 from infotune.spaces.candidates import load_candidates, rates_for
 from infotune.spaces.presets import load_preset

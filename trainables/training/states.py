@@ -1,6 +1,7 @@
 """Compute the hidden states of a backbone's frozen layers, which many runs then share."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,10 @@ from numpy.typing import NDArray
 from transformers import PreTrainedModel
 
 from infotune.config import Settings
-from infotune.heartbeat import beat
+from infotune.heartbeat import beat, in_threads
 from infotune.trainables.data import Tokens, TrainingData
-from infotune.trainables.encoders import PackedEncoder
+from infotune.trainables.encoders import PackedEncoder, encoder_for
+from infotune.trainables.encoders.base import cpu_has_bfloat16
 from infotune.trainables.layers import depth_of, view_of
 
 # On a CPU, a batch of this many tokens keeps a layer's tensors in the cache.
@@ -25,25 +27,49 @@ def cached_depth(model: PreTrainedModel, settings: Mapping[str, Any]) -> int:
 
 
 def with_frozen_states(
-    model: PreTrainedModel, data: TrainingData, depth: int, device: torch.device
+    model: PreTrainedModel,
+    data: TrainingData,
+    depth: int,
+    device: torch.device,
+    precision: str = "auto",
+    threads: int = 1,
 ) -> TrainingData:
     """Compute the states in this process, from any that the rows have of a lower depth."""
-    parts = (data.train.tokens, data.validation.tokens)
+
+    def with_states(tokens: Tokens) -> Tokens:
+        parts = in_chunks(np.arange(len(tokens)), tokens.lengths, -(-len(tokens.ids) // threads))
+        how = depth, device, precision
+        calls = [partial(frozen_states, model, tokens.take(rows), *how) for rows in parts]
+        return tokens.with_states(
+            in_threads(calls, threads, beat) if calls[1:] else [calls[0]()], depth
+        )
+
     if depth == data.train.tokens.depth:
         return data
-    states = (frozen_states(model, part, depth, device) for part in parts)
-    return data.with_tokens(
-        *(p.with_states([s], depth) for p, s in zip(parts, states, strict=True))
-    )
+    return data.with_tokens(with_states(data.train.tokens), with_states(data.validation.tokens))
+
+
+def frozen_encoder(model: PreTrainedModel, precision: str, device: torch.device | str) -> Any:
+    """A study that is resumed on a CPU without bfloat16 goes on in float32."""
+    if precision == "bfloat16" and not cpu_has_bfloat16():
+        precision = "auto"
+    settings = Settings.model_validate({"pooling": "mean", "precision": precision})
+    encoder = encoder_for(model).configure(settings).to(device).eval()
+    encoder.exact_scores = False
+    return encoder
 
 
 @torch.no_grad()
 def frozen_states(
-    model: PreTrainedModel, tokens: Tokens, depth: int, device: torch.device, exact: bool = False
+    model: PreTrainedModel,
+    tokens: Tokens,
+    depth: int,
+    device: torch.device,
+    precision: str = "auto",
+    exact: bool = False,
 ) -> NDArray:
-    """Return the states after `depth` layers, (tokens, width). Only `exact` ones are float32."""
-    encoder = PackedEncoder(view_of(model, depth)).to(device).eval()
-    encoder.exact_scores = exact
+    """Return the states after `depth` layers, (tokens, width). They are float16, unless `exact`."""
+    encoder = frozen_encoder(view_of(model, depth), precision, device)
     tokens, _ = tokens.windows()
     states = np.empty((len(tokens.ids), encoder.width), np.float32)
     order = np.argsort(tokens.lengths, kind="stable")

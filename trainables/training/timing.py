@@ -5,20 +5,21 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
+import joblib
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from infotune.config import Settings
 from infotune.gpu import busy_seconds
 from infotune.study.plan import CHECKPOINT_SECONDS
 from infotune.trainables.data import Batch, Tokens, TrainingData
-from infotune.trainables.encoders import encoder_for
 from infotune.trainables.layers import depth_of, view_of
 from infotune.trainables.training.inference import batches_for, frozen_features, outputs_of
+from infotune.trainables.training.states import frozen_encoder
 from infotune.trainables.training.trainer import Trainer
 
 _FEW_ROWS = 2
@@ -42,15 +43,20 @@ class EpochCost:
 
 def time_a_layer(
     model: PreTrainedModel, tokens: Tokens, device: torch.device, threads: int
-) -> float:
-    """Time one token's way through one frozen layer."""
+) -> tuple[float, float, float]:
+    """Time a token in a layer, in float32 and in bfloat16, and then a pass on next to nothing."""
+    view, lowest = view_of(model, layers=2), "bfloat16" if device.type == "cpu" else "auto"
     enough = int((np.cumsum(tokens.lengths) < _TOKENS_TO_TIME[device.type]).sum()) + 1
     part = tokens.take(np.arange(min(len(tokens), enough)))
-    view = view_of(model, layers=2)
-    encoder = encoder_for(view).configure(Settings(pooling="mean")).to(device).eval()
+    least = Tokens(tokens.ids[:2], tokens.segments[:2], np.array([len(tokens.ids[:2])]))
+
+    def seconds(precision: str, rows: Tokens) -> float:
+        work = partial(frozen_features, frozen_encoder(view, precision, device), rows)
+        return min(_seconds(work, device) for _ in range(3)) / depth_of(view)
+
     with torch_threads(threads):
-        seconds = min(_seconds(lambda: frozen_features(encoder, part), device) for _ in range(3))
-    return seconds / len(part.ids) / depth_of(view)
+        exact, lowered = (seconds(each, part) / len(part.ids) for each in ("float32", lowest))
+        return exact, lowered, seconds("auto", least)
 
 
 @contextmanager
@@ -61,6 +67,13 @@ def torch_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def threads_within_quota() -> Iterator[None]:
+    """PyTorch counts the host's cores, though a container may have far fewer."""
+    with torch_threads(min(torch.get_num_threads(), joblib.cpu_count())):
+        yield
 
 
 def with_any_states(data: TrainingData, depth: int, width: int) -> TrainingData:

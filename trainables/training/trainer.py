@@ -29,7 +29,6 @@ from infotune.trainables.objectives.losses import task_loss
 from infotune.trainables.training.checkpoint import under
 from infotune.trainables.training.head_start import start_at_prior, start_head
 from infotune.trainables.training.inference import outputs_of
-from infotune.trainables.training.length import RunLength
 from infotune.trainables.training.optimization import (
     learning_rate_at,
     make_optimizer,
@@ -87,8 +86,7 @@ class Trainer:
         if device.type == "cuda" and _needs_float16(objective, settings):
             self.encoder.float16 = True
             self.objective._scaler = torch.amp.GradScaler("cuda", _FIRST_LOSS_SCALE)
-        self._steps_per_epoch = math.ceil(len(data.train.tokens) / settings.batch_size)
-        self.length = RunLength(settings.epochs * self._steps_per_epoch, clock)
+        self._all_steps = settings.epochs * math.ceil(len(data.train.tokens) / settings.batch_size)
 
     @property
     def improved(self) -> bool:
@@ -96,16 +94,11 @@ class Trainer:
         return self.epochs[-1].best_epoch == len(self.epochs)
 
     @property
-    def out_of_time(self) -> bool:
-        return self.length.steps <= self.steps < self.length.planned
-
-    @property
     def finished(self) -> bool:
         if not self.epochs:
             return False
         since_best = len(self.epochs) - self.epochs[-1].best_epoch
-        used_up = len(self.epochs) >= self.settings.epochs or since_best >= self.settings.patience
-        return used_up or self.out_of_time
+        return len(self.epochs) >= self.settings.epochs or since_best >= self.settings.patience
 
     def step(self, batch: Batch) -> Terms:
         """Update the weights on one batch, and return its loss terms."""
@@ -115,7 +108,7 @@ class Trainer:
             tensor.grad = None
         with without_cudnn_attention():  # also where the backward pass computes layers again
             terms = self.objective.backward(self.encoder, batch)
-        rate = learning_rate_at(self.steps, self.length.steps, self.settings)
+        rate = learning_rate_at(self.steps, self._all_steps, self.settings)
         update(self.optimizer, self._trained, rate, self.objective._scaler)
         return terms
 
@@ -146,8 +139,7 @@ class Trainer:
             self._all.train()
             started = self._clock.now()
         number = len(self.epochs) + 1
-        before, losses = self.steps, self._train(self._seed_for(number))
-        spared = (self._clock.now() - started) * (self._steps_per_epoch / (self.steps - before) - 1)
+        losses = self._train(self._seed_for(number))
         target, validation = self.data.target, self.data.validation
         outputs = self.outputs(validation.tokens)
         labels = label_tensor(validation.labels)
@@ -168,7 +160,6 @@ class Trainer:
             best_epoch=self._best_epoch(_combined(score, uncorrected), loss),
             seconds=self._clock.now() - started,
             other_seconds=started - began,
-            spared_seconds=spared,
             prior_strength=rule.prior_strength,
             threshold=rule.threshold,
             label_offsets=() if rule.chosen else rule.offsets,
@@ -226,9 +217,6 @@ class Trainer:
                 history[name].append(term)
             if self.steps % _STEPS_BETWEEN_CHECKS == 0:
                 self._finite(terms)
-            self.length.update(self.steps)
-            if self.out_of_time:
-                break
         return self._finite({name: torch.stack(terms).mean() for name, terms in history.items()})
 
     def _finite(self, terms: Terms) -> dict[str, float]:

@@ -1,6 +1,5 @@
 """The messages between the driver and a worker. Needs neither PyTorch nor Ray."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, Self
@@ -60,7 +59,6 @@ class TrainJob(Job):
     recorded_epochs: int
     checkpoint_seconds: float  # between two checkpoints
     save_memory: bool = False  # by activation checkpointing, from the start
-    seconds: float = math.inf  # that it may train for; it shortens itself to fit
     rungs: tuple[int, ...] = ()  # the epochs after which the driver may prune the run
     alter: Callable[[Any, int], Any] | None = None  # an analysis's change to the data, by seed
     test: Shared | None = None  # the tokens, which a trial lacks; the labels stay with the driver
@@ -95,7 +93,6 @@ class EpochResult:
 
     epoch: Epoch | None = None
     finished: bool = False
-    shortened: bool = False  # it finished early, since its time was up
     # Of the best epoch of a seed or a finalist, for validation and test, without the rule.
     outputs: dict[str, NDArray] | None = None
     rule: DecisionRule = field(default_factory=DecisionRule)

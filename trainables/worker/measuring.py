@@ -20,7 +20,7 @@ from infotune.trainables.worker.job import Shared
 from infotune.trainables.worker.training import OUT_OF_MEMORY
 
 
-def layer_seconds(model: Shared, tokens: Tokens, device: str, threads: int) -> float:
+def layer_seconds(model: Shared, tokens: Tokens, device: str, threads: int) -> tuple[float, ...]:
     return timing.time_a_layer(model.get(), tokens, torch.device(device), threads)
 
 

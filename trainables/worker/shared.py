@@ -11,9 +11,9 @@ from infotune.trainables.worker.job import Shared
 
 
 def states_on_a_worker(
-    model: Shared, tokens: Tokens, depth: int, device: str, exact: bool
+    model: Shared, tokens: Tokens, depth: int, device: str, precision: str, exact: bool
 ) -> NDArray:
-    return frozen_states(model.get(), tokens, depth, torch.device(device), exact)
+    return frozen_states(model.get(), tokens, depth, torch.device(device), precision, exact)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from infotune import gpu
 from infotune.clock import Clock
+from infotune.heartbeat import patiently
 from infotune.study.runs import Epoch
 from infotune.trainables.training.checkpoint import Checkpoint, safetensors_parts
 from infotune.trainables.training.trainer import Trainer
@@ -24,7 +25,7 @@ OUT_OF_MEMORY = (
 
 
 class Training:
-    """One stay of a run on a worker. `warn` passes a warning on to the driver."""
+    """One attempt at a run on a worker. `warn` passes a warning on to the driver."""
 
     def __init__(
         self,
@@ -38,7 +39,7 @@ class Training:
         self._writer, self._clock, self._warn = writer, clock, warn
         self._trainer: Trainer | None = None
         self._reported, self._save_memory = job.recorded_epochs, job.save_memory
-        self._began = self._counted_until = self._saved_at = clock.now()
+        self._counted_until = self._saved_at = clock.now()
         self._saved_epochs = 0
         self.other_seconds = 0.0  # since the last epoch, which the runs to come will not spend
 
@@ -99,7 +100,7 @@ class Training:
         if not trainer.finished and self._checkpoint_is_due():
             self._save(trainer)
         self._reported = epoch.number
-        return EpochResult(epoch, trainer.finished, trainer.out_of_time, outputs, trainer.rule)
+        return EpochResult(epoch, trainer.finished, outputs, trainer.rule)
 
     def _with_all_its_time(self, epoch: Epoch) -> Epoch:
         """Add all the time since the epoch before, such as for a checkpoint and the driver."""
@@ -135,7 +136,7 @@ class Training:
         if self.job.weights:
             parts = safetensors_parts(trainer.weights.for_a_file(trainer.rule), hashed=True)
             self._writer.write(self.job.files, self.job.weights, parts)
-        outputs["test"] = trainer.outputs(tokens.get())
+        outputs["test"] = trainer.outputs(patiently(tokens.get))
         self._writer.wait()
         return outputs
 
@@ -152,7 +153,6 @@ class Training:
             if job.keeps_best and not checkpoint.best_weights:
                 trainer.weights.keep_as_best()
         self.other_seconds += self._clock.now() - began
-        trainer.length.allow(job.seconds - (self._clock.now() - self._began), trainer.steps)
         self._saved_epochs = len(trainer.epochs)
         if self._saved_epochs < self._reported:
             first = self._saved_epochs + 1

@@ -10,6 +10,7 @@ from transformers import PreTrainedModel
 from infotune import gpu
 from infotune.clock import SYSTEM_CLOCK, Clock
 from infotune.config import Settings
+from infotune.heartbeat import patiently
 from infotune.study.storage import StorageError
 from infotune.trainables.data import TrainingData
 from infotune.trainables.objectives.base import Objective
@@ -105,7 +106,7 @@ class Worker:
             self._warn("is trained again, since its weights are missing or damaged")
             for _ in range(job.epoch):
                 trainer.run_epoch()
-        outputs = {"validation": trainer.decide(), "test": trainer.outputs(job.test.get())}
+        outputs = {"validation": trainer.decide(), "test": trainer.outputs(patiently(job.test.get))}
         return EpochResult(finished=True, outputs=outputs, rule=trainer.rule)
 
     def _inspect(self, job: InspectJob) -> EpochResult:
@@ -125,11 +126,11 @@ class Worker:
             self._check_node()
         # Kept from run to run, and with it what the head start has computed from it.
         if self._pretrained is None or self._pretrained[0] != job.model:
-            self._pretrained = job.model, job.model.get()
+            self._pretrained = job.model, patiently(job.model.get)
+        model, data = self._pretrained[1], patiently(job.data.get)
         if self._training:
             self._training.other_seconds += self._clock.now() - began
         torch.set_num_threads(job.threads)
-        model, data = self._pretrained[1], job.data.get()
         if isinstance(job, TrainJob) and job.alter:
             data = job.alter(data, job.seed)
         extend_import_path(job.import_path)

@@ -12,6 +12,7 @@ TRAIN, VALIDATION, TEST, OPEN = 0, 1, 2, -1
 FEWEST_ROWS = 2  # of a split
 # Data up to this size gets these shares. They fall slowly to a tenth, so that few rows move.
 _SMALL_DATA, _SMALL_SHARES, _LEAST_SHARE = 2500, {VALIDATION: 0.15, TEST: 0.2}, 0.1
+_ENOUGH_ROWS = {VALIDATION: 5_000, TEST: 10_000}  # more would only take the time of training
 _LEEWAY = 0.4  # of a split's size, within which the hashes alone decide
 
 
@@ -23,7 +24,8 @@ class Size(NamedTuple):
     def of(cls, split: int, asked: float | None, rows: int) -> "Size":
         if asked:
             return cls(asked / rows, True) if asked > 1 else cls(asked)
-        return cls(max(_LEAST_SHARE, _SMALL_SHARES[split] * min(1, math.sqrt(_SMALL_DATA / rows))))
+        share = max(_LEAST_SHARE, _SMALL_SHARES[split] * min(1, math.sqrt(_SMALL_DATA / rows)))
+        return cls(min(share, _ENOUGH_ROWS[split] / rows))
 
 
 def hashed(keys: Iterable[str], seed: int) -> NDArray:

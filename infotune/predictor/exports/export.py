@@ -80,10 +80,12 @@ def _source(folder: Path, format: str) -> Path:
     about = read_description(folder)
     if format != "transformers" or about.seed is not None or format in about.for_exports:
         return folder
-    if not ((study := study_of(folder)) and (model := study.model_to_use(about.task))):
+    if not (
+        (study := study_of(folder)) and (model := study.model_to_use(about.task)) and model.exported
+    ):
         raise UsageError(
             f"{folder} has only linear members, which transformers cannot hold. Use --format onnx, "
-            "or export its study."
+            "or export a study that has trained a network."
         )
     return study.model_folder(about.task, next(iter(model.exported)))
 

@@ -1,5 +1,7 @@
 """The report's findings, in sentences."""
 
+from collections.abc import Sequence
+
 from infotune.config import show_score
 from infotune.messages import counted
 from infotune.reports.content.verdicts import comparisons_in, listed, verdict_lines
@@ -60,7 +62,9 @@ def opening(report: Report, group: ComparisonGroup) -> list[str]:
         sentences = _recommendation(group, shipped)
     else:
         sentences = [f"On {group.title}, there is no model to use yet."]
-    if unbeaten_baseline(group):
+    if not group.entries:
+        sentences.append("The study was stopped before any network had been trained.")
+    elif unbeaten_baseline(group):
         sentences.append("Fine-tuning did not pay: on average, no objective beats the baseline.")
     if (previous := report.previous) and previous.task == group.task:
         sentences.append(f"The new model {_AGAINST[previous.verdict]} that of {previous.study}.")
@@ -72,7 +76,7 @@ def opening(report: Report, group: ComparisonGroup) -> list[str]:
 def _recommendation(group: ComparisonGroup, shipped: Shipped) -> list[str]:
     model, target = shipped.model, group.record.target
     name = "ensemble" if model.seed is None else f"{_title(model.objective, group)} model"
-    score = f"Its test {metric_title(group.entries[0])} is {show_score(model.test_score)} ("
+    score = f"Its test {metric_title(group.metrics)} is {show_score(model.test_score)} ("
     score += "lower is better; " * target.lower_is_better
     score += f"95% interval: {' to '.join(map(show_score, shipped.interval))})"
     rival, best = _CONSTANT, shipped.constant_score
@@ -86,10 +90,10 @@ def _recommendation(group: ComparisonGroup, shipped: Shipped) -> list[str]:
     return [advice, f"{score}, against {show_score(best)} for {rival}."]
 
 
-def metric_title(entry: ObjectiveResult) -> str:
+def metric_title(metrics: Sequence[str]) -> str:
     """Name the metric as prose does, such as "macro F1" or "F1 of irony"."""
     names = []
-    for metric in entry.result.metrics:
+    for metric in metrics:
         name, _, of = metric.partition(":")
         words = " ".join(_METRIC_WORDS.get(word, word) for word in name.split("_"))
         names.append(f"{words} of {of}" if of else words)
@@ -100,7 +104,7 @@ def metric_title(entry: ObjectiveResult) -> str:
 
 def next_command(group: ComparisonGroup) -> str:
     """Give the command that may mend a weak or an unfinished model. It is empty if none is."""
-    short, study = still_improving(group), group.entries[0].study
+    short, study = still_improving(group), group.study
     plan = study.plan
     # More time buys both longer runs and a stronger backbone, but the user's own would be lost.
     keeps_model = short and plan.preset == PRACTICAL and "model" in study.manifest.request
@@ -121,15 +125,20 @@ def unbeaten_baseline(group: ComparisonGroup) -> Baseline | None:
     model = group.shipped.model if group.shipped else None
     if model and model.seed is None and any(m.name not in _LINEAR_MEMBERS for m in model.members):
         scores.append(model.test_score)
-    return None if best and any(group.beats(each, best.test_score) for each in scores) else best
+    is_beaten = best and any(group.beats(each, best.test_score) for each in scores)
+    return None if is_beaten or not scores else best
 
 
 def still_improving(group: ComparisonGroup) -> list[ObjectiveResult]:
-    """List the objectives for which most seeds were best in their last possible epoch."""
+    """List the objectives for which most seeds were best in their last possible epoch.
+
+    There are none where longer runs have been tried, and did not pay.
+    """
     return [
         entry
         for entry in group.entries
-        if 2 * sum(run.best_epoch == run.settings["epochs"] for run in entry.seeds)
+        if not entry.study.plan.longer_did_not_pay
+        and 2 * sum(run.best_epoch == run.settings["epochs"] for run in entry.seeds)
         > len(entry.seeds)
     ]
 
@@ -196,7 +205,7 @@ def findings(report: Report, group: ComparisonGroup) -> list[str]:
 def model_to_use(group: ComparisonGroup) -> str:
     """Say where the model is, and what it is made of."""
     if not (shipped := group.shipped):
-        return f"`{resume_as_given(group.entries[0].study)}` finishes the study and its model."
+        return f"`{resume_as_given(group.study)}` finishes the study and its model."
     model = shipped.model
     text = f"The model to use is {model.folder} in {shipped.study.path.name}."
     if model.seed is None:
@@ -222,6 +231,8 @@ def caveats(report: Report, group: ComparisonGroup) -> list[str]:
 
 def training_lines(group: ComparisonGroup) -> list[str]:
     """Say how the backbone was chosen and trained, and what that means for a verdict."""
+    if not group.entries:
+        return group.study.plan.reasons
     entry = group.entries[0]
     lines = [*entry.study.plan.reasons, *filter(None, [layers_in_words(entry.arm)])]
     has_cifm = any(each.name == "cifm" for each in group.entries)

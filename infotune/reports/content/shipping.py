@@ -11,6 +11,7 @@ from infotune.reports.content.answers import (
     unbeaten_baseline,
 )
 from infotune.reports.content.verdicts import Advice, advice, comparisons_in, listed
+from infotune.reports.data.commands import resume_as_given
 from infotune.reports.data.groups import ComparisonGroup
 from infotune.reports.data.mistakes import TestedRows
 from infotune.reports.data.summary import Report
@@ -41,6 +42,9 @@ def must_know(report: Report, group: ComparisonGroup) -> list[str]:
 
 def next_steps(report: Report, group: ComparisonGroup, full_paths: bool = False) -> list[Advice]:
     """Say first what may give a better model, and then what would settle a verdict."""
+    if (shipped := group.shipped) and shipped.model.is_provisional:
+        command = shipped.study.resume_command if full_paths else resume_as_given(shipped.study)
+        return [Advice("The study was stopped early, and this trains the rest.", [command])]
     reasons = ["A stronger model may beat the baseline."] * bool(unbeaten_baseline(group))
     if short := [title_of(entry, group) for entry in still_improving(group)]:
         reasons.append(

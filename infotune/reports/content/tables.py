@@ -104,7 +104,7 @@ def candidates_table(group: ComparisonGroup) -> Table:
             str(each.trained_layers),
             show_score(each.validation_score),
         ]
-        for each in group.entries[0].study.plan.candidates
+        for each in group.study.plan.candidates
     ]
     return Table(["candidate", "layers", "trained", "validation, from a sample"], rows)
 

@@ -63,7 +63,8 @@ def _repeated(manifest: Manifest) -> StudyRequest:
         changes |= resume.model_dump(include={"trials", "seeds"}, exclude_none=True)
     usual = load_preset(plan.preset, has_gpu=False).trials
     if plan.steps or any(arm.trials_asked or arm.trials > usual for arm in plan.arms):
-        changes["trials"] = max(arm.trials for arm in plan.arms) or None
+        # With no time for a search, the seeds had the settings of its first trial.
+        changes["trials"] = max(a.trials or min(1, a.trials_asked or 0) for a in plan.arms) or None
     if (searches := plan.arms[0].searches) > 1:
         changes |= {"searches": searches, "seeds": None}
     return request.changed(**changes)

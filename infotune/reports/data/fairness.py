@@ -24,7 +24,7 @@ def budget_notes(group: ComparisonGroup) -> list[str]:
         return any(value(entry) != value(entries[0]) for entry in entries)
 
     def far_apart(values: list[float]) -> bool:
-        return max(values) > _NOTABLE_RATIO * min(values)
+        return bool(values) and max(values) > _NOTABLE_RATIO * min(values)
 
     notes = []
     if cut := [entry for entry in entries if entry.arm.trials_asked]:
@@ -36,7 +36,11 @@ def budget_notes(group: ComparisonGroup) -> list[str]:
     short = {e.name: sum(run.reason == SHORTENED_FOR_TIME for run in e.seeds) for e in entries}
     if counts := "; ".join(f"{name} {count}" for name, count in short.items() if count):
         notes.append(f"The time limit shortened seeds, which may lower their scores: {counts}.")
-    for study in dict.fromkeys(entry.study for entry in entries):
+    for study in group.studies:
+        if study.manifest.out_of_time:
+            done = dict.fromkeys(group.named, 0) | {e.name: len(e.seeds) for e in entries}
+            counts = "; ".join(f"{name} {n} of {len(study.plan.seeds)}" for name, n in done.items())
+            notes.append(f"The time limit left room for these seeds: {counts}.")
         if asked := study.plan.seeds_asked:
             more = {"searches" if study.plan.arms[0].searches > 1 else "seeds": asked}
             notes.append(
@@ -104,13 +108,13 @@ def baseline_notes(group: ComparisonGroup) -> list[str]:
             fate = "named no label and did not say none, and count as having none"
         counts = f"{llm.settings['unusable']:,} of the {llm.settings['answers']:,}"
         notes.append(f"{counts} answers of {llm.model} {fate}.")
-    for study in dict.fromkeys(entry.study for entry in group.entries):
+    for study in group.studies:
         notes += [
             f"The baseline {name} is missing. `{resume_as_given(study)}` adds it."
             for task, name in missing_baselines(study)
             if task == group.task and name not in (*group.baselines, "llm")
         ]
-    asked = any(entry.study.plan.baselines for entry in group.entries)
+    asked = any(study.plan.baselines for study in group.studies)
     reason = too_many_classes(group.record.target)
     return [*notes, reason] if asked and reason and not group.baselines else notes
 

@@ -78,12 +78,13 @@ class ObjectiveResult:
 
 @dataclass
 class ComparisonGroup:
-    """The objectives that have a result on one task with one backbone."""
+    """The objectives that have a result on one task with one backbone. There may be none yet."""
 
     task: str
     model: str
     record: TaskRecord
     title: str
+    studies: list[Study] = field(default_factory=list)  # that have this task
     entries: list[ObjectiveResult] = field(default_factory=list)
     named: list[str] = field(default_factory=list)  # with or without a result
     baselines: dict[str, Baseline] = field(default_factory=dict)  # by name
@@ -92,17 +93,26 @@ class ComparisonGroup:
     @cached_property
     def shipped(self) -> Shipped | None:
         """The model to use, once there is one. Of several studies, the best on validation."""
-        studies = dict.fromkeys(entry.study for entry in self.entries)
+        studies = dict.fromkeys(entry.study for entry in self.entries) or self.studies
         models = [Shipped(s, model) for s in studies if (model := s.model_to_use(self.task))]
         merit = self.record.target.merit
         return max(models, key=lambda each: merit(each.model.validation_score), default=None)
+
+    @property
+    def study(self) -> Study:
+        return self.entries[0].study if self.entries else self.studies[0]
+
+    @property
+    def metrics(self) -> Sequence[str]:
+        return self.entries[0].result.metrics if self.entries else self.record.target.metrics
 
     def beats(self, score: float, other: float) -> bool:
         return self.record.target.merit(score) > self.record.target.merit(other)
 
     def signed(self, *differences: float) -> str:
         """Format a difference, or the ends of an interval, with the scores' own decimals."""
-        digits = decimals_for(self.entries[0].result.test.mean)
+        scores = [entry.result.test.mean for entry in self.entries]
+        digits = decimals_for([*scores, *(each.test_score for each in self.baselines.values())][0])
         return " to ".join(f"{each:+.{digits}f}" for each in differences)
 
     @property
@@ -136,6 +146,7 @@ def comparison_groups(studies: Sequence[Study]) -> list[ComparisonGroup]:
             for (task, name), baseline in study.baselines.items():
                 if task == arm.task:
                     group.baselines.setdefault(name, baseline)
+            group.studies += [study] * (study not in group.studies)
             group.named.append(arm.objective)
             if (result := result_of(study, arm)) is None:
                 continue
@@ -149,7 +160,7 @@ def comparison_groups(studies: Sequence[Study]) -> list[ComparisonGroup]:
                 group.entries.append(
                     ObjectiveResult(study, arm, result.model_copy(update={"model": model}))
                 )
-    return [group for group in groups.values() if group.entries]
+    return [group for group in groups.values() if group.entries or group.shipped]
 
 
 def _check_same_task(task: str, first: Study, other: Study) -> None:

@@ -81,13 +81,20 @@ class Result(Frozen):
 
     @property
     def metric(self) -> str:
-        listed = ", ".join(self.metrics)
-        return f"mean of {listed}" if len(self.metrics) > 1 else listed
+        return metric_name(self.metrics)
 
     @property
     def metric_in_words(self) -> str:
-        is_error = self.metrics[0].partition(":")[0] in ERROR_METRICS
-        return self.metric + " (lower is better)" * is_error
+        return metric_in_words(self.metrics)
+
+
+def metric_name(metrics: Sequence[str]) -> str:
+    return "mean of " * (len(metrics) > 1) + ", ".join(metrics)
+
+
+def metric_in_words(metrics: Sequence[str]) -> str:
+    is_error = metrics[0].partition(":")[0] in ERROR_METRICS
+    return metric_name(metrics) + " (lower is better)" * is_error
 
 
 def result_of(study: Study, arm: Arm) -> Result | None:
@@ -138,14 +145,16 @@ def failures_of(study: Study, arm: Arm) -> list[str]:
     if trials and len(trials) >= arm.all_trials and all(run.status == "failed" for run in trials):
         return [f"{arm.key}: every trial failed. {reasons_of(trials)}"]
     failures, planned = [], len(study.plan.seeds_of(arm))
-    if (open_trials := arm.all_trials - sum(run.ended for run in trials)) > 0:
+    # The time limit fails nothing, as long as there is a model.
+    is_due = not (study.manifest.out_of_time and study.model_to_use(arm.task))
+    if is_due and (open_trials := arm.all_trials - sum(run.ended for run in trials)) > 0:
         failures.append(f"{arm.key}: {open_trials} of {arm.all_trials} trials have not finished.")
     if failed := [run for run in reruns if run.status == "failed"]:
         failures.append(
             f"{arm.key}: {len(failed)} of {planned} seeds failed, and count in no score. "
             + reasons_of(failed)
         )
-    if unfinished := planned - sum(run.status in ("completed", "failed") for run in reruns):
+    if is_due and (unfinished := planned - sum(run.ended for run in reruns)):
         failures.append(f"{arm.key}: {unfinished} of {planned} seeds have not finished.")
     return failures
 

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from infotune.reports.data.results import metric_name
 from infotune.reports.data.summary import Report
 
 COLUMNS = (
@@ -30,7 +31,9 @@ def flat_rows(report: Report) -> list[list[Any]]:
             low, high = found.interval_for_settings or (None, None)
             row |= {"settings_interval_low": low, "settings_interval_high": high}
         rows.append(row)
-    metrics = {result.task: result.metric for result in report.results}
+    tasks = (task for source in report.studies for task in source.tasks.items())
+    metrics = {name: metric_name(record.target.metrics) for name, record in tasks}
+    metrics |= {result.task: result.metric for result in report.results}
     for baseline in report.floors:
         scores = {"test_mean": baseline.test_score, "validation_mean": baseline.validation_score}
         rows.append(

@@ -23,7 +23,7 @@ _MARKS = {"better": r"$^{\uparrow}$", "worse": r"$^{\downarrow}$", "inconclusive
 
 
 def render_latex(report: Report, groups: Sequence[ComparisonGroup]) -> str:
-    parts = [_OPENING]
+    parts, groups = [_OPENING], [group for group in groups if group.entries]
     for model in dict.fromkeys(group.model for group in groups):
         own = [group for group in groups if group.model == model]
         results = [entry.result for group in own for entry in group.entries]

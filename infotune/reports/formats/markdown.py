@@ -7,6 +7,7 @@ from infotune.reports.content import answers, tables
 from infotune.reports.content.sections import sections_of
 from infotune.reports.content.shipping import must_know, next_steps
 from infotune.reports.data.groups import ComparisonGroup
+from infotune.reports.data.results import metric_in_words
 from infotune.reports.data.summary import Report
 from infotune.reports.formats.escaping import markdown, markdown_code, markdown_table
 
@@ -56,19 +57,18 @@ def _answer(report: Report, group: ComparisonGroup) -> list[str]:
 
 def _group_section(report: Report, group: ComparisonGroup, with_notes: bool) -> list[str]:
     parts = [
-        f"## {markdown(group.title)}, by {markdown(group.entries[0].result.metric_in_words)}",
+        f"## {markdown(group.title)}, by {markdown(metric_in_words(group.metrics))}",
         _list(answers.findings(report, group)),
         markdown(answers.model_to_use(group)),
         *_members(group),
         *(["### The data", _list(group.record.notes)] if group.record.notes and with_notes else []),
         *(["### The backbone", _list(lines)] if (lines := answers.training_lines(group)) else []),
         markdown_table(*tried) if (tried := tables.candidates_table(group)).rows else "",
-        "### Other metrics",
-        markdown_table(*tables.metrics_table(group)),
-        "### Budget",
-        markdown_table(*tables.budget_table(group)),
-        _list(answers.caveats(report, group)),
     ]
+    if group.entries:
+        parts += ["### Other metrics", markdown_table(*tables.metrics_table(group))]
+        parts += ["### Budget", markdown_table(*tables.budget_table(group))]
+    parts.append(_list(answers.caveats(report, group)))
     for section in sections_of(report, group):
         parts += [f"### {section.title}", markdown(section.caption)]
         parts += [markdown_table(*section.table)] if section.table.rows else []

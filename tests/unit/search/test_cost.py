@@ -5,17 +5,17 @@ from itertools import groupby
 from types import SimpleNamespace
 
 import pytest
+from infotune.search.plan.arithmetic import Arithmetic
 from support import prepared_for, study_with, trainer_for
 from torch.utils.flop_counter import FlopCounterMode
 
 from infotune import gpu
 from infotune.cards import Card
-from infotune.search.budget import TimeBudget
-from infotune.search.forecast import Forecast
-from infotune.search.plan.arithmetic import Arithmetic
-from infotune.search.plan.cost import Timings, time_arms
+from infotune.search.plan.estimate import Timings, time_arms
 from infotune.search.plan.memory import likely_activation_bytes
 from infotune.search.plan.meter import TimedSteps
+from infotune.search.schedule.budget import TimeBudget
+from infotune.search.schedule.forecast import Forecast
 from infotune.search.workers import ThisProcess
 from infotune.trainables.training import timing
 

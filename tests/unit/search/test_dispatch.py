@@ -16,10 +16,10 @@ from infotune.cluster.local import ThisMachine
 from infotune.cluster.resources import Machine
 from infotune.errors import UsageError
 from infotune.messages import user_log
-from infotune.search.budget import TimeBudget
 from infotune.search.engine.monitor import Monitor
 from infotune.search.engine.ray_tune import RayTuneExecutor
 from infotune.search.engine.study_dispatcher import StudyDispatcher
+from infotune.search.schedule.budget import TimeBudget
 from infotune.study.plan import Resources
 from infotune.study.runs import Epoch
 from infotune.trainables.worker.job import EpochResult

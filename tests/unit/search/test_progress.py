@@ -8,7 +8,7 @@ import pytest
 from support import FIXTURES
 
 from infotune.search.console.progress import Progress
-from infotune.search.forecast import seconds_left
+from infotune.search.schedule.forecast import seconds_left
 from infotune.study.folder import Study
 
 

@@ -6,15 +6,15 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from infotune.trainables.training.length import RunLength
 from support import ManualClock, study_with
 
 from infotune.errors import UsageError
 from infotune.request.values import seconds_in
-from infotune.search.budget import TimeBudget
 from infotune.search.engine.study_dispatcher import StudyDispatcher
-from infotune.search.forecast import Forecast
+from infotune.search.schedule.budget import TimeBudget
+from infotune.search.schedule.forecast import Forecast
 from infotune.study.runs import SHORTENED_FOR_TIME, Epoch
-from infotune.trainables.training.length import RunLength
 from infotune.trainables.worker.job import EpochResult
 
 EPOCHS, STEPS = 4, 20

@@ -17,10 +17,10 @@ from support import (
 
 import infotune
 from infotune.baselines.chat import ChatClient
-from infotune.search.budget import TimeBudget
 from infotune.search.driver import baselines
 from infotune.search.engine.study_dispatcher import StudyDispatcher
 from infotune.search.engine.watchdog import Watchdog
+from infotune.search.schedule.budget import TimeBudget
 from infotune.study.plan import Endpoint
 from infotune.study.runs import Epoch
 from infotune.trainables.worker.job import EpochResult

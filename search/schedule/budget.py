@@ -1,7 +1,10 @@
 """The time that a command may take. The planner, the dispatcher and the ETA all ask it."""
 
+import hashlib
 import math
+import statistics
 import time
+from collections import deque
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -10,6 +13,7 @@ from infotune.errors import UsageError
 from infotune.request.values import seconds_in
 
 _GRACE = 0.1  # of the limit, for work that cannot be cut short without a loss
+_SECONDS_BETWEEN_SAMPLES = 3
 
 
 @dataclass(frozen=True)
@@ -62,13 +66,29 @@ class TimeBudget:
         """Refuse the limit unless it leaves so many seconds, and name one that would."""
         if seconds > self.left():
             raise UsageError(
-                f"the time limit of {as_time(self.limit)} is too short for one trial and two seeds "
-                f"of one epoch each. Give --time-limit at least {self.enough_for(seconds)}."
+                f"the time limit of {as_time(self.limit)} is too short for any model. "
+                f"Give --time-limit at least {self.enough_for(seconds)}."
             )
 
     def enough_for(self, seconds: float) -> str:
         """Give a limit that leaves so many seconds, even if the next start is a little slower."""
         return as_time((1 + _GRACE) * (self.spent() + seconds))
+
+
+class Load:
+    """How many times slower other programs make this process, by its share of a core of late."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock, self._next_sample, self._samples = clock, -math.inf, deque([1.0], maxlen=3)
+
+    def __call__(self) -> float:
+        if (began := self._clock.now()) >= self._next_sample:
+            own = time.thread_time()
+            hashlib.pbkdf2_hmac("sha256", b"", b"", 100_000)  # some work that needs no GIL
+            slower = (self._clock.now() - began) / max(time.thread_time() - own, 1e-3)
+            self._samples.append(slower - 1)  # the study's own workers fill the cores once
+            self._next_sample = self._clock.now() + _SECONDS_BETWEEN_SAMPLES
+        return max(1.0, statistics.median_low(self._samples))
 
 
 def as_time(seconds: float) -> str:

@@ -1,19 +1,19 @@
-"""How long a study still needs. The planner, the dispatcher and the ETA share this forecast."""
+"""How long a study's runs still need. The planner, the policy and the ETA share this forecast."""
 
 import heapq
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from infotune.study.analysis_runs import AnalysisRun
 from infotune.study.folder import Study
 from infotune.study.plan import Arm, Plan
 from infotune.study.runs import Run, best_on_validation
 
-FEWEST_SEEDS = 2  # that show a spread
+_SECONDS_TO_START = 8  # for the workers of the first runs
 # For the workers to stop, and for each arm to be exported, reported and logged.
-_SECONDS_TO_END, _SECONDS_TO_END_AN_ARM = 8, 3
+_SECONDS_TO_END, _SECONDS_TO_END_AN_ARM = 6, 2
 _SCORING_BESIDE_TRAINING = 1 / 3  # of a row
 _LATEST_EPOCHS = 4  # that set the pace
 _SHORT_EPOCH = 1  # second. A shorter one is mostly overhead, and says little of the machine.
@@ -23,10 +23,15 @@ _SPARED_TRIALS = 2  # which have no peers to fall behind
 
 
 class Forecast:
-    """Seconds of wall time, at the pace of the latest epochs or else as the plan timed them."""
+    """Seconds of wall time, at the pace of the latest epochs or else as the plan timed them.
 
-    def __init__(self, plan: Plan, runs: Iterable[Run] = (), slots: int | None = None) -> None:
-        self._plan, self._slots = plan, slots or plan.resources.concurrency
+    `load` is how much other programs slow the driver.
+    """
+
+    def __init__(
+        self, plan: Plan, runs: Iterable[Run] = (), slots: int | None = None, load: float = 1
+    ) -> None:
+        self._plan, self._slots, self._load = plan, slots or plan.resources.concurrency, load
         self._runs: dict[tuple[str, str], list[Run]] = defaultdict(list)
         for run in runs:
             self._runs[f"{run.task}/{run.objective}", run.stage].append(run)
@@ -37,57 +42,55 @@ class Forecast:
             for ended, seconds in latest[arm.key]
             if arm.epoch_seconds
         ]
-        self._slowdown = max(1.0, _mean(sorted(ratios)[-_LATEST_EPOCHS:]))
+        slowdown = _mean(sorted(ratios)[-_LATEST_EPOCHS:]) or 1
         paces = {
-            arm.key: _mean(latest[arm.key]) or self._slowdown * (arm.epoch_seconds or 0)
+            arm.key: _mean(latest[arm.key]) or slowdown * (arm.epoch_seconds or 0)
             for arm in plan.arms
         }
-        self._slowest = max(paces.values())
+        self.is_measured, self._slowest = any(latest.values()), max(paces.values())
         self._paces = {key: pace or self._slowest for key, pace in paces.items()}
 
     @property
     def has_a_pace(self) -> bool:
         return bool(self._slowest)
 
-    def total(
-        self, trials: int | None = None, seeds: int | None = None, margin: float = 1
-    ) -> float:
-        """With at most so many `trials` in each search, and so many `seeds`."""
-        return margin * (self.search(trials) + self.seeds(seeds)) + self.ending()
+    def pace(self, arm: Arm) -> float:
+        return self._paces[arm.key]
 
-    def least(self, seeds: int = FEWEST_SEEDS) -> float:
-        """With one trial, and runs of one epoch."""
-        return self.search(1, epochs=1) + self.seeds(seeds, epochs=1) + self.ending()
+    def runs(self, trials: int | None = None, seeds: Mapping[str, int] | None = None) -> float:
+        """With at most so many `trials` in each search, and so many `seeds` of each arm."""
+        seconds = self.search(trials) + self.seeds(seeds, trials)
+        return seconds + self._load * _SECONDS_TO_START * (not self.is_measured)
 
-    def search(self, trials: int | None = None, epochs: int | None = None) -> float:
+    def search(self, trials: int | None = None) -> float:
         queue, at_once = list[float](), 0
         for arm in self._plan.arms:
-            before = len(queue)
-            begun, pace = self._trials(arm), self._paces[arm.key]
-            queue += [pace * (epochs or run.epochs_left) for run in begun if not run.ended]
-            wanted = min(trials or arm.trials, arm.trials) * arm.searches
-            pruned = _epochs_with_pruning(arm)
-            for number in range(len(begun), wanted):
+            before, begun, pace = len(queue), self._trials(arm), self.pace(arm)
+            queue += [pace * run.epochs_left for run in begun if not run.ended]
+            for number in range(len(begun), _capped(arm.trials, trials) * arm.searches):
                 spared = number < _SPARED_TRIALS * arm.searches
-                queue.append(pace * (epochs or (_mean_epochs(arm) if spared else pruned)))
+                queue.append(pace * (_mean_epochs(arm) if spared else _epochs_with_pruning(arm)))
             at_once += min(len(queue) - before, arm.trials_at_once * arm.searches)
         return _in_order(queue, min(self._slots, max(1, at_once)))
 
-    def seeds(self, count: int | None = None, epochs: int | None = None) -> float:
+    def seeds(self, counts: Mapping[str, int] | None = None, trials: int | None = None) -> float:
         """The time of the seeds, and of scoring them and the finalists on the test split."""
         queue, finalists, stop_early = [], 0.0, False
         for arm in self._plan.reported_arms:
-            trials, begun = self._trials(arm), self._seeds(arm)
-            searching = len(trials) < arm.all_trials or not all(run.ended for run in trials)
-            if trials and not searching and not best_on_validation(trials):
+            tried, begun = self._trials(arm), self._seeds(arm)
+            wanted = _capped(arm.trials, trials) * arm.searches
+            searching = len(tried) < wanted or not all(run.ended for run in tried)
+            if tried and not searching and not best_on_validation(tried):
                 continue
             # While a search goes on, another point may win, whose seeds all begin anew.
             begun = [] if searching else begun
-            finalists += 0 if begun else arm.scored_finalists * self.scoring(arm)
-            whole = [len(run.epochs) for run in trials + begun if _ran_its_course(run)]
-            length, pace = epochs or max(whole, default=_mean_epochs(arm)), self._seed_pace(arm)
+            finalists += 0 if begun else _capped(arm.scored_finalists, trials) * self.scoring(arm)
+            whole = [len(run.epochs) for run in tried + begun if run.status == "completed"]
+            length, pace = max(whole, default=_mean_epochs(arm)), self._seed_pace(arm)
             done = [len(run.epochs) for run in begun if not run.ended]
-            done += [0] * (len(self._plan.seeds[:count]) - len(begun))
+            done += [0] * (
+                _capped(len(self._plan.seeds), counts[arm.key] if counts else None) - len(begun)
+            )
             queue += [pace * max(1, length - each) + self.scoring(arm) for each in done]
             stop_early |= min(map(int, arm.values("patience"))) < arm.most_epochs
         seconds = _in_order(sorted(queue, reverse=True), self._slots)
@@ -95,27 +98,23 @@ class Forecast:
             seconds = min(seconds, max(sum(queue) / self._slots, *queue) + self._slowest / 2)
         return seconds + finalists / self._slots
 
-    def training(self, arm: Arm, run: Run) -> float:
-        """The time of the epochs that one run has left."""
-        pace = self._seed_pace(arm) if run.stage == "seed" else self._paces[arm.key]
-        return pace * run.epochs_left
-
     def scoring(self, arm: Arm) -> float:
         """The time of scoring one run on the test split, which no objective makes longer."""
-        rows = self._plan.tasks[arm.task].rows
-        pace = min(self._paces[each.key] for each in self._plan.arms if each.task == arm.task)
-        return _SCORING_BESIDE_TRAINING * pace * (rows["test"] + rows["validation"]) / rows["train"]
+        task = self._plan.tasks[arm.task]
+        pace = min(self.pace(each) for each in self._plan.arms if each.task == arm.task)
+        scored = task.rows["test"] + task.rows["validation"]
+        return _SCORING_BESIDE_TRAINING * pace * scored / task.network_rows
 
     def ending(self) -> float:
         # A slow epoch stands for a large model, which is slow to export too.
-        export, plan = min(self._slowest / 10, 30), self._plan
-        arms = (self._slowdown * _SECONDS_TO_END_AN_ARM + export) * len(plan.reported_arms)
+        plan, export = self._plan, min(min(self._paces.values()) / 10, 30)
+        arms = (self._load * _SECONDS_TO_END_AN_ARM + export) * len(plan.reported_arms)
         ensembles = 2 * export * len(plan.tasks) * plan.ensemble  # to choose each, and to export it
-        return self._slowdown * _SECONDS_TO_END + arms + ensembles
+        return self._load * _SECONDS_TO_END + arms + ensembles
 
     def _seed_pace(self, arm: Arm) -> float:
         winner = _latest(filter(None, [best_on_validation(self._trials(arm))]))
-        return _mean(_latest(self._seeds(arm))) or max(_mean(winner), self._paces[arm.key])
+        return _mean(_latest(self._seeds(arm))) or max(_mean(winner), self.pace(arm))
 
     def _trials(self, arm: Arm) -> list[Run]:
         return self._runs[arm.key, "trial"]
@@ -129,7 +128,7 @@ def seconds_left(study: Study) -> float | None:
     forecast, ends_by = Forecast(study.plan, list(study.runs.values())), study.manifest.ends_by
     if not forecast.has_a_pace:
         return None
-    left = forecast.total() - forecast.ending() / 2  # half of that reserve is a margin
+    left = forecast.runs() + 2 / 3 * forecast.ending()  # the rest of that is a margin
     return min(left, max(0.0, ends_by - time.time())) if ends_by else left
 
 
@@ -144,6 +143,10 @@ def seconds_left_of(study: Study, analysis_runs: Iterable[AnalysisRun]) -> float
     return total
 
 
+def _capped(count: int, most: int | None) -> int:
+    return count if most is None else min(count, most)
+
+
 def _in_order(runs: Sequence[float], slots: int) -> float:
     """Each run starts on the first worker that is free, and keeps it to its end."""
     free_at = [0.0] * slots
@@ -152,14 +155,10 @@ def _in_order(runs: Sequence[float], slots: int) -> float:
     return max(free_at)
 
 
-def _ran_its_course(run: Run) -> bool:
-    return run.status == "completed" and not run.reason
-
-
 def _latest(runs: Iterable[Run]) -> list[tuple[float, float]]:
-    """List when the latest epochs ended, and how long they took, or would have if whole."""
+    """List when the latest epochs ended, and how long they took."""
     epochs = (epoch for run in runs for epoch in run.epochs)
-    timed = ((each.ended_at or 0.0, each.seconds + each.spared_seconds) for each in epochs)
+    timed = ((each.ended_at or 0.0, each.seconds) for each in epochs)
     return heapq.nlargest(_LATEST_EPOCHS, timed)
 
 

@@ -5,25 +5,59 @@ from collections.abc import Mapping, Sequence
 from infotune.data.dataset import Dataset
 from infotune.errors import UsageError, first_line
 from infotune.messages import user_log
+from infotune.request.training import StudyRequest
 from infotune.search.plan.language import MOST_UNKNOWN, unknown_share
+from infotune.search.plan.recipe import given
+from infotune.search.schedule.cost import Option
 from infotune.spaces.candidates import Entry, entry_for, load_candidates
 from infotune.trainables.backbone import Backbone, load_backbone
+from infotune.trainables.encoders import PackedEncoder
+from infotune.trainables.layers import layer_stack
 
 _ROWS_FOR_LANGUAGE = 500
 
 
-class Shelf:
+class BackboneCandidates:
     """`entries` begins with one that has been loaded. `reasons` says why these were taken."""
 
-    def __init__(self, named: Sequence[str], datasets: Mapping[str, Dataset]) -> None:
-        self._loaded: dict[str, Backbone | UsageError] = {}
+    def __init__(self, request: StudyRequest, datasets: Mapping[str, Dataset]) -> None:
+        self._request, self._loaded = request, dict[str, Backbone | UsageError]()
         self.reasons: list[str] = []
-        self.entries = self._named(named) if named else self._suited(datasets)
+        self.entries = self._named(request.model) if request.model else self._suited(datasets)
+        for entry in self.entries if request.download else []:
+            self.backbone(entry)
+
+    @property
+    def first(self) -> Backbone:
+        found = self.backbone(self.entries[0])
+        assert found, "it has been loaded"
+        return found
+
+    def options(self) -> list[Option]:
+        """List each backbone at each depth. Layers that none has are refused later, by name."""
+        layers, trained = (given(self._request, name) for name in ("layers", "trained_layers"))
+        fewest, options = max((n for n in trained if n != "all"), default=0), []
+        for entry in self.entries:
+            deepest = max(entry.depths)
+            asked = [max(deepest if n == "all" else n for n in layers)] if layers else entry.depths
+            options += [self._option(entry, depth) for depth in asked if fewest <= depth <= deepest]
+        return options or [self._option(self.entries[0], max(self.entries[0].depths))]
 
     def backbone(self, entry: Entry) -> Backbone | None:
         """Return it with its prefix, or None if it cannot be loaded."""
         found = self._load(entry.model, has_others=True)
         return found.with_prefix(entry.prefix) if found else None
+
+    def _option(self, entry: Entry, layers: int) -> Option:
+        # The listed candidates are all on the packed path, and need not be loaded to tell.
+        loaded = self.backbone(entry) if self._request.model else None
+        asked = given(self._request, "trained_layers") or [1]
+        if loaded and layer_stack(loaded.model) is None:
+            asked = ["all"]
+        trained = min(layers, max(layers if count == "all" else count for count in asked))
+        is_packed = not loaded or PackedEncoder.supports(loaded.model)
+        reads_first = "mean" not in given(self._request, "pooling")
+        return Option(entry, layers, trained, is_packed, reads_first)
 
     def _named(self, names: Sequence[str]) -> list[Entry]:
         loaded = [each for name in names if (each := self._load(name, len(names) > 1))]

@@ -8,18 +8,28 @@ from infotune.cluster.connection import Cluster
 from infotune.cluster.resources import Machine, count_slots
 from infotune.errors import UsageError
 from infotune.request.training import StudyRequest
-from infotune.search.budget import TimeBudget
-from infotune.search.plan.allocation import one_run_a_device
-from infotune.search.plan.arithmetic import Arithmetic
-from infotune.search.plan.meter import Meter, TimedSteps
+from infotune.search.plan.allocation import likely_resources, one_run_a_device
+from infotune.search.plan.meter import DataSheet, Meter, TimedSteps
+from infotune.search.schedule.budget import TimeBudget
 from infotune.search.workers import ThisProcess, Workers
+from infotune.study.plan import Resources
 
 _CPUS_BESIDE_A_CARD = 8
+_SHARE_OF_THE_STORE = 0.7  # the rest is for the backbone, the tokens and gaps
 
 
-class Site:
-    def __init__(self, request: StudyRequest, cluster: Cluster, workers: Workers) -> None:
+class Hardware:
+    """One that `starts_nothing` prices any GPU by its data sheet."""
+
+    def __init__(
+        self,
+        request: StudyRequest,
+        cluster: Cluster,
+        workers: Workers,
+        starts_nothing: bool = False,
+    ) -> None:
         self._request, self._cluster, self._workers = request, cluster, workers
+        self._has_no_workers = starts_nothing
 
     def nodes(self) -> list[Machine]:
         """List the cluster's nodes, or those that `--gpu` asks about."""
@@ -27,6 +37,16 @@ class Site:
             return self._cluster.nodes()
         count, card = cards_in(self._request.gpu)
         return [Machine(_CPUS_BESIDE_A_CARD, 1, gpu_memory=card.memory, gpu_name=card.name)] * count
+
+    def likely_resources(self) -> Resources:
+        """Allocate before a run's size is known. Nodes that are only promised may never come."""
+        nodes, request = self.nodes(), self._request
+        resources = one_run_a_device(request, nodes)
+        up = [node for node in nodes if node.is_up and count_slots([node], resources)]
+        return likely_resources(request, nodes if request.dry_run or not up else up)
+
+    def room_for_states(self) -> float:
+        return _SHARE_OF_THE_STORE * min(node.store for node in self.nodes())
 
     @property
     def trains_on_these_cpus(self) -> bool:
@@ -55,8 +75,8 @@ class Site:
             return TimedSteps(self._workers, resources, budget, "a worker's CPU")
         card = cards_in(self._request.gpu)[1] if self._request.gpu else CARDS[USUAL_CARD]
         is_wanted = not self._request.gpu or _all_have(up, card.name)
-        if self._request.dry_run and not (up and is_wanted):
-            return Arithmetic(card)
+        if self._has_no_workers or (self._request.dry_run and not (up and is_wanted)):
+            return DataSheet(card)
         name = next(filter(None, (node.gpu_name for node in up)), "GPU")
         if self._request.gpu:  # one card is enough to time
             resources = resources.model_copy(update={"concurrency": 1})

@@ -1,0 +1,1 @@
+"""What work costs, and which work the time allows."""
