@@ -32,6 +32,7 @@ from infotune.search.engine.study_dispatcher import (
 from infotune.search.plan.prepared import Prepared
 from infotune.search.schedule.budget import Load, TimeBudget
 from infotune.search.schedule.forecast import Forecast
+from infotune.search.schedule.policy import must_end
 from infotune.study.baselines import missing_baselines
 from infotune.study.damage import damaged_in_encoder
 from infotune.study.files import atomically
@@ -83,8 +84,8 @@ def _train_in_time(
     """Return whether every run has ended. Those that the limit stops are left for `resume`."""
     budget, load = context.budget, Load(context.budget.clock)
     if budget.is_limited:
-        ending = Forecast(study.plan).ending()
-        callbacks.interruption.is_out_of_time = lambda: budget.left() < ending * load()
+        planned = Forecast(study.plan)
+        callbacks.interruption.is_out_of_time = lambda: must_end(planned, budget.left(), load())
     try:
         _train(study, context, lock, callbacks)
         callbacks.interruption.check()

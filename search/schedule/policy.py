@@ -144,6 +144,11 @@ def next_work(
     return Work(count, not goes_on, _seeds_that_fit(plan, runs, forecast, count, seconds_left))
 
 
+def must_end(forecast: Forecast, seconds_left: float, load: float) -> bool:
+    """Whether the time that is left is needed to ship the best model so far."""
+    return seconds_left < load * forecast.ending()
+
+
 def fits(
     forecast: Forecast,
     seconds_left: float,
@@ -181,10 +186,11 @@ def _seeds_that_fit(
         seeds[key] = max(seeds[key], run.seed + 1)
     keys = [arm.key for arm in sorted(plan.reported_arms, key=forecast.pace)]
     first = fewest_seeds(plan, forecast, 1)
-    wishes = [(key, 1) for key in keys if first[key]]
-    wishes += [(key, n) for n in range(min(FEWEST_SEEDS, most), most + 1) for key in keys]
-    for key, count in wishes:
-        if count > seeds[key] and fits(forecast, seconds_left, trials, seeds | {key: count}):
+    # A task's first seed needs no margin, since the time has no better use.
+    wishes = [(key, 1, _MARGIN * seconds_left) for key in keys if first[key]]
+    counts = range(min(FEWEST_SEEDS, most), most + 1)
+    for key, count, seconds in wishes + [(key, n, seconds_left) for n in counts for key in keys]:
+        if count > seeds[key] and fits(forecast, seconds, trials, seeds | {key: count}):
             seeds[key] = count
     return seeds
 

@@ -28,12 +28,16 @@ def dataset_of(target, make):
 
 @pytest.fixture
 def fit_baseline(one_layer):
-    return lambda dataset, *units: tfidf.fit_tfidf(dataset, one_layer.tokenizer, *units).baseline
+    def fit(dataset, units="tokens"):
+        rows = tfidf.most_rows(dataset, units)
+        return tfidf.fit_tfidf(dataset, one_layer.tokenizer, units, rows).baseline
+
+    return fit
 
 
 def test_it_is_near_the_published_svm(benchmarks, pretrained):
     tokenizer = pretrained("google/bert_uncased_L-2_H-128_A-2").tokenizer
-    baseline = tfidf.fit_tfidf(load_task("emotion"), tokenizer).baseline
+    baseline = tfidf.fit_tfidf(load_task("emotion"), tokenizer, "tokens", 10_000).baseline
     assert (baseline.method, baseline.test_score) == ("tfidf-svm", pytest.approx(64.7, abs=3))
 
 
@@ -69,12 +73,12 @@ def test_ridge_sees_what_a_pair_shares(fit_baseline, one_layer):
     assert baseline.test_score > 90
 
 
-def frozen(dataset, backbone):
+def frozen(dataset, backbone, most_tokens=10**6):
     share, features = ThisProcess().share, {}
     for name, split in dataset.splits.items():
         tokens = tokenize(backbone.tokenizer, split, 128)
         if name == "train":
-            rows = used = frozen_baseline.rows_used(tokens)
+            rows = used = frozen_baseline.rows_used(tokens, most_tokens)
         else:
             rows = np.arange(len(tokens))
         inputs = share(backbone.model), share(tokens), rows
@@ -111,11 +115,10 @@ def test_both_baselines_bound_their_rows_and_say_how_many_they_used(
 ):
     demo = load_task("demo")
     assert "rows" not in fit_baseline(demo).settings | frozen(demo, tiny()).settings
-    monkeypatch.setattr(tfidf, "_MOST_ROWS", 100)
+    monkeypatch.setattr(tfidf, "_MOST_CELLS", 400)
     monkeypatch.setattr(frozen_baseline, "_MOST_ROWS", 50)
     assert (fit_baseline(demo).settings["rows"], frozen(demo, tiny()).settings["rows"]) == (100, 50)
-    monkeypatch.setattr(frozen_baseline, "_MOST_TOKENS", 200)
-    assert 0 < frozen(demo, tiny()).settings["rows"] < 50
+    assert 0 < frozen(demo, tiny(), most_tokens=200).settings["rows"] < 50
 
 
 @pytest.mark.parametrize(("classes", "left_out"), [(1000, False), (1001, True)])

@@ -20,7 +20,7 @@ from infotune.cluster.resources import Machine
 from infotune.config import Settings
 from infotune.data.builtin import load_task
 from infotune.predictor.predictor import Predictor
-from infotune.search.plan import cost
+from infotune.search.plan import estimate
 from infotune.search.workers import ThisProcess
 from infotune.spaces.candidates import load_candidates
 from infotune.study.folder import Study
@@ -127,7 +127,7 @@ def test_what_a_gpu_has_trained_repeats_its_test_outputs_anywhere(search, tmp_pa
 def test_cifm_recovers_from_running_out_of_memory(search, monkeypatch, tmp_path):
     flags = ["--objective=cifm", "--preset=cpu", "--set=epochs=2", "--seeds=4", "--baselines=none"]
     monkeypatch.setattr(gpu, "CONTEXT_BYTES", 0)
-    monkeypatch.setattr(cost, "CONTEXT_BYTES", 0)
+    monkeypatch.setattr(estimate, "CONTEXT_BYTES", 0)
     with SimulatedGpu():
         search(*flags, "--out=roomy", command="train")
     roomy = Study.open(tmp_path / "roomy")
@@ -194,7 +194,7 @@ def planned_over_peak(backbone, lengths, name, **point):
     data = replace(data, train=rows(3 * point["batch_size"]), validation=rows(point["batch_size"]))
     model, shared = ThisProcess().share(backbone.model), ThisProcess().share(data)
     about = model, shared, name, None, point, point, shared, "cuda", 1, (9, 9), ()
-    planned = cost.Timings({"": [Measurement(*about)()]}, 0, "").gpu_bytes - gpu.CONTEXT_BYTES
+    planned = estimate.Timings({"": [Measurement(*about)()]}, 0, "").gpu_bytes - gpu.CONTEXT_BYTES
     gc.collect()
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()

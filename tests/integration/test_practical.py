@@ -1,7 +1,6 @@
 """The preset `practical`: what it chooses, how it searches, and what it reports."""
 
 import csv
-import itertools
 import re
 import shlex
 import shutil
@@ -37,12 +36,14 @@ from infotune.reports.data.groups import comparison_groups
 from infotune.reports.data.shipped import Shipped
 from infotune.reports.data.summary import summarise
 from infotune.request.training import StudyRequest
+from infotune.search.plan import candidates, meter
 from infotune.search.plan import probe as probing
-from infotune.search.plan import shelf
+from infotune.search.plan.allocation import one_run_a_device
 from infotune.search.plan.language import MOST_UNKNOWN, unknown_share
 from infotune.search.plan.planner import plan_study
+from infotune.search.plan.practical import BackboneChooser
 from infotune.search.plan.prepare import load_inputs
-from infotune.search.plan.probe import Probed, cheapest_of_the_best
+from infotune.search.plan.probe import Probed, Tried, cheapest_of_the_best
 from infotune.search.plan.recipe import LEAST_STEPS, Recipe
 from infotune.search.schedule.budget import TimeBudget
 from infotune.search.schedule.cost import Option
@@ -62,7 +63,7 @@ def probed(option, score, loss=1.0):
     """A probe whose score has a standard error of 1, and whose loss one of about 0.02."""
     rng = np.random.default_rng([option.layers, option.trained, len(option.entry.model)])
     noise = [each - each.mean() for each in (rng.normal(0, 0.7, 1000), rng.normal(0, 0.07, 30))]
-    return Probed(option, score, score + noise[0], loss + noise[1])
+    return Probed(option, Tried(score, score + noise[0], loss + noise[1]))
 
 
 @pytest.fixture
@@ -76,7 +77,7 @@ def planned(tiny, monkeypatch):
         return replace(tiny(layers=12), name=name)
 
     def plan(micros=60, score=lambda option: 50, loss=lambda option: 1, nodes=LAPTOP, **keywords):
-        def probe(backbone, options, *_):
+        def probe(backbone, samples, options, *_):
             return (probed(option, score(option), loss(option)) for option in options)
 
         def timed(measurement, save_memory):
@@ -84,9 +85,18 @@ def planned(tiny, monkeypatch):
             return timing.EpochCost(7e-6 * micros * rows, 1)
 
         # The choice scales the tiny model's time up to the candidates' width.
-        layer = itertools.chain([1e-6 * micros * (32 / 384) ** 2], itertools.repeat(1e-6 * micros))
+        def layer(*_):
+            seconds = 1e-6 * micros * (1 if plan.is_chosen else (32 / 384) ** 2)
+            return seconds, seconds, 5e-6 * micros
+
+        def choose(*arguments, **options):
+            choice, plan.is_chosen = unpatched(*arguments, **options), True
+            return choice
+
+        plan.is_chosen = False
+        monkeypatch.setattr(BackboneChooser, "choose", choose)
         monkeypatch.setattr(probing, "probe", probe)
-        monkeypatch.setattr(timing, "time_a_layer", lambda *_: next(layer))
+        monkeypatch.setattr(timing, "time_a_layer", layer)
         monkeypatch.setattr(Measurement, "time", timed)
         plan.loaded = []
         task = {} if keywords.keys() & {"data", "task"} else {"task": "demo"}
@@ -98,9 +108,9 @@ def planned(tiny, monkeypatch):
             TimeBudget.of(request.time_limit, ManualClock()),
         )
 
-    monkeypatch.setattr(shelf, "load_backbone", load)
+    monkeypatch.setattr(candidates, "load_backbone", load)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    plan.missing = ()
+    plan.missing, unpatched = (), BackboneChooser.choose
     return plan
 
 
@@ -134,7 +144,7 @@ def test_the_best_on_validation_is_chosen_and_every_score_is_recorded(planned):
 def test_the_cheaper_wins_unless_its_score_or_its_loss_is_clearly_worse(gap, losses, chosen):
     options = [Option(load_candidates().english[0], layers, 1) for layers in (6, 12)]
     tried = [probed(*each) for each in zip(options, (50, 50 + gap), losses, strict=True)]
-    assert cheapest_of_the_best(tried, lambda option: option.layers) is tried[chosen]
+    assert cheapest_of_the_best(tried, lambda option: option.layers) is options[chosen]
 
 
 def test_a_tie_goes_to_the_least_loss_if_there_is_time_and_else_to_the_cheapest(planned):
@@ -155,23 +165,65 @@ def test_more_time_buys_a_wider_backbone_and_more_trained_layers(planned):
 
 
 def test_short_time_takes_fewer_layers_before_fewer_rows_and_says_so(planned):
-    rows = many_rows(4000)
-    fewer_layers, fewer_rows = (
-        planned(micros, data=rows).prepared.plan for micros in (7000, 30_000)
+    rows = many_rows(20_000).assign(
+        text=lambda r: [f"{t} " * 8 + str(n) for n, t in enumerate(r.text)]
     )
+    fewer_layers, fewer_rows = (planned(micros, data=rows).prepared.plan for micros in (340, 1000))
     assert [plan.arms[0].fixed["layers"] for plan in (fewer_layers, fewer_rows)] == [3, 3]
-    whole = fewer_layers.tasks["data"].rows
-    assert sum(whole.values()) == 4000
+    whole, sampled = (plan.tasks["data"] for plan in (fewer_layers, fewer_rows))
+    assert (sum(whole.rows.values()), whole.sampled_rows) == (20_000, None)
     assert "only 3 layers" in fewer_layers.reasons[0]
-    counts = fewer_rows.tasks["data"].rows
-    assert (
-        f"only {counts['train']:,} of the {whole['train']:,} training rows" in fewer_rows.reasons[1]
-    )
-    assert counts["test"] == whole["test"]
+    assert f"{sampled.sampled_rows:,} of the {whole.rows['train']:,}" in fewer_rows.reasons[1]
+    assert [sampled.rows[split] for split in ("train", "test")] == [
+        whole.rows[split] for split in ("train", "test")
+    ]
+
+
+@pytest.mark.slow
+def test_more_rows_keep_the_limit_and_cost_no_candidate_its_place(planned):
+    rows = many_rows(400_000).assign(text=lambda r: [f"{t} {t} {n}" for n, t in enumerate(r.text)])
+    studies = [planned(60, lambda option: option.layers, data=rows[:n]) for n in (50_000, None)]
+    some, many = (study.prepared.plan.tasks["data"] for study in studies)
+    assert choice_of(studies[0])[:2] == choice_of(studies[1])[:2] == (E5, 12)
+    assert some.network_rows * 0.9 < many.network_rows < many.rows["train"] > 380_000
+    assert (many.rows["test"], studies[1].budget.limit) == (pytest.approx(10_000, rel=0.05), 900)
+
+
+@pytest.mark.parametrize("fixed", [{}, {"trials": 2}], ids=["in time", "with no limit"])
+def test_the_states_fit_the_memory_that_workers_share(planned, fixed):
+    rows = many_rows(4000).assign(text=lambda r: [f"{t} {n}" for n, t in enumerate(r.text)])
+    study = planned(data=rows, nodes=[Machine(2, 0, store=25e6)], **fixed)
+    record, prepared = study.prepared.plan.tasks["data"], study.prepared
+    at_full_width = prepared.state_bytes(prepared.states_of_arms()) * 384 / 32
+    assert 0.5 * 25e6 < at_full_width < 0.75 * 25e6
+    assert record.sampled_rows < record.rows["train"]
+    assert study.cost.state_bytes == at_full_width * 32 / 384
+
+
+def test_the_model_is_sized_for_the_nodes_that_are_up(planned, monkeypatch):
+    def score(option):
+        return option.entry.width + option.trained
+
+    def choice(is_up):
+        nodes = [*LAPTOP, Machine(64, 0, is_up=is_up)]
+        monkeypatch.setattr(ThisMachine, "nodes", lambda self: nodes)
+        return choice_of(planned(800, score))[0]
+
+    assert (choice(is_up=True), choice(is_up=False) == BASE) == (BASE, False)
+
+
+@pytest.mark.parametrize(("lowered", "lowers"), [(0.4, True), (0.9, False), (8, False)])
+def test_a_cpu_takes_bfloat16_only_where_it_times_quicker(monkeypatch, lowered, lowers):
+    monkeypatch.setattr(timing, "time_a_layer", lambda *_: (1, lowered, 1))
+    monkeypatch.setattr(meter, "cpu_has_bfloat16", lambda: True)
+    resources = one_run_a_device(StudyRequest(), LAPTOP)
+    model = transformers.BertModel(transformers.BertConfig(num_hidden_layers=0, vocab_size=9))
+    timed = meter.TimedSteps(ThisProcess(), resources, TimeBudget.of(None), "")
+    assert timed.speed(model, None).gains_by_lowering == lowers
 
 
 def test_the_time_that_the_plan_names_buys_the_usual_length(planned):
-    short = planned(600, time_limit="8m", objective="ce,spc,vib", model=MINI).prepared.plan
+    short = planned(600, time_limit="3m", objective="ce,spc,vib", model=MINI).prepared.plan
     limit = short.reasons[-1].partition(", and ")[2].split()[0]
     longer = planned(600, time_limit=limit, objective="ce,spc,vib", model=MINI).prepared.plan
     assert short.steps < longer.steps == 403

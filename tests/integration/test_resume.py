@@ -3,7 +3,6 @@
 import csv
 import json
 import os
-import re
 import shutil
 import signal
 import socket
@@ -44,7 +43,6 @@ from infotune.study.storage import Storage, StorageError
 from infotune.tracking.client import open_experiment
 from infotune.tracking.store import choose_store
 from infotune.trainables.backbone import load_backbone
-from infotune.trainables.training import timing
 from infotune.trainables.training.checkpoint import Checkpoint
 from infotune.trainables.training.trainer import Trainer
 
@@ -240,28 +238,6 @@ def clock(monkeypatch):
     clock, step = ManualClock(), Trainer.step
     monkeypatch.setattr(Trainer, "step", lambda *both: clock.sleep(60) or step(*both))
     return clock
-
-
-@pytest.mark.usefixtures("no_page")
-def test_a_machine_that_slows_down_keeps_the_limit_and_the_report_says_how(
-    search, cli, monkeypatch, tmp_path
-):
-    clock, step = ManualClock(), Trainer.step
-
-    def slow_after_planning(trainer, batch):
-        clock.sleep(15 * (tmp_path / "study").exists())
-        return step(trainer, batch)
-
-    monkeypatch.setattr(Trainer, "step", slow_after_planning)
-    monkeypatch.setattr(timing, "time_epoch", lambda trainer: timing.EpochCost(50, 1))
-    out, _ = cli(*search, "--seeds=5", "--task=demo", "--time-limit=7m", clock=clock)
-    assert 0.7 * 420 <= clock.now() <= 420
-    assert "cut the trials short: ce 1 of 3" in out
-    assert "shortened seeds" in out
-    assert "`infotune resume study --seeds 5` adds the others" in out
-    assert infotune.load_model(tmp_path / "study").predict(["my parcel"])
-    assert re.search(r"^ce .* 5$", cli("resume", "study", "--seeds=5")[0], re.M)
-    assert Study.open(tmp_path / "study").plan.seeds_asked is None
 
 
 def test_a_limit_that_cannot_be_met_is_refused_before_a_folder_exists(search, cli, tmp_path):

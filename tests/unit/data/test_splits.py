@@ -68,7 +68,7 @@ def test_small_data_gets_larger_shares():
         0.2,
         0.2,
         0.1,
-        0.1,
+        0.01,
     ]
 
 

@@ -170,7 +170,7 @@ def test_at_the_time_limit_no_trial_begins_and_a_running_one_may_still_win():
     arm_search = arm_search_of(9)
     play(arm_search, [50, 50])
     running = play(arm_search, [60], finishes=False)
-    arm_search.end_search()
+    arm_search.end_search(2)
     assert next_run(arm_search) is None
     record(arm_search, running, running.epochs[0].model_copy(update={"number": 2}), finished=True)
     assert (arm_search.arm.trials, arm_search.arm.trials_asked) == (2, 9)

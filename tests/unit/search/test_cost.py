@@ -5,18 +5,18 @@ from itertools import groupby
 from types import SimpleNamespace
 
 import pytest
-from infotune.search.plan.arithmetic import Arithmetic
 from support import prepared_for, study_with, trainer_for
-from torch.utils.flop_counter import FlopCounterMode
 
 from infotune import gpu
-from infotune.cards import Card
+from infotune.cards import CARDS
 from infotune.search.plan.estimate import Timings, time_arms
 from infotune.search.plan.memory import likely_activation_bytes
 from infotune.search.plan.meter import TimedSteps
 from infotune.search.schedule.budget import TimeBudget
+from infotune.search.schedule.cost import Option, Speed, Step, epoch_seconds
 from infotune.search.schedule.forecast import Forecast
 from infotune.search.workers import ThisProcess
+from infotune.spaces.candidates import Entry
 from infotune.trainables.training import timing
 
 
@@ -115,10 +115,21 @@ def test_a_dry_run_gives_the_hours_on_a_named_card_and_says_how(cli, tiny, monke
     assert "needs --dry-run" in cli("search", "--task=demo", "--gpu=T4", status=2)[1]
 
 
-def test_a_layers_arithmetic_is_what_pytorch_counts(tiny):
-    trainer = trainer_for(tiny(), "ce", pooling="mean")
-    tokens, card = trainer.data.train.tokens, Card("any", 1, flops=1 / 0.6, bandwidth=float("inf"))
-    with FlopCounterMode(display=False) as counter:
-        trainer.outputs(tokens)
-    worked_out = 3 * len(tokens.ids) * Arithmetic(card).layer_seconds(tiny().model, tokens)
-    assert 1 <= worked_out / counter.get_total_flops() < 1.3
+@pytest.mark.parametrize(
+    ("trained", "step", "length", "milliseconds", "busy"),
+    [
+        (12, Step(128), 14, 34, 10.8),
+        (12, Step(128, 2, 2), 14, 67, 26.8),
+        (4, Step(32, 2, 2), 14, 34, 4.1),
+        (1, Step(32), 14, 7, 0.5),
+        (4, Step(32, 2, 2), 270, 39, 37.3),
+    ],
+)
+def test_the_data_sheet_comes_near_the_steps_of_a_real_h100(
+    trained, step, length, milliseconds, busy
+):
+    option = Option(Entry(model="base", width=768, depths=(12,)), 12, trained)
+    rows = {"train": 1000 * step.rows, "validation": 0}
+    seconds, share = epoch_seconds(Speed.of(CARDS["H100"]), option, step, rows, length)
+    assert seconds == pytest.approx(milliseconds, rel=0.25)
+    assert share == pytest.approx(busy / milliseconds, abs=0.15)

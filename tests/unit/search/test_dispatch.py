@@ -38,7 +38,7 @@ def searching(tmp_path, messages):
     ]
     resources = Resources(concurrency=4, cpus_per_trial=1, gpus_per_trial=0.25, device="GPU")
     study.update_plan(arms=arms, seeds=[0, 1], resources=resources)
-    jobs = SimpleNamespace(job=lambda arm, run, save_memory, seconds: (run.key, save_memory))
+    jobs = SimpleNamespace(job=lambda arm, run, save_memory: (run.key, save_memory))
     callback = SimpleNamespace(changed=lambda run: None)
     return study, StudyDispatcher(study, jobs, callback, TimeBudget.of(None)), messages
 
@@ -168,7 +168,7 @@ def play_seeds(study, slots, seeds, epochs, pause_seconds=0):
     arm = study.plan.arms[0]
     arm = arm.model_copy(update={"trials": 0, "grid": {}, "fixed": {"epochs": epochs}})
     study.update_plan(arms=[arm], seeds=list(range(seeds)))
-    jobs = SimpleNamespace(job=lambda arm, run, save_memory, seconds: run)
+    jobs = SimpleNamespace(job=lambda arm, run, save_memory: run)
     dispatcher = StudyDispatcher(
         study, jobs, SimpleNamespace(changed=lambda run: None), TimeBudget.of(None), pause_seconds
     )

@@ -43,7 +43,7 @@ class Watched:
         study = study_with(folder / "study", {"demo": {"pc": []}})
         changes = {"trials": 2, "grid": {"beta": [1, 2]}, "fixed": {"epochs": 1, "patience": 1}}
         study.update_plan(arms=[study.plan.arms[0].model_copy(update=changes)])
-        jobs = SimpleNamespace(job=lambda arm, run, save_memory, seconds: run)
+        jobs = SimpleNamespace(job=lambda arm, run, save_memory: run)
         callback = SimpleNamespace(changed=lambda run: None)
         dispatcher = StudyDispatcher(study, jobs, callback, TimeBudget.of(None))
         dispatcher.start("first")
@@ -117,7 +117,7 @@ def test_a_study_ends_its_hung_trials_and_reports(smoke, tmp_path):
 def test_a_baseline_that_hangs_is_left_out_and_resume_adds_it(smoke, cli, monkeypatch):
     clock = ManualClock()
 
-    def hang(dataset, tokenizer):
+    def hang(*_):
         clock.sleep(400)
         while True:
             time.sleep(0.01)

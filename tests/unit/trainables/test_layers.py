@@ -27,7 +27,9 @@ def test_the_states_are_those_of_transformers(tiny, family):
         inputs = (backbone.tokenizer(text, return_tensors="pt") for text in texts)
         found = (backbone.model(**each, output_hidden_states=True) for each in inputs)
         expected = torch.cat([each.hidden_states[2][0] for each in found])
-    exact, half = (frozen_states(backbone.model, tokens, 2, CPU, each) for each in (True, False))
+    exact, half = (
+        frozen_states(backbone.model, tokens, 2, CPU, exact=each) for each in (True, False)
+    )
     np.testing.assert_allclose(exact, expected, atol=1e-5)
     np.testing.assert_array_equal(half, exact.astype(np.float16))
 

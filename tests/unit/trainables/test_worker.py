@@ -1,6 +1,5 @@
 """When a worker saves its run, what it reports, and which time it counts."""
 
-import math
 import threading
 from dataclasses import replace
 from types import SimpleNamespace
@@ -10,12 +9,12 @@ import safetensors.torch
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import ManualClock, demo_data, trainer_for, weights_of
+from support import ManualClock, demo_data, trainer_for, wait_until, weights_of
 
+from infotune.heartbeat import beats
 from infotune.scoring.decision import STORED
 from infotune.study.storage import Storage, StorageError
 from infotune.study.versions import worker_versions
-from infotune.trainables.training import trainer as trainer_module
 from infotune.trainables.training.checkpoint import Checkpoint, safetensors_parts
 from infotune.trainables.training.trainer import Trainer
 from infotune.trainables.worker import job as jobs
@@ -136,27 +135,14 @@ def test_a_lost_worker_ends_as_an_undisturbed_one_wherever_the_record_stands(
     torch.testing.assert_close(weights, best, atol=0, rtol=0)
 
 
-def test_a_run_whose_time_is_short_ends_in_time_at_a_low_rate_and_is_tested(
-    job, clock, monkeypatch
-):
-    rates, update = [], trainer_module.update
-    monkeypatch.setattr(trainer_module, "update", lambda *all: rates.append(all[2]) or update(*all))
-    settings = SETTINGS | {"batch_size": 16, "schedule": "linear"}  # 13 steps an epoch
-    worker = started(replace(job, settings=settings, seconds=30), clock)
-    *_, last = take(worker, 3)
-    assert (last.finished, last.shortened, clock.now()) == (True, True, 30)
-    assert rates[-1] < max(rates) / 10
-    assert last.outputs.keys() == {"validation", "test"}
+def test_a_slow_fetch_of_the_states_is_no_hang(job, clock):
+    class Slow:
+        def get(self):
+            before = beats()
+            wait_until(lambda: beats() > before, seconds=20)
+            return job.data.get()
 
-
-def test_time_that_is_enough_changes_nothing(job, clock):
-    def losses(seconds):
-        job.files.delete("checkpoint")
-        settings = SETTINGS | {"schedule": "linear"}
-        results = take(started(replace(job, settings=settings, seconds=seconds), clock), EPOCHS)
-        return [(result.epoch.losses, result.shortened) for result in results]
-
-    assert losses(EPOCHS + 1) == losses(math.inf)
+    assert take(started(replace(job, data=Slow()), clock), 1)[0].epoch
 
 
 def test_a_pause_saves_the_latest_epoch_once(job, clock):
