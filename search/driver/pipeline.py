@@ -1,5 +1,6 @@
 """The stages of a study: the baselines, the trials and seeds, the export and the report."""
 
+from dataclasses import replace
 from functools import partial
 
 from infotune.data.dataset import SPLITS
@@ -31,7 +32,7 @@ from infotune.search.engine.study_dispatcher import (
 )
 from infotune.search.plan.prepared import Prepared
 from infotune.search.schedule.budget import Load, TimeBudget
-from infotune.search.schedule.forecast import Forecast
+from infotune.search.schedule.forecast import Forecast, slowed
 from infotune.search.schedule.policy import must_end
 from infotune.study.baselines import missing_baselines
 from infotune.study.damage import damaged_in_encoder
@@ -82,9 +83,8 @@ def _train_in_time(
     study: Study, context: RunContext, lock: StudyLock, callbacks: Callbacks
 ) -> bool:
     """Return whether every run has ended. Those that the limit stops are left for `resume`."""
-    budget, load = context.budget, Load(context.budget.clock)
-    if budget.is_limited:
-        planned = Forecast(study.plan)
+    if (budget := context.budget).is_limited:
+        planned, load = Forecast(study.plan), Load(budget.clock)
         callbacks.interruption.is_out_of_time = lambda: must_end(planned, budget.left(), load())
     try:
         _train(study, context, lock, callbacks)
@@ -127,6 +127,7 @@ def _keep_inputs(study: Study, context: RunContext) -> None:
 
 def _train(study: Study, context: RunContext, lock: StudyLock, callbacks: Callbacks) -> None:
     prepared, missing = context.prepared, missing_baselines(study)
+    load = Load(context.budget.clock)()
     frozen = [(task, name) for task, name in missing if name == "frozen"]
     fit_baselines([each for each in missing if each not in frozen], study, context, callbacks)
     if not (frozen or has_runs_left(study)):
@@ -139,6 +140,11 @@ def _train(study: Study, context: RunContext, lock: StudyLock, callbacks: Callba
     with with_workers(context, lock, callbacks, states) as inputs:
         fit_baselines(frozen, study, context, callbacks, inputs)
         if has_runs_left(study):
+            if context.cluster.is_local and context.budget.is_limited and not study.runs:
+                # Other programs may have come or gone since the steps were timed.
+                slower = Load(context.budget.clock)() / load
+                study.update(plan=slowed(study.plan, slower))
+                context = replace(context, longer=(slowed(each, slower) for each in context.longer))
             lengthen_runs(study, context, callbacks, inputs)
             run_on_workers(study, context, lock, callbacks, inputs, dispatcher)
 

@@ -13,7 +13,7 @@ from infotune.errors import UsageError
 from infotune.request.values import seconds_in
 
 _GRACE = 0.1  # of the limit, for work that cannot be cut short without a loss
-_SECONDS_BETWEEN_SAMPLES = 3
+_SAMPLES, _SECONDS_BETWEEN_SAMPLES = 3, 3
 
 
 @dataclass(frozen=True)
@@ -79,16 +79,20 @@ class Load:
     """How many times slower other programs make this process, by its share of a core of late."""
 
     def __init__(self, clock: Clock) -> None:
-        self._clock, self._next_sample, self._samples = clock, -math.inf, deque([1.0], maxlen=3)
+        self._clock, self._sampled = clock, clock.now()
+        self._samples = deque((self._sample() for _ in range(_SAMPLES)), _SAMPLES)
 
     def __call__(self) -> float:
-        if (began := self._clock.now()) >= self._next_sample:
-            own = time.thread_time()
-            hashlib.pbkdf2_hmac("sha256", b"", b"", 100_000)  # some work that needs no GIL
-            slower = (self._clock.now() - began) / max(time.thread_time() - own, 1e-3)
-            self._samples.append(slower - 1)  # the study's own workers fill the cores once
-            self._next_sample = self._clock.now() + _SECONDS_BETWEEN_SAMPLES
-        return max(1.0, statistics.median_low(self._samples))
+        if self._clock.now() >= self._sampled + _SECONDS_BETWEEN_SAMPLES:
+            self._samples.append(self._sample())
+            self._sampled = self._clock.now()
+        # The study's own workers fill the cores once.
+        return max(1.0, statistics.median(self._samples) - 1)
+
+    def _sample(self) -> float:
+        began, own = self._clock.now(), time.thread_time()
+        hashlib.pbkdf2_hmac("sha256", b"", b"", 100_000)  # some work that needs no GIL
+        return (self._clock.now() - began) / max(time.thread_time() - own, 1e-3)
 
 
 def as_time(seconds: float) -> str:

@@ -13,7 +13,7 @@ from infotune.study.runs import Run, best_on_validation
 
 _SECONDS_TO_START = 8  # for the workers of the first runs
 # For the workers to stop, and for each arm to be exported, reported and logged.
-_SECONDS_TO_END, _SECONDS_TO_END_AN_ARM = 6, 2
+_SECONDS_TO_END, _SECONDS_TO_END_AN_ARM = 4, 1.5
 _SCORING_BESIDE_TRAINING = 1 / 3  # of a row
 _LATEST_EPOCHS = 4  # that set the pace
 _SHORT_EPOCH = 1  # second. A shorter one is mostly overhead, and says little of the machine.
@@ -121,6 +121,14 @@ class Forecast:
 
     def _seeds(self, arm: Arm) -> list[Run]:
         return self._runs[arm.key, "seed"]
+
+
+def slowed(plan: Plan, times: float) -> Plan:
+    paces = (
+        {"epoch_seconds": arm.epoch_seconds and times * arm.epoch_seconds} for arm in plan.arms
+    )
+    arms = [arm.model_copy(update=pace) for arm, pace in zip(plan.arms, paces, strict=True)]
+    return plan.model_copy(update={"arms": arms})
 
 
 def seconds_left(study: Study) -> float | None:
