@@ -26,6 +26,7 @@ from infotune.search.workers import Call
 from infotune.study.files import write_arrays
 from infotune.study.folder import Study
 from infotune.study.runs import Baseline
+from infotune.trainables.worker.memory import return_freed_memory
 
 _FIRST_ROWS = 25_000  # of TF-IDF, on which it chooses its settings
 
@@ -70,6 +71,7 @@ def fit_baselines(
                     f"the baseline {name} for {task} is left out, since it would use up the time "
                     f"limit. `{study.resume_command}` adds it later."
                 )
+        return_freed_memory()
         callbacks.interruption.check()
 
 

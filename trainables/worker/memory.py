@@ -1,4 +1,4 @@
-"""Let a training process keep the memory that it frees, and use it again."""
+"""Let a training process keep the memory that it frees, and the driver give it back."""
 
 import ctypes
 import os
@@ -25,3 +25,9 @@ def keep_freed_memory(small_steps: bool = False) -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, -1)
+
+
+def return_freed_memory() -> None:
+    """Give back the gaps in glibc's heaps, which a large fit leaves and no later work would use."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
