@@ -12,11 +12,12 @@ import ray
 from ray import tune
 from support import ManualClock, study_with
 
-from infotune.cluster.local import ThisMachine
+from infotune.cluster.local import ThisMachine, local_ray
 from infotune.cluster.resources import Machine
 from infotune.errors import UsageError
 from infotune.messages import user_log
 from infotune.search.engine.monitor import Monitor
+from infotune.search.engine.pool import Pool
 from infotune.search.engine.ray_tune import RayTuneExecutor
 from infotune.search.engine.study_dispatcher import StudyDispatcher
 from infotune.search.schedule.budget import TimeBudget
@@ -310,8 +311,8 @@ def test_the_pool_repeats_the_call_of_a_lost_worker_and_passes_on_what_is_said(t
         return number**2
 
     resources = Resources(concurrency=1, cpus_per_trial=1, gpus_per_trial=0, device="CPU")
-    with closing(RayTuneExecutor(tune.Trainable, ThisMachine(Machine(1, 0)))) as executor:
-        results = executor.map((partial(square, n) for n in range(4)), resources)
+    with local_ray(Machine(1, 0)), closing(Pool()) as pool:
+        results = pool.map((partial(square, n) for n in range(4)), resources, lambda: None)
         assert [next(results) for _ in range(3)] == [0, 1, 4]
         with pytest.raises(UsageError, match=r"^three is refused$"):
             next(results)
