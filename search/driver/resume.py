@@ -80,6 +80,7 @@ def resume_study(
             request.searches,
             status="running" if context else "completed",
             plan=plan,
+            out_of_time=False,
             ends_by=budget.ends_by(),
         )
         if context:

@@ -12,6 +12,7 @@ from infotune.search.engine.executor import Executor
 from infotune.search.plan.prepared import Prepared, View
 from infotune.trainables.data import Tokens
 from infotune.trainables.training.states import in_chunks
+from infotune.trainables.worker.memory import return_freed_memory
 from infotune.trainables.worker.shared import SharedData, SharedTokens, states_on_a_worker
 
 # Chunks depend on the rows alone, so that a resumed study computes the very same states. For each,
@@ -66,6 +67,7 @@ class SharedInputs:
             chunks = (*so_far.chunks, self._executor.share(states))
             self._tokens[place] = SharedTokens(so_far.tokens, chunks, depth=place[2])
             ended.append(clock.now())
+            return_freed_memory()
 
     def data(self, view: View, depth: int) -> SharedData:
         """Return what any run may see. It has no reference to the test split."""

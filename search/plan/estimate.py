@@ -64,7 +64,7 @@ class Timings:
         for task, record in plan.tasks.items():
             tokens = prepared.token_counts(view := prepared.longest_view(task))
             if "tfidf" in plan.baselines:
-                whole = {"train": tokens["train"] * record.rows["train"] / record.network_rows}
+                whole = tokens["train"] * record.rows["train"] / record.network_rows
                 most = policy.most_for_tfidf(limit, len(plan.tasks))
                 seconds += min(most, cost.tfidf_seconds(whole, len(record.target.names)))
             if "frozen" in plan.baselines:

@@ -35,22 +35,21 @@ class Pricing:
         self._datasets = recipe.datasets
 
     def __call__(self, option: Option) -> policy.Estimate:
-        recipe, width, baselines = replace(self._recipe, option=option), option.entry.width, 0.0
-        asked = recipe.preset.baselines
-        size = states = 0.0
+        recipe, devices = replace(self._recipe, option=option), self._resources.devices
+        size = states = baselines = 0.0
         for task, dataset in self._datasets.items():
             tokens = self._tokens(option, task, recipe.rows(task))
-            size += cost.state_bytes(width, tokens) * bool(option.cached)
-            states += cost.layers_seconds(self.speed, width, option.cached, tokens)
-            above = (max(option.entry.depths) - option.cached) * ("frozen" in asked)
-            tokens["train"] = min(tokens["train"], FROZEN_TOKENS)
-            frozen = cost.layers_seconds(self.speed, width, above, tokens) / self._resources.devices
-            whole = self._tokens(option, task, {"train": len(dataset.splits["train"])})
-            tfidf = cost.tfidf_seconds(whole, len(dataset.target.names)) * ("tfidf" in asked)
-            baselines += frozen + min(
-                tfidf, policy.most_for_tfidf(self._limit, len(self._datasets))
-            )
-        states /= self._resources.devices
+            size += cost.state_bytes(option.entry.width, tokens) * bool(option.cached)
+            states += cost.layers_seconds(self.speed, option.entry.width, option.cached, tokens)
+            if "frozen" in recipe.preset.baselines:
+                tokens["train"] = min(tokens["train"], FROZEN_TOKENS)
+                above = option.entry.width, max(option.entry.depths) - option.cached, tokens
+                baselines += cost.layers_seconds(self.speed, *above) / devices
+            if "tfidf" in recipe.preset.baselines:
+                whole = len(dataset.splits["train"]) * self._length(option, task)
+                most = policy.most_for_tfidf(self._limit, len(self._datasets))
+                baselines += min(most, cost.tfidf_seconds(whole, len(dataset.target.names)))
+        states /= devices
         lengths = recipe.step_choices()
         plan = self._draft(recipe, lengths[0])
         short, usual = Forecast(plan), Forecast(self._draft(recipe, lengths[-1]))

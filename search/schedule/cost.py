@@ -84,8 +84,8 @@ def state_bytes(width: int, tokens: Tokens) -> float:
     return width * sum(_BYTES_OF_A_NUMBER[split] * count for split, count in tokens.items())
 
 
-def tfidf_seconds(tokens: Tokens, outputs: int) -> float:
-    return _TFIDF_PER_CELL * tokens["train"] * (outputs + 4)
+def tfidf_seconds(tokens: float, outputs: int) -> float:
+    return _TFIDF_PER_CELL * tokens * (outputs + 4)
 
 
 def epoch_seconds(
