@@ -16,7 +16,7 @@ from infotune.spaces.candidates import Entry, rates_for
 from infotune.spaces.presets import Preset
 
 LEAST_STEPS = 150
-_FEWEST_VALIDATION_ROWS = 500
+_FEWEST_VALIDATION_ROWS, _MOST_VALIDATION_ROWS = 500, 10_000  # beside a sample
 _LEAST_EPOCHS, _USUAL_EPOCHS, _MOST_EPOCHS = 2, 4, 50
 # From this many training rows on, this batch size. Small data needs small batches to get its steps.
 _BATCH_SIZES = {0: 16, 2500: 32, 6000: 64}
@@ -37,8 +37,8 @@ class Recipe:
         """Count the rows of each split that the networks read."""
         rows = {name: len(split) for name, split in self.datasets[task].splits.items()}
         if (most := self.option.most_rows) and most < rows["train"]:
-            validation = min(rows["validation"], max(_FEWEST_VALIDATION_ROWS, most // 4))
-            rows |= {"train": most, "validation": validation}
+            suited = min(max(_FEWEST_VALIDATION_ROWS, most // 4), _MOST_VALIDATION_ROWS)
+            rows |= {"train": most, "validation": min(rows["validation"], suited)}
         return rows
 
     def can_take(self, steps: int) -> bool:

@@ -196,12 +196,12 @@ def _times(rows: Rows, column: str) -> NDArray:
     return np.asarray(times.asi8, float)
 
 
-def _sizes(rows: Rows, spec: DataSpec) -> dict[int, Size]:
+def _sizes(rows: Rows, spec: DataSpec, groups: int) -> dict[int, Size]:
     """Size each missing split."""
     sizes, total = {}, len(rows.of("train"))
     for name, asked in {"validation": spec.validation_size, "test": spec.test_size}.items():
         if not rows.of(name).size:
-            sizes[SPLITS.index(name)] = Size.of(SPLITS.index(name), asked, total)
+            sizes[SPLITS.index(name)] = Size.of(SPLITS.index(name), asked, total, groups)
         elif asked:
             raise UsageError(f"the data has a {name} split of its own. Leave out --{name}-size.")
     if sum(size.share for size in sizes.values()) >= 1:
@@ -218,7 +218,8 @@ def _complete_splits(
         if (back := (np.diff(times[order]) < 0) & (np.diff(whole.groups[order]) == 0)).any():
             problem = f"--context needs each group's rows in order. Sort them by '{spec.time}'."
             raise rows.error(order[back.argmax() + 1], problem)
-    if not (train.size and (sizes := _sizes(rows, spec))):
+    groups = len(train) if whole.groups is None else len(np.unique(whole.groups[train]))
+    if not (train.size and (sizes := _sizes(rows, spec, groups))):
         return
     keys = [whole.keys[row] for row in train.tolist()]
     draws = _group_draws(rows, spec)[train] if spec.group else hashed(keys, spec.split_seed)

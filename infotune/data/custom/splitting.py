@@ -13,6 +13,7 @@ FEWEST_ROWS = 2  # of a split
 # Data up to this size gets these shares. They fall slowly to a tenth, so that few rows move.
 _SMALL_DATA, _SMALL_SHARES, _LEAST_SHARE = 2500, {VALIDATION: 0.15, TEST: 0.2}, 0.1
 _ENOUGH_ROWS = {VALIDATION: 5_000, TEST: 10_000}  # more would only take the time of training
+_ENOUGH_GROUPS = {VALIDATION: 5_000, TEST: 1_000}  # whose rows say little more than one of them
 _LEEWAY = 0.4  # of a split's size, within which the hashes alone decide
 
 
@@ -21,11 +22,12 @@ class Size(NamedTuple):
     is_exact: bool = False  # it was given as a number of rows
 
     @classmethod
-    def of(cls, split: int, asked: float | None, rows: int) -> "Size":
+    def of(cls, split: int, asked: float | None, rows: int, groups: int) -> "Size":
         if asked:
             return cls(asked / rows, True) if asked > 1 else cls(asked)
         share = max(_LEAST_SHARE, _SMALL_SHARES[split] * min(1, math.sqrt(_SMALL_DATA / rows)))
-        return cls(min(share, _ENOUGH_ROWS[split] / rows))
+        enough = max(_ENOUGH_ROWS[split] / rows, _ENOUGH_GROUPS[split] / groups)
+        return cls(min(share, enough))
 
 
 def hashed(keys: Iterable[str], seed: int) -> NDArray:

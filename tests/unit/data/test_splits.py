@@ -64,12 +64,19 @@ def test_more_rows_in_another_order_move_hardly_any(rows_of, classes):
 
 
 def test_small_data_gets_larger_shares():
-    assert [Size.of(TEST, None, n).share for n in (1000, 2500, 10_000, 10**6)] == [
+    assert [Size.of(TEST, None, n, n).share for n in (1000, 2500, 10_000, 10**6)] == [
         0.2,
         0.2,
         0.1,
         0.01,
     ]
+
+
+@pytest.mark.parametrize(
+    ("groups", "shares"), [(10**6, [0.005, 0.01]), (100_000, [0.05, 0.01]), (2000, [0.1, 0.1])]
+)
+def test_large_data_holds_out_enough_groups_and_no_more(groups, shares):
+    assert [Size.of(split, None, 10**6, groups).share for split in (VALIDATION, TEST)] == shares
 
 
 def test_by_time_the_test_rows_are_the_latest(cli, rows_of):
