@@ -74,8 +74,9 @@ class Trainer:
             self.objective._balancing_weights = torch.from_numpy(weights).float().to(device)
         elif settings.head_start == "prior":
             start_at_prior(self.objective, data.train.labels)
-        self._all = nn.ModuleList([self.encoder, self.objective]).to(device).train()
+        # Before the move, or a GPU would hold the word embeddings twice.
         self._vocabulary = TrainingVocabulary(self.encoder.model, data.train.tokens.ids)
+        self._all = nn.ModuleList([self.encoder, self.objective]).to(device).train()
         self.weights = RunWeights(self.encoder, self.objective.head, self._vocabulary)
         of_encoder = [tensor for tensor in self.encoder.parameters() if tensor.requires_grad]
         of_head = list(self.objective.parameters())

@@ -21,8 +21,8 @@ def test_time_left_is_the_missing_epochs_at_the_pace_so_far_but_within_the_limit
     ending = seconds_left(study)
     missing = study.runs.pop("demo/spc/seed-1")
     assert seconds_left(study) - ending == pytest.approx(missing.seconds, rel=0.5)
-    study.manifest = study.manifest.model_copy(update={"ends_by": time.time() + 5})
-    assert 0 < seconds_left(study) <= 5 < ending
+    study.manifest = study.manifest.model_copy(update={"ends_by": time.time() + 3})
+    assert 0 < seconds_left(study) <= 3 < ending
     study.runs = {missing.key: missing.model_copy(update={"epochs": [], "status": "running"})}
     assert seconds_left(study) is None
 
