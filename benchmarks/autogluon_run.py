@@ -1,4 +1,4 @@
-"""AutoGluon's side of `quality.py`. It runs in an environment that has AutoGluon."""
+"""AutoGluon's side of `time_limits.py`. It runs in an environment that has AutoGluon."""
 
 import json
 import sys
@@ -7,28 +7,29 @@ from pathlib import Path
 import pandas as pd
 from autogluon.multimodal import MultiModalPredictor
 
+# Its own backbones are larger, and would get through few steps on a CPU.
+BACKBONE = "sentence-transformers/all-MiniLM-L6-v2"
 
-def main(folder: Path) -> None:
-    job = json.loads((folder / "job.json").read_text())
+
+def main(folder: Path, seconds: int) -> None:
     train, validation, test = (
-        pd.DataFrame(job["splits"][name]) for name in ("train", "validation", "test")
+        pd.read_json(folder / f"{name}.json") for name in ("train", "validation", "test")
     )
-    classes = "binary" if train["label"].nunique() == 2 else "multiclass"
     predictor = MultiModalPredictor(
         label="label",
-        problem_type=classes if job["kind"] == "classification" else "regression",
-        eval_metric=job["metric"],
+        problem_type="binary" if train["label"].nunique() == 2 else "multiclass",
+        eval_metric="f1_macro",
         path=str(folder / "model"),
     )
     predictor.fit(
         train,
         tuning_data=validation,
-        time_limit=int(job["seconds"]),
+        time_limit=seconds,
         presets="medium_quality",
-        hyperparameters={"model.hf_text.checkpoint_name": job["model"]},
+        hyperparameters={"model.hf_text.checkpoint_name": BACKBONE},
     )
     (folder / "predictions.json").write_text(json.dumps(predictor.predict(test).tolist()))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), int(sys.argv[2]))
