@@ -14,6 +14,7 @@ from infotune.scoring.metrics import outputs_for, overall
 from infotune.study.runs import Baseline
 from infotune.trainables.data import Tokens, label_tensor
 from infotune.trainables.layers import view_of
+from infotune.trainables.objectives.losses import task_loss
 from infotune.trainables.training.inference import frozen_features
 from infotune.trainables.training.linear import regularisation_path
 from infotune.trainables.training.states import frozen_encoder
@@ -43,14 +44,17 @@ def fit_frozen_baseline(
     started, target = time.perf_counter(), dataset.target
     train, seen, test = (torch.tensor(features[split]) for split in SPLITS)
     labels = outputs_for(dataset.splits["train"].labels[rows], target)
-    wanted, candidates = dataset.splits["validation"].labels, []
-    for inverse, linear in regularisation_path(train, label_tensor(labels), target):
-        outputs = linear(seen).numpy()
-        rule = DecisionRule.fit(target, labels, outputs, wanted)
-        score = overall(rule.measure(target, wanted, rule.apply(outputs)))
-        candidates.append((score, {"C": inverse} | rule.chosen, linear, rule))
-    validation, chosen, linear, rule = max(candidates, key=lambda each: target.merit(each[0]))
+    wanted = dataset.splits["validation"].labels
+    answers = label_tensor(outputs_for(wanted, target))
+    # By the loss, since the score of a few hundred rows is too noisy to choose by.
+    inverse, linear = min(
+        regularisation_path(train, label_tensor(labels), target),
+        key=lambda each: task_loss(each[1](seen), answers, target.kind).item(),
+    )
     kept = {"validation": linear(seen).numpy(), "test": linear(test).numpy()}
+    rule = DecisionRule.fit(target, labels, kept["validation"], wanted)
+    validation = overall(rule.measure(target, wanted, rule.apply(kept["validation"])))
+    chosen = {"C": inverse} | rule.chosen
     metrics = rule.measure(target, dataset.splits["test"].labels, rule.apply(kept["test"]))
     baseline = Baseline(
         task=dataset.name,

@@ -56,22 +56,11 @@ class Timings:
 
     def before_runs(self, prepared: Prepared, limit: float) -> float:
         """Estimate the time of the start, the states and the baselines."""
-        plan, cached, seconds = (
-            prepared.plan,
-            dict(prepared.states_of_arms()),
-            self._states(prepared),
-        )
-        for task, record in plan.tasks.items():
-            tokens = prepared.token_counts(view := prepared.longest_view(task))
-            if "tfidf" in plan.baselines:
-                whole = tokens["train"] * record.rows["train"] / record.network_rows
-                most = policy.most_for_tfidf(limit, len(plan.tasks))
-                seconds += min(most, cost.tfidf_seconds(whole, len(record.target.names)))
-            if "frozen" in plan.baselines:
-                tokens["train"] = min(tokens["train"], plan.frozen_tokens)
-                seconds += self._layers(
-                    prepared, prepared.backbone.depth - cached.get(view, 0), tokens
-                )
+        plan, cached = prepared.plan, dict(prepared.states_of_arms())
+        seconds, most = self._states(prepared), policy.most_for_tfidf(limit, len(plan.tasks))
+        for view in map(prepared.longest_view, plan.tasks):
+            above = prepared.layers(view, prepared.backbone.depth - cached.get(view, 0))
+            seconds += cost.baseline_seconds(plan, view.task, self.speed, above, most)
         return seconds
 
     def for_a_model(self, prepared: Prepared) -> float:
@@ -83,15 +72,9 @@ class Timings:
         return self._states(prepared) + policy.needed(forecast, trials, seeds)
 
     def _states(self, prepared: Prepared) -> float:
-        needed = ((depth, prepared.token_counts(view)) for view, depth in prepared.states_of_arms())
-        return _SECONDS_TO_START + sum(self._layers(prepared, *each) for each in needed)
-
-    def _layers(self, prepared: Prepared, layers: int, tokens: cost.Tokens) -> float:
-        plan, speed = prepared.plan, self.speed
-        if not (speed.on_gpu or plan.lowers_states):
-            speed = speed._replace(lowered=speed.exact)
-        width = prepared.backbone.model.config.hidden_size
-        return cost.layers_seconds(speed, width, layers, tokens) / plan.resources.devices
+        states = (prepared.layers(*each) for each in prepared.states_of_arms())
+        seconds = sum(cost.layers_seconds(self.speed, *each) for each in states)
+        return _SECONDS_TO_START + seconds / prepared.plan.resources.devices
 
     def cost(self, prepared: Prepared, budget: TimeBudget) -> Cost:
         plan, weights = prepared.plan, prepared.weights()
@@ -130,4 +113,7 @@ def time_arms(prepared: Prepared, meter: Meter, both_ends: bool = False) -> Timi
         epochs[arm.key] = list(islice(costs, len(points[arm.key])))
     view = prepared.longest_view(arms[0].task)
     model, tokens = prepared.backbones[view.task].model, prepared.tokens[view]["train"]
-    return Timings(epochs, meter.speed(model, tokens), meter.method)
+    speed = meter.speed(model, tokens)
+    if not (speed.on_gpu or prepared.plan.lowers_states):
+        speed = speed._replace(lowered=speed.exact)
+    return Timings(epochs, speed, meter.method)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
-from typing import Protocol
 
 import joblib
 from transformers import PreTrainedModel
@@ -29,18 +28,9 @@ _BFLOAT16_FROM_WIDTH = 256  # a smaller model gains too little for the timing to
 _STEP_OVER_PASS = 4  # for the host, with the backward pass
 
 
-class Meter(Protocol):
-    method: str  # in words, for the plan
-
-    def speed(self, model: PreTrainedModel, tokens: Tokens) -> Speed: ...
-
-    def epochs(
-        self, prepared: Prepared, points: Sequence[tuple[Arm, Point]]
-    ) -> Iterator[EpochCost]:
-        """Give the cost of an epoch of each arm at its point."""
-
-
 class DataSheet:
+    """`method` says in words how the costs were found. `epochs` prices each arm at its point."""
+
     def __init__(self, card: Card) -> None:
         self._speed = Speed.of(card)
         self.method = f"worked out from the data sheet of the {card.name}, and not timed"
@@ -111,6 +101,9 @@ class TimedSteps:
             for arm, point in points
         )
         return self.workers.map(calls, self.resources)
+
+
+Meter = DataSheet | TimedSteps
 
 
 def step_of(arm: Arm, point: Point, kind: Kind) -> Step:

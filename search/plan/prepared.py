@@ -67,12 +67,13 @@ class Prepared:
         }
         return sorted((view, depth) for view, depth in needed if depth)
 
-    def token_counts(self, view: View) -> dict[str, float]:
-        return {split: len(tokens.ids) for split, tokens in self.tokens[view].items()}
+    def layers(self, view: View, count: int) -> cost.Layers:
+        tokens = {split: len(tokens.ids) for split, tokens in self.tokens[view].items()}
+        return self.backbone.model.config.hidden_size, count, tokens
 
     def state_bytes(self, states: list[tuple[View, int]]) -> float:
-        width = self.backbone.model.config.hidden_size
-        return sum(cost.state_bytes(width, self.token_counts(view)) for view, _ in states)
+        needed = (self.layers(*each) for each in states)
+        return sum(cost.state_bytes(width, tokens) for width, _, tokens in needed)
 
     def weights(self) -> Weights:
         return weights_of(self.backbone.model, self.plan.arms)

@@ -15,7 +15,7 @@ from infotune.search.plan.recipe import Recipe, given
 from infotune.search.schedule import cost, policy
 from infotune.search.schedule.cost import Option, Speed, Step
 from infotune.search.schedule.forecast import Forecast
-from infotune.study.plan import FROZEN_TOKENS, Arm, Plan, Resources, TaskRecord
+from infotune.study.plan import Arm, Plan, Resources, TaskRecord
 
 
 class Pricing:
@@ -35,23 +35,20 @@ class Pricing:
         self._datasets = recipe.datasets
 
     def __call__(self, option: Option) -> policy.Estimate:
-        recipe, devices = replace(self._recipe, option=option), self._resources.devices
-        size = states = baselines = 0.0
-        for task, dataset in self._datasets.items():
-            tokens = self._tokens(option, task, recipe.rows(task))
-            size += cost.state_bytes(option.entry.width, tokens) * bool(option.cached)
-            states += cost.layers_seconds(self.speed, option.entry.width, option.cached, tokens)
-            if "frozen" in recipe.preset.baselines:
-                tokens["train"] = min(tokens["train"], FROZEN_TOKENS)
-                above = option.entry.width, max(option.entry.depths) - option.cached, tokens
-                baselines += cost.layers_seconds(self.speed, *above) / devices
-            if "tfidf" in recipe.preset.baselines:
-                whole = len(dataset.splits["train"]) * self._length(option, task)
-                most = policy.most_for_tfidf(self._limit, len(self._datasets))
-                baselines += min(most, cost.tfidf_seconds(whole, len(dataset.target.names)))
-        states /= devices
+        recipe, width = replace(self._recipe, option=option), option.entry.width
         lengths = recipe.step_choices()
-        plan = self._draft(recipe, lengths[0])
+        plan, most = (
+            self._draft(recipe, lengths[0]),
+            policy.most_for_tfidf(self._limit, len(self._datasets)),
+        )
+        size = states = baselines = 0.0
+        for task in self._datasets:
+            tokens = self._tokens(option, task, recipe.rows(task))
+            size += cost.state_bytes(width, tokens) * bool(option.cached)
+            states += cost.layers_seconds(self.speed, width, option.cached, tokens)
+            above = width, max(option.entry.depths) - option.cached, tokens
+            baselines += cost.baseline_seconds(plan, task, self.speed, above, most)
+        states /= self._resources.devices
         short, usual = Forecast(plan), Forecast(self._draft(recipe, lengths[-1]))
         runs = (
             policy.needed(short, 0, policy.fewest_seeds(plan, short, policy.FEWEST_SEEDS)),
@@ -80,7 +77,7 @@ class Pricing:
         return seconds
 
     def _draft(self, recipe: Recipe, steps: int) -> Plan:
-        """Make as much of a plan as a forecast reads."""
+        """Make as much of a plan as a cost or a forecast reads."""
         arms, request, option = [], recipe.request, recipe.option
         for arm in self._arms:
             settings = recipe.task_settings(arm.task, steps)
@@ -95,11 +92,18 @@ class Pricing:
             }
             changes["epoch_seconds"] = cost.when_shared(*alone, self._resources.runs_per_gpu)
             arms.append(arm.model_copy(update=changes))
+        tasks = {
+            task: TaskRecord.model_construct(
+                target=dataset.target,
+                rows=recipe.rows(task) | {"train": len(dataset.splits["train"])},
+                sampled_rows=recipe.rows(task)["train"],
+            )
+            for task, dataset in self._datasets.items()
+        }
         return Plan.model_construct(
             arms=arms,
-            tasks={
-                task: TaskRecord.model_construct(rows=recipe.rows(task)) for task in self._datasets
-            },
+            tasks=tasks,
+            baselines=recipe.preset.baselines,
             seeds=range(seeds_for(request.searches, request.seeds)),
             resources=self._resources,
             ensemble=True,

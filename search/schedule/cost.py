@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 from infotune.cards import Card
 from infotune.config import Point
 from infotune.spaces.candidates import Entry
+from infotune.study.plan import Plan
 
 MOST_TOKENS = 8192  # of a row
 # These are fitted to steps on an H100, as `benchmarks/gpu.py` times them.
@@ -25,6 +26,7 @@ _TFIDF_PER_CELL = 2e-6  # seconds, for each token and class
 _BYTES_OF_A_NUMBER = {"train": 2, "validation": 2, "test": 4}
 
 Tokens = Mapping[str, float]  # counted by split
+Layers = tuple[int, int, Tokens]  # their width, their number, and what passes through them
 
 
 class Speed(NamedTuple):
@@ -84,8 +86,16 @@ def state_bytes(width: int, tokens: Tokens) -> float:
     return width * sum(_BYTES_OF_A_NUMBER[split] * count for split, count in tokens.items())
 
 
-def tfidf_seconds(tokens: float, outputs: int) -> float:
-    return _TFIDF_PER_CELL * tokens * (outputs + 4)
+def baseline_seconds(plan: Plan, task: str, speed: Speed, above: Layers, most: float) -> float:
+    """`frozen` passes the layers `above` the states. TF-IDF stops learning after `most` seconds."""
+    record, (width, count, tokens) = plan.tasks[task], above
+    whole = tokens["train"] * record.rows["train"] / record.network_rows
+    read = {**tokens, "train": min(tokens["train"], plan.frozen_tokens)}
+    seconds = {
+        "tfidf": min(most, _TFIDF_PER_CELL * whole * (len(record.target.names) + 4)),
+        "frozen": layers_seconds(speed, width, count, read) / plan.resources.devices,
+    }
+    return sum(seconds.get(name, 0) for name in plan.baselines)
 
 
 def epoch_seconds(
