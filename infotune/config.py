@@ -99,6 +99,7 @@ class Joining(Frozen):
     pair: str | None = None
     context: int = 0  # so many rows before it in its group are a row's second text
     group: str | None = None
+    whole_numbers: bool = False  # a joined 3.0 is 3, as one empty cell turns 3 into 3.0 in pandas
 
     @property
     def columns(self) -> list[str]:

@@ -21,6 +21,7 @@ class Entry(Frozen):
     prefix: str = ""
     width: int
     depths: tuple[int, ...]
+    is_multilingual: bool = False
 
 
 class Candidates(Frozen):

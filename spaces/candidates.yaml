@@ -24,3 +24,4 @@ multilingual:
   - model: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2
     width: 384
     depths: [6, 9, 12]
+    is_multilingual: true

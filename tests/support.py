@@ -198,6 +198,11 @@ def without_dropout(module):
     return module
 
 
+def in_letters(number):
+    """Texts that differ only in a number would count as copies."""
+    return str(number).translate(str.maketrans("0123456789", "abcdefghij"))
+
+
 def split_of(texts, pairs=None):
     return Split(list(texts), pairs, np.zeros(len(texts), int), np.arange(len(texts)))
 

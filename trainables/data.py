@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
@@ -88,6 +88,7 @@ class Batch:
 class Examples:
     tokens: Tokens
     labels: NDArray
+    groups: NDArray | None = None  # whose rows count as one piece of evidence
 
     def batch(self, rows: NDArray, device: torch.device) -> Batch:
         return Batch(self.tokens.take(rows), to_device(label_tensor(self.labels[rows]), device))
@@ -108,7 +109,7 @@ class TrainingData:
     validation: Examples
 
     def with_tokens(self, train: Tokens, validation: Tokens) -> "TrainingData":
-        parts = Examples(train, self.train.labels), Examples(validation, self.validation.labels)
+        parts = replace(self.train, tokens=train), replace(self.validation, tokens=validation)
         return TrainingData(self.target, *parts)
 
 

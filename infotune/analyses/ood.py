@@ -8,6 +8,7 @@ import numpy as np
 
 from infotune.analyses.variants import Case, Inspection, Rows, Unfit
 from infotune.config import Target
+from infotune.data.copies import count_shared
 from infotune.data.custom.labels import label_key
 from infotune.data.dataset import Dataset, Split
 from infotune.messages import counted
@@ -28,9 +29,8 @@ def variants(case: Case) -> Iterator[Inspection | Unfit]:
             yield found
             continue
         target, test, how = found
-        seen = set(source.splits["train"].keys)
         note = f"{other.name}: {len(test):,} of {len(other.splits['test']):,} test rows, by {how}."
-        if overlap := sum(key in seen for key in test.keys):
+        if overlap := count_shared(test, source.splits["train"], source.joining, source.target):
             note += f" {overlap:,} of them are in {source.name}'s train split too."
         dataset = Dataset(other.name, target, {"test": test})
         yield Inspection(

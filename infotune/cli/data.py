@@ -13,14 +13,14 @@ from infotune.data.spec import tasks_of
 from infotune.errors import UsageError
 from infotune.messages import user_log
 from infotune.reports.content.tables import aligned
-from infotune.request.data import DataRequest, ScoreRequest
+from infotune.request.data import DataRequest, ScoreRequest, TaskFlags
 from infotune.scoring.kinds import kind_of
 from infotune.scoring.metrics import measure, overall
 from infotune.spaces.scores import published_rows
 
 
 def show_data(request: DataRequest) -> None:
-    datasets = list(load_tasks(tasks_of(request), request.metric, context=request.context).values())
+    datasets = _datasets(request)
     if request.rows:
         for row in _only(datasets, "--rows").records():
             print(json.dumps(row))
@@ -34,7 +34,7 @@ def show_data(request: DataRequest) -> None:
 
 
 def score(request: ScoreRequest) -> None:
-    datasets = list(load_tasks(tasks_of(request), request.metric, context=request.context).values())
+    datasets = _datasets(request)
     dataset = _only(datasets, "score")
     if kind_of(dataset.target).needs_probabilities:
         raise UsageError(
@@ -48,6 +48,11 @@ def score(request: ScoreRequest) -> None:
     else:
         shown = metrics | {"mean": overall(metrics)} if len(metrics) > 1 else metrics
         print("\n".join(f"{name}: {show_score(value)}" for name, value in shown.items()))
+
+
+def _datasets(request: TaskFlags) -> list[Dataset]:
+    how = request.metric, False, request.context, request.positive
+    return [*load_tasks(tasks_of(request), *how).values()]
 
 
 def _only(datasets: list[Dataset], what: str) -> Dataset:

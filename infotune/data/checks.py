@@ -1,11 +1,12 @@
 """What a user should know about their splits before trusting a score."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import combinations
 
 import numpy as np
 
+from infotune.data.copies import exact_keys, text_keys
 from infotune.data.dataset import SPLITS, Dataset
 from infotune.messages import counted
 from infotune.scoring.kinds import kind_of
@@ -23,9 +24,8 @@ def label_counts(dataset: Dataset) -> dict[str, list[int]]:
 
 
 def overlap(dataset: Dataset) -> dict[str, int]:
-    """Count the rows of a later split whose input an earlier one has, in any case or spacing."""
-    keys = {name: dataset.splits[name].keys for name in SPLITS}
-    counts = {}
+    """Count the rows of a later split whose text an earlier one has."""
+    keys, counts = _keys(dataset), {}
     for earlier, later in combinations(SPLITS, 2):
         seen = set(keys[earlier])
         counts[f"{later} in {earlier}"] = sum(key in seen for key in keys[later])
@@ -37,11 +37,19 @@ def warnings_about(dataset: Dataset) -> list[str]:
     return [f"{dataset.name}: {warning}" for check in checks for warning in check(dataset)]
 
 
+def _keys(dataset: Dataset) -> dict[str, list[str]]:
+    splits = dataset.splits.values()
+    found = [split.keys for split in splits if split.keys]
+    found = found or text_keys([*splits], dataset.joining, dataset.target)
+    return dict(zip(dataset.splits, found, strict=True))
+
+
 def _leaks(dataset: Dataset) -> Iterator[str]:
+    yield from dataset.giveaways
     if shared := [f"{count:,} of {pair}" for pair, count in overlap(dataset).items() if count]:
         yield f"rows whose text is also in another split: {', '.join(shared)}."
     trained_on = dataset.splits["train"].groups
-    for name in SPLITS[1:]:
+    for name in SPLITS[1:] if dataset.group_column else ():
         split = dataset.splits[name]
         if trained_on is None or split.groups is None:
             continue
@@ -50,20 +58,20 @@ def _leaks(dataset: Dataset) -> Iterator[str]:
 
 
 def _conflicts(dataset: Dataset) -> Iterator[str]:
+    """Only the very same input counts here, since a model can read a number."""
     if dataset.target.kind == "regression":  # several ratings of one text are usual
         return
-    splits = dataset.splits.values()
-    rows = Counter(key for split in splits for key in split.keys)
-    pairs = {
-        (key, split.labels[row].tobytes())
-        for split in splits
-        for row, key in enumerate(split.keys)
-        if rows[key] > 1
-    }
-    if mixed := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
+    keys = _keys(dataset)
+    copies = Counter(key for own in keys.values() for key in own)
+    labels = defaultdict[str, list[bytes]](list)
+    for name, split in dataset.splits.items():
+        part = split.take(np.flatnonzero([copies[key] > 1 for key in keys[name]]))
+        for key, label in zip(exact_keys(part), part.labels, strict=True):
+            labels[key].append(label.tobytes())
+    if mixed := [len(each) for each in labels.values() if len(set(each)) > 1]:
         yield (
             f"{counted(len(mixed), 'text occurs', 'texts occur')} with different labels, in "
-            f"{sum(rows[key] for key in mixed):,} rows. No model can get all of those right."
+            f"{sum(mixed):,} rows. No model can get all of those right."
         )
 
 
@@ -91,10 +99,11 @@ def _small_splits(dataset: Dataset) -> Iterator[str]:
         split = dataset.splits[name]
         count, unit = len(split), "row"
         if split.groups is not None:
-            count, unit = len(np.unique(split.groups)), "group"
+            count = len(np.unique(split.groups))
+            unit = "group" if dataset.group_column else "different text"
         if count < _SMALL_BELOW:
             yield (
                 f"the {name} split has only {counted(count, unit)}, "
                 "so chance alone can move an accuracy "
-                f"on it by up to {98 / count**0.5:.0f} points. Give it more {unit[:-3]}s."
+                f"on it by up to {98 / count**0.5:.0f} points. Give it more {unit}s."
             )

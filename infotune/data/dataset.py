@@ -2,11 +2,8 @@
 
 import hashlib
 import json
-import re
-import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,14 +13,6 @@ from infotune.config import Joining, Target
 from infotune.scoring.kinds import kind_of
 
 SPLITS = ("train", "validation", "test")
-_INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufe0f\ufeff]+")
-_STRAIGHT = str.maketrans("‘’“”–—", "''\"\"--")
-
-
-def _key(text: str) -> str:
-    if not text.isascii():
-        text = _INVISIBLE.sub("", unicodedata.normalize("NFKC", text).translate(_STRAIGHT))
-    return "".join(text.casefold().split())
 
 
 @dataclass(frozen=True)
@@ -32,13 +21,15 @@ class Split:
     pairs: list[str] | None
     labels: NDArray  # in the form of the task's kind
     rows: NDArray  # each row's place in the whole split
-    groups: NDArray | None = None  # a number for each row's group, with --group
+    groups: NDArray | None = None  # a number for each row's --group, or else for its text
     ids: list[str] | None = None  # with --id
+    keys: list[str] | None = None  # from `text_keys`, if cutting the splits has needed them
 
     def __len__(self) -> int:
         return len(self.texts)
 
     def take(self, rows: NDArray) -> "Split":
+        rows = np.asarray(rows, int).tolist()  # a list takes Python's own numbers quicker
         pairs = None if self.pairs is None else [self.pairs[row] for row in rows]
         texts, groups = [self.texts[row] for row in rows], self.groups
         return Split(
@@ -48,20 +39,11 @@ class Split:
             self.rows[rows],
             None if groups is None else groups[rows],
             self.ids and [self.ids[row] for row in rows],
+            self.keys and [self.keys[row] for row in rows],
         )
 
     def renumbered(self) -> "Split":
         return replace(self, rows=np.arange(len(self)))
-
-    @cached_property
-    def keys(self) -> list[str]:
-        """Each row's input, without its case, its spacing and its Unicode form."""
-        inputs = (
-            self.texts
-            if self.pairs is None
-            else map("\0".join, zip(self.texts, self.pairs, strict=True))
-        )
-        return [*map(_key, inputs)]
 
     def inputs(self) -> list[str] | list[tuple[str, str]]:
         """What the model is shown of each row."""
@@ -79,9 +61,11 @@ class Dataset:
     columns: tuple[str, ...] = ("text",)  # the names of the text and of any second text
     joining: Joining | None = None  # if those are built from other columns
     id_column: str | None = None
+    group_column: str | None = None
     source: dict[str, Any] | None = None  # of the user's data, as in a task file
     label_columns: tuple[str, ...] = ()  # of the user's data
     notes: tuple[str, ...] = ()  # what was passed over, merged or warned about
+    giveaways: tuple[str, ...] = ()  # a sentence for each column that gives the label away
 
     def records(
         self, numbered: bool = False, splits: Sequence[str] = SPLITS

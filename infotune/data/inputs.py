@@ -1,11 +1,13 @@
 """Build a row's input from several columns, and from the rows before it."""
 
+import re
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 
 from infotune.config import Joining
 
 _SHORT = 100  # characters
+_WHOLE = re.compile(r"^(-?\d+)\.0$")
 
 Inputs = tuple[list[str], list[str] | None]  # the texts, and any second texts
 
@@ -21,9 +23,10 @@ class InputBuilder:
         joining, names = self._joining, self._joining.text
         texts = list(table[names[0]])
         if names[1:]:
-            texts = [
-                _joined(names, row) for row in zip(*map(table.__getitem__, names), strict=True)
-            ]
+            columns = [table[name] for name in names]
+            if joining.whole_numbers:
+                columns = [[*map(_whole, column)] for column in columns]
+            texts = [_joined(names, row) for row in zip(*columns, strict=True)]
         if not (joining.context and joining.group):
             return texts, list(table[joining.pair]) if joining.pair else None
         contexts = []
@@ -41,12 +44,33 @@ def _joined(names: Sequence[str], values: Sequence[str]) -> str:
     return "\n".join(f"{name}: {value}" for name, value in pairs if value)
 
 
+def _whole(value: str) -> str:
+    return _WHOLE.sub(r"\1", value) if value.endswith(".0") else value
+
+
+def values_in(texts: Sequence[str], name: str, names: Sequence[str]) -> list[str]:
+    """Take one column's value out of each joined text. It is empty where a text has none."""
+    label, others = f"\n{name}: ", tuple(f"{each}: " for each in names)
+
+    def value_in(text: str) -> str:
+        lines = f"\n{text}".partition(label)[2].split("\n")
+        while lines[1:] and lines[-1].startswith(others):
+            lines.pop()
+        return "\n".join(lines)
+
+    return [*map(value_in, texts)]
+
+
 def joining_code(joining: Joining) -> str:
     """Write Python that does the same for one row, for a model's card."""
     lines = [f"text = row[{joining.text[0]!r}].strip()"]
     if joining.text[1:]:
+        value = "row[name].strip()"
+        if joining.whole_numbers:
+            value = rf"re.sub(r'{_WHOLE.pattern}', r'\1', {value})"
         lines = [
-            f"pairs = [(name, row[name].strip()) for name in {list(joining.text)!r}]",
+            *["import re"] * joining.whole_numbers,
+            f"pairs = [(name, {value}) for name in {list(joining.text)!r}]",
             f"pairs.sort(key=lambda pair: max(len(pair[1]), {_SHORT}))",
             r"""text = "\n".join(f"{name}: {value}" for name, value in pairs if value)""",
         ]

@@ -14,7 +14,6 @@ from infotune.data.dataset import Dataset
 from infotune.data.text_files import lines_of
 from infotune.errors import UsageError
 from infotune.messages import counted
-from infotune.study.files import inert
 
 
 def read_predictions(files: Sequence[Path], dataset: Dataset) -> NDArray:
@@ -39,7 +38,6 @@ Parser = tuple[Callable[[str], object], str]
 
 def _classes(target: Target) -> Parser:
     ids = {label_key(name): index for index, name in enumerate(target.names)}
-    ids |= {label_key(inert(name)): index for index, name in enumerate(target.names)}
     expected = f"Give one of: {', '.join(target.names[:30])}"
     # Where the names are themselves numbers, as ratings are, an id would be ambiguous.
     if all(as_number(name) is None for name in target.names):

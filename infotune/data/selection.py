@@ -1,8 +1,10 @@
 """Load the tasks that a command names."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from infotune.data.builtin import catalog, load_task
 from infotune.data.custom.load import load_custom
@@ -11,7 +13,7 @@ from infotune.data.names import is_task_file, resolve_tasks
 from infotune.data.spec import DataSpec, read_task_file
 from infotune.errors import UsageError
 from infotune.messages import recorded_messages
-from infotune.scoring.metrics import choose_metrics
+from infotune.scoring.metrics import with_metrics
 
 
 def load_tasks(
@@ -19,7 +21,8 @@ def load_tasks(
     metrics: Sequence[str],
     test_only: bool = False,
     context: int = 0,
-    earlier: Mapping[str, str] | None = None,
+    positive: str | None = None,
+    old: Dataset | None = None,
 ) -> dict[str, Dataset]:
     """Load each task. Any `metrics` replace its own. `load_custom` explains the rest."""
     # Every name is checked before the first download.
@@ -31,18 +34,21 @@ def load_tasks(
                 dataset = load_task(task, context)
             else:
                 own = task.model_copy(update={"context": context or task.context})
-                dataset = load_custom(own, test_only, earlier)
+                dataset = load_custom(own, test_only, old)
         dataset = replace(dataset, notes=tuple(dict.fromkeys(notes)))
         if dataset.custom and dataset.name.lower() in catalog():
             # Or it would be given that benchmark's published settings and scores.
             dataset = replace(dataset, name=f"own-{dataset.name}")
         if dataset.name.lower() in map(str.lower, datasets):
             raise UsageError(f"two tasks are named '{dataset.name}'. Give one another `name:`.")
-        if metrics:
-            target = dataset.target
-            chosen = choose_metrics(metrics, target.kind, target.names)
-            dataset = replace(dataset, target=target.model_copy(update={"metrics": chosen}))
-        datasets[dataset.name] = dataset
+        own_metrics, own_positive = (
+            ([], None) if isinstance(task, str) else (task.metric, task.positive)
+        )
+        labels = np.concatenate([split.labels for split in dataset.splits.values()])
+        target = with_metrics(
+            dataset.target, metrics or own_metrics, positive or own_positive, labels
+        )
+        datasets[dataset.name] = replace(dataset, target=target)
     return datasets
 
 

@@ -18,6 +18,7 @@ class DataSpec(Columns):
     data: str = Field(min_length=1)
     name: str | None = None
     metric: Annotated[list[str], BeforeValidator(listed)] = []
+    positive: str | None = None
 
 
 class FramesSpec(DataSpec):

@@ -1,6 +1,5 @@
 """Read the lines of a user's text file, without holding them all."""
 
-import re
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -8,7 +7,6 @@ from pathlib import Path
 import chardet
 
 from infotune.errors import UsageError
-from infotune.messages import user_log
 
 _BYTES_TO_DETECT = 2**26
 _MOST_LINE_CHARACTERS = 2**29
@@ -18,15 +16,18 @@ _ENCODINGS = [
     *(f"cp{page}" for page in (874, 932, 949, *range(1250, 1259))),
     *("gb18030", "big5", "euc-jp", "koi8-r"),
 ]
-_BEYOND_ASCII = re.compile(r".{0,15}[^\x00-\x7f].{0,15}")
 
 
 def lines_of(file: Path, encoding: str | None = None, source: str = "") -> Iterator[str]:
-    """Messages call the file `source`, which differs from `file` if it was compressed."""
-    source, passage, cure = source or str(file), "", "Save it as UTF-8 text, or pass --encoding."
+    """Messages call the file `source`, which differs from `file` if it was compressed.
+
+    A code page must be named, since a detector is as sure of a wrong one as of the right one.
+    """
+    source, has_utf_8, cure = source or str(file), False, "Save it as UTF-8, or pass --encoding."
     try:
-        if not (name := encoding or _detected(file)):
+        if not (guess := encoding or _detected(file)):
             raise UsageError(f"{source} is binary data. {cure}")
+        name = guess if encoding or guess.lower().startswith("utf") else "utf-8"
         with file.open(encoding=name, errors="surrogateescape") as stream:
             lines = iter(partial(stream.readline, _MOST_LINE_CHARACTERS), "")
             for number, line in enumerate(lines, 1):
@@ -34,31 +35,33 @@ def lines_of(file: Path, encoding: str | None = None, source: str = "") -> Itera
                     raise UsageError(f"{source}, line {number} is too long. Split it.")
                 if not line.isascii():
                     line.encode()  # which fails on a byte that is no text
-                    line = line.removeprefix("\ufeff")
-                    passage = passage or "".join(_BEYOND_ASCII.findall(line[:100_000])[:1])
+                    line, has_utf_8 = line.removeprefix("\ufeff"), True
                 yield line
-    except UnicodeError as error:
-        where = f", line {number}" if isinstance(error, UnicodeEncodeError) else ""
-        raise UsageError(f"{source}{where}: not valid {name}. {cure}") from None
+    except UnicodeEncodeError as error:
+        problem = f"not valid {name}"
+        if guess != name and has_utf_8:
+            problem = "the file is only partly UTF-8"
+        elif guess != name:
+            around = line[max(0, error.start - 20) : error.start + 20].strip()
+            passage = around.encode(errors="surrogateescape").decode(str(guess), "replace")
+            cure = (
+                f"If it says {passage!r}, pass --encoding {guess}. "
+                "If not, name its code page, or save it as UTF-8."
+            )
+        raise UsageError(f"{source}, line {number}: {problem}. {cure}") from None
+    except UnicodeError:
+        raise UsageError(f"{source}: not valid {name}. {cure}") from None
     except OSError as error:
         raise UsageError(f"cannot read {source} ({error.strerror}). Check the path.") from error
-    if passage and not encoding and not name.lower().startswith("utf"):
-        if "\ufffd" not in passage.encode(name).decode(errors="replace"):
-            raise UsageError(f"{source} is only partly UTF-8, which garbles {passage!r}. {cure}")
-        user_log.warning(
-            f"{source} is not UTF-8, and is read as {name}, so that it has {passage!r}. "
-            "If that is garbled, pass --encoding."
-        )
 
 
 def _detected(file: Path) -> str | None:
     with file.open("rb") as stream:
         start = stream.read(_BYTES_TO_DETECT)
-    name = chardet.detect(
+    return chardet.detect(
         start,
         max_bytes=_BYTES_TO_DETECT,
         prefer_superset=False,
         include_encodings=_ENCODINGS,
         no_match_encoding="utf-8",
     )["encoding"]
-    return "utf-8" if name == "ascii" else name

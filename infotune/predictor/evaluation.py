@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from sklearn.metrics import precision_recall_fscore_support
 
 from infotune.config import Joining, Target
+from infotune.data.copies import count_shared
 from infotune.data.custom.files import read_whole
 from infotune.data.custom.label_lists import MAX_LABELS, flattened, lists_in
 from infotune.data.custom.labels import LabelColumn, label_key, read_numbers
@@ -27,19 +28,19 @@ from infotune.request.data import FileOptions
 from infotune.request.results import EvaluateRequest
 from infotune.scoring.calibration import calibration_error
 from infotune.scoring.kinds import kind_of
-from infotune.scoring.metrics import choose_metrics, measure_outputs, other_metrics, overall
-from infotune.study.files import inert
+from infotune.scoring.metrics import measure_outputs, other_metrics, overall, with_metrics
 
 _NEVER = -1e4  # the logit of a class that a model does not know
 
 
 def evaluate_file(model: Predictor, request: EvaluateRequest) -> dict[str, Any]:
     """Score every row, and return what `--json` prints."""
-    target = model.about.target
-    if request.metric:
-        chosen = choose_metrics(request.metric, target.kind, target.names)
-        target = target.model_copy(update={"metrics": chosen})
-    target, split = _read(model, request, target)
+    target, split = _read(model, request, own := model.about.target)
+    # The class that the model's own metric is of stays positive, whatever this file's shares.
+    of_one = [metric.partition(":")[2] for metric in own.metrics if len(own.names) == 2]
+    positive = request.positive or (of_one[0] if of_one and own.kind == "classification" else None)
+    metrics = with_metrics(own, request.metric, positive, split.labels).metrics
+    target = target.model_copy(update={"metrics": metrics})
     outputs, cut = model.scores(split.texts, split.pairs)
     model.warn_of_cut_rows(cut)
     scores, labels = with_unknown_classes(outputs, len(target.names)), split.labels
@@ -94,8 +95,9 @@ def _read(model: Predictor, request: EvaluateRequest, target: Target) -> tuple[T
     if is_joined and not set(map(label_key, target.names)).issuperset(map(label_key, cells)):
         separator = separator or rows.separator(names, target.kind)
     is_joined &= not any(cell.startswith(("[", "{")) for cell in cells)
+    unlabelled = ["[]"] * (target.kind == "classification")
     for name in names:
-        rows.require_label(name, request.skip_unlabelled, empty_is_none=is_joined)
+        rows.require_label(name, request.skip_unlabelled, is_joined, unlabelled)
     target, labels = _labels([*map(rows.labels, names)], target, separator)
     return target, Split(rows.kept_of(texts), pairs and rows.kept_of(pairs), labels, rows.kept)
 
@@ -130,7 +132,7 @@ def _labels(
 
 
 def _ids(column: LabelColumn, target: Target) -> tuple[Target, NDArray]:
-    known = {label_key(form): i for i, n in enumerate(target.names) for form in (inert(n), n)}
+    known = {label_key(name): index for index, name in enumerate(target.names)}
     keys, count = {cell: label_key(cell) for cell in dict.fromkeys(column.cells)}, len(target.names)
     new = {key: cell for cell, key in keys.items() if key not in known}
     if (keys and len(new) == len(set(keys.values()))) or len(new) > MAX_LABELS:
@@ -153,11 +155,11 @@ def _seen(model: Predictor, split: Split) -> int | None:
     if not (study := study_of(model.path)):
         return None
     try:
-        trained_on = set(stored_dataset(study, model.about.task).splits["train"].keys)
+        trained_on = stored_dataset(study, model.about.task).splits["train"]
     except UsageError as error:
         user_log.info(f"cannot tell which rows the model trained on: {first_line(error)}.")
         return None
-    if count := sum(key in trained_on for key in split.keys):
+    if count := count_shared(split, trained_on, model.about.joining, model.about.target):
         user_log.warning(
             f"the model trained on {count:,} of these {len(split):,} rows, which raises its score."
         )

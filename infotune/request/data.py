@@ -9,12 +9,24 @@ from pydantic import BeforeValidator, Field
 from infotune.config import Kind
 from infotune.errors import UsageError
 from infotune.request.base import Flags, Request, flag
-from infotune.request.values import Character, ColumnNames, Encoding, Names, Seed, Size, listed
+from infotune.request.values import (
+    Character,
+    ColumnNames,
+    Encoding,
+    Names,
+    Seed,
+    Size,
+    TimeFormat,
+    listed,
+)
 
 METRICS_HELP = (
     "What ranks the models: macro_f1, weighted_f1, accuracy, macro_recall, mcc, roc_auc, "
     "average_precision, f1:CLASS, precision:CLASS or recall:CLASS; micro_f1 for several labels; "
     "pearson, spearman, rmse or mae. Several are averaged."
+)
+POSITIVE_HELP = (
+    "Which of two classes average_precision, f1, precision and recall are of. Default: the rarer."
 )
 
 
@@ -60,7 +72,10 @@ class Columns(ReadOptions):
     )
     id: str | None = flag(None, "COL", "Names a row in the predictions and the mistakes.")
     time: str | None = flag(None, "COL", "Test is the latest rows, and validation those before.")
-    keep_overlap: bool = flag(False, "", "Train on rows whose text is in validation or test.")
+    time_format: TimeFormat | None = flag(
+        None, "FORMAT", "How --time is written, such as '%d/%m/%y'. Default: found out."
+    )
+    keep_overlap: bool = flag(False, "", "Use every row, even if another split has its text.")
     validation_size: Size | None = flag(
         None,
         "X",
@@ -86,6 +101,7 @@ class Source(Flags):
         common=True,
     )
     metric: Names = flag([], "M[,M]", METRICS_HELP)
+    positive: str | None = flag(None, "CLASS", POSITIVE_HELP)
 
 
 class TaskFlags(Columns, Source):

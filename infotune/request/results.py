@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field
 
 from infotune.request.base import Request, flag
-from infotune.request.data import FileOptions, ReadOptions
+from infotune.request.data import POSITIVE_HELP, FileOptions, ReadOptions
 from infotune.request.training import Tracking
 from infotune.request.values import ColumnNames, Count, Names
 
@@ -107,6 +107,7 @@ class EvaluateRequest(ReadOptions, FileRequest):
         None, "COL[,COL]", "Default: the column that it was trained on, else label.", common=True
     )
     metric: Names = flag([], "M[,M]", "Default: the model's own.", common=True)
+    positive: str | None = flag(None, "CLASS", POSITIVE_HELP)
     skip_unlabelled: bool = flag(False, "", "Leave out rows that have no label.", common=True)
     as_json: bool = flag(False, "", "Print the score as JSON.", name="json", common=True)
 

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
@@ -92,6 +93,16 @@ def _encoding(name: str) -> str:
     return name
 
 
+def _time_format(text: str) -> str:
+    try:
+        datetime.strptime(datetime.now(UTC).strftime(text), text)
+    except (ValueError, re.error):
+        text = ""
+    if "%" not in text:
+        raise ValueError("it is no strftime format, as '%d/%m/%Y %H:%M' is")
+    return text
+
+
 def _character(mark: str) -> str:
     mark = {"tab": "\t", "\\t": "\t", "space": " "}.get(mark, mark)
     if len(mark) != 1 or mark in '"\r\n':
@@ -117,4 +128,5 @@ Interval = Annotated[str, AfterValidator(_time)]
 Assignments = Annotated[dict[str, list[Value]], BeforeValidator(_assignments)]
 Url = Annotated[str, AfterValidator(_endpoint)]
 Encoding = Annotated[str, AfterValidator(_encoding)]
+TimeFormat = Annotated[str, AfterValidator(_time_format)]
 Character = Annotated[str, AfterValidator(_character)]

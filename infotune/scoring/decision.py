@@ -28,7 +28,7 @@ class DecisionRule(Frozen):
     offsets: tuple[float, ...] = ()
     temperature: float | None = None
     biases: tuple[float, ...] = ()
-    # Some confidences, each with the validation rows that reach it and how many of them are right.
+    # Some confidences, each with the independent rows that reach it, and how many are right.
     coverage: tuple[tuple[float, int, int], ...] = ()
     # What the offsets stand for: the prior correction's τ, or the gap between two classes' logits.
     prior_strength: float | None = None
@@ -58,7 +58,12 @@ class DecisionRule(Frozen):
         return cls()
 
     def calibrated(
-        self, target: Target, train_labels: NDArray, outputs: NDArray, labels: NDArray
+        self,
+        target: Target,
+        train_labels: NDArray,
+        outputs: NDArray,
+        labels: NDArray,
+        groups: NDArray | None = None,
     ) -> Self:
         """Add a classifier's temperature and biases, which change no answer."""
         if target.kind == "regression":
@@ -72,9 +77,8 @@ class DecisionRule(Frozen):
         confidence, right = rule.confidences(target, scores), scores.argmax(axis=1) == labels
         shares = np.arange(_COVERAGE_POINTS) / _COVERAGE_POINTS
         levels = np.unique(np.quantile(confidence, shares).astype(np.float32)).tolist()
-        points = [
-            (e, int(np.sum(confidence >= e)), int(right[confidence >= e].sum())) for e in levels
-        ]
+        units = np.arange(len(labels)) if groups is None else groups
+        points = [(e, *_evidence(right[confidence >= e], units[confidence >= e])) for e in levels]
         return rule.model_copy(update={"coverage": tuple(points)})
 
     def assured_accuracies(self) -> dict[float, float]:
@@ -112,3 +116,10 @@ class DecisionRule(Frozen):
     def chosen(self) -> Point:
         """What a baseline records among its settings."""
         return self.model_dump(include={"prior_strength", "threshold"}, exclude_none=True)
+
+
+def _evidence(right: NDArray, units: NDArray) -> tuple[int, int]:
+    """Count as many rows as these are worth if a unit's rows are all right or all wrong (Kish)."""
+    sizes = np.unique(units, return_counts=True)[1]
+    rows = len(units) ** 2 // max(1, int(sizes @ sizes))
+    return rows, rows * int(right.sum()) // max(1, len(units))

@@ -14,25 +14,40 @@ from infotune.scoring.resampling import resampled
 WORST_SCORE = -100.0
 
 _ALIASES = {"auc": "roc_auc", "matthews": "mcc", "matthews_correlation": "mcc"}
+_OF_THE_POSITIVE = ("average_precision", "f1", "precision", "recall")
 
 
-def choose_metrics(asked: Sequence[str], kind: Kind, names: Sequence[str]) -> tuple[str, ...]:
-    """Check the metrics that were asked for. With none, return the default for the kind."""
-    if not asked:
-        return KINDS[kind].default_metrics
+def with_metrics(
+    target: Target, asked: Sequence[str], positive: str | None, labels: NDArray
+) -> Target:
+    """Any `asked` metrics replace its own. Of two classes, the rarer is `positive` by default."""
+    names = target.names
+    if target.kind == "classification" and len(names) == 2:
+        spelled = {_plain(name): name for name in names}
+        if positive and _plain(positive) not in spelled:
+            raise unknown("class", positive, names, owner="--positive")
+        positive = spelled[_plain(positive)] if positive else names[int(labels.mean() <= 0.5)]
+    elif positive:
+        raise UsageError("--positive needs two classes. Name one in a metric, as in f1:CLASS.")
+    metrics = choose_metrics(asked, target.kind, names, positive) if asked else target.metrics
+    return target.model_copy(update={"metrics": metrics})
+
+
+def choose_metrics(
+    asked: Sequence[str], kind: Kind, names: Sequence[str], positive: str | None = None
+) -> tuple[str, ...]:
     general, of_one = KINDS[kind].metrics, KINDS[kind].class_metrics
     known = [*general, *(f"{metric}:{name}" for metric in of_one for name in names)]
     spelled = {_plain(metric): metric for metric in known}
+    spelled |= {metric: f"{metric}:{positive}" for metric in _OF_THE_POSITIVE if positive}
     chosen = []
     for metric in asked:
-        plain = _plain(metric)
-        found = metric if metric in known else spelled.get(_ALIASES.get(plain, plain))
+        plain, is_exact = _plain(metric), ":" in metric and metric in known
+        found = metric if is_exact else spelled.get(_ALIASES.get(plain, plain))
         if found is None:
             of_classes = [f"{each}:{name}" for each in of_one[:3] for name in names[:4]]
             raise unknown("metric", metric, [*general, *of_classes], owner=kind)
-        # As in scikit-learn, the second of two classes is the positive one.
-        positive = (found, kind, len(names)) == ("average_precision", "classification", 2)
-        chosen.append(f"{found}:{names[1]}" if positive else found)
+        chosen.append(found)
     if len({metric in ERROR_METRICS for metric in chosen}) > 1:
         raise UsageError(
             f"a score is the mean of its metrics, and {', '.join(chosen)} mixes errors with "

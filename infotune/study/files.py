@@ -105,3 +105,8 @@ def inert(cell: Any) -> Any:
     if isinstance(cell, str) and _FORMULA.match(cell) and not _HARMLESS.fullmatch(cell):
         return f"'{cell}"
     return cell
+
+
+def as_typed(cell: str) -> str:
+    """Take away the apostrophe that `inert` puts before a text."""
+    return cell[1:] if cell.startswith("'") and inert(cell[1:]) == cell else cell

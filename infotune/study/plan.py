@@ -127,8 +127,11 @@ class TaskRecord(Frozen):
     id_column: str | None = None
     source: dict[str, Any] | None = None  # of the user's data, as in a task file
     label_columns: tuple[str, ...] = ()  # of the user's data
-    grouped: bool = False  # the rows come in groups, which the study's copy of them numbers
+    grouped: bool = (
+        False  # the test rows come in groups or copies, which the study's copy of them numbers
+    )
     notes: tuple[str, ...] = ()  # what was passed over, merged or warned about
+    giveaways: tuple[str, ...] = ()  # a sentence for each column that gives the label away
     has_copy: bool = True  # the study keeps the user's rows, or a benchmark's test rows
     sampled_rows: int | None = None  # that the networks train on, if only TF-IDF has time for all
 
@@ -220,6 +223,9 @@ class Plan(Frozen):
     reasons: list[str] = []  # for what `practical` chose, in sentences
     candidates: list[Candidate] = []
     previous: PreviousModel | None = None
+    resembling: dict[
+        str, list[int]
+    ] = {}  # by task, the test rows that are much like a training row
 
     @property
     def reported_arms(self) -> list[Arm]:

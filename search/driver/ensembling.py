@@ -137,7 +137,7 @@ class Ensembler:
         )
         settings = known_settings(Settings, self.settings)
         rule = DecisionRule.fit(*held_out, settings.prior_correction, settings.tuned_threshold)
-        rule = rule.calibrated(*held_out)
+        rule = rule.calibrated(*held_out, self.dataset.splits["validation"].groups)
         scores = {split: rule.apply(each) for split, each in outputs.items()}
         validation, test = (overall(rule.measure(target, labels[s], scores[s])) for s in scores)
         return Decided(rule, scores["test"], validation, test)

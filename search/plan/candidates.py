@@ -6,7 +6,7 @@ from infotune.data.dataset import Dataset
 from infotune.errors import UsageError, first_line
 from infotune.messages import user_log
 from infotune.request.training import StudyRequest
-from infotune.search.plan.language import MOST_UNKNOWN, unknown_share
+from infotune.search.plan.language import MOST_FOREIGN, foreign_share
 from infotune.search.plan.recipe import given
 from infotune.search.schedule.cost import Option
 from infotune.spaces.candidates import Entry, entry_for, load_candidates
@@ -14,7 +14,7 @@ from infotune.trainables.backbone import Backbone, load_backbone
 from infotune.trainables.encoders import PackedEncoder
 from infotune.trainables.layers import layer_stack
 
-_ROWS_FOR_LANGUAGE = 500
+_ROWS_FOR_LANGUAGE, _MOSTLY = 500, 0.5
 
 
 class BackboneCandidates:
@@ -72,22 +72,23 @@ class BackboneCandidates:
             for each in datasets.values()
         )
         lists = load_candidates()
-        entries, first = self._from_the_first_that_loads(lists.pairs if paired else lists.english)
-        for name, dataset in datasets.items():
-            rows = dataset.sample(_ROWS_FOR_LANGUAGE).splits["train"]
-            share = unknown_share(first.tokenizer, rows.texts + (rows.pairs or []))
-            if share > MOST_UNKNOWN:
-                self.reasons.append(
-                    f"The backbone is multilingual, since an English vocabulary lacks {share:.0%} "
-                    f"of the words in {name}."
-                )
-                return self._from_the_first_that_loads(lists.multilingual)[0]
-        return entries
+        english = lists.pairs if paired else lists.english
+        samples = {n: d.sample(_ROWS_FOR_LANGUAGE).splits["train"] for n, d in datasets.items()}
+        share, name = max((foreign_share(s.texts + (s.pairs or [])), n) for n, s in samples.items())
+        if share <= MOST_FOREIGN:
+            return self._from_the_first_that_loads(english)
+        self.reasons.append(
+            f"A multilingual backbone is a candidate, since {share:.0%} of the text in {name} is "
+            "not English."
+        )
+        if share > _MOSTLY:  # so that no English one stands in for it, or takes much time
+            return self._from_the_first_that_loads(lists.multilingual) + english[:1]
+        return self._from_the_first_that_loads(lists.multilingual + english)
 
-    def _from_the_first_that_loads(self, entries: list[Entry]) -> tuple[list[Entry], Backbone]:
+    def _from_the_first_that_loads(self, entries: list[Entry]) -> list[Entry]:
         for place, entry in enumerate(entries):
-            if found := self._load(entry.model, has_others=place + 1 < len(entries)):
-                return entries[place:], found
+            if self._load(entry.model, has_others=place + 1 < len(entries)):
+                return entries[place:]
         raise AssertionError("the last one raises its error")
 
     def _load(self, name: str, has_others: bool) -> Backbone | None:

@@ -1,22 +1,32 @@
-"""Tell whether a tokenizer was made for the language of some texts."""
+"""Tell how much of some texts is in another language than English."""
 
 import re
 from collections.abc import Sequence
+from functools import cache
 
-from transformers import PreTrainedTokenizerBase
+from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
-# English tweets and technical texts stay well below this, and other languages lie above it.
-MOST_UNKNOWN = 0.4
-_WORD = re.compile(r"[^\W\d_]+")
+from infotune.data.copies import without_links
+
+# English tweets, dialogues and questions stay under a fifth of this.
+MOST_FOREIGN = 0.03
+_ODDS_AGAINST_ENGLISH = 10  # so that a text that is too short to tell counts as English
+_CHARACTERS = 500  # of a text
+_HASHTAG = re.compile(r"#\w+")
 
 
-def unknown_share(tokenizer: PreTrainedTokenizerBase, texts: Sequence[str]) -> float:
-    """Compute the share of words that are not in the vocabulary whole.
+def foreign_share(texts: Sequence[str]) -> float:
+    """Give the share of the texts' bytes that langid (Lui and Baldwin, 2012) finds foreign."""
+    foreign = total = 0
+    for text in texts:
+        words = _HASHTAG.sub("", without_links(text[:_CHARACTERS]))
+        size = sum(len(character.encode()) for character in words if character.isalpha())
+        chances = dict(_identifier().rank(words))
+        foreign += size * (max(chances.values()) > _ODDS_AGAINST_ENGLISH * chances["en"])
+        total += size
+    return foreign / max(1, total)
 
-    In a script without spaces, all the letters between two marks count as one word.
-    """
-    words = [word for text in texts for word in _WORD.findall(text[:1000])]
-    if not words:
-        return 0.0
-    pieces = tokenizer(words, add_special_tokens=False)["input_ids"]
-    return sum(len(ids) != 1 or ids[0] == tokenizer.unk_token_id for ids in pieces) / len(words)
+
+@cache
+def _identifier() -> LanguageIdentifier:
+    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)

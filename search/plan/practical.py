@@ -65,9 +65,10 @@ class BackboneChooser:
     def choose(self, probes: bool = True) -> Choice:
         listed, reasons = self._candidates.options(), self._candidates.reasons
         rows = max(len(dataset.splits["train"]) for dataset in self._datasets.values())
-        options = policy.worth_trying(
-            listed, self._price, self._limits(), rows, bool(self._request.model)
-        )
+        how = self._price, self._limits(), rows, bool(self._request.model)
+        # A multilingual one is cut down to fit, and never gives way to a cheaper English one.
+        by_language = groupby(listed, lambda option: option.entry.is_multilingual)
+        options = [each for _, own in by_language for each in policy.worth_trying([*own], *how)]
         likeliest = [each for each in options if each.entry == options[0].entry]
         best, tried = likeliest[(len(likeliest) - 1) // 2], list[Probed]()
         if options[1:] and probes and (tried := self._probed(options)):

@@ -9,6 +9,7 @@ from infotune.config import Settings
 from infotune.data.checks import warnings_about
 from infotune.data.dataset import Dataset
 from infotune.data.names import papers_tasks
+from infotune.data.resemblance import resembling_rows
 from infotune.data.selection import load_tasks
 from infotune.data.spec import tasks_of
 from infotune.errors import UsageError
@@ -41,8 +42,8 @@ def load_inputs(
 ) -> tuple[Preset, dict[str, Dataset]]:
     """Load the preset and the tasks, and check the settings before any model is downloaded."""
     now_doing("reading the data")
-    earlier = previous.splits() if previous else None
-    datasets = load_tasks(tasks_of(request), request.metric, False, request.context, earlier)
+    how = request.metric, False, request.context, request.positive
+    datasets = load_tasks(tasks_of(request), *how, previous.rows if previous else None)
     benchmarks_only = all(name in papers_tasks() for name in datasets)
     preset = load_preset(request.preset, trials_have_gpu(request, nodes), benchmarks_only)
     if request.preset == "auto" and preset.name != PRACTICAL:
@@ -112,8 +113,9 @@ def prepare_with(
         )
 
     prepared = assemble(backbone, datasets, arms, request, nodes, plan_with, seeds, most_rows)
+    resembling = {name: resembling_rows(each) for name, each in datasets.items() if each.custom}
     records = {name: _record(datasets[name], used) for name, used in prepared.datasets.items()}
-    prepared = prepared.with_plan(tasks=records)
+    prepared = prepared.with_plan(tasks=records, resembling=resembling)
     for task, each in prepared.backbones.items():
         own = [arm for arm in arms if arm.task == task]
         check_backbone(
@@ -183,6 +185,7 @@ def _record(dataset: Dataset, used: Dataset) -> TaskRecord:
         label_columns=dataset.label_columns,
         grouped=dataset.splits["test"].groups is not None,
         notes=used.notes,
+        giveaways=dataset.giveaways,
         sampled_rows=sampled if sampled < len(dataset.splits["train"]) else None,
     )
 

@@ -103,7 +103,7 @@ class Prepared:
 
 def training_data(dataset: Dataset, tokens: dict[str, Tokens]) -> TrainingData:
     train, validation = (
-        Examples(tokens[name], outputs_for(dataset.splits[name].labels, dataset.target))
-        for name in ("train", "validation")
+        Examples(tokens[name], outputs_for(split.labels, dataset.target), split.groups)
+        for name, split in ((name, dataset.splits[name]) for name in ("train", "validation"))
     )
     return TrainingData(dataset.target, train, validation)

@@ -6,6 +6,7 @@ import numpy as np
 
 from infotune.config import Point
 from infotune.data.builtin import catalog
+from infotune.data.copies import text_keys
 from infotune.data.custom.labels import label_key
 from infotune.data.dataset import SPLITS, Dataset
 from infotune.data.stored import stored_dataset
@@ -32,6 +33,7 @@ _COLUMNS = (
     "context",
     "id",
     "time",
+    "time_format",
 )
 
 
@@ -45,7 +47,7 @@ class PreviousStudy:
             )
         self._model = find_model(study.path, None, None)
         read_description(self._model).check_trusted(trust_code)
-        self._rows = stored_dataset(study, self._task)
+        self.rows = stored_dataset(study, self._task)
 
     def completed(self, request: StudyRequest) -> StudyRequest:
         """Fill in what the request leaves open: the columns, the metric and the backbone."""
@@ -53,17 +55,13 @@ class PreviousStudy:
         if request.task[1:] or set(request.task) & {*catalog(), "all"}:
             raise UsageError("--previous goes with --data, or with one task file.")
         old = (plan.tasks[self._task].source or {}) | asked.given()
-        names = ["metric", *_COLUMNS * (not request.task)]
+        names = ["metric", "positive", *_COLUMNS * (not request.task)]
         changes = {name: old[name] for name in names if old.get(name)} | {"preset": plan.preset}
         if not request.model:
             layers = {name: plan.arms[0].values(name) for name in ("layers", "trained_layers")}
             changes["model"] = [plan.model]
             request = request.changed(settings=layers | request.settings)
         return StudyRequest.checked(changes | request.given())
-
-    def splits(self) -> dict[str, str]:
-        """Give each row's split, by its key. A row that was in several counts as trained on."""
-        return {key: name for name in reversed(SPLITS) for key in self._rows.splits[name].keys}
 
     def best_settings(self, model: str) -> dict[str, Point]:
         """Give the searched settings of each objective's best seed, if `model` is the same."""
@@ -77,24 +75,28 @@ class PreviousStudy:
 
     def tested_on(self, dataset: Dataset) -> PreviousModel:
         """Predict the new test rows that neither study trains or chooses on."""
-        old, target, test = self._rows, dataset.target, dataset.splits["test"]
+        old, target, test = self.rows, dataset.target, dataset.splits["test"]
         columns = self._study.plan.tasks[self._task].columns
-        if (old.target.kind, old.joining, len(columns)) != (
+        inputs = [
+            each.joining and each.joining.model_dump(exclude={"whole_numbers"})
+            for each in (old, dataset)
+        ]
+        if (old.target.kind, inputs[0], len(columns)) != (
             target.kind,
-            dataset.joining,
+            inputs[1],
             len(dataset.columns),
         ) or (target.kind == "regression" and len(old.target.names) != len(target.names)):
             raise UsageError("--previous has other inputs or another kind of label. Give the same.")
-        known = {key for split in dataset.splits.values() for key in split.keys}
-        if absent := len(self.splits().keys() - known):
+        splits = [each.splits[name] for each in (old, dataset) for name in SPLITS]
+        keys = text_keys(splits, dataset.joining, target)
+        before, now = keys[:3], keys[3:]
+        if absent := len(set().union(*before).difference(*now)):
             user_log.warning(
                 f"{absent:,} texts of the previous study are not in this one. To train on them, "
                 "give both files, as in --data old.csv,new.csv."
             )
-        used = {
-            key for each in (old, dataset) for name in SPLITS[:2] for key in each.splits[name].keys
-        }
-        rows = np.flatnonzero([key not in used for key in test.keys])
+        used = set[str]().union(*before[:2], *now[:2])
+        rows = np.flatnonzero([key not in used for key in now[2]])
         if len(rows) < 2:
             raise UsageError("the previous study has used every test row. Give other test rows.")
         model = Predictor(self._model, "cpu", trust_code=True)  # as was checked at the start

@@ -127,8 +127,12 @@ def merged(by_task: Sequence[Tried], targets: Sequence[Target]) -> Tried:
 
 
 def cheapest_of_the_best(probed: Sequence[Probed], cost: Callable[[Option], float]) -> Option:
-    """Choose the cheapest of the best. The loss decides between equal costs."""
+    """Choose the cheapest of the best. The loss decides between equal costs.
+
+    A backbone that can read the texts' language gives way only to one that is clearly better.
+    """
     close = [probed[place] for place in among_the_best([each.tried for each in probed])]
+    close = [each for each in close if each.option.entry.is_multilingual] or close
     return min(close, key=lambda each: (cost(each.option), each.tried.losses.mean())).option
 
 

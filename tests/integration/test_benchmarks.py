@@ -41,8 +41,8 @@ def test_all_tasks_have_their_published_rows_and_labels(benchmarks, cli):
         for split, mean in expected.get("label_mean", {}).items():
             means = mean if isinstance(mean, list) else [mean]
             assert facts[task]["label_means"][split] == pytest.approx(means, abs=1e-6)
-    assert facts["meld"]["overlap"]["test in train"] == 336
-    assert "239 of test in train" in warnings
+    assert facts["meld"]["overlap"]["test in train"] == 409
+    assert "267 of test in train" in warnings
 
 
 def test_isear_has_its_fixed_split(benchmarks):

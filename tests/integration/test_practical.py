@@ -16,6 +16,7 @@ from support import (
     LAPTOP,
     ManualClock,
     history_of,
+    in_letters,
     keyword_rows,
     manifest_of,
     read_csv,
@@ -39,7 +40,6 @@ from infotune.request.training import StudyRequest
 from infotune.search.plan import candidates, meter
 from infotune.search.plan import probe as probing
 from infotune.search.plan.allocation import one_run_a_device
-from infotune.search.plan.language import MOST_UNKNOWN, unknown_share
 from infotune.search.plan.planner import plan_study
 from infotune.search.plan.practical import BackboneChooser
 from infotune.search.plan.prepare import load_inputs
@@ -166,9 +166,9 @@ def test_more_time_buys_a_wider_backbone_and_more_trained_layers(planned):
 
 def test_short_time_takes_fewer_layers_before_fewer_rows_and_says_so(planned):
     rows = many_rows(20_000).assign(
-        text=lambda r: [f"{t} " * 8 + str(n) for n, t in enumerate(r.text)]
+        text=lambda r: [f"{t} " * 8 + in_letters(n) for n, t in enumerate(r.text)]
     )
-    fewer_layers, fewer_rows = (planned(micros, data=rows).prepared.plan for micros in (290, 1000))
+    fewer_layers, fewer_rows = (planned(micros, data=rows).prepared.plan for micros in (150, 1000))
     assert [plan.arms[0].fixed["layers"] for plan in (fewer_layers, fewer_rows)] == [3, 3]
     whole, sampled = (plan.tasks["data"] for plan in (fewer_layers, fewer_rows))
     assert (sum(whole.rows.values()), whole.sampled_rows) == (20_000, None)
@@ -181,7 +181,9 @@ def test_short_time_takes_fewer_layers_before_fewer_rows_and_says_so(planned):
 
 @pytest.mark.slow
 def test_more_rows_keep_the_limit_and_cost_no_candidate_its_place(planned):
-    rows = many_rows(400_000).assign(text=lambda r: [f"{t} {t} {n}" for n, t in enumerate(r.text)])
+    rows = many_rows(400_000).assign(
+        text=lambda r: [f"{t} {t} {in_letters(n)}" for n, t in enumerate(r.text)]
+    )
     studies = [planned(60, lambda option: option.layers, data=rows[:n]) for n in (50_000, None)]
     some, many = (study.prepared.plan.tasks["data"] for study in studies)
     assert choice_of(studies[0])[:2] == choice_of(studies[1])[:2] == (E5, 12)
@@ -191,7 +193,9 @@ def test_more_rows_keep_the_limit_and_cost_no_candidate_its_place(planned):
 
 @pytest.mark.parametrize("fixed", [{}, {"trials": 2}], ids=["in time", "with no limit"])
 def test_the_states_fit_the_memory_that_workers_share(planned, fixed):
-    rows = many_rows(4000).assign(text=lambda r: [f"{t} {n}" for n, t in enumerate(r.text)])
+    rows = many_rows(4000).assign(
+        text=lambda r: [f"{t} {in_letters(n)}" for n, t in enumerate(r.text)]
+    )
     study = planned(data=rows, nodes=[Machine(2, 0, store=25e6)], **fixed)
     record, prepared = study.prepared.plan.tasks["data"], study.prepared
     at_full_width = prepared.state_bytes(prepared.states_of_arms()) * 384 / 32
@@ -274,9 +278,31 @@ def test_pairs_and_other_languages_have_their_own_candidates(planned):
     rows = many_rows(100)
     plan = planned(data=rows.assign(other="a card"), text_pair="other").prepared.plan
     assert {each.model for each in plan.candidates} == {e.model for e in load_candidates().pairs}
-    plan = planned(data=rows.assign(text=[f"这款茶壶{n}" for n in range(100)])).prepared.plan
-    assert plan.model == MULTILINGUAL
-    assert "lacks 100% of the words" in plan.reasons[0]
+    rows = rows.assign(text=[f"这款茶壶{n}很好用" for n in range(100)])
+    for keywords, english in (({}, E5), ({"text_pair": "other"}, load_candidates().pairs[0].model)):
+        plan = planned(data=rows.assign(other="茶壶"), **keywords).prepared.plan
+        assert {each.model for each in plan.candidates} == {MULTILINGUAL, english}
+        assert plan.model == MULTILINGUAL
+        assert "of the text in data is not English" in plan.reasons[0]
+    assert (
+        planned(data=rows, score=lambda o: 50 + 9 * (o.entry.model == E5)).prepared.plan.model == E5
+    )
+    assert planned(data=rows, dry_run=True).prepared.plan.model == MULTILINGUAL
+    planned.missing = [MULTILINGUAL]
+    with pytest.raises(infotune.UsageError, match="offline"):
+        planned(data=rows)
+
+
+def test_a_little_foreign_text_adds_a_candidate(planned):
+    rows = many_rows(100)
+    rows.iloc[:15, 0] = [f"Mein Paket {n} ist leider nicht angekommen" for n in range(15)]
+    assert {e.model for e in planned(data=rows).prepared.plan.candidates} >= {
+        MULTILINGUAL,
+        E5,
+        MINI,
+    }
+    planned.missing = [MULTILINGUAL]
+    assert "could not be loaded" in planned(data=rows).prepared.plan.reasons[1]
 
 
 def test_auto_is_paper_only_for_a_benchmark_on_a_gpu(benchmarks):
@@ -397,24 +423,6 @@ def test_a_study_on_cached_states_resumes_to_the_same_runs_and_never_reads_test_
     assert [b.settings for b in whole.baselines.values()] == [
         b.settings for b in cut.baselines.values()
     ]
-
-
-@pytest.mark.parametrize(
-    ("text", "foreign"),
-    [
-        ("@user omg sooo happy with my new phone 😀 #blessed #tgif can't wait to use it", False),
-        ("The patient was given metformin for type 2 diabetes, with no sign of acidosis.", False),
-        ("Das Paket ist leider beschädigt angekommen, ich möchte mein Geld zurück.", True),
-        ("Mi pedido todavía no ha llegado y nadie responde a mis mensajes.", True),
-        ("Посылка пришла с опозданием", True),
-        ("12 + 34", False),
-    ],
-)
-def test_the_language_check_tells_english_from_other_texts(pretrained, text, foreign):
-    assert (
-        unknown_share(pretrained("google/bert_uncased_L-2_H-128_A-2").tokenizer, [text])
-        > MOST_UNKNOWN
-    ) == foreign
 
 
 @pytest.fixture

@@ -211,7 +211,7 @@ TEXTS = ["Well, where is my order?", "", 'a "quoted", comma', "=1+1", "text", "n
     [
         ("a.csv", lambda rows, file: rows.to_csv(file, index=False)),
         ("a.csv", lambda rows, file: rows[["text"]].to_csv(file, index=False)),
-        ("a.csv", lambda rows, file: rows.to_csv(file, sep=";", encoding="cp1252")),
+        ("a.csv", lambda rows, file: rows.to_csv(file, sep=";", encoding="utf-16")),
         ("a.csv", lambda rows, file: rows[["text"]].to_csv(file, sep=";", index=False)),
         ("a.tsv", lambda rows, file: rows.to_csv(file, sep="\t", encoding="utf-16")),
         ("a.jsonl", lambda rows, file: rows.to_json(file, orient="records", lines=True)),

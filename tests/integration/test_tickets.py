@@ -42,7 +42,7 @@ def tickets(first, count, queues):
     return pd.DataFrame(rows)
 
 
-OLD, NEW = tickets(0, 240, 3), tickets(240, 120, 4)
+OLD, NEW = tickets(0, 240, 3), tickets(240, 240, 4)
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +78,7 @@ def test_the_command_and_the_served_model_take_the_table(router, cli):
     found, model = pd.read_csv("out.csv"), router.best_model()
     assert (list(found.id), list(found.prediction)) == (list(NEW.id), model.predict(NEW))
     assert list(found.review) == [each is None for each in model.predict(NEW, min_accuracy=0.9)]
-    assert f"{found.review.sum()} of 120 rows are marked" in err
+    assert f"{found.review.sum()} of 240 rows are marked" in err
     store, *words = shlex.split(EXAMPLE["serve_command"](router))
     logged = mlflow.MlflowClient(store.partition("=")[2]).get_logged_model(words[4][8:])
     served = mlflow.pyfunc.load_model(logged.artifact_location)
@@ -87,16 +87,14 @@ def test_the_command_and_the_served_model_take_the_table(router, cli):
 
 
 @pytest.mark.usefixtures("store", "no_page")
-def test_retraining_keeps_the_splits_and_compares_on_rows_that_neither_trained_on(router, cli):
+def test_retraining_follows_the_time_and_compares_on_rows_that_neither_trained_on(router, cli):
     OLD.to_csv("old.csv")
     NEW.to_csv("new.csv")
     flags = ["--objective=ce", "--seeds=1", "--trials=1", "--baselines=none", "--out=new", "--set"]
     flags += ["learning_rate=0.005,0.01", "epochs=8"]
     out, _ = cli("search", "--data=old.csv,new.csv", "--previous", router.path, *flags)
-    old, new = (
-        pd.read_json(next(p.glob("data/*")), lines=True) for p in (router.path, Path("new"))
-    )
-    assert new.set_index("id").split[old.id].tolist() == old.split.tolist()
+    new = pd.read_json("new/data/old.jsonl", lines=True)
+    assert list(new.id[new.split == "test"]) == list(NEW.id[-96:])
     first = Study.open(Path("new")).runs["old/ce/trial-1"]
     assert first.settings["learning_rate"] == router.seeds.learning_rate.item()
     test = pd.concat([OLD, NEW]).set_index("id").loc[new.id[new.split == "test"]]
@@ -108,10 +106,10 @@ def test_retraining_keeps_the_splits_and_compares_on_rows_that_neither_trained_o
         assert previous[name] == pytest.approx(
             100 * f1_score(test.queue, model.predict(test), average="macro")
         )
-    assert (previous["rows"], previous["verdict"]) == (72, "better")
+    assert (previous["rows"], previous["verdict"]) == (96, "better")
     assert "The new model beats that of old" in out
     found = json.loads(cli("evaluate", "new", "old.csv", "--json")[0])
-    assert found["seen_rows"] == (old.split == "train").sum()
+    assert found["seen_rows"] == len(OLD)
 
 
 def test_context_is_the_rows_before_in_the_group_without_their_labels(cli, rows_of):

@@ -173,9 +173,10 @@ class Trainer:
     def decide(self) -> NDArray:
         """Choose and calibrate the decision rule. Returns the validation outputs, without it."""
         outputs = self.outputs(self.data.validation.tokens)
-        data, labels = self.data, self.data.validation.labels
-        rule = self._rule_for(outputs)
-        self.rule = rule.calibrated(data.target, data.train.labels, outputs, labels)
+        data, held_out = self.data, (self.data.validation.labels, self.data.validation.groups)
+        self.rule = self._rule_for(outputs).calibrated(
+            data.target, data.train.labels, outputs, *held_out
+        )
         return outputs
 
     def state(self) -> dict[str, Tensor]:

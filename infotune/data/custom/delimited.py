@@ -42,6 +42,7 @@ def read_delimited(file: Path, table: Table) -> Records:
     else:  # for the error, which lists the columns that the file has
         delimiter = options.delimiter or max(_DELIMITERS, key="".join(top).count)
         start = next((n for n, line in enumerate(top) if delimiter in line), 0)
+    table.is_sheet = True
     rows = _rows(islice(lines, start, None), start + 1, delimiter, table)
     header, cure = (row := next(rows, (0, [])))[1], NO_HEADER
     if options.no_header:
@@ -96,10 +97,11 @@ def _rows(
             elif not joined.strip() and (width > 1 or not row):
                 row = []
             elif len(row) != width and (len(row) < width or "".join(row[width:]).strip()):
+                cure = "Name every column in the header" if row[width:] else "Add what is missing"
                 raise table.error(
                     place,
                     f"the first row names {width} fields and this row has {len(row)}. "
-                    f"Add what is missing, or {_QUOTE_IT}.",
+                    f"{cure}, delete any second header, and {_QUOTE_IT}.",
                 )
             elif after == place + 1:
                 quotes_are_meant = quotes_are_meant or delimiter in joined

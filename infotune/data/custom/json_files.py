@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +40,7 @@ def read_json(file: Path, table: Table) -> Records:
         if _MISSING in values:
             name = table.wanted[values.index(_MISSING)]
             cause = f"{table.source}, {table.unit} {place} has no column '{name}'."
-            known = ", ".join(map(repr, list(_paths(record))[:30]))
+            known = ", ".join(map(repr, islice(_paths(record), 30)))
             raise MissingColumnError(cause, name, f"Name one of its own: {known}.")
         yield place, values
     if unaccepted:
@@ -84,6 +84,8 @@ def _records_in(value: Any, table: Table) -> Iterable[Any]:
             raise UsageError(f"{table.source}: its columns have different rows. Add the missing.")
         named = dict(zip(table.wanted, columns, strict=True))
         return ({name: column[key] for name, column in named.items()} for key in columns[0])
+    if _MISSING in columns and (records := _as_pandas_writes(value)):
+        return records
     lists = [n for n, e in value.items() if isinstance(e, list) and e and isinstance(e[0], dict)]
     if _MISSING not in columns or not lists:
         return [value]
@@ -92,6 +94,17 @@ def _records_in(value: Any, table: Table) -> Iterable[Any]:
             f"{table.source} has several lists ({', '.join(lists)}). Give each a file."
         )
     return list(value[lists[0]])
+
+
+def _as_pandas_writes(value: Json) -> list[Any]:
+    """Read the orientations `split` and `index`, and columns that lack a wanted one."""
+    names, rows = value.get("columns"), value.get("data")
+    if isinstance(names, list) and isinstance(rows, list) and all(type(r) is list for r in rows):
+        return [dict(zip(map(str, names), row, strict=False)) for row in rows]
+    if not (value and all(isinstance(each, dict) for each in value.values())):
+        return []
+    are_columns = all(key.isdigit() for key in next(iter(value.values())))
+    return [dict.fromkeys(value)] if are_columns else [*value.values()]
 
 
 def _value_at(value: Any, path: str) -> Any:
@@ -108,9 +121,17 @@ def _value_at(value: Any, path: str) -> Any:
     return _value_at(by_name.get(plain(first)), rest)
 
 
-def _paths(record: Json) -> Iterator[str]:
-    for name, value in record.items():
-        yield from (f"{name}.{inner}" for inner in value) if isinstance(value, dict) else [name]
+def _paths(value: Any, depth: int = 3) -> Iterator[str]:
+    """List the names that reach a record's values, the shortest first."""
+    inner = dict(enumerate(value)) if isinstance(value, list) else value
+    nested = {
+        name: each
+        for name, each in inner.items()
+        if depth > 1 and each and dict in map(type, [each, *(each if type(each) is list else [])])
+    }
+    yield from (str(name) for name in inner if name not in nested)
+    for name, each in sorted(nested.items(), key=lambda item: type(item[1]) is list):
+        yield from (f"{name}.{path}" for path in _paths(each, depth - 1))
 
 
 def _label_studio_task(task: Json, place: int, table: Table) -> Json:

@@ -25,7 +25,7 @@ _SWITCHES = {
     **dict.fromkeys(["1", "true", "yes"], True),
     **dict.fromkeys(["0", "false", "no"], False),
 }
-_ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d+(?:\.\d*)?"""
+_ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d+(?:\.\d*)?|True|False"""
 # As Python and NumPy print a list, a tuple or a set. NumPy leaves out the commas.
 _PRINTED = re.compile(rf"[\[({{]\s*(?:(?:{_ITEM})(?:\s*,\s*|\s+|(?=[\])}}])))*+[\])}}]")
 
@@ -34,6 +34,17 @@ Lists = list[list[str]]
 
 def as_list(cell: str) -> list[Any]:
     return value if isinstance(value := _parsed(cell), list) else _split(cell, ",")
+
+
+def may_be_unfinished(cells: Sequence[str]) -> bool:
+    """Tell whether `[]` may mark rows that nobody has labelled yet, as doccano writes them.
+
+    So it is if they end the file, or if the other rows have one class each.
+    """
+    if "[]" not in cells:
+        return False
+    ends_the_file = cells.count("[]") == len(cells) - cells.index("[]")
+    return ends_the_file or all(len(as_list(cell)) < 2 for cell in set(cells) if cell)
 
 
 def lists_in(
@@ -173,6 +184,9 @@ def _from_collections(
     if fractions and kind is None:
         cell = next(cell for cell, each in keys.items() if fractions.intersection(each))
         raise column.refuse(cell, "is a list of numbers. Give each target a column of its own.")
+    if kind is None and (votes := [c for c, each in keys.items() if len(set(each)) < len(each)]):
+        cure = "Give each row the label that won, or pass --kind multilabel to take them all."
+        raise column.refuse(votes[0], f"names a label twice, as votes would. {cure}")
     return by_cell
 
 
@@ -182,7 +196,8 @@ def _from_switches(columns: Sequence[LabelColumn], required: bool) -> Lists | No
         switches = {cell: _switch(cell) for cell in dict.fromkeys(column.cells)}
         if others := [cell for cell, on in switches.items() if on is None]:
             if required:
-                raise column.refuse(others[0], "is not 0 or 1, as a column for each label needs.")
+                problem = "is not 0 or 1, as a column for each label needs."
+                raise column.refuse(others[0], f"{problem} For classes, give --label one column.")
             return None
         for names, cell in zip(lists, column.cells, strict=True):
             names += [column.name] * bool(switches[cell])

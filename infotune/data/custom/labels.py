@@ -14,13 +14,15 @@ from infotune.config import Kind, Value
 from infotune.data.custom.table import plain
 from infotune.errors import UsageError
 from infotune.messages import user_log
+from infotune.study.files import as_typed
 
 MAX_CLASSES = 10_000
 # Whole numbers with no more distinct values than this are taken for ratings or class ids.
 _MOST_RATINGS = 20
-_UNUSED_IDS = 0.1  # the share of class ids that may have no row
 
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
+# With both marks, it is plain which is for thousands.
+_GROUPED = re.compile(r"[+-]?\d{1,3}((,\d{3})+\.|(\.\d{3})+,)\d+", re.ASCII)
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d{0,14}[1-9])?", re.ASCII)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _NO_VALUE = {"na", "n/a", "#n/a", "nan", "null", "none"}
@@ -48,14 +50,19 @@ class LabelColumn:
 
 def label_key(cell: str) -> str:
     """Normalise a label, so that its case, its spacing and `1` against `1.0` do not matter."""
-    return plain(unicodedata.normalize("NFKC", _whole(cell)))
+    return plain(unicodedata.normalize("NFKC", _whole(as_typed(cell))))
 
 
 def _whole(cell: str) -> str:
     return re.sub(r"^([+-]?\d+)(\.0+|,00?)$", r"\1", cell)
 
 
+def _ungrouped(cell: str) -> str:
+    return cell.replace(found[1][0], "") if (found := _GROUPED.fullmatch(cell)) else cell
+
+
 def as_number(cell: str) -> float | None:
+    cell = _ungrouped(cell)
     if _NUMBER.fullmatch(cell) and math.isfinite(number := float(cell.replace(",", "."))):
         return number
     return None
@@ -71,34 +78,46 @@ def missing_values(cells: Sequence[str]) -> set[str]:
 
 def infer_kind(column: LabelColumn) -> Kind:
     counts = Counter(column.cells)
-    numbers = {cell: as_number(cell) for cell in counts}
-    words = [cell for cell, number in numbers.items() if number is None]
-    if words:
-        if sum(counts[word] for word in words) < 0.1 * len(column.cells):
-            cure = "Fix it, or pass --kind classification."
+    if words := [cell for cell in counts if as_number(cell) is None]:
+        are_many = len(counts) > _MOST_RATINGS
+        has_letters = any(character.isalpha() for word in words for character in word)
+        if sum(counts[w] for w in words) < 0.1 * len(column.cells) or (
+            are_many and not has_letters
+        ):
+            cure = "Write all numbers like 1234.5, or pass --kind classification."
             raise column.refuse(words[0], f"is not a number, as most labels are. {cure}")
-        if len(counts) > max(_MOST_RATINGS, len(column.cells) / 2):
+        if are_many and len(counts) > len(column.cells) / 2:
             cure = "Name another --label, or pass --kind classification."
             raise column.refuse(words[0], f"is one of {len(counts):,} different labels. {cure}")
         return "classification"
-    values = sorted({number for number in numbers.values() if number is not None})
-    if not all(value.is_integer() for value in values):
+    if _are_quantities(column):
         return "regression"
-    if len(values) <= _MOST_RATINGS:
-        return "classification"
-    unused = int(values[-1] - values[0]) + 1 - len(values)
-    dense = values[0] in (0, 1) and unused <= _UNUSED_IDS * len(values)
-    if len(column.cells) < 5 * len(values):
-        return "regression"
-    if not dense:
+    if (count := len(set(map(as_number, counts)))) > _MOST_RATINGS:
         cure = "Pass --kind classification or --kind regression."
-        problem = f"is one of {len(values):,} whole numbers, which may be codes or quantities."
+        problem = f"is one of {count:,} whole numbers, which may be codes or quantities."
         raise column.refuse(column.cells[0], f"{problem} {cure}")
-    user_log.warning(
-        f"the whole numbers from {values[0]:g} to {values[-1]:g} in '{column.name}' are taken for "
-        "class ids. If they are quantities, pass --kind regression."
-    )
     return "classification"
+
+
+def kind_of_several(columns: Sequence[LabelColumn]) -> Kind:
+    """Several columns that are not of 0 and 1 can only be numbers to predict."""
+    one = "A model predicts one column of classes, so give --label only one."
+    for column in columns:
+        if as_number(cell := Counter(column.cells).most_common(1)[0][0]) is None:
+            raise column.refuse(cell, f"is not a number. {one}")
+    values = [{as_number(cell) for cell in set(column.cells)} for column in columns]
+    are_wide = (len(each) > _MOST_RATINGS and not each & {0, 1} for each in values)  # unlike ids
+    if not (any(are_wide) or any(map(_are_quantities, columns))):
+        problem = "may be a code or a quantity. For quantities, pass --kind regression."
+        raise columns[0].refuse(columns[0].cells[0], f"{problem} {one}")
+    return "regression"
+
+
+def _are_quantities(column: LabelColumn) -> bool:
+    """Fractions are, and so are numbers that repeat too seldom for classes."""
+    values = {number for cell in set(column.cells) if (number := as_number(cell)) is not None}
+    are_distinct = len(values) > max(_MOST_RATINGS, len(column.cells) / 2)
+    return are_distinct or not all(value.is_integer() for value in values)
 
 
 def read_numbers(column: LabelColumn) -> NDArray:
@@ -107,7 +126,7 @@ def read_numbers(column: LabelColumn) -> NDArray:
         if (number := as_number(cell)) is None:
             raise column.refuse(cell, "is not a number. Write it like 1234.5.")
         numbers[cell] = number
-    commas, dots = ([cell for cell in numbers if mark in cell] for mark in ",.")
+    commas, dots = ([cell for cell in numbers if mark in _ungrouped(cell)] for mark in ",.")
     marked = commas or dots
     # 1.250 is plainly a decimal, unless it stands among whole numbers such as 980.
     doubtful = commas or max(numbers.values()) > 10 * max(map(numbers.__getitem__, dots), default=0)

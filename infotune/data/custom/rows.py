@@ -1,7 +1,8 @@
 """The rows of several tables end to end, and which of them have a label."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from itertools import accumulate
 
 import numpy as np
@@ -9,11 +10,13 @@ from numpy.typing import NDArray
 
 from infotune.config import Kind
 from infotune.data.custom.label_lists import separator_in
-from infotune.data.custom.labels import LabelColumn, as_number, missing_values
+from infotune.data.custom.labels import LabelColumn, as_number, label_key, missing_values
 from infotune.data.custom.sources import Tables
 from infotune.data.dataset import SPLITS
 from infotune.errors import UsageError
 from infotune.messages import counted, user_log
+
+_FEWEST_ROWS, _BY_CHANCE = 30, 0.02  # the share of rows whose label no other has
 
 
 class Rows:
@@ -45,6 +48,9 @@ class Rows:
     def of(self, split: str) -> NDArray:
         return np.flatnonzero(self.splits == SPLITS.index(split))
 
+    def table_numbers(self) -> NDArray:
+        return np.searchsorted(self._starts, self.kept, "right") - 1
+
     def error(self, row: int, message: str) -> UsageError:
         index = bisect_right(self._starts, self.kept[row]) - 1
         table = self.tables[index][1]
@@ -56,10 +62,29 @@ class Rows:
             return None
         return separator_in(self.labels(names[0]), kind)
 
-    def require_label(self, name: str, skip: bool, empty_is_none: bool) -> None:
+    def refuse_second_header(self, name: str) -> None:
+        """Survey tools write one. It shows as a label that only a sheet's first row has."""
+        cells, sheets = self.column(name), zip(self._starts, self.tables, strict=False)
+        firsts = [row for row, (_, t) in sheets if t.is_sheet and len(t) >= _FEWEST_ROWS]
+        counts = Counter(cells)
+        counts.subtract(cells[row] for row in firsts)
+        if [*counts.values()].count(1) > _BY_CHANCE * len(cells):
+            return
+        others = {label_key(cell) for cell in (*+counts, *missing_values(cells))}
+        for row in firsts:
+            if cells[row][:1].isalpha() and label_key(cells[row]) not in others:
+                raise self.error(
+                    row,
+                    f"no other row has the label '{cells[row][:40]}', so this looks like a second "
+                    "header. Delete it, or pass --kind if it is a row.",
+                )
+
+    def require_label(
+        self, name: str, skip: bool, empty_is_none: bool, also_missing: Collection[str] = ()
+    ) -> None:
         """Refuse or `skip` the rows without one. Of several labels, an empty cell may say none."""
         cells = self.column(name)
-        missing = missing_values(cells)
+        missing = missing_values(cells).union(also_missing)
         if empty_is_none and not skip and any(cells):
             missing.discard("")
             if count := cells.count(""):

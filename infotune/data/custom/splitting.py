@@ -64,20 +64,13 @@ def cut_by_hash(
     return splits
 
 
-def cut_by_time(
-    splits: NDArray, times: NDArray, draws: NDArray, sizes: Mapping[int, Size]
-) -> NDArray:
-    """Give the latest `OPEN` rows to test, and those before them to validation."""
-    splits, rows = splits.copy(), np.flatnonzero(splits == OPEN)
-    units = np.unique(draws, return_inverse=True)[1]
-    latest = np.full(len(draws), -np.inf)
-    np.maximum.at(latest, units, times)  # rows with the same draw go by the latest of them
-    order, taken = rows[np.lexsort((draws[rows], -latest[units[rows]]))], 0
+def cut_by_time(times: NDArray, draws: NDArray, sizes: Mapping[int, Size]) -> NDArray:
+    """Give the latest rows to test, and those before them to validation. Draws only break ties."""
+    splits, order = np.full(len(times), TRAIN), np.lexsort((draws, -times))
     for split, size in sorted(sizes.items(), reverse=True):
-        chosen = order[taken : taken + round(size.share * len(rows))]
-        members = (splits == OPEN) & np.isin(units, units[chosen])
-        splits[members], taken = split, taken + members.sum()
-    return np.where(splits == OPEN, TRAIN, splits)
+        chosen, order = np.split(order, [round(size.share * len(times))])
+        splits[chosen] = split
+    return splits
 
 
 def _classes_missing(labels: NDArray | None, members: NDArray) -> list[NDArray]:

@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 from infotune.errors import UsageError
 from infotune.messages import collected_messages, counted, user_log
 from infotune.request.data import FileOptions
+from infotune.study.files import as_typed
 
 MAX_FILE_BYTES = 2 * 2**30
 MAX_ROWS, MAX_CHARACTERS, MAX_CELL_CHARACTERS = 4_000_000, 10**9, 1_000_000
@@ -39,6 +40,7 @@ class Table:
     labels: Sequence[str] = ()  # those of the wanted columns, whose lists and mappings become JSON
     unit: str = "line"  # what `places` count
     has_types: bool = True  # or else a value is text, whatever it stands for
+    is_sheet: bool = False  # so an apostrophe may keep a cell from being a formula
     files: Sequence[str] = ()  # if each place is a file
     strings: set[str] = field(default_factory=set)  # the label columns that are typed as text
     class_names: dict[str, list[str]] = field(default_factory=dict)  # declared, by column
@@ -156,7 +158,7 @@ class Table:
         if len(text) > MAX_CELL_CHARACTERS:
             limit = f"{MAX_CELL_CHARACTERS:,} characters"
             raise self.error(place, f"'{column}' is over the limit of {limit}. Cut it.")
-        return text
+        return as_typed(text) if self.is_sheet and text.startswith("'") else text
 
     def _typed_as_text(self, place: int, column: str, value: Any) -> str:
         if column in self.labels:

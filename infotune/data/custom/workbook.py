@@ -7,8 +7,10 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
+from xml.etree.ElementTree import iterparse
 
 import openpyxl
+from openpyxl.utils import range_boundaries
 from openpyxl.utils.escape import unescape
 
 from infotune.data.custom.table import (
@@ -25,7 +27,7 @@ from infotune.messages import user_log
 
 
 def read_xlsx(file: Path, table: Table) -> Records:
-    table.unit = "row"
+    table.unit, table.is_sheet = "row", True
     try:
         with zipfile.ZipFile(file) as archive:
             check_unpacked(table.source, sum(member.file_size for member in archive.infolist()))
@@ -62,6 +64,8 @@ def _read(sheets: dict[str, Any], with_formulas: Callable[[], Any], table: Table
         rows = with_formulas()[name].iter_rows(max_col=len(header))
         return {cell.coordinate for row in rows for cell in row if cell.data_type == "f"}
 
+    merged, above = cache(lambda: _merged_cells(sheets[name])), dict[int, tuple[int, Any]]()
+
     def values(number: int, cells: list[Any]) -> tuple[int, list[Any]]:
         for cell in (cells[index] for index in wanted if hasattr(cells[index], "coordinate")):
             if cell.data_type == "e":
@@ -71,13 +75,33 @@ def _read(sheets: dict[str, Any], with_formulas: Callable[[], Any], table: Table
             if (cell.value, cell.data_type) == (None, "n") and cell.coordinate in formulas():
                 cure = "Open and save the file in a spreadsheet, which computes it."
                 raise table.error(number, f"the formula in {cell.coordinate} has no value. {cure}")
-        return number, [*map(_value, cells)] * any(cell.value is not None for cell in cells)
+        if all(cell.value is None for cell in cells):
+            return number, []
+        row = [*map(_value, cells)]
+        for index in wanted:
+            if row[index] is not None:
+                above[index] = number, row[index]
+            elif index in above and merged().get((index + 1, above[index][0]), 0) >= number:
+                row[index] = above[index][1]
+        return number, row
 
     rows = enumerate(sheets[name].iter_rows(min_row=first, max_col=len(header)), first)
     yield from table.under(header, (values(*row) for row in rows))
     table.note_title(start)
     if others := ", ".join(repr(other) for other in tops if other != name):
         user_log.warning(f"{table.source}: only the sheet '{name}' is read, and not {others}.")
+
+
+def _merged_cells(sheet: Any) -> dict[tuple[int, int], int]:
+    """Give the last row of each merged range, by its first cell's column and row."""
+    found = {}
+    with sheet._get_source() as source:  # openpyxl gives them only for a sheet that it holds whole
+        for _, element in iterparse(source):
+            if element.tag.endswith("}mergeCell"):
+                column, row, _, last = range_boundaries(element.attrib["ref"])
+                found[column, row] = last
+            element.clear()
+    return found
 
 
 def _sheet_to_read(tops: dict[str, list[list[str]]], table: Table) -> str:

@@ -87,7 +87,17 @@ def _recommendation(group: ComparisonGroup, shipped: Shipped) -> list[str]:
     if not shipped.beats_constant:
         advice = f"On {group.title}, do not ship the {name}: it is not clearly better than {rival}."
         rival = "that answer"
-    return [advice, f"{score}, against {show_score(best)} for {rival}."]
+    return [advice, f"{score}, against {show_score(best)} for {rival}.", *_on_new_texts(shipped)]
+
+
+def _on_new_texts(shipped: Shipped) -> list[str]:
+    if not (found := shipped.without_lookalikes):
+        return []
+    rows = found.lookalikes + found.rows
+    alike = f"But {found.lookalikes:,} of the {rows:,} test rows closely resemble a training row"
+    if found.score is None:
+        return [f"{alike}, so that says little of texts in other words."]
+    return [f"{alike}, and on the others it is {show_score(found.score)}."]
 
 
 def metric_title(metrics: Sequence[str]) -> str:

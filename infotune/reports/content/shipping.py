@@ -23,7 +23,8 @@ _POOR_CALIBRATION = 10  # percent
 
 
 def must_know(report: Report, group: ComparisonGroup) -> list[str]:
-    lines = _weak_classes(group.shipped.tested) if group.shipped else []
+    lines = [text[0].upper() + text[1:] for text in group.record.giveaways]
+    lines += _weak_classes(group.shipped.tested) if group.shipped else []
     if group.shipped and (error := group.shipped.model.calibration_error or 0) > _POOR_CALIBRATION:
         lines.append(
             f"Do not rely on its probabilities: on the test rows, its confidence is off by "

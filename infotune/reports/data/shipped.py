@@ -6,10 +6,23 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from infotune.config import Frozen
 from infotune.reports.data.mistakes import TestedRows
+from infotune.scoring.kinds import kind_of
 from infotune.scoring.metrics import best_constant, measure, overall, resampled_scores
+from infotune.scoring.resampling import resampled
 from infotune.study.folder import Study
 from infotune.study.model_to_use import ModelToUse
+
+_FEWEST_ROWS = 20  # for a score
+
+
+class WithoutLookalikes(Frozen):
+    """The test score without the rows that closely resemble a training row."""
+
+    lookalikes: int
+    rows: int  # that are left
+    score: float | None  # unless those are too few
 
 
 @dataclass(frozen=True)
@@ -41,11 +54,34 @@ class Shipped:
         return bool(np.quantile(lead, 0.025) > 0)
 
     @cached_property
+    def without_lookalikes(self) -> WithoutLookalikes | None:
+        """It is None unless the test rows that resemble a training row clearly raise the score."""
+        rows, kind = self.tested, kind_of(self.tested.target)
+        is_new = np.ones(len(rows.labels), bool)
+        is_new[self.study.plan.resembling.get(self.model.task, [])] = False
+        counts = {"lookalikes": int(np.sum(~is_new)), "rows": int(is_new.sum())}
+        if is_new.all():
+            return None
+        if is_new.sum() < _FEWEST_ROWS:
+            return WithoutLookalikes(**counts, score=None) if is_new.mean() < 0.5 else None
+        of_all = kind.statistic(rows.labels, rows.scorable)
+        both = resampled(len(is_new), [of_all, lambda drawn: of_all(drawn * is_new)], self._groups)
+        if np.quantile(np.subtract(*both) * (-1) ** rows.target.lower_is_better, 0.025) <= 0:
+            return None
+        score = overall(kind.measure(rows.labels[is_new], rows.scorable[is_new]))
+        return WithoutLookalikes(**counts, score=score)
+
+    @property
+    def _groups(self) -> NDArray | None:
+        return self.tested.split.groups if self.tested.split else None
+
+    @cached_property
     def _constant(self) -> NDArray:
         return best_constant(self.tested.target, self.tested.labels)
 
     @cached_property
     def _resampled(self) -> NDArray:
         rows = self.tested
-        groups = rows.split.groups if rows.split else None
-        return resampled_scores(rows.target, rows.labels, [rows.scorable, self._constant], groups)
+        return resampled_scores(
+            rows.target, rows.labels, [rows.scorable, self._constant], self._groups
+        )

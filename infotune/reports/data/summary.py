@@ -16,7 +16,7 @@ from infotune.reports.data.groups import ComparisonGroup
 from infotune.reports.data.previous import AgainstPrevious, against_previous
 from infotune.reports.data.published import PublishedScore, published_beside
 from infotune.reports.data.results import Note, Result, Scores, baseline_failures, failures_of
-from infotune.reports.data.shipped import Shipped
+from infotune.reports.data.shipped import Shipped, WithoutLookalikes
 from infotune.scoring.significance import Difference, differences
 from infotune.study.folder import Study
 from infotune.study.model_to_use import Contribution, MemberWeight
@@ -75,6 +75,7 @@ class ReportedModel(Frozen):
     interval: tuple[float, float]  # 95%, of the test score
     constant_score: float  # on test, of the best answer that is the same for every row
     beats_constant: bool
+    without_lookalikes: WithoutLookalikes | None = None
     temperature: float | None
     calibration_error: float | None
 
@@ -137,6 +138,7 @@ def _reported(shipped: Shipped, backbone: str) -> ReportedModel:
         interval=shipped.interval,
         constant_score=shipped.constant_score,
         beats_constant=shipped.beats_constant,
+        without_lookalikes=shipped.without_lookalikes,
         **shipped.model.model_dump(include=set(ReportedModel.model_fields)),
     )
 

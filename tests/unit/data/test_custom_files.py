@@ -37,7 +37,6 @@ TEXT_FORMS = {
     "bom.csv": CLEAN.encode("utf-8-sig"),
     "utf16.csv": CLEAN.encode("utf-16"),
     "utf16-no-mark.csv": CLEAN.encode("utf-16-be"),
-    "windows-1252.csv": CLEAN.encode("cp1252"),
     "crlf.csv": CLEAN.replace("\n", "\r\n"),
     "cr.csv": CLEAN.replace("\n", "\r"),
     "no-final-newline.csv": CLEAN.rstrip(),
@@ -102,7 +101,6 @@ def test_what_is_passed_over_or_merged_is_said(cli):
     for name, note in {
         "title.csv": "passed over 3 lines above the header",
         "empty-rows.csv": "passed over 5 empty lines",
-        "windows-1252.csv": "so that it has 'café – “nice”",
         "label-spellings.csv": "'pos', 'POS' are merged as 'pos'",
     }.items():
         assert note in cli("data", "--data", write(name, TEXT_FORMS[name]))[1]
@@ -141,6 +139,7 @@ REFUSALS = {
     "huger.csv": (HEAD + "x" * 3_000_000 + ",a\n", "line 2: a field is over the limit"),
     "classes.csv": (HEAD + "".join(f"x,c{n}\n" * 3 for n in range(10_001)), "10,000 classes"),
     "mixed.csv": ((HEAD + "café,a\n").encode() + b"caf\xe9,b\n", "only partly UTF-8"),
+    "windows.csv": (CLEAN.encode("cp1252"), "says 'café – “nice”,pos', pass --encoding Windows"),
     "binary.csv": (b"PK\3\4\0\0", "binary data"),
     "empty.csv": ("", "no column 'text'"),
     "bare.csv": (HEAD, "has no rows"),

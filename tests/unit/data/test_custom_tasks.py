@@ -26,7 +26,12 @@ def save(name, **columns):
         ("5 4 3 2 1 1.0", [], "classification", ["1", "2", "3", "4", "5"]),
         ("10 9 -1", [], "classification", ["-1", "9", "10"]),
         ("None mild severe", [], "classification", ["mild", "None", "severe"]),
-        (" ".join(map(str, range(77))), [], "classification", list(map(str, range(77)))),
+        (
+            " ".join(map(str, range(77))),
+            ["--kind=classification"],
+            "classification",
+            list(map(str, range(77))),
+        ),
         ("5 4 3 2 1", ["--kind=regression"], "regression", ["label"]),
         ("0.5 1 1.5", [], "regression", ["label"]),
         ("0.5 1", ["--kind=classification"], "classification", ["0.5", "1"]),

@@ -6,6 +6,7 @@ import gzip
 import io
 import json
 import lzma
+import re
 import zipfile
 from pathlib import Path
 
@@ -146,9 +147,18 @@ def test_a_code_page_gives_the_right_text(cli, rows_of, encoding):
     file = CASES / f"code-pages/{encoding}.csv"
     Path("clean.csv").write_text(file.read_text(encoding), "utf-8")
     clean = rows_of("--data=clean.csv")
-    assert rows_of("--data", file) == clean == rows_of("--data", file, "--encoding", encoding)
-    assert "If that is garbled, pass --encoding" in cli("data", "--data", file)[1]
+    [guess] = re.findall(r"pass --encoding (\S+)\. ", cli("data", "--data", file, status=2)[1])
+    for name in (guess, encoding):
+        assert rows_of("--data", file, "--encoding", name) == clean
     assert "not valid utf-8" in cli("data", "--data", file, "--encoding=utf-8", status=2)[1]
+
+
+@pytest.mark.parametrize(("label", "encoding"), [("да", "cp1251"), ("şikayet", "cp1254")])
+def test_a_few_words_in_a_code_page_are_never_guessed_at(cli, rows_of, label, encoding):
+    Path("a.csv").write_text(FORTY.replace(",b", f",{label}"), encoding)
+    assert "line 3: not valid utf-8. If it says" in cli("data", "--data=a.csv", status=2)[1]
+    assert {row["label"] for row in rows_of("--data=a.csv", "--encoding", encoding)} == {"a", label}
+    assert "--encoding" in cli("data", "--data", CASES / "code-pages/gbk-euro.csv", status=2)[1]
 
 
 @pytest.mark.parametrize("text", ["\x1b[31mred\x1b[0m é", "~{ é", "+AGEA- é", "\x07\x08 é", "😀"])
@@ -235,8 +245,10 @@ def test_fasttext_and_a_folder_for_each_class_give_a_tables_rows(cli, rows_of):
     assert "is not read (1): good/photo.png" in cli("data", "--data=classes")[1]
 
 
-def test_class_ids_with_a_gap_are_classes(cli):
-    facts = json.loads(cli("data", "--data", CASES / "class-ids/gap.csv", "--json")[0])
+def test_class_ids_with_a_gap_need_the_kind(cli):
+    data = ["data", "--data", CASES / "class-ids/gap.csv", "--json"]
+    assert "Pass --kind classification" in cli(*data, status=2)[1]
+    facts = json.loads(cli(*data, "--kind=classification")[0])
     assert (facts["kind"], len(facts["labels"])) == ("classification", 76)
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import FIXTURES, read_json, split_of
+from support import FIXTURES, in_letters, read_json, split_of
 
 from infotune.config import Reading, Target
 from infotune.data.builtin import load_task
@@ -55,6 +55,7 @@ def test_texts_that_differ_in_case_spacing_or_unicode_form_stay_together(cli, ro
 def test_more_rows_in_another_order_move_hardly_any(rows_of, classes):
     labels = np.random.default_rng(0).integers(classes, size=2300)
     table = pd.DataFrame({"text": [f"row {n}" for n in range(2300)], "label": labels})
+    table = table.assign(text=table.text.map(in_letters), label="c" + table.label.astype(str))
     table[:2000].to_csv("old.csv")
     table.sample(frac=1, random_state=0).to_csv("new.csv")
     old, new = ({r["text"]: r["split"] for r in rows_of(f"--data={n}.csv")} for n in ("old", "new"))
@@ -77,16 +78,6 @@ def test_small_data_gets_larger_shares():
 )
 def test_large_data_holds_out_enough_groups_and_no_more(groups, shares):
     assert [Size.of(split, None, 10**6, groups).share for split in (VALIDATION, TEST)] == shares
-
-
-def test_by_time_the_test_rows_are_the_latest(cli, rows_of):
-    days = pd.date_range("2026-01-01", periods=400, freq="h")
-    CHATS.assign(at=days, key=range(400)).sample(frac=1, random_state=0).to_csv("a.csv")
-    rows = sorted(rows_of("--data=a.csv", "--time=at", "--id=key"), key=lambda row: int(row["id"]))
-    assert [row["split"] for row in rows] == ["train"] * 260 + ["validation"] * 60 + ["test"] * 80
-    CHATS.assign(at=days.strftime("%d/%m/%Y")).to_csv("b.csv")
-    err = cli("data", "--data=b.csv", "--time=at", status=2)[1]
-    assert "line 2: '01/01/2026' in 'at' is no clear time" in err
 
 
 def test_training_rows_that_are_tested_on_are_left_out(cli, rows_of):

@@ -34,7 +34,7 @@ def test_the_ranking_metrics_follow_their_definitions():
     labels = random.integers(2, size=50)
     margins = labels + random.normal(size=50)
     logits = np.column_stack([np.zeros(50), margins]) + random.normal(size=(50, 1))
-    asked = choose_metrics(["AUC", "average precision"], "classification", ["no", "yes"])
+    asked = choose_metrics(["AUC", "average precision"], "classification", ["no", "yes"], "yes")
     pairs = stats.mannwhitneyu(margins[labels == 1], margins[labels == 0]).statistic
     precisions = [labels[margins >= margin].mean() for margin in margins[labels == 1]]
     assert measure_outputs(two_classes(*asked), labels, logits) == pytest.approx(

@@ -1,0 +1,114 @@
+"""Which rows have the same text. Splits, overlap, intervals and bounds all ask here."""
+
+import re
+import string
+import unicodedata
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from infotune.config import Joining, Target
+from infotune.data.dataset import Split
+from infotune.data.inputs import values_in
+
+_FEWEST_TEXTS = 10  # beside one for each class, from which splits can be cut
+_ROWS_TO_FIND_THE_COLUMN = 2000
+_INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufe0f\ufeff]+")
+_STRAIGHT = str.maketrans("‘’“”–—", "''\"\"--")
+# None of these goes back over a word, so a text without spaces takes no longer than another.
+_LINK = re.compile(r"(?:https?://|www\.)[!-~]+")
+_ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]*+@[\w.-]+", re.ASCII)  # or a mention
+_NUMBERED = re.compile(r"(?<![a-z_-])[a-z_-]*+\d[\da-z_-]*")  # such as 17, t0042 or inc-7f
+_DIGIT = re.compile(r"\d")
+_ASCII_MARKS = (string.punctuation + string.whitespace).encode()
+
+
+def text_keys(splits: Sequence[Split], joining: Joining | None, target: Target) -> list[list[str]]:
+    """Give the rows of each split a key, which is the same for copies of a text.
+
+    Copies may differ in links, mentions, numbers, punctuation and short columns. But where that
+    would leave only a few texts, those differences are all that there is to learn from.
+    """
+    column = _long_column(splits, joining)
+
+    def keys_of(split: Split) -> list[str]:
+        texts = split.texts
+        if joining and column:
+            values = values_in(texts, column, joining.text)
+            texts = [value or text for value, text in zip(values, texts, strict=True)]
+        keys = [*map(_wording, texts)]
+        if split.pairs is not None:
+            keys = [f"{a}\0{_wording(b)}" for a, b in zip(keys, split.pairs, strict=True)]
+        return keys
+
+    keys, classes = [*map(keys_of, splits)], len(target.names) * (target.kind == "classification")
+    if len(set().union(*keys)) < classes + _FEWEST_TEXTS:
+        return [*map(exact_keys, splits)]
+    return keys
+
+
+def exact_keys(split: Split) -> list[str]:
+    """Give each row's whole input, without its case, its spacing and its Unicode form."""
+    columns = filter(None, (split.texts, split.pairs))
+    return [_exact("\0".join(row)) for row in zip(*columns, strict=True)]
+
+
+def count_shared(rows: Split, others: Split, joining: Joining | None, target: Target) -> int:
+    """Count the `rows` whose text is also among the `others`."""
+    known, keys = text_keys([others, rows], joining, target)
+    return sum(map(set(known).__contains__, keys))
+
+
+def _long_column(splits: Sequence[Split], joining: Joining | None) -> str | None:
+    """Of several joined columns, name the one with the most text, counting each value once."""
+    if not (joining and joining.text[1:]):
+        return None
+    texts = [t for s in splits for t in s.texts[:: 1 + len(s) // _ROWS_TO_FIND_THE_COLUMN]]
+    return max(
+        joining.text, key=lambda name: sum(map(len, set(values_in(texts, name, joining.text))))
+    )
+
+
+def units_of(texts: NDArray, groups: NDArray | None) -> NDArray:
+    """Number the rows that count as one piece of evidence: a group, or the copies of a text.
+
+    A copy joins the group of the first, since joining whole groups could chain them all into one.
+    """
+    if groups is None:
+        return texts
+    _, first, places = np.unique(texts, return_index=True, return_inverse=True)
+    return np.asarray(groups[first][places])
+
+
+def _folded(text: str) -> str:
+    return (text if text.isascii() else unicodedata.normalize("NFKC", text)).casefold()
+
+
+def _exact(text: str) -> str:
+    if not (text := _folded(text)).isascii():
+        text = _INVISIBLE.sub("", text.translate(_STRAIGHT))
+    return "".join(text.split())
+
+
+def without_links(text: str) -> str:
+    """Also take out mentions and e-mail addresses."""
+    text = _LINK.sub("", text) if "://" in text or "www." in text else text
+    return _ADDRESS.sub("", text) if "@" in text else text
+
+
+def _wording(text: str) -> str:
+    """Keep a text's words and emoji. One that has none, such as a bare link, stays whole."""
+    words = without_links(_folded(text))
+    words = _NUMBERED.sub("", words) if _DIGIT.search(words) else words
+    words = words.encode().translate(None, _ASCII_MARKS).decode()
+    return (words if words.isascii() else _other_marks().sub("", words)) or _exact(text)
+
+
+@cache
+def _other_marks() -> re.Pattern[str]:
+    """Match punctuation, spaces and invisible characters, but no vowel sign."""
+    characters = map(chr, range(0x80, 0x10000))
+    marks = (c for c in characters if (kind := unicodedata.category(c))[0] in "PZ" or kind == "Cf")
+    return re.compile(f"[{''.join(marks)}\ufe0f]+")
