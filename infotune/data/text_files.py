@@ -23,7 +23,8 @@ def lines_of(file: Path, encoding: str | None = None, source: str = "") -> Itera
 
     A code page must be named, since a detector is as sure of a wrong one as of the right one.
     """
-    source, has_utf_8, cure = source or str(file), False, "Save it as UTF-8, or pass --encoding."
+    source, has_utf_8 = source or str(file), False
+    cure = f"Save it as UTF-8, or pass {'another ' * bool(encoding)}--encoding."
     try:
         if not (guess := encoding or _detected(file)):
             raise UsageError(f"{source} is binary data. {cure}")

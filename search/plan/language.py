@@ -9,7 +9,7 @@ from py3langid.langid import MODEL_FILE, LanguageIdentifier
 from infotune.data.copies import without_links
 
 # English tweets, dialogues and questions stay under a fifth of this.
-MOST_FOREIGN = 0.03
+MOST_FOREIGN = 0.05
 _ODDS_AGAINST_ENGLISH = 10  # so that a text that is too short to tell counts as English
 _CHARACTERS = 500  # of a text
 _HASHTAG = re.compile(r"#\w+")

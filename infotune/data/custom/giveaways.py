@@ -24,7 +24,7 @@ def giveaways(
         ids = {value: index for index, value in enumerate(common, 1)}
         shares = _explained(np.array([ids.get(each, 0) for each in columns[name]]), labels, target)
         if found := [target.names[index] for index in np.flatnonzero(shares >= _LEAST_SHARE)]:
-            what = f"the label '{found[0]}'" if len(found) == 1 else f"{len(found):,} of the labels"
+            what = "the label" + f" '{found[0]}'" * (len(found) == 1)
             yield (
                 f"the column '{name}' alone all but gives away {what}. If new rows get it only "
                 "with their label, the score is too high, so leave that column out."
