@@ -55,7 +55,9 @@ class PreviousStudy:
         if request.task[1:] or set(request.task) & {*catalog(), "all"}:
             raise UsageError("--previous goes with --data, or with one task file.")
         old = (plan.tasks[self._task].source or {}) | asked.given()
-        names = ["metric", "positive", *_COLUMNS * (not request.task)]
+        if old.get("metric") and not request.positive:  # with the class that it was of
+            old["metric"] = [*plan.tasks[self._task].target.metrics]
+        names = ["metric", *_COLUMNS * (not request.task)]
         changes = {name: old[name] for name in names if old.get(name)} | {"preset": plan.preset}
         if not request.model:
             layers = {name: plan.arms[0].values(name) for name in ("layers", "trained_layers")}

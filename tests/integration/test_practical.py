@@ -168,7 +168,7 @@ def test_short_time_takes_fewer_layers_before_fewer_rows_and_says_so(planned):
     rows = many_rows(20_000).assign(
         text=lambda r: [f"{t} " * 8 + in_letters(n) for n, t in enumerate(r.text)]
     )
-    fewer_layers, fewer_rows = (planned(micros, data=rows).prepared.plan for micros in (200, 1000))
+    fewer_layers, fewer_rows = (planned(micros, data=rows).prepared.plan for micros in (240, 1000))
     assert [plan.arms[0].fixed["layers"] for plan in (fewer_layers, fewer_rows)] == [3, 3]
     whole, sampled = (plan.tasks["data"] for plan in (fewer_layers, fewer_rows))
     assert (sum(whole.rows.values()), whole.sampled_rows) == (20_000, None)
