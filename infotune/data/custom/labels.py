@@ -49,8 +49,9 @@ class LabelColumn:
 
 
 def label_key(cell: str) -> str:
-    """Normalise a label, so that its case, its spacing and `1` against `1.0` do not matter."""
-    return plain(unicodedata.normalize("NFKC", _whole(as_typed(cell))))
+    """Normalise a label, so that its case, its spacing, a full stop and `1.0` for `1` are alike."""
+    key = plain(unicodedata.normalize("NFKC", _whole(as_typed(cell))))
+    return key.removesuffix(".") if key[-2:-1].isalpha() else key
 
 
 def _whole(cell: str) -> str:

@@ -48,7 +48,7 @@ TEXT_FORMS = {
     "all-quoted.csv": delimited(quoting=csv.QUOTE_ALL),
     "trailing-separator.csv": delimited([(*row, "") for row in ROWS], ("text", "label", "")),
     "index-column.csv": FRAME.to_csv(),
-    "label-spellings.csv": CLEAN.replace("1,pos", "1, POS ").replace("2,neg", "2,Neg"),
+    "label-spellings.csv": CLEAN.replace("1,pos", "1, POS ").replace("2,neg", "2,Neg."),
     "tabs.tsv": delimited(delimiter="\t"),
     "excel-unicode.txt": delimited(delimiter="\t").replace("\n", "\r\n").encode("utf-16"),
     "lines.jsonl": "\n".join(map(json.dumps, RECORDS)).replace('"1.50"', "1.50") + "\n\n",
