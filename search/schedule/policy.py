@@ -64,7 +64,7 @@ def worth_trying(
     if fitting:
         return fitting
     cheapest = min(listed, key=lambda option: price(option).whole)
-    smaller = [*_smaller(_with_ample_rows(cheapest, price, limits, rows), limits, rows)]
+    smaller = [*_smaller(_with_ample_rows(cheapest, price, limits, rows), price, limits, rows)]
     in_time = (each for each in smaller if limits.is_firm and can_end(price(each), limits))
     in_memory = (each for each in smaller if price(each).state_bytes <= limits.state_bytes)
     # If no network fits in the time, a sound one is planned all the same, for `resume`.
@@ -213,11 +213,15 @@ def _with_ample_rows(option: Option, price: Price, limits: Limits, rows: int) ->
     return sampled
 
 
-def _smaller(option: Option, limits: Limits, rows: int) -> Iterator[Option]:
-    """Take fewer tokens, then fewer layers, and then fewer rows."""
+def _smaller(option: Option, price: Price, limits: Limits, rows: int) -> Iterator[Option]:
+    """Take fewer tokens, then fewer layers, and then fewer rows. Layers save no memory."""
     yield option
     while not limits.keeps_tokens and option.most_tokens > _FEWEST_TOKENS:
         yield (option := replace(option, most_tokens=option.most_tokens // 2))
+    for sampled in _fewer_rows(option, option.most_rows or rows, _FEWEST_ROWS):
+        if price(option).state_bytes <= limits.state_bytes:
+            break
+        yield (option := sampled)
     fewest_layers = max(FEWEST_LAYERS, option.trained)
     while limits.is_firm and not limits.keeps_layers and option.layers > fewest_layers:
         yield (option := replace(option, layers=option.layers - 1))

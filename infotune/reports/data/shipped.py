@@ -38,6 +38,10 @@ class Shipped:
     def interval(self) -> tuple[float, float]:
         """The 95% interval of its test score, for the luck of the test rows."""
         low, high = np.quantile(self._resampled[0], [0.025, 0.975]).tolist()
+        if self.tested.target.kind != "regression":
+            # Resamples of rows that are all right agree, however few those are (Clopper-Pearson).
+            units = self.tested.rows if self._groups is None else np.unique(self._groups)
+            low = min(low, 100 * 0.025 ** (1 / len(units)))
         # A resample that lacks a rare class moves a macro average, which may shift the interval.
         return min(low, self.model.test_score), max(high, self.model.test_score)
 

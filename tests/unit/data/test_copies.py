@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import read_json, split_of
+from scipy import stats
+from support import in_letters, read_json, split_of
 
 from infotune.config import Joining, Target
 from infotune.data.builtin import load_task
@@ -183,6 +184,18 @@ def test_a_column_that_gives_the_label_away_is_named(cli, labels):
     err = cli("data", "--data=a.csv", "--text=channel,reason,text")[1]
     assert "the column 'reason' alone all but gives away the label" in err
     assert "gives away" not in cli("data", "--data=a.csv", "--text=channel,text")[1]
+
+
+def test_a_perfect_score_on_a_few_texts_has_a_wide_interval(cli, one_layer, store):
+    words = [("card", "parcel")[n % 2] for n in range(60)]
+    rows = [(f"my {w} {in_letters(n)} #{c}", w) for n, w in enumerate(words) for c in range(3)]
+    pd.DataFrame(rows, columns=["text", "label"]).to_csv("a.csv")
+    flags = ["--model", one_layer.name, "--objective=ce", "--seeds=1", "--steps=20", "--out=s"]
+    cli("train", "--data=a.csv", *flags)
+    report = read_json(Path("s/report/report.json"))
+    texts = report["studies"][0]["tasks"]["a"]["rows"]["test"] // 3
+    exact = stats.binomtest(texts, texts).proportion_ci()
+    assert report["models_to_use"][0]["interval"] == pytest.approx([100 * exact.low, 100])
 
 
 def test_the_report_gives_the_score_without_lookalikes_and_names_a_giveaway(cli, one_layer, store):
