@@ -224,6 +224,8 @@ def _smaller(option: Option, price: Price, limits: Limits, rows: int) -> Iterato
         yield (option := sampled)
     fewest_layers = max(FEWEST_LAYERS, option.trained)
     while limits.is_firm and not limits.keeps_layers and option.layers > fewest_layers:
+        if can_end(price(option)._replace(state_bytes=0), limits):
+            break
         yield (option := replace(option, layers=option.layers - 1))
     yield from _fewer_rows(option, option.most_rows or rows, _FEWEST_ROWS)
 

@@ -201,7 +201,7 @@ def test_the_states_fit_the_memory_that_workers_share(planned, fixed):
     at_full_width = prepared.state_bytes(prepared.states_of_arms()) * 384 / 32
     assert 0.5 * 25e6 < at_full_width < 0.75 * 25e6
     assert record.sampled_rows < record.rows["train"]
-    assert not any("layers" in reason for reason in prepared.plan.reasons if "only" in reason)
+    assert choice_of(study)[:2] == (MINI, 4)  # as listed, since fewer layers would save nothing
     assert study.cost.state_bytes == at_full_width * 32 / 384
 
 
