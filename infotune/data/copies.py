@@ -3,7 +3,7 @@
 import re
 import string
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 
 import numpy as np
@@ -62,13 +62,23 @@ def count_shared(rows: Split, others: Split, joining: Joining | None, target: Ta
 
 
 def _long_column(splits: Sequence[Split], joining: Joining | None) -> str | None:
-    """Of several joined columns, name the one with the most text, counting each value once."""
     if not (joining and joining.text[1:]):
         return None
-    texts = [t for s in splits for t in s.texts[:: 1 + len(s) // _ROWS_TO_FIND_THE_COLUMN]]
-    return max(
-        joining.text, key=lambda name: sum(map(len, set(values_in(texts, name, joining.text))))
-    )
+    texts = [text for split in splits for text in _some(split.texts)]
+    return longest_of({name: values_in(texts, name, joining.text) for name in joining.text})
+
+
+def longest_of(columns: Mapping[str, Sequence[str]]) -> str:
+    """Name the column with the most wording. A value counts once, and a long one for more."""
+
+    def amount(name: str) -> int:
+        return sum(len(words) ** 2 for words in set(map(_words, _some(columns[name]))))
+
+    return max(columns, key=amount)
+
+
+def _some(texts: Sequence[str]) -> Sequence[str]:
+    return texts[:: 1 + len(texts) // _ROWS_TO_FIND_THE_COLUMN]
 
 
 def units_of(texts: NDArray, groups: NDArray | None) -> NDArray:
@@ -99,11 +109,16 @@ def without_links(text: str) -> str:
 
 
 def _wording(text: str) -> str:
-    """Keep a text's words and emoji. One that has none, such as a bare link, stays whole."""
+    """A text without words, such as a bare link, stays whole."""
+    return _words(text) or _exact(text)
+
+
+def _words(text: str) -> str:
+    """Keep only a text's words and emoji."""
     words = without_links(_folded(text))
     words = _NUMBERED.sub("", words) if _DIGIT.search(words) else words
     words = words.encode().translate(None, _ASCII_MARKS).decode()
-    return (words if words.isascii() else _other_marks().sub("", words)) or _exact(text)
+    return words if words.isascii() else _other_marks().sub("", words)
 
 
 @cache

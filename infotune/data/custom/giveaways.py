@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from infotune.config import Target
+from infotune.data.copies import longest_of
 
 _FEWEST_ROWS = 10  # of a value, or of a class. Fewer would agree by chance.
 _LEAST_SHARE = 0.8  # of a label's variance, that the column explains
@@ -17,7 +18,7 @@ def giveaways(
     columns: Mapping[str, Sequence[str]], labels: NDArray, target: Target
 ) -> Iterator[str]:
     """The column with the most text is what the model is meant to read."""
-    longest = max(columns, key=lambda name: sum(map(len, set(columns[name]))))
+    longest = longest_of(columns)
     for name in (name for name in columns if name != longest):
         counts = Counter(columns[name])
         common = [value for value, count in counts.items() if count >= _FEWEST_ROWS]

@@ -83,6 +83,9 @@ def test_copies_with_other_links_share_a_split_and_are_one_group(rows_of):
 def test_the_long_column_decides_even_if_it_is_short_in_a_row(rows_of):
     thrice(channel=["email", "a web form on the shop's help page", "chat"] * 320).to_csv("a.csv")
     assert most_splits_of_an_id(rows_of("--data=a.csv", "--text=channel,text", "--id=id")) == 1
+    rows = thrice()[:90].sample(900, replace=True, random_state=0)
+    rows.assign(ticket=[f"TICKET-{n:06}" for n in range(900)]).to_csv("b.csv")
+    assert most_splits_of_an_id(rows_of("--data=b.csv", "--text=ticket,text", "--id=id")) == 1
 
 
 @given(
