@@ -116,7 +116,9 @@ class Training(Flags):
         name="set",
     )
     previous: Path | None = flag(
-        None, "STUDY", "Retrain: keep its rows' splits, start from its best, and compare with it."
+        None,
+        "STUDY",
+        "Retrain from its best, and compare. Rows keep their splits, except by --time.",
     )
     trust_code: bool = flag(False, "", "Let the model of --previous run a head that a user wrote.")
     published: bool = flag(False, "", "Start from the papers' best settings.", only="train")
