@@ -56,6 +56,7 @@ def scores_on_halves(study: Study, task: str) -> Iterator[dict[str, float]]:
                 g: Group({}, {s: m[rows] for s, rows in halves.items()}, g == FROZEN and is_slow)
                 for g, m in means.items()
             },
+            splits["validation"],
         )
 
     for seed in range(HALVINGS):

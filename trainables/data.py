@@ -54,6 +54,11 @@ class Tokens:
             self.ids[places], self.segments[places], lengths, states, self.depth, self.window
         )
 
+    def followed_by(self, other: "Tokens") -> "Tokens":
+        names = ["ids", "segments", "lengths", *["states"] * (self.states is not None)]
+        joined: Any = {n: np.concatenate([getattr(self, n), getattr(other, n)]) for n in names}
+        return replace(self, **joined, window=max(self.window, other.window))
+
     def with_states(self, chunks: Iterable[NDArray], depth: int) -> "Tokens":
         """Attach states, without copying them. Each chunk has some whole rows, end to end."""
         states, row = np.empty(len(self), object), 0
@@ -89,6 +94,7 @@ class Examples:
     tokens: Tokens
     labels: NDArray
     groups: NDArray | None = None  # whose rows count as one piece of evidence
+    folds: NDArray | None = None
 
     def batch(self, rows: NDArray, device: torch.device) -> Batch:
         return Batch(self.tokens.take(rows), to_device(label_tensor(self.labels[rows]), device))
@@ -111,6 +117,22 @@ class TrainingData:
     def with_tokens(self, train: Tokens, validation: Tokens) -> "TrainingData":
         parts = replace(self.train, tokens=train), replace(self.validation, tokens=validation)
         return TrainingData(self.target, *parts)
+
+    def for_fold(self, fold: int) -> "TrainingData":
+        """Make that fold the validation split, and train on the others. No state is copied."""
+        if not fold:
+            return self
+        both = [*vars(self.train).values()], [*vars(self.validation).values()]
+        (first, second), *others = zip(*both, strict=True)
+        tokens = first.followed_by(second)
+        columns = [None if pair[0] is None else np.concatenate(pair) for pair in others]
+
+        def part(rows: NDArray) -> Examples:
+            taken: list[Any] = [None if each is None else each[rows] for each in columns]
+            return Examples(tokens.take(rows), *taken)
+
+        is_own = columns[-1] == fold
+        return TrainingData(self.target, *map(part, map(np.flatnonzero, (~is_own, is_own))))
 
 
 def label_tensor(labels: NDArray) -> Tensor:
@@ -162,6 +184,8 @@ def tokens_and_cut(
     tokenizer: PreTrainedTokenizerBase, split: Split, reading: Reading
 ) -> tuple[Tokens, Cut]:
     """Tokenise whole rows and cut them here, since a tokenizer keeps a limit as shared state."""
+    if not split:
+        return Tokens(np.zeros(0, np.int32), np.zeros(0, np.int8), np.zeros(0, int)), Cut(0, 0)
     ids, segments, lengths, lost = [], [], [], list[int]()
     sizes = np.array([[*map(len, texts)] for texts in filter(None, (split.texts, split.pairs))])
     calls = np.cumsum(sizes.sum(axis=0) + _CHARACTERS_FOR_A_ROW) // _CHARACTERS_PER_CALL

@@ -10,14 +10,15 @@ from infotune.analyses.variants import Case, Unfit, Variant
 class Analysis(NamedTuple):
     variants: Callable[[Case], Iterable[Variant | Unfit]]
     flags: tuple[str, ...] = ()  # that not every analysis takes
+    needs_test: bool = True
 
 
 ANALYSES = {
-    "ood": Analysis(ood.variants, ("--target",)),
+    "ood": Analysis(ood.variants, ("--target",), needs_test=False),
     "low-data": Analysis(retraining.low_data, ("--levels",)),
     "label-noise": Analysis(retraining.label_noise, ("--levels",)),
     "robustness": Analysis(robustness.variants, ("--levels",)),
-    "transfer": Analysis(transfer.variants, ("--target", "--metric")),
+    "transfer": Analysis(transfer.variants, ("--target", "--metric"), needs_test=False),
     "representation": Analysis(representation.variants),
-    "sensitivity": Analysis(sensitivity.variants, ("--vary",)),
+    "sensitivity": Analysis(sensitivity.variants, ("--vary",), needs_test=False),
 }

@@ -30,7 +30,7 @@ def variants(case: Case) -> Iterator[Inspection | Unfit]:
             continue
         target, test, how = found
         note = f"{other.name}: {len(test):,} of {len(other.splits['test']):,} test rows, by {how}."
-        if overlap := count_shared(test, source.splits["train"], source.joining, source.target):
+        if overlap := count_shared(test, source.trained_on, source.joining, source.target):
             note += f" {overlap:,} of them are in {source.name}'s train split too."
         dataset = Dataset(other.name, target, {"test": test})
         yield Inspection(
@@ -48,7 +48,7 @@ def score(name: str, trained: Trained, rows: Rows) -> list[Measurement]:
 
 
 def _mismatch(source: Dataset, other: Dataset) -> str:
-    ours, theirs = source.splits["test"], other.splits["test"]
+    ours, theirs = source.scored, other.splits["test"]
     if ours.inputs() == theirs.inputs() and np.array_equal(ours.labels, theirs.labels):
         return f"{other.name} is what {source.name} was tested on. Give --target other data."
     if source.target.kind != other.target.kind:

@@ -76,7 +76,7 @@ def trainable(
     del keywords["seed"]
     if isinstance(seed, bool) or not isinstance(seed, int) or seed < 0:
         raise UsageError(f"seed={seed!r} is not allowed. Give a whole number of at least 0.")
-    request = request_from(keywords | {"search": False, "baselines": "none"})
+    request = request_from(keywords | {"search": False, "baselines": "none", "folds": 1})
     if len(resolve_tasks(request.task)) > 1 or len(request.objective) > 1:
         raise UsageError("a trainable has one task and one objective. Make one for each.")
     if several := [name for name, values in request.settings.items() if len(values) > 1]:

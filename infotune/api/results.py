@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from infotune.data.stored import copy_in, stored_dataset
+from infotune.data.stored import scored_in, stored_dataset
 from infotune.data.stored_predictions import prediction_columns, stored_predictions
 from infotune.errors import UsageError, unknown
 from infotune.reports.content.answers import headline
 from infotune.reports.data.groups import ComparisonGroup, comparison_groups
 from infotune.reports.data.mistakes import TestedRows
 from infotune.reports.data.summary import Report, summarise
+from infotune.reports.data.suspects import suspects_table
 from infotune.reports.formats.csv import COLUMNS, flat_rows
 from infotune.reports.formats.html import render_summary
 from infotune.study.folder import Study, Tested
@@ -92,6 +93,8 @@ class StudyResults:
     def predictions(self, task: str, objective: str, seed: int) -> pd.DataFrame:
         """Read one seed's test predictions: the columns `row`, any `id`, `label` and `prediction`.
 
+        Without a test split, they are those of the fold that it left out.
+
         Args:
             task: The task's name, as in `results`.
             objective: The objective's name.
@@ -104,7 +107,7 @@ class StudyResults:
         if (key := f"{task}/{objective}/seed-{seed}") not in runs:
             raise unknown("run", key, runs)
         record, stored = self._study.plan.tasks[task], stored_predictions(self._study, runs[key])
-        ids = copy_in(self._study, task, ["test"]).splits["test"].ids if record.id_column else None
+        ids = scored_in(self._study, task, stored[0]).ids if record.id_column else None
         return pd.DataFrame(prediction_columns(record.target, *stored, ids))
 
     def errors(
@@ -131,6 +134,26 @@ class StudyResults:
         if rows.split is None:
             rows = replace(rows, split=stored_dataset(self._study, group.task).splits["test"])
         return pd.DataFrame(rows.mistakes())
+
+    def suspect_labels(self, task: str | None = None) -> pd.DataFrame:
+        """List the rows whose label is probably wrong, the likeliest first.
+
+        The columns are any `id`, `text`, any `text_pair`, `label`, `suggested` and `confidence`,
+        which is the probability that the row has another class than its label.
+
+        Args:
+            task: Which task, if the study has several.
+
+        Example:
+            >>> study.suspect_labels().head(20)
+        """
+        task = _one_of("task", task, self._study.plan.tasks)
+        if not (table := suspects_table([each for each in self._groups if each.task == task])):
+            raise UsageError(
+                f"{self.path} has no list of suspect labels for {task}. A study of classes makes "
+                "one together with its model."
+            )
+        return pd.DataFrame(table)
 
     def best_model(
         self, task: str | None = None, *, device: str | None = None, trust_code: bool = False

@@ -1,30 +1,34 @@
 """The baseline `frozen`: a linear model on the mean of the frozen encoder's token states."""
 
+import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from infotune.baselines.fitted import FROZEN, Fitted
-from infotune.data.dataset import SPLITS, Dataset
-from infotune.scoring.decision import DecisionRule
+from infotune.baselines.fitted import FROZEN, Fitted, Linear, LinearFit
+from infotune.config import Point, Target
+from infotune.data.dataset import Dataset
+from infotune.scoring.answers import Decider
+from infotune.scoring.kinds import kind_of
 from infotune.scoring.metrics import outputs_for, overall
 from infotune.study.runs import Baseline
 from infotune.trainables.data import Tokens, label_tensor
 from infotune.trainables.layers import view_of
-from infotune.trainables.objectives.losses import task_loss
 from infotune.trainables.training.inference import frozen_features
 from infotune.trainables.training.linear import regularisation_path
 from infotune.trainables.training.states import frozen_encoder
 from infotune.trainables.worker.job import Shared
 
 _MOST_ROWS = 50_000
+_WEIGHTS_OF_NAMES = (0, 2, 5, 10)
+_BETWEEN_WORDS, _WORD = re.compile(r"[_\-/.]+|(?<=[a-z])(?=[A-Z])"), re.compile(r"[^\W\d_]{2}")
 
 
 def rows_used(train: Tokens, most_tokens: int) -> NDArray:
-    """Choose the training rows that the baseline learns from. A sample bounds its cost."""
+    """Choose the rows of the train split that it learns from. A sample bounds its cost."""
     rows = np.random.default_rng(0).permutation(len(train))[:_MOST_ROWS]
     return rows[np.cumsum(train.lengths[rows]) <= most_tokens]
 
@@ -37,34 +41,56 @@ def mean_states(
     return frozen_features(encoder, tokens.get().take(rows))
 
 
-def fit_frozen_baseline(
-    dataset: Dataset, model: str, features: Mapping[str, NDArray], rows: NDArray
-) -> Fitted:
-    """Fit it on the training `rows`. Validation picks its settings, and the winner is tested."""
-    started, target = time.perf_counter(), dataset.target
-    train, seen, test = (torch.tensor(features[split]) for split in SPLITS)
-    labels = outputs_for(dataset.splits["train"].labels[rows], target)
-    wanted = dataset.splits["validation"].labels
-    answers = label_tensor(outputs_for(wanted, target))
+def names_as_texts(target: Target) -> list[str]:
+    """Write the classes' names as words, such as `card arrival`. Numbers and codes give none."""
+    names = [_BETWEEN_WORDS.sub(" ", name).strip() for name in target.names]
+    are_words = target.kind == "classification" and all(map(_WORD.search, names))
+    return names if are_words else []
+
+
+def fit_frozen_baseline(dataset: Dataset, model: str, features: Mapping[str, NDArray]) -> Fitted:
+    """`features` are by split, and those of `names` are of `names_as_texts`."""
+    started, target, held = time.perf_counter(), dataset.target, dataset.held_out
+    pool, names = np.vstack([features["train"], features["validation"]]), features["names"]
+    labels, wanted = (outputs_for(each.labels, target) for each in (dataset.pool, held))
+
+    def fit(rows: NDArray, only: Point | None) -> Iterator[Linear]:
+        for each in _candidates(pool[rows], labels[rows], names, target):
+            if only in (None, each.settings):
+                yield each
+            if only == each.settings:
+                return
+
+    decider = Decider(target, labels[: len(dataset.trained_on)])
+    fitting, losses = LinearFit(dataset, pool, fit, decider), kind_of(target).row_losses
     # By the loss, since the score of a few hundred rows is too noisy to choose by.
-    inverse, linear = min(
-        regularisation_path(train, label_tensor(labels), target),
-        key=lambda each: task_loss(each[1](seen), answers, target.kind).item(),
-    )
-    kept = {"validation": linear(seen).numpy(), "test": linear(test).numpy()}
-    rule = DecisionRule.fit(target, labels, kept["validation"], wanted)
-    validation = overall(rule.measure(target, wanted, rule.apply(kept["validation"])))
-    chosen = {"C": inverse} | rule.chosen
-    metrics = rule.measure(target, dataset.splits["test"].labels, rule.apply(kept["test"]))
+    linear, held_out = fitting.best(lambda outputs: -losses(outputs, wanted)[0].mean())
+    outputs = {"rows": held.rows, "validation": held_out, "test": linear(features["test"])}
+    validation, chosen = fitting.score_of(held_out)
+    metrics = fitting.test_metrics(held_out, outputs["test"])
     baseline = Baseline(
         task=dataset.name,
         method="frozen-ridge" if target.kind == "regression" else "frozen-logistic",
         model=model,
-        settings=chosen | ({"rows": len(rows)} if len(rows) < len(dataset.splits["train"]) else {}),
+        settings=linear.settings | chosen,
         validation_score=validation,
         test_metrics=metrics,
         test_score=overall(metrics),
         seconds=round(time.perf_counter() - started, 2),
     )
-    weights = {name: tensor.numpy() for name, tensor in linear._asdict().items()}
-    return Fitted(FROZEN, baseline, weights, kept)
+    weights = {"weight": linear.weight.T, "bias": linear.bias}
+    return Fitted(FROZEN, baseline, weights, outputs | fitting.of_train(linear.settings))
+
+
+def _candidates(rows: NDArray, labels: NDArray, names: NDArray, target: Target) -> Iterator[Linear]:
+    """A class's name is one more row of it. A row's likeness to it may be added to the logit."""
+    center, likeness = rows.mean(axis=0), np.zeros((rows.shape[1], len(target.names)), np.float32)
+    if len(names):
+        apart, spread = names - names.mean(axis=0), np.sqrt(rows.var(axis=0).sum())
+        likeness = apart.T / np.maximum(spread * np.linalg.norm(apart, axis=1), 1e-6)
+        rows, labels = np.vstack([rows, names]), np.append(labels, range(len(names)))
+    for inverse, model in regularisation_path(torch.tensor(rows), label_tensor(labels), target):
+        for pull in _WEIGHTS_OF_NAMES if len(names) else [0]:
+            weight, bias = model.weight.numpy().T, model.bias.numpy()
+            settings: Point = {"C": inverse, "names": pull} if len(names) else {"C": inverse}
+            yield Linear(settings, weight + pull * likeness, bias - pull * center @ likeness)

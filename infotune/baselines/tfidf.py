@@ -1,17 +1,17 @@
 """The baseline that a fine-tuned model should beat: a linear SVM, or ridge, on TF-IDF."""
 
 import time
-from itertools import starmap
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from infotune.baselines.fitted import TFIDF, Fitted
+from infotune.baselines.fitted import TFIDF, Fitted, Linear, LinearFit
 from infotune.config import Point
-from infotune.data.dataset import SPLITS, Dataset
+from infotune.data.dataset import Dataset
 from infotune.models.tfidf import TfIdf, Units, rows_in, separator_in
-from infotune.scoring.decision import DecisionRule
+from infotune.scoring.answers import Decider
 from infotune.scoring.kinds import kind_of
 from infotune.scoring.metrics import outputs_for, overall
 from infotune.study.runs import Baseline
@@ -29,45 +29,44 @@ def fit_tfidf(
     started = time.perf_counter()
     target, kind = dataset.target, kind_of(dataset.target)
     room = _MOST_CELLS // len(target.names)
-    splits = {
-        **dataset.splits,
-        "train": dataset.sample(most).splits["train"],
-    }
+    used = dataset.sample({"train": most})
+    splits = {"pool": used.pool, "test": used.splits["test"]}
     rows = {name: rows_in(units, split, tokenizer) for name, split in splits.items()}
-    separator = separator_in(units, tokenizer, splits["train"].pairs is not None)
-    tfidf = TfIdf.counted(units, separator, rows["train"], min(_MOST_FEATURES, room))
+    separator = separator_in(units, tokenizer, used.pool.pairs is not None)
+    known = np.arange(len(used.trained_on))
+    tfidf = TfIdf.counted(units, separator, rows["pool"].take(known), min(_MOST_FEATURES, room))
     features = {name: tfidf.matrix(each) for name, each in rows.items()}
-    labels, wanted = outputs_for(splits["train"].labels, target), splits["validation"].labels
+    labels = outputs_for(used.pool.labels, target)
 
-    def fitted(settings: Point, model: Any) -> tuple[float, Point, DecisionRule, NDArray, NDArray]:
-        found = kind.linear_weights(model.fit(features["train"], labels))
-        weight, bias = (each.astype(np.float32) for each in found)
-        outputs = features["validation"] @ weight + bias
-        # An SVM has its own class weights, in place of the prior correction.
-        rule = DecisionRule.fit(target, labels, outputs, wanted, prior_correction=False)
-        score = overall(rule.measure(target, wanted, rule.apply(outputs)))
-        return score, settings, rule, weight, bias
+    def fit(rows: NDArray, only: Point | None) -> Iterator[Linear]:
+        for settings, model in kind.linear_models():
+            if not only or settings.items() <= only.items():
+                found = kind.linear_weights(model, features["pool"][rows], labels[rows])
+                yield Linear(settings, *(each.astype(np.float32) for each in found))
 
-    models = [*kind.linear_models(labels)]
-    models = [
-        each for each in models if like and each[0].items() <= like.settings.items()
-    ] or models
-    best = max(starmap(fitted, models), key=lambda each: target.merit(each[0]))
-    validation, settings, rule, weight, bias = best
-    outputs = {name: features[name] @ weight + bias for name in SPLITS[1:]}
-    metrics = rule.measure(target, splits["test"].labels, rule.apply(outputs["test"]))
-    is_sample = len(labels) < len(dataset.splits["train"])
+    # An SVM has its own class weights, in place of the prior correction.
+    decider = Decider(target, labels[known], prior_correction=False)
+    fitting = LinearFit(used, features["pool"], fit, decider)
+    model, held_out = fitting.best(
+        lambda outputs: target.merit(fitting.score_of(outputs)[0]), like.settings if like else None
+    )
+    outputs = {"rows": used.held_out.rows, "validation": held_out, "test": model(features["test"])}
+    metrics = fitting.test_metrics(held_out, outputs["test"])
+    is_sample = len(known) < len(dataset.trained_on)
     baseline = Baseline(
         task=dataset.name,
         method=kind.tfidf_method,
-        settings=settings | {"units": units} | ({"rows": len(labels)} if is_sample else {}),
-        validation_score=validation,
+        settings=model.settings | {"units": units} | ({"rows": len(known)} if is_sample else {}),
+        validation_score=fitting.score_of(held_out)[0],
         test_metrics=metrics,
         test_score=overall(metrics),
         seconds=round(time.perf_counter() - started, 2),
     )
+    if like is None:  # only the first and quickest fit
+        outputs |= fitting.of_train(model.settings)
     weights = {name: tensor.numpy() for name, tensor in tfidf.state_dict().items()}
-    return Fitted(TFIDF[units], baseline, weights | {"weight": weight, "bias": bias}, outputs)
+    weights |= {"weight": model.weight, "bias": model.bias}
+    return Fitted(TFIDF[units], baseline, weights, outputs)
 
 
 def most_rows(dataset: Dataset, units: Units) -> int:

@@ -2,7 +2,8 @@
 
 import copy
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from infotune.baselines.word_models import WORD_MODELS, WordModel
 from infotune.config import Point
 from infotune.data.dataset import Dataset, Split
 from infotune.scoring.decision import DecisionRule
-from infotune.scoring.metrics import outputs_for, overall
+from infotune.scoring.metrics import measure, outputs_for, overall
 from infotune.study.runs import Baseline
 from infotune.trainables.data import label_tensor
 from infotune.trainables.objectives.losses import task_loss
@@ -54,24 +55,39 @@ def fit_word_baseline(
     name: str, dataset: Dataset, check_interruption: Callable[[], None] = lambda: None
 ) -> Baseline:
     """Fit the baseline. Validation picks its epoch and its rule."""
-    started, target = time.perf_counter(), dataset.target
-    train, test = dataset.sample(_MOST_ROWS).splits["train"], dataset.splits["test"]
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
-        encoder = WORD_MODELS[name](train.texts + (train.pairs or []))
-        network = _Network(encoder, train.pairs is not None, len(target.names))
-        validation, settings, rule = _train(network, dataset, train, check_interruption)
-    metrics = rule.measure(target, test.labels, rule.apply(network.outputs(network.read(test))))
+    started, target, labels, given = time.perf_counter(), dataset.target, [], []
+    for part in _tests(dataset):
+        train, test = part.sample(_MOST_ROWS).splits["train"], part.splits["test"]
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(0)
+            encoder = WORD_MODELS[name](train.texts + (train.pairs or []))
+            network = _Network(encoder, train.pairs is not None, len(target.names))
+            validation, settings, rule = _train(network, part, train, check_interruption)
+        labels.append(test.labels)
+        given.append(rule.scorable(target, rule.apply(network.outputs(network.read(test)))))
+    metrics = measure(target, np.concatenate(labels), np.concatenate(given))
     return Baseline(
         task=dataset.name,
         method=name,
         settings=settings
-        | ({"rows": len(train)} if len(train) < len(dataset.splits["train"]) else {}),
+        | ({"rows": len(train)} if len(train) < len(part.splits["train"]) else {}),
         validation_score=validation,
         test_metrics=metrics,
         test_score=overall(metrics),
         seconds=round(time.perf_counter() - started, 2),
     )
+
+
+def _tests(dataset: Dataset) -> Iterator[Dataset]:
+    """Without a test split each fold is one in turn, and a fifth of the rest is validation."""
+    if dataset.has_test:
+        yield dataset
+        return
+    for fold in range(dataset.folds):
+        test, rest = (dataset.pool.where((dataset.pool.folds == fold) == own) for own in (1, 0))
+        chooses = np.random.default_rng(0).permutation(len(rest)) % 5 == 0
+        splits = {"train": rest.where(~chooses), "validation": rest.where(chooses), "test": test}
+        yield replace(dataset, splits=splits, folds=1)
 
 
 def _train(

@@ -27,7 +27,7 @@ def score_zero_shot(
     dataset: Dataset, client: ChatClient, file: Path, check_interruption: Callable[[], None]
 ) -> Baseline:
     """Score the answers. `file` keeps each as it comes, so that none is asked for twice."""
-    started, target, test = time.perf_counter(), dataset.target, dataset.splits["test"]
+    started, target, test = time.perf_counter(), dataset.target, dataset.scored
     answers = _answers(list(prompts_for(dataset)), client, file, check_interruption)
     if target.kind == "classification":
         guesses = np.array([class_in(answer, target.names) for answer in answers])
@@ -56,7 +56,7 @@ def score_zero_shot(
 
 def prompts_for(dataset: Dataset) -> Iterator[str]:
     """Yield a prompt for each test row, or for each row and numeric target."""
-    target, test = dataset.target, dataset.splits["test"]
+    target, test = dataset.target, dataset.scored
     questions = [
         f"Which of these labels fits best: {', '.join(target.names)}? Answer with the label alone."
     ]

@@ -13,6 +13,7 @@ from infotune.data.spec import tasks_of
 from infotune.errors import UsageError
 from infotune.messages import user_log
 from infotune.reports.content.tables import aligned
+from infotune.reports.data.fairness import folds_in_words
 from infotune.request.data import DataRequest, ScoreRequest, TaskFlags
 from infotune.scoring.kinds import kind_of
 from infotune.scoring.metrics import measure, overall
@@ -36,6 +37,8 @@ def show_data(request: DataRequest) -> None:
 def score(request: ScoreRequest) -> None:
     datasets = _datasets(request)
     dataset = _only(datasets, "score")
+    if not dataset.has_test:
+        raise UsageError(f"{dataset.name} has no test split to score. --test-size cuts one.")
     if kind_of(dataset.target).needs_probabilities:
         raise UsageError(
             f"{', '.join(dataset.target.metrics)} needs probabilities, and a file of predictions "
@@ -51,7 +54,7 @@ def score(request: ScoreRequest) -> None:
 
 
 def _datasets(request: TaskFlags) -> list[Dataset]:
-    how = request.metric, False, request.context, request.positive
+    how = request.metric, False, request.context, request.positive, None, request.folds
     return [*load_tasks(tasks_of(request), *how).values()]
 
 
@@ -68,30 +71,33 @@ def _facts(dataset: Dataset) -> dict[str, Any]:
         "kind": target.kind,
         "metrics": target.metrics,
         "rows": {name: len(split) for name, split in splits.items()},
+        "folds": dataset.folds,
         "labels": target.names,
         "overlap": overlap(dataset),
         "credit": dataset.credit,
     }
     if counts := label_counts(dataset):
         return facts | {"label_counts": counts}
-    return facts | {"label_means": {n: s.labels.mean(axis=0).tolist() for n, s in splits.items()}}
+    means = {name: split.labels.mean(axis=0).tolist() for name, split in splits.items() if split}
+    return facts | {"label_means": means}
 
 
 def _description(dataset: Dataset) -> str:
-    facts = _facts(dataset)
+    facts, splits = _facts(dataset), [name for name in SPLITS if dataset.splits[name]]
     inputs = "single texts" if dataset.splits["train"].pairs is None else "text pairs"
     title = kind_of(dataset.target).title
     parts = [f"{dataset.name}: {title} of {inputs}, by {', '.join(facts['metrics'])}"]
     parts += [dataset.credit] if dataset.credit else []
-    rows = [["rows", *(f"{facts['rows'][split]:,}" for split in SPLITS)]]
+    rows = [["rows", *(f"{facts['rows'][split]:,}" for split in splits)]]
     for index, name in enumerate(dataset.target.names):
         if "label_counts" in facts:
-            rows.append([name, *(f"{facts['label_counts'][s][index]:,}" for s in SPLITS)])
+            rows.append([name, *(f"{facts['label_counts'][s][index]:,}" for s in splits)])
         else:
             rows.append(
-                [f"mean {name}", *(f"{facts['label_means'][s][index]:.4g}" for s in SPLITS)]
+                [f"mean {name}", *(f"{facts['label_means'][s][index]:.4g}" for s in splits)]
             )
-    parts.append(aligned(["", *SPLITS], rows))
+    parts.append(aligned(["", *splits], rows))
+    parts += filter(None, [folds_in_words(dataset.folds, dataset.has_test)])
 
     if published := [row for row in published_rows() if row.on(dataset.name)]:
         keys = published[0].on(dataset.name)

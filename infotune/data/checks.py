@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from itertools import combinations
 
 import numpy as np
+from numpy.typing import NDArray
 
 from infotune.data.copies import exact_keys, text_keys
-from infotune.data.dataset import SPLITS, Dataset
+from infotune.data.dataset import SPLITS, Dataset, Split
 from infotune.messages import counted
 from infotune.scoring.kinds import kind_of
 from infotune.scoring.metrics import measure, overall
@@ -39,7 +40,7 @@ def warnings_about(dataset: Dataset) -> list[str]:
 
 def _keys(dataset: Dataset) -> dict[str, list[str]]:
     splits = dataset.splits.values()
-    found = [split.keys for split in splits if split.keys]
+    found = [split.keys for split in splits if split.keys is not None]
     found = found or text_keys([*splits], dataset.joining, dataset.target)
     return dict(zip(dataset.splits, found, strict=True))
 
@@ -75,35 +76,41 @@ def _conflicts(dataset: Dataset) -> Iterator[str]:
         )
 
 
+def _held_out(dataset: Dataset) -> dict[str, Split]:
+    splits = {"validation": dataset.held_out, "test": dataset.splits["test"]}
+    return {name: split for name, split in splits.items() if split}
+
+
 def _rare_classes(dataset: Dataset) -> Iterator[str]:
-    for split, counts in label_counts(dataset).items():
+    for split, rows in ({"train": dataset.trained_on} | _held_out(dataset)).items():
+        if (counts := kind_of(dataset.target).counts(rows.labels)) is None:
+            return
         least = _RARE_BELOW if split == "train" else 1
         pairs = zip(dataset.target.names, counts, strict=True)
         if rare := [f"{name} ({count})" for name, count in pairs if count < least]:
             shown = ", ".join(rare[:_NAMES_SHOWN] + ["..."] * (len(rare) > _NAMES_SHOWN))
             state = f"under {least} train rows" if split == "train" else f"no {split} row"
-            ceiling = "" if split == "train" else _ceiling_of(dataset, split)
+            ceiling = "" if split == "train" else _ceiling_of(dataset, split, rows.labels)
             classes = counted(len(rare), "class has", "classes have")
             yield f"{classes} {state}: {shown}. {ceiling}".strip()
 
 
-def _ceiling_of(dataset: Dataset, split: str) -> str:
+def _ceiling_of(dataset: Dataset, split: str, labels: NDArray) -> str:
     """Say what perfect predictions score, if a class without rows keeps that below 100."""
-    labels = dataset.splits[split].labels
     best = overall(measure(dataset.target, labels, labels))
     return f"Even perfect predictions score {best:.2f} on {split}." if best < 99.995 else ""
 
 
 def _small_splits(dataset: Dataset) -> Iterator[str]:
-    for name in SPLITS[1:] if dataset.custom else ():
-        split = dataset.splits[name]
+    for name, split in _held_out(dataset).items() if dataset.custom else ():
         count, unit = len(split), "row"
         if split.groups is not None:
             count = len(np.unique(split.groups))
             unit = "group" if dataset.group_column else "different text"
         if count < _SMALL_BELOW:
+            where = "data" if split.folds is not None else f"{name} split"
             yield (
-                f"the {name} split has only {counted(count, unit)}, "
+                f"the {where} has only {counted(count, unit)}, "
                 "so chance alone can move an accuracy "
                 f"on it by up to {98 / count**0.5:.0f} points. Give it more {unit}s."
             )

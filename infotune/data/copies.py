@@ -1,9 +1,10 @@
 """Which rows have the same text. Splits, overlap, intervals and bounds all ask here."""
 
+import hashlib
 import re
 import string
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 
 import numpy as np
@@ -53,6 +54,14 @@ def exact_keys(split: Split) -> list[str]:
     """Give each row's whole input, without its case, its spacing and its Unicode form."""
     columns = filter(None, (split.texts, split.pairs))
     return [_exact("\0".join(row)) for row in zip(*columns, strict=True)]
+
+
+def hashed(keys: Iterable[str], seed: int) -> NDArray:
+    """Give each key a number from 0 to 1, which depends on nothing else."""
+    digests = b"".join(
+        hashlib.blake2b(f"{seed} {key}".encode(), digest_size=8).digest() for key in keys
+    )
+    return np.frombuffer(digests, ">u8") / 2.0**64
 
 
 def count_shared(rows: Split, others: Split, joining: Joining | None, target: Target) -> int:

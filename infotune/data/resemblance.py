@@ -17,16 +17,24 @@ _MOST_CHARACTERS, _ROWS_AT_ONCE = 2000, 2000
 
 
 def resembling_rows(dataset: Dataset) -> list[int]:
-    """List their places in the test split."""
-    splits = [dataset.splits["train"], dataset.splits["test"]]
-    train, test = map(_signatures, text_keys(splits, dataset.joining, dataset.target))
+    """List the numbers of such rows. Without a test split, each fold is set against the others."""
+    splits = [dataset.trained_on, *filter(None, [dataset.splits["test"]])]
+    train, *test = map(_signatures, text_keys(splits, dataset.joining, dataset.target))
+    rows, folds = splits[-1].rows, np.asarray(splits[0].folds)
+    if test:
+        return [*map(int, rows[_resemble(train, *test)])]
+    own = (folds == fold for fold in range(dataset.folds))
+    return [int(row) for each in own for row in rows[each][_resemble(train[~each], train[each])]]
+
+
+def _resemble(train: NDArray, test: NDArray) -> NDArray:
     found = np.zeros(len(test), bool)
     # Only rows that agree in a pair of hashes are compared, so the time grows with the rows.
     for known, asked in zip(train.view(np.uint64).T, test.view(np.uint64).T, strict=True):
         order = np.argsort(known)
         nearest = order[np.searchsorted(known[order], asked) % len(order)]
         found |= (train[nearest] == test).mean(axis=1) >= _LEAST_SIMILARITY
-    return np.flatnonzero(found).tolist()
+    return found
 
 
 def _signatures(texts: Sequence[str]) -> NDArray:

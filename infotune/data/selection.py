@@ -9,6 +9,7 @@ import numpy as np
 from infotune.data.builtin import catalog, load_task
 from infotune.data.custom.load import load_custom
 from infotune.data.dataset import Dataset
+from infotune.data.folds import benchmark_in_folds
 from infotune.data.names import is_task_file, resolve_tasks
 from infotune.data.spec import DataSpec, read_task_file
 from infotune.errors import UsageError
@@ -23,6 +24,7 @@ def load_tasks(
     context: int = 0,
     positive: str | None = None,
     old: Dataset | None = None,
+    folds: int | None = 1,
 ) -> dict[str, Dataset]:
     """Load each task. Any `metrics` replace its own. `load_custom` explains the rest."""
     # Every name is checked before the first download.
@@ -31,10 +33,10 @@ def load_tasks(
     for task in (task for place, task in enumerate(resolved) if task not in resolved[:place]):
         with recorded_messages() as notes:
             if isinstance(task, str):
-                dataset = load_task(task, context)
+                dataset = benchmark_in_folds(load_task(task, context), folds or 1)
             else:
                 own = task.model_copy(update={"context": context or task.context})
-                dataset = load_custom(own, test_only, old)
+                dataset = load_custom(own, test_only, old, folds)
         dataset = replace(dataset, notes=tuple(dict.fromkeys(notes)))
         if dataset.custom and dataset.name.lower() in catalog():
             # Or it would be given that benchmark's published settings and scores.

@@ -2,14 +2,15 @@
 
 import csv
 import io
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from infotune.config import Target
 from infotune.data.dataset import Split
+from infotune.scoring.answers import Answers
 from infotune.scoring.calibration import calibration_error
-from infotune.scoring.decision import DecisionRule
 from infotune.scoring.kinds import kind_of
 from infotune.scoring.kinds.base import Columns
 from infotune.study.damage import DamagedFileError
@@ -25,24 +26,29 @@ def prediction_columns(
     return place | columns("label", labels) | columns("prediction", guesses)
 
 
-def save_answers(
-    study: Study, model: Tested, test: Split, scores: NDArray, rule: DecisionRule
-) -> float | None:
-    """Save what `rule.apply` gave as predictions and probabilities.
-
-    Returns a classifier's calibration error.
-    """
+def save_answers(study: Study, model: Tested, scored: Split, answers: Answers) -> float | None:
+    """Save the predictions and the probabilities. Returns a classifier's calibration error."""
     target, arrays, error = study.plan.tasks[model.task].target, {}, None
-    predictions = kind_of(target).predictions(scores)
-    save_predictions(study, model, test.rows, test.labels, predictions, test.ids)
-    if target.kind == "classification":
-        arrays["confidence"] = rule.confidences(target, scores)
-        error = calibration_error(arrays["confidence"], predictions == test.labels)
+    save_predictions(study, model, scored.rows, scored.labels, answers.predictions, scored.ids)
+    if answers.confidence is not None:
+        arrays["confidence"] = answers.confidence
+        error = calibration_error(answers.confidence, answers.predictions == scored.labels)
     if kind_of(target).needs_probabilities:
-        arrays["logs"] = rule.scorable(target, scores)[:, : len(target.names)]
+        arrays["logs"] = answers.scorable[:, : len(target.names)]
     if target.kind != "regression":
         study.save_probabilities(model, arrays)
     return error
+
+
+def stored_answers(study: Study, models: Sequence[Tested]) -> tuple[NDArray, NDArray, Answers]:
+    """Read the rows' numbers, their labels and the answers, for one model after the other."""
+    stored = [stored_predictions(study, model) for model in models]
+    answers = [
+        Answers(each, stored_scorable(study, m, each), study.probabilities(m).get("confidence"))
+        for m, (*_, each) in zip(models, stored, strict=True)
+    ]
+    rows, labels, _ = map(np.concatenate, zip(*stored, strict=True))
+    return rows, labels, Answers.joined(answers, [np.arange(len(rows))])
 
 
 def stored_scorable(study: Study, model: Tested, guesses: NDArray) -> NDArray:
@@ -72,7 +78,7 @@ def stored_predictions(study: Study, run: Tested) -> tuple[NDArray, NDArray, NDA
     try:
         text = file.read_bytes().decode()
         header, *lines = csv.reader(io.StringIO(text, newline=""))
-        if len(lines) != record.rows["test"] or not text.endswith("\n"):
+        if len(lines) != (run.scored_rows or record.rows["test"]) or not text.endswith("\n"):
             raise ValueError("rows are missing")
         first = 1 + (header[1] == "id")
         middle, read = (len(header) + first) // 2, kind_of(record.target).from_cells

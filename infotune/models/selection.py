@@ -63,18 +63,18 @@ class Selector:
 
         They take over if `first` then adds nothing to them.
         """
-        chosen = self._fit(first)
+        chosen = self.fit(first)
         while better := [
             larger
             for name in others
             if name not in chosen.weights
-            and self.is_clearly_better(larger := self._fit(*chosen.weights, name), chosen)
+            and self.is_clearly_better(larger := self.fit(*chosen.weights, name), chosen)
         ]:
             chosen = min(better, key=lambda each: each.losses.mean())
             others = [name for name in others if name not in chosen.weights]
         if not (rest := [name for name in chosen.weights if name != first]):
             return chosen
-        return chosen if self._evidence(chosen, self._fit(*rest)) > _TO_STAY else self._fit(*rest)
+        return chosen if self._evidence(chosen, self.fit(*rest)) > _TO_STAY else self.fit(*rest)
 
     def is_clearly_better(self, new: Selection, old: Selection) -> bool:
         scores_higher = new.merit > old.merit + least_gain(self._held.labels)
@@ -88,7 +88,8 @@ class Selector:
             gains = np.bincount(np.unique(groups[self._rows], return_inverse=True)[1], gains)
         return float(gains.sum() / np.sqrt(max(len(gains) * gains.var(), 1e-12)))
 
-    def _fit(self, *names: str) -> Selection:
+    def fit(self, *names: str) -> Selection:
+        """Weigh these candidates, whatever the evidence for each."""
         if names not in self._fitted:
             weights, losses = self._weights(names)
             found = {name: float(w) for name, w in zip(names, weights, strict=True) if w > 0}

@@ -96,7 +96,7 @@ class TfIdf(nn.Module):
     def matrix(self, rows: Tokens) -> sparse.csr_matrix:
         """Give the rows' features, to fit the weights on."""
         width = len(self.idf) if self.separator is None else 3 * len(self.idf) + 1
-        order, parts = [], []
+        order, parts = [np.arange(0)], [sparse.csr_matrix((0, width), dtype=np.float32)]
         for places, batch in _batches(rows):
             columns, values = (each.numpy() for each in self._features(*batch))
             found = values != 0

@@ -155,7 +155,7 @@ def _seen(model: Predictor, split: Split) -> int | None:
     if not (study := study_of(model.path)):
         return None
     try:
-        trained_on = stored_dataset(study, model.about.task).splits["train"]
+        trained_on = stored_dataset(study, model.about.task).trained_on
     except UsageError as error:
         user_log.info(f"cannot tell which rows the model trained on: {first_line(error)}.")
         return None

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from infotune.reports.data.groups import ComparisonGroup, comparison_groups
 from infotune.reports.data.summary import Report, summarise
+from infotune.reports.data.suspects import SUSPECTS, suspects_table
 from infotune.reports.formats.csv import COLUMNS, flat_rows
 from infotune.reports.formats.html import render_page, without_rows
 from infotune.reports.formats.latex import render_latex
@@ -61,5 +62,8 @@ def _write(
     }
     is_own = folder.resolve() == studies[0].report_folder
     place, study = (folder.resolve(), studies[0].path) if is_own else (folder, None)
-    write_own(place, {name: text.encode() for name, text in texts.items()}, study)
+    files = dict(texts)  # and the suspects, whose texts are never shared
+    if suspects := suspects_table(groups):
+        files[SUSPECTS] = csv_lines([[*suspects], *zip(*suspects.values(), strict=True)])
+    write_own(place, {name: text.encode() for name, text in files.items()}, study)
     return report, groups, texts

@@ -16,6 +16,7 @@ from infotune.request.values import (
     Names,
     Seed,
     Size,
+    SizeOrZero,
     TimeFormat,
     listed,
 )
@@ -81,7 +82,9 @@ class Columns(ReadOptions):
         "X",
         "The share or number of rows, if that split is missing. Default: from 0.1 to 0.2.",
     )
-    test_size: Size | None = flag(None, "X", "The same, for the test split.")
+    test_size: SizeOrZero | None = flag(
+        None, "X", "The same, for the test split. With 0, scores are out of fold."
+    )
     split_seed: Seed = flag(0, "N", "The seed of that cut. Default: 0.")
 
 
@@ -102,6 +105,12 @@ class Source(Flags):
     )
     metric: Names = flag([], "M[,M]", METRICS_HELP)
     positive: str | None = flag(None, "CLASS", POSITIVE_HELP)
+    folds: Annotated[int, Field(ge=1, le=100)] | None = flag(
+        None,
+        "N",
+        "Pool train and validation, and cut them into N folds. 1 is a single split. "
+        "Default: 5 for little data of your own under practical, else 1.",
+    )
 
 
 class TaskFlags(Columns, Source):

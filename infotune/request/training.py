@@ -125,7 +125,7 @@ class Training(Flags):
     steps: Count | None = flag(
         None, "N", "Under practical, a run takes the epochs that make this many steps."
     )
-    seeds: Repeats | None = flag(None, "N", "The runs for the test report. Default: 5.")
+    seeds: Repeats | None = flag(None, "N", "The runs for the report. Default: 5, or one a fold.")
     no_ensemble: bool = flag(False, "", "Make the model to use one seed, and not an ensemble.")
     keep: Literal["all", "best"] = flag(
         "all", "WHICH", "Keep the weights of all seeds (default), or of the best: those in a model."
@@ -183,6 +183,8 @@ class StudyRequest(Request, Tracking, Placement, Searching, Training, TaskFlags)
     def check_together(self, spell: Callable[[str], str]) -> None:
         super().check_together(spell)
         seeds_for(self.searches, self.seeds)
+        if "patience" in self.settings and ((self.folds or 1) > 1 or self.test_size == 0):
+            raise UsageError("with folds, a run keeps its last epoch. Leave out patience.")
         for name in self.objective:
             if isinstance(name, str) and ".py" not in name:
                 resolve_objective(name)
@@ -262,10 +264,10 @@ class AnalysisRequest(Reopening, Columns, Analysis):
     name: ClassVar[str] = "analyze"
 
 
-def seeds_for(searches: int, asked: int | None) -> int:
+def seeds_for(searches: int, asked: int | None, folds: int | None = None) -> int:
     """Return the number of seeds, which several searches fix."""
     if searches == 1:
-        return asked or USUAL_SEEDS
+        return asked or max(USUAL_SEEDS, folds or 1)
     if asked not in (None, searches):
         raise UsageError(
             f"each of the {searches} searches gives one seed, so there cannot be {asked}. "

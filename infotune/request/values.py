@@ -120,6 +120,7 @@ Count = Annotated[int, Field(ge=1)]
 Repeats = Annotated[int, Field(ge=1, le=1000)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 Size = Annotated[float, AfterValidator(_share_or_count)]
+SizeOrZero = Annotated[float, AfterValidator(lambda size: size and _share_or_count(size))]
 Names = Annotated[list[str], BeforeValidator(split)]
 # A column's name may hold a comma, so these are split only once the table's header is known.
 ColumnNames = Annotated[list[str], BeforeValidator(listed), Field(min_length=1)]

@@ -39,6 +39,14 @@ class FinalistScores(Frozen):
     test: float
 
 
+class OutOfFold(NamedTuple):
+    """Without a test split, each seed is scored on the fold that it has left out."""
+
+    folds: int
+    left_out: Sequence[int]  # by seed
+    score: float  # of all seeds' rows together, which the one row of `Sample.resampled` is of
+
+
 @dataclass(frozen=True)
 class Sample:
     """What is known of one objective's test score."""
@@ -48,6 +56,15 @@ class Sample:
     search: Term | None = NO_LUCK  # None if there was a search, and its luck is not known
     searched: bool = False
     lower_is_better: bool = False
+    out_of_fold: OutOfFold | None = None
+
+    @property
+    def mean(self) -> float:
+        return self.out_of_fold.score if self.out_of_fold else statistics.fmean(self.scores)
+
+    def by_fold(self) -> dict[int, float]:
+        folds = np.array(self.out_of_fold.left_out if self.out_of_fold else [])
+        return {fold: np.array(self.scores)[folds == fold].mean() for fold in folds.tolist()}
 
     def seeds_term(self, seeds: int | None = None) -> Term:
         seeds = seeds or len(self.scores)
@@ -120,7 +137,7 @@ def rows_variance(first: NDArray, second: NDArray) -> float:
 
 def differences(pairs: Sequence[tuple[Sample, Sample]]) -> list[Difference]:
     """Test each pair by a t-test, with Holm's correction over all the pairs."""
-    gaps = [statistics.fmean(a.scores) - statistics.fmean(b.scores) for a, b in pairs]
+    gaps = [first.mean - second.mean for first, second in pairs]
     terms = [_terms(*pair) for pair in pairs]
     tests = [_t_test(g, t.seeds + t.rows + t.search) for g, t in zip(gaps, terms, strict=True)]
     of_settings = [_t_test(g, t.seeds + t.rows) for g, t in zip(gaps, terms, strict=True)]
@@ -133,7 +150,8 @@ def differences(pairs: Sequence[tuple[Sample, Sample]]) -> list[Difference]:
             continue
         gain = -gap if pairs[place][0].lower_is_better else gap
         verdict, needed = _verdict(gain, adjusted[place]), None
-        if verdict == "inconclusive":
+        of_seeds = not pairs[place][0].out_of_fold
+        if verdict == "inconclusive" and of_seeds:
             # The strictest of Holm's levels, since the other comparisons may stay open.
             fixed, level = parts.rows + parts.search, LEVEL / len(adjusted)
             needed = seeds_needed(*pairs[place], fixed, level)
@@ -152,7 +170,7 @@ def differences(pairs: Sequence[tuple[Sample, Sample]]) -> list[Difference]:
                 covers=[name for name in get_args(Source) if getattr(parts, name)],
                 interval_for_settings=settings.interval if settings else None,
                 verdict_for_settings=_verdict(gain, adjusted_for_settings.get(place, 1)),
-                p_welch=welch.p_value if welch else None,
+                p_welch=welch.p_value if welch and of_seeds else None,
             )
         )
     return found
@@ -171,7 +189,7 @@ def seeds_needed(first: Sample, second: Sample, fixed: list[Term], level: float)
 
     `fixed` holds the terms that no seed reduces.
     """
-    gap = abs(statistics.fmean(first.scores) - statistics.fmean(second.scores))
+    gap = abs(first.mean - second.mean)
 
     def suffices(seeds: int) -> bool:
         variance, freedom = _sum([first.seeds_term(seeds), second.seeds_term(seeds), *fixed])
@@ -189,11 +207,27 @@ def _terms(first: Sample, second: Sample) -> _Terms:
     if min(len(first.scores), len(second.scores)) < 2:
         return _Terms([], [], [])
     rows, search = [], []
-    if first.resampled is not None and second.resampled is not None:
-        rows = [Term(rows_variance(first.resampled, second.resampled))]
     if first.search and second.search and (first.searched or second.searched):
         search = [first.search, second.search]
+    if first.out_of_fold:
+        return _terms_out_of_fold(first, second, search)
+    if first.resampled is not None and second.resampled is not None:
+        rows = [Term(rows_variance(first.resampled, second.resampled))]
     return _Terms([first.seeds_term(), second.seeds_term()], rows, search)
+
+
+def _terms_out_of_fold(first: Sample, second: Sample, search: list[Term]) -> _Terms:
+    """Folds share training rows, which Nadeau and Bengio's (2003) variance allows for.
+
+    A few folds may agree by chance, so it is at least what resampling the rows gives.
+    """
+    ours, theirs = first.by_fold(), second.by_fold()
+    if not first.out_of_fold or ours.keys() != theirs.keys() or len(ours) < 2:
+        return _Terms([], [], [])
+    spread = statistics.variance(ours[fold] - theirs[fold] for fold in ours)
+    whole = spread * (1 / len(ours) + 1 / (first.out_of_fold.folds - 1))
+    rows = float(np.var(np.asarray(first.resampled) - second.resampled, ddof=1))
+    return _Terms([Term(max(0.0, whole - rows), len(ours) - 1)], [Term(rows)], search)
 
 
 def _sum(terms: Sequence[Term]) -> Term:

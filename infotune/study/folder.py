@@ -30,6 +30,7 @@ from infotune.study.model_to_use import ModelToUse
 from infotune.study.own_files import write_own
 from infotune.study.plan import FORMAT, Arm, Manifest, Plan
 from infotune.study.runs import Baseline, Finalist, Run, Stage, ranked_on_validation
+from infotune.study.suspects import SuspectLabels
 
 _TRIAL_COLUMNS = (
     "task",
@@ -161,6 +162,9 @@ class Study:
         """Return where a seed's or a baseline's outputs are kept, for the ensemble's weights."""
         return self.path / "outputs" / f"{key}.safetensors"
 
+    def suspects_file(self, task: str) -> Path:
+        return self.path / "suspects" / f"{task}.json"
+
     def answers_file(self, task: str) -> Path:
         return self.path / "floors" / "llm" / f"{task}.answers.jsonl"
 
@@ -259,10 +263,22 @@ class Study:
             file.writelines(json.dumps(row) + "\n" for row in rows)
 
     def save_outputs(self, key: str, by_split: dict[str, NDArray]) -> None:
+        """Save a member's outputs for `test`, and as `validation` for the held-out `rows`.
+
+        A linear one may also have `train`, for the `train_rows` of a single split.
+        """
         write_arrays(self.outputs_file(key), by_split)
 
     def outputs(self, key: str) -> dict[str, NDArray]:
         return self.arrays_in(self.outputs_file(key))
+
+    def whole_outputs(self, keys: Iterable[str]) -> Iterator[dict[str, NDArray]]:
+        """Read the outputs of those members that have left any."""
+        return (self.outputs(key) for key in keys if is_whole(self.outputs_file(key)))
+
+    def suspects(self, task: str) -> SuspectLabels | None:
+        file = self.suspects_file(task)
+        return read_record(SuspectLabels, file, self.plan) if file.exists() else None
 
     def save_probabilities(self, run: Tested, arrays: dict[str, NDArray]) -> None:
         """Save the test rows' `confidence` and, if a metric needs them, each class's `logs`."""

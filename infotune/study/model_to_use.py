@@ -29,6 +29,10 @@ class ModelToUse(Frozen):
     contributions: list[Contribution] = []
     validation_score: float
     test_score: float
+    # Without a test split: the rows that were scored, and what the first fold's choices added to
+    # their score, which `test_score` is without.
+    scored_rows: int | None = None
+    optimism: float = 0
     temperature: float | None
     calibration_error: float | None
     exported: dict[str, int]  # the seed in each objective's own folder

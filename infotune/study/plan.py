@@ -128,12 +128,31 @@ class TaskRecord(Frozen):
     source: dict[str, Any] | None = None  # of the user's data, as in a task file
     label_columns: tuple[str, ...] = ()  # of the user's data
     grouped: bool = (
-        False  # the test rows come in groups or copies, which the study's copy of them numbers
+        False  # the scored rows come in groups or copies, which the study's copy of them numbers
     )
     notes: tuple[str, ...] = ()  # what was passed over, merged or warned about
     giveaways: tuple[str, ...] = ()  # a sentence for each column that gives the label away
     has_copy: bool = True  # the study keeps the user's rows, or a benchmark's test rows
     sampled_rows: int | None = None  # that the networks train on, if only TF-IDF has time for all
+    folds: int = 1  # of train and validation together, of which validation is the first
+
+    @property
+    def has_test(self) -> bool:
+        """Without a test split, what is recorded as a test score is out of fold."""
+        return bool(self.rows["test"])
+
+    @property
+    def scored_as(self) -> str:
+        """The word for its scores and for their rows, in prose."""
+        return "test" if self.has_test else "out-of-fold"
+
+    def fold_of(self, stage: str, seed: int) -> int:
+        """Say which fold a run leaves out. Seeds come last to the one that chose their settings."""
+        return (seed + 1) % self.folds if stage == "seed" else 0
+
+    @property
+    def training_rows(self) -> int:
+        return self.rows["train"] + self.rows["validation"] * (self.folds > 1)
 
     @property
     def network_rows(self) -> int:
@@ -192,10 +211,10 @@ class Candidate(Frozen):
 
 
 class PreviousModel(Frozen):
-    """What the model of `--previous` predicts on the test rows that neither study has used."""
+    """What the model of `--previous` predicts on the scored rows, where it has not learnt them."""
 
     study: str  # its folder's name
-    rows: list[int]  # their places in the test split
+    rows: list[int]  # their numbers
     given: list[Any]  # for each row, what the metrics need
     gone: list[str] = []  # its classes that the new data lacks, whose ids follow the others'
 
@@ -225,7 +244,7 @@ class Plan(Frozen):
     previous: PreviousModel | None = None
     resembling: dict[
         str, list[int]
-    ] = {}  # by task, the test rows that are much like a training row
+    ] = {}  # by task, the scored rows that are much like a training row
 
     @property
     def reported_arms(self) -> list[Arm]:

@@ -67,6 +67,7 @@ class Run(BaseModel):
     test_metrics: dict[str, float] = {}
     test_score: float | None = None
     other_metrics: dict[str, float] = {}  # of a seed on test, which are no part of its score
+    scored_rows: int | None = None  # of a seed that is scored on its fold, for lack of a test split
     # Of a classifier's seed: what divides its logits, and then the error on test in percent.
     temperature: float | None = None
     calibration_error: float | None = None

@@ -10,6 +10,7 @@ from itertools import accumulate
 from typing import Any
 
 from infotune.config import Value, describe, show, show_score
+from infotune.predictor.folder import read_description
 from infotune.reports.formats.escaping import markdown
 from infotune.reports.plots.canvas import COLOURS
 from infotune.reports.writing import SharedReport
@@ -174,10 +175,14 @@ class MlflowWriter:
             run = study.runs[f"{model.task}/{objective}/seed-{seed}"]
             what, source = f"seed {seed} of {objective}", self._logged[run.key]
             validation, test = run.kept_epoch.score, run.test_score or 0.0
-        metrics = ", ".join(study.plan.tasks[model.task].target.metrics)
+        record = study.plan.tasks[model.task]
+        if not (record.has_test or is_the_one):
+            test = read_description(study.model_folder(model.task, objective)).test_score or 0.0
+        test = model.test_score if is_the_one else test
+        metrics = ", ".join(record.target.metrics)
         description = (
             f"This is {what} on {model.task}, from the study {study.path.name}. It scores "
-            f"{show_score(test)} on test, by {metrics}. "
+            f"{show_score(test)} {'on test' if record.has_test else 'out of fold'}, by {metrics}. "
             + ("It is" if is_the_one else f"{model.task}-{model.objective} is")
             + " the model to use."
         )

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from infotune.config import Settings, show_choices
 from infotune.messages import counted
-from infotune.reports.data.fairness import layers_in_words
+from infotune.reports.data.fairness import folds_in_words, layers_in_words
 from infotune.search.plan.estimate import Cost
 from infotune.search.schedule.forecast import seconds_left_of
 from infotune.study.analysis_runs import AnalysisRun
@@ -42,7 +42,7 @@ def plan_text(
 
 def _sent(plan: Plan) -> str:
     assert plan.llm, "only the baseline llm sends texts out"
-    texts = sum(task.rows["test"] for task in plan.tasks.values())
+    texts = sum(task.rows["test"] or sum(task.rows.values()) for task in plan.tasks.values())
     return f"{texts:,} test texts and the labels' names to {plan.llm.model} at {plan.llm.url}"
 
 
@@ -101,7 +101,7 @@ def _size(count: float) -> str:
 def _task_rows(plan: Plan) -> list[tuple[str, str]]:
     rows, everywhere = [], _shared(plan.arms)
     for name, task in plan.tasks.items():
-        counts = " / ".join(f"{count:,} {split}" for split, count in task.rows.items())
+        counts = " / ".join(f"{count:,} {split}" for split, count in task.rows.items() if count)
         metrics = ", ".join(task.target.metrics) + ", lowest first" * task.target.lower_is_better
         arms = [arm for arm in plan.arms if arm.task == name]
         batches = (task.network_rows / int(arm.values("batch_size")[0]) for arm in arms)
@@ -109,6 +109,7 @@ def _task_rows(plan: Plan) -> list[tuple[str, str]]:
         own = _settings(arms[0], _shared(arms) - everywhere)
         parts = [f"{name}: {counts}", f"ranked by {metrics}", f"up to {steps:,} steps a run", own]
         rows.append(("Task", "; ".join(filter(None, parts))))
+        rows += [("", text) for text in filter(None, [folds_in_words(task.folds, task.has_test)])]
         rows += [("", task.credit)] if task.credit and len(plan.tasks) == 1 else []
     return rows
 

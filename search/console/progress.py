@@ -97,7 +97,8 @@ class Progress:
         line += run.status + (f", epoch {epochs}" if (epochs := _epochs(run)) else "")
         if run.validation_score is not None:
             line += f", best validation {show_score(run.validation_score)}"
-        return line if run.test_score is None else f"{line}, test {show_score(run.test_score)}"
+        kind = self._study.plan.tasks[run.task].scored_as
+        return line if run.test_score is None else f"{line}, {kind} {show_score(run.test_score)}"
 
     def _begun(self) -> list[Run]:
         return list(self._study.runs.values())

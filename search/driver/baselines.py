@@ -2,19 +2,20 @@
 
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 
 from infotune.baselines.chat import ChatClient, ChatError
 from infotune.baselines.fitted import Fitted
-from infotune.baselines.frozen import fit_frozen_baseline, mean_states, rows_used
+from infotune.baselines.frozen import fit_frozen_baseline, mean_states, names_as_texts, rows_used
 from infotune.baselines.tfidf import fit_tfidf, most_rows
 from infotune.baselines.words import fit_word_baseline
 from infotune.baselines.zero_shot import score_zero_shot
 from infotune.config import Target
-from infotune.data.dataset import SPLITS
+from infotune.data.dataset import SPLITS, Split
 from infotune.heartbeat import AbandonedError, in_threads
 from infotune.messages import user_log
 from infotune.models.tfidf import Units
@@ -26,9 +27,12 @@ from infotune.search.workers import Call
 from infotune.study.files import write_arrays
 from infotune.study.folder import Study
 from infotune.study.runs import Baseline
+from infotune.trainables.data import tokenize
 from infotune.trainables.worker.memory import return_freed_memory
+from infotune.trainables.worker.shared import SharedTokens
 
 _FIRST_ROWS = 25_000  # of TF-IDF, on which it chooses its settings
+_NAME_TOKENS = 32
 
 
 def fit_baselines(
@@ -78,8 +82,9 @@ def fit_baselines(
 def _save(study: Study, members: list[Fitted]) -> None:
     """Keep each as a possible member, and record the best on validation as the baseline."""
     task = members[0].baseline.task
-    for each in members if study.plan.ensemble else []:
-        write_arrays(study.baseline_weights_file(task, each.name), each.weights)
+    for each in members:
+        if study.plan.ensemble:
+            write_arrays(study.baseline_weights_file(task, each.name), each.weights)
         study.save_outputs(f"{task}/{each.name}", each.outputs)
     study.save_baseline(max(members, key=partial(_merit, study.plan.tasks[task].target)).baseline)
 
@@ -96,7 +101,9 @@ def _tfidfs(task: str, context: RunContext, check: Call) -> Iterator[list[Fitted
             like = best["tokens"].baseline if best else None
             fit = partial(fit_tfidf, dataset, tokenizer, units, count, like)
             [new] = in_threads([fit], 1, check)
-            best[units] = max(new, best.get(units, new), key=partial(_merit, dataset.target))
+            old = best.get(units, new)
+            better = max(new, old, key=partial(_merit, dataset.target))
+            best[units] = better._replace(outputs=old.outputs | better.outputs)
             yield [*best.values()]
             left = share.left() / sum(map(bool, rows.values()))
             rows[units] = policy.more_rows(count, new.baseline.seconds, most[units], left)
@@ -120,22 +127,32 @@ def _frozen(task: str, context: RunContext, inputs: SharedInputs, check: Call) -
     resources, tokens = plan.resources, prepared.tokens[view]
     used = {split: np.arange(len(tokens[split])) for split in SPLITS}
     used["train"] = rows_used(tokens["train"], plan.frozen_tokens)
+    dataset, shared = prepared.datasets[task], {s: inputs.deepest(view, s) for s in SPLITS}
+    names = names_as_texts(dataset.target)
+    used["names"] = order = np.arange(len(names))
+    tokenizer = prepared.backbones[task].tokenizer
+    tokens = tokens | {"names": tokenize(tokenizer, Split(names, None, order, order), _NAME_TOKENS)}
+    shared["names"] = SharedTokens(workers.share(tokens["names"]))
     parts = [
         (split, rows[places], places)
         for split, rows in used.items()
         for places in chunks_by_length(tokens[split].lengths[rows], resources.device_type)
     ]
-    how = {split: (resources.device_type, plan.precision_of_states(split)) for split in SPLITS}
+    how = {split: (resources.device_type, plan.precision_of_states(split)) for split in used}
     calls = (
-        partial(mean_states, inputs.models[task], inputs.deepest(view, split), rows, *how[split])
+        partial(mean_states, inputs.models[task], shared[split], rows, *how[split])
         for split, rows, _ in parts
     )
     width = prepared.backbone.model.config.hidden_size
     features = {split: np.empty((len(rows), width), np.float32) for split, rows in used.items()}
     for (split, _, places), found in zip(parts, workers.map(calls, resources, check), strict=True):
         features[split][places] = found
-    fit = partial(fit_frozen_baseline, prepared.datasets[task], plan.model, features, used["train"])
+    splits = {**dataset.splits, "train": dataset.splits["train"].take(used["train"])}
+    dataset = replace(dataset, splits=splits)
+    fit = partial(fit_frozen_baseline, dataset, plan.model, features)
     fitted: Fitted
     [fitted] = workers.map([fit], resources, check)
-    seconds = round(time.perf_counter() - began, 2)
-    return fitted._replace(baseline=fitted.baseline.model_copy(update={"seconds": seconds}))
+    facts: dict[str, Any] = {"seconds": round(time.perf_counter() - began, 2)}
+    if (count := len(dataset.trained_on)) < len(prepared.datasets[task].trained_on):
+        facts["settings"] = fitted.baseline.settings | {"rows": count}
+    return fitted._replace(baseline=fitted.baseline.model_copy(update=facts))

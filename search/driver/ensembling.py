@@ -1,7 +1,7 @@
 """Build a task's ensemble from the outputs that its seeds and its baselines have left."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 
 from infotune.baselines.fitted import FROZEN, TFIDF
 from infotune.config import Point, Settings
-from infotune.data.dataset import SPLITS, Dataset
+from infotune.data.dataset import Dataset, Split
 from infotune.models.description import Blend, Member, known_settings
 from infotune.models.selection import HeldOut, Selection, Selector
+from infotune.scoring.answers import Answers, cross_fitted
 from infotune.scoring.decision import STORED, DecisionRule
-from infotune.scoring.metrics import outputs_for, overall
-from infotune.search.plan.prepared import Prepared, View
+from infotune.scoring.metrics import measure, outputs_for, overall
+from infotune.search.plan.prepared import Prepared, View, decider_for
 from infotune.study.folder import Study
 from infotune.study.model_to_use import Contribution, MemberWeight
 from infotune.study.runs import Run, ranked_on_validation
@@ -28,13 +29,22 @@ class Group(NamedTuple):
     """Members that enter together, with equal shares: an objective's seeds, or one baseline."""
 
     members: dict[str, Member]
-    outputs: dict[str, NDArray]  # their mean, for validation and test
+    # Their mean, for validation and test. Under folds, the first is out of fold, or else NaN.
+    outputs: dict[str, NDArray]
     is_slow: bool = False  # it would about double the time of a prediction
+
+    @property
+    def is_seeds(self) -> bool:
+        return any(member.kind == "network" for member in self.members.values())
+
+    @property
+    def has_rows(self) -> NDArray:
+        return np.asarray(~np.isnan(self.outputs["validation"][:, 0]))
 
 
 class Decided(NamedTuple):
     rule: DecisionRule
-    test_outputs: NDArray  # with the rule
+    answers: Answers  # for the scored rows
     validation_score: float
     test_score: float
 
@@ -48,14 +58,17 @@ def seed_groups(
 ) -> dict[str, Group]:
     """Group by objective the `networks` that can share a pass of the backbone with the `best`."""
     rows, groups = prepared.rows_for(best), dict[str, list[Run]]()
+    dataset = prepared.datasets[best.task]
     for run in (study.runs[f"{best.task}/{name}"] for name in networks):
-        if run is best or (rows[1] and prepared.rows_for(run) == rows):
+        if run is best or ((rows[1] or dataset.folds > 1) and prepared.rows_for(run) == rows):
             groups.setdefault(f"{run.objective} seeds", []).append(run)
-    quick = {name: quick_enough(runs, prepared.backbone.depth) for name, runs in groups.items()}
-    return {
-        name: _group(study, best.task, {member: networks[member] for member in members})
-        for name, members in quick.items()
-    }
+    found = {}
+    for name, runs in groups.items():
+        # Under folds, each has learnt rows that the others have not, and holds out its own.
+        used = quick_enough(runs, prepared.backbone.depth)
+        used = [*map(member_name, runs)] if dataset.folds > 1 else used
+        found[name] = _group(study, dataset, {member: networks[member] for member in used})
+    return found
 
 
 def quick_enough(seeds: list[Run], depth: int) -> list[str]:
@@ -76,7 +89,7 @@ def baseline_groups(
         members[FROZEN] = Member(kind="frozen", settings={"layers": prepared.backbone.depth})
     slow = {FROZEN} if reads_much_more(prepared.backbone.depth, settings) else set()
     return {
-        name: _group(study, task, {name: member})._replace(is_slow=name in slow)
+        name: _group(study, prepared.datasets[task], {name: member})._replace(is_slow=name in slow)
         for name, member in members.items()
         if study.outputs_file(f"{task}/{name}").exists()
     }
@@ -86,27 +99,66 @@ def reads_much_more(depth: int, settings: Point) -> bool:
     return depth > _MORE_LAYERS * known_settings(Settings, settings).kept_layers(depth)
 
 
-def _group(study: Study, task: str, members: dict[str, Member]) -> Group:
-    outputs = [study.outputs(f"{task}/{name}") for name in members]
-    return Group(members, {s: np.mean([each[s] for each in outputs], axis=0) for s in SPLITS[1:]})
+def _group(study: Study, dataset: Dataset, members: dict[str, Member]) -> Group:
+    stored = [study.outputs(f"{dataset.name}/{name}") for name in members]
+    test = np.mean([each["test"] for each in stored], axis=0)
+    return Group(members, {"validation": held_out_outputs(dataset.held_out, stored), "test": test})
+
+
+def held_out_outputs(held: Split, stored: Sequence[Mapping[str, NDArray]]) -> NDArray:
+    """Give each row the mean of the members that have held it out, or NaN if none has."""
+    total = np.zeros((len(held), stored[0]["validation"].shape[1]), np.float32)
+    counts = np.zeros((len(held), 1), np.float32)
+    for each in stored:
+        _, ours, theirs = np.intersect1d(
+            held.rows, each.get("rows", held.rows), return_indices=True
+        )
+        total[ours] += each["validation"][theirs]
+        counts[ours] += 1
+    return total / np.where(counts, counts, np.float32("nan"))
 
 
 @dataclass(frozen=True)
 class Ensembler:
-    """Validation rows choose the weights, the rule and the calibration. Test rows only score."""
+    """The `held` rows choose the weights, the rule and the calibration. Test rows only score."""
 
     dataset: Dataset
     settings: Point  # of the best network, which say which rule to fit
     groups: dict[str, Group]  # from that network's
+    held: Split
+
+    @classmethod
+    def of(cls, dataset: Dataset, settings: Point, groups: dict[str, Group]) -> "Ensembler":
+        """A time limit may leave folds out. Only the objectives with the most of them compete."""
+        most = max(each.has_rows.sum() * each.is_seeds for each in groups.values())
+        groups = {n: g for n, g in groups.items() if not g.is_seeds or g.has_rows.sum() == most}
+        while not (shared := np.all([each.has_rows for each in groups.values()], axis=0)).any():
+            groups.popitem()  # whose seeds have failed on other folds
+        return cls(dataset, settings, groups, dataset.held_out).on(np.flatnonzero(shared))
+
+    @property
+    def scored(self) -> Split:
+        return self.dataset.splits["test"] or self.held
+
+    def on(self, places: NDArray) -> "Ensembler":
+        """Let only these of the held-out rows choose."""
+        groups = {
+            name: g._replace(outputs=g.outputs | {"validation": g.outputs["validation"][places]})
+            for name, g in self.groups.items()
+        }
+        return replace(self, groups=groups, held=self.held.take(places))
 
     def selections(self) -> tuple[Selection, Selection]:
         """Choose the ensemble, and the one for ONNX, whose graph has tokens and no characters."""
-        target, validation = self.dataset.target, self.dataset.splits["validation"]
+        target, held = self.dataset.target, self.held
         outputs = {name: group.outputs["validation"] for name, group in self.groups.items()}
-        labels = outputs_for(validation.labels, target)
-        train = outputs_for(self.dataset.splits["train"].labels, target)
-        selector = Selector(HeldOut(target, outputs, labels, train, validation.groups))
-        first, *others = outputs
+        labels, train = (outputs_for(e.labels, target) for e in (held, self.dataset.trained_on))
+        selector = Selector(HeldOut(target, outputs, labels, train, held.groups))
+        first = next(iter(outputs))
+        if self.dataset.folds > 1:  # so that `cross_fitted` makes this choice anew too
+            seeds = (name for name, group in self.groups.items() if group.is_seeds)
+            first = min(seeds, key=lambda name: selector.fit(name).losses.mean(), default=first)
+        others = [name for name in outputs if name != first]
         # A slow member is tried only where the others do not clearly beat it.
         quick = selector.select(first, [name for name in others if not self.groups[name].is_slow])
         others = [
@@ -124,30 +176,36 @@ class Ensembler:
 
     def decided(self, coefficients: Mapping[str, float]) -> Decided:
         """Join the groups, and fit the decision rule and the calibration to their sum."""
-        target, labels = self.dataset.target, {n: s.labels for n, s in self.dataset.splits.items()}
-        outputs = {
-            split: np.sum([c * self.groups[n].outputs[split] for n, c in coefficients.items()], 0)
-            for split in SPLITS[1:]
-        }
-        held_out = (
-            target,
-            outputs_for(labels["train"], target),
-            outputs["validation"],
-            labels["validation"],
-        )
-        settings = known_settings(Settings, self.settings)
-        rule = DecisionRule.fit(*held_out, settings.prior_correction, settings.tuned_threshold)
-        rule = rule.calibrated(*held_out, self.dataset.splits["validation"].groups)
-        scores = {split: rule.apply(each) for split, each in outputs.items()}
-        validation, test = (overall(rule.measure(target, labels[s], scores[s])) for s in scores)
-        return Decided(rule, scores["test"], validation, test)
+        target, decider = self.dataset.target, decider_for(self.dataset, self.settings)
+        outputs = self._sum(coefficients, "validation")
+        rule = decider.rule(outputs, self.held.labels, self.held.groups)
+        if self.dataset.has_test:
+            answers = Answers.of(target, rule, self._sum(coefficients, "test"))
+        else:
+            answers = decider.out_of_fold(outputs, self.held.labels, self.held.groups)
+        validation = overall(rule.measure(target, self.held.labels, rule.apply(outputs)))
+        test = overall(measure(target, self.scored.labels, answers.scorable))
+        return Decided(rule, answers, validation, test)
 
-    def blend(self, coefficients: Mapping[str, float], decided: Decided) -> Blend:
-        return Blend(
-            coefficients=self._by_member(coefficients),
-            test_score=decided.test_score,
-            **decided.rule.model_dump(include=STORED),
-        )
+    def cross_fitted(self, for_onnx: bool) -> Answers:
+        """Answer each held-out row by the members, the weights and the rule that others choose."""
+        decider = decider_for(self.dataset, self.settings)
+
+        def answer(choosing: NDArray, own: NDArray) -> Answers:
+            coefficients = self.on(choosing).selections()[for_onnx].coefficients
+            outputs = self._sum(coefficients, "validation")
+            rule = decider.rule(outputs[choosing], self.held.labels[choosing])
+            return Answers.of(self.dataset.target, rule, outputs[own])
+
+        return cross_fitted(len(self.held), self.held.groups, answer)
+
+    def _sum(self, coefficients: Mapping[str, float], split: str) -> NDArray:
+        terms = [each * self.groups[name].outputs[split] for name, each in coefficients.items()]
+        return np.asarray(np.sum(terms, axis=0))
+
+    def blend(self, coefficients: Mapping[str, float], rule: DecisionRule, score: float) -> Blend:
+        stored = rule.model_dump(include=STORED)
+        return Blend(coefficients=self._by_member(coefficients), test_score=score, **stored)
 
     def member_weights(self, weights: Mapping[str, float]) -> list[MemberWeight]:
         return [MemberWeight(name=n, weight=each) for n, each in self._by_member(weights).items()]

@@ -151,6 +151,8 @@ def _of_a_complete_study(study: Study) -> Iterator[LostFile]:
     """List what an unfinished study would make anyway."""
     for task, model in study.models_to_use().items():
         yield from map(LostFile, _lost_answers(study, model))
+        if (file := study.suspects_file(task)).exists() and not is_whole(file):
+            yield LostFile(file)
         for objective in model.objectives:
             yield from map(LostFile, damaged_in_model(study.model_folder(task, objective)))
     for task, record in study.plan.tasks.items():

@@ -1,29 +1,37 @@
 """Export a task's models, and record which of them is the one to use."""
 
+import math
 import statistics
 import time
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from safetensors.torch import load_file
 from torch import Tensor
 
 from infotune.config import Code, Point, Settings
-from infotune.data.stored_predictions import save_answers, save_predictions, stored_predictions
+from infotune.data.dataset import Split
+from infotune.data.stored_predictions import save_answers, stored_answers
 from infotune.errors import StudyFailedError
 from infotune.models.description import Blend, Description, Member, known_settings
 from infotune.models.members import ENCODER, NATIVE
+from infotune.models.selection import Selection
 from infotune.predictor.folder import write_model
 from infotune.predictor.predictor import Predictor
+from infotune.scoring.answers import Answers
 from infotune.scoring.decision import STORED
+from infotune.scoring.metrics import measure, overall
 from infotune.search.driver.ensembling import (
+    Decided,
     Ensembler,
     Group,
     baseline_groups,
     member_name,
     seed_groups,
 )
+from infotune.search.driver.suspects import record_suspects
 from infotune.search.plan.prepared import Prepared
 from infotune.study.damage import is_whole
 from infotune.study.folder import Study
@@ -39,6 +47,13 @@ from infotune.trainables.training.weights import rule_in
 
 _LOCAL_BACKBONE = "a local encoder"  # in place of its path, which is no part of a model
 _ROWS_TO_TIME = 7
+
+
+class _Scored(NamedTuple):
+    rows: Split
+    answers: Answers
+    score: float
+    optimism: float  # that has been taken off it
 
 
 class Shipper:
@@ -68,6 +83,7 @@ class Shipper:
         for seed in self._best:
             self._export(seed)
         model = (study.plan.ensemble and self._ensemble()) or self._one_seed(self._best[0])
+        record_suspects(study, self._prepared.all_rows[task])
         timed = model.model_copy(update={"row_seconds": self._row_seconds(model)})
         study.update(models_to_use=others | {task: timed})
 
@@ -94,18 +110,43 @@ class Shipper:
         self._write(about, encoder, _head_in(weights))
 
     def _one_seed(self, seed: Run) -> ModelToUse:
-        study, test = self._study, self._dataset.splits["test"]
-        names = {"objective", "seed", "test_score", "temperature", "calibration_error"}
-        model = self._record(
+        """It has a copy of the answers, since an extended search may replace the seed before it."""
+        seeds = [seed] if self._dataset.has_test else self._chosen_by_other_folds()
+        return self._record(
+            self._scores_of(seeds),
             members=[MemberWeight(name=member_name(seed), weight=1)],
             validation_score=seed.kept_epoch.score,
-            **seed.model_dump(include=names),
+            **seed.model_dump(include={"objective", "seed", "temperature"}),
         )
-        # A copy, since an extended search may replace the seed before it replaces the model.
-        save_predictions(study, model, *stored_predictions(study, seed), test.ids)
-        if self._dataset.target.kind != "regression":
-            study.save_probabilities(model, study.probabilities(seed))
-        return model
+
+    def _chosen_by_other_folds(self) -> list[Run]:
+        """Take for each fold a seed of the objective that does best on the other folds."""
+        by_fold, merit = dict[int, list[Run]](), self._dataset.target.merit
+        fold_of = partial(self._study.plan.tasks[self._task].fold_of, "seed")
+        for run in (run for seeds in self._seeds.values() for run in seeds):
+            by_fold.setdefault(fold_of(run.seed), []).append(run)
+
+        def on_other_folds(run: Run) -> float:
+            others = (r for r in self._seeds[run.objective] if fold_of(r.seed) != fold_of(run.seed))
+            return statistics.fmean([merit(r.kept_epoch.score) for r in others] or [-math.inf])
+
+        return [max(runs, key=on_other_folds) for runs in by_fold.values()]
+
+    def _scores_of(self, seeds: list[Run]) -> _Scored:
+        rows, _, answers = stored_answers(self._study, seeds)
+        scored = self._dataset.scored
+        return self._scored(scored.take(scored.places_of(rows)), answers)
+
+    def _scored(self, rows: Split, answers: Answers) -> _Scored:
+        """The first fold has chosen the backbone and the settings, so it may not raise a score."""
+        target, is_later = self._dataset.target, np.asarray(rows.folds != 0)
+        scores = [overall(measure(target, rows.labels, answers.scorable))]
+        if not self._dataset.has_test and is_later.any():
+            scores.append(
+                overall(measure(target, rows.labels[is_later], answers.scorable[is_later]))
+            )
+        score = min(scores, key=target.merit)
+        return _Scored(rows, answers, score, optimism=scores[0] - score)
 
     def _ensemble(self) -> ModelToUse | None:
         """It runs no code, so a head of the user's own stays out. Returns None if that wins."""
@@ -121,36 +162,35 @@ class Shipper:
         seeds = seed_groups(study, self._prepared, best, networks) if best else {}
         if not (candidates := seeds | self._baselines(settings)):
             return None
-        ensembler = Ensembler(self._dataset, settings, candidates)
+        ensembler = Ensembler.of(self._dataset, settings, candidates)
+
+        def tested(chosen: Selection, for_onnx: bool) -> tuple[Decided, _Scored, Blend]:
+            decided, has_test = ensembler.decided(chosen.coefficients), self._dataset.has_test
+            answers = decided.answers if has_test else ensembler.cross_fitted(for_onnx)
+            scored = self._scored(ensembler.scored, answers)
+            return decided, scored, ensembler.blend(chosen.coefficients, decided.rule, scored.score)
+
         chosen, in_onnx = ensembler.selections()
-        decided = ensembler.decided(chosen.coefficients)
+        decided, scored, blend = tested(chosen, for_onnx=False)
         merit = target.merit(decided.validation_score)
         if leader and self._head_code(leader) and self._mean_merit(leader.objective) >= merit:
             return None
-        for_exports = {}
-        if in_onnx is not chosen:
-            without = in_onnx.coefficients
-            for_exports["onnx"] = ensembler.blend(without, ensembler.decided(without))
+        for_exports = {} if in_onnx is chosen else {"onnx": tested(in_onnx, for_onnx=True)[2]}
         groups = [ensembler.groups[name] for name in chosen.weights | in_onnx.weights]
         members = {name: member for group in groups for name, member in group.members.items()}
         if best and seeds and any(member.kind != "tfidf" for member in members.values()):
             members[member_name(best)] = networks[member_name(best)]
             for_exports["transformers"] = self._blend_of(best)
-        blend = ensembler.blend(chosen.coefficients, decided)
         self._write_ensemble(blend, settings, members, for_exports)
-        model = self._record(
+        return self._record(
+            scored,
             objective=ENSEMBLE,
             seed=None,
             members=ensembler.member_weights(chosen.weights),
             contributions=ensembler.contributions(chosen.weights, chosen.coefficients),
             validation_score=decided.validation_score,
-            test_score=decided.test_score,
             temperature=decided.rule.temperature,
-            calibration_error=None,
         )
-        test = self._dataset.splits["test"]
-        error = save_answers(study, model, test, decided.test_outputs, decided.rule)
-        return model.model_copy(update={"calibration_error": error})
 
     def _write_ensemble(
         self,
@@ -194,20 +234,28 @@ class Shipper:
             **more,
         )
 
-    def _record(self, **facts: Any) -> ModelToUse:
-        exported = {run.objective: run.seed for run in self._best}
-        key = f"{self._task}/model-to-use"
-        return ModelToUse(
+    def _record(self, scored: _Scored, **facts: Any) -> ModelToUse:
+        """Save the answers of the model to use, and describe it."""
+        model = ModelToUse(
             task=self._task,
-            key=key,
-            exported=exported,
+            key=f"{self._task}/model-to-use",
+            exported={run.objective: run.seed for run in self._best},
             is_provisional=self._is_provisional,
+            test_score=scored.score,
+            scored_rows=None if self._dataset.has_test else len(scored.rows),
+            optimism=scored.optimism,
+            calibration_error=None,
             **facts,
         )
+        error = save_answers(self._study, model, scored.rows, scored.answers)
+        return model.model_copy(update={"calibration_error": error})
 
     def _blend_of(self, seed: Run) -> Blend:
-        rule = rule_in(self._weights(seed)).model_dump(include=STORED)
-        return Blend(coefficients={member_name(seed): 1}, test_score=seed.test_score, **rule)
+        """Its own fold has made it the best seed, so out of fold it gets the score of them all."""
+        rule, score = rule_in(self._weights(seed)).model_dump(include=STORED), seed.test_score
+        if not self._dataset.has_test:
+            score = self._scores_of(self._seeds[seed.objective]).score
+        return Blend(coefficients={member_name(seed): 1}, test_score=score, **rule)
 
     def _member(self, seed: Run) -> Member:
         head = "ce" if self._arms[seed.objective].code else seed.objective

@@ -47,6 +47,7 @@ class SharedInputs:
             for split in SPLITS:
                 precision = self._prepared.plan.precision_of_states(split)
                 how = (depth, resources.device_type, precision, split == "test")
+                self._tokens[view, split, depth] = self._tokens[view, split, 0]
                 for chunk in _chunks(self._prepared.tokens[view][split], resources.device_type):
                     places.append((view, split, depth))
                     calls.append(partial(states_on_a_worker, self.models[view.task], chunk, *how))
@@ -63,7 +64,7 @@ class SharedInputs:
         )
         for place, states in zip(places, results, strict=True):
             # The driver shares them anew, so that they outlive the node that computed them.
-            so_far = self._tokens.get(place, self._tokens[*place[:2], 0])
+            so_far = self._tokens[place]
             chunks = (*so_far.chunks, self._executor.share(states))
             self._tokens[place] = SharedTokens(so_far.tokens, chunks, depth=place[2])
             ended.append(clock.now())

@@ -6,12 +6,12 @@ from typing import Any
 from numpy.typing import NDArray
 
 from infotune.data.stored_predictions import save_answers
+from infotune.scoring.answers import Answers
 from infotune.scoring.decision import DecisionRule
-from infotune.scoring.kinds import kind_of
-from infotune.scoring.metrics import other_metrics, overall, resampled_scores
+from infotune.scoring.metrics import measure, other_metrics, overall, resampled_scores
 from infotune.scoring.resampling import as_stored
 from infotune.search.engine.inputs import SharedInputs
-from infotune.search.plan.prepared import Prepared, View
+from infotune.search.plan.prepared import Prepared, View, decider_for
 from infotune.study.folder import Study, best_weights_name, checkpoint_name, weights_name
 from infotune.study.plan import Arm
 from infotune.study.runs import Finalist, Run
@@ -63,16 +63,21 @@ class Jobs:
         return InspectJob(**common, weights=weights_name(seed), rows=rows, measure=measure)
 
     def score_test(self, run: Run, outputs: dict[str, NDArray], rule: DecisionRule) -> None:
+        """Without a test split, a run is scored on its fold."""
         study, dataset = self._study, self._datasets[run.task]
-        test, target, scores = dataset.splits["test"], dataset.target, rule.apply(outputs["test"])
+        target, pool, scored = dataset.target, dataset.pool, dataset.splits["test"]
+        own = pool.where(pool.folds == self._fold_of(run))
+        if dataset.has_test:
+            answers = Answers.of(target, rule, outputs["test"])
+        else:
+            decider, scored, run.scored_rows = decider_for(dataset, run.settings), own, len(own)
+            answers = decider.out_of_fold(outputs["validation"], own.labels, own.groups)
         if type(run) is Run:  # a seed, and not a finalist or a run of an analysis
             run.temperature = rule.temperature
-            run.calibration_error = save_answers(study, run, test, scores, rule)
-            predictions = kind_of(target).predictions(scores)
-            run.other_metrics = other_metrics(target, test.labels, predictions)
-            if study.plan.ensemble:
-                study.save_outputs(run.key, outputs)
-        run.test_metrics = rule.measure(target, test.labels, scores)
+            run.calibration_error = save_answers(study, run, scored, answers)
+            run.other_metrics = other_metrics(target, scored.labels, answers.predictions)
+            study.save_outputs(run.key, outputs | {"rows": own.rows})
+        run.test_metrics = measure(target, scored.labels, answers.scorable)
         run.test_score = overall(run.test_metrics)
 
     def resample_test(self, run: Run, outputs: NDArray, rule: DecisionRule) -> tuple[float, ...]:
@@ -80,6 +85,9 @@ class Jobs:
         test, target = dataset.splits["test"], dataset.target
         given = rule.scorable(target, rule.apply(outputs))
         return as_stored(resampled_scores(target, test.labels, [given], test.groups)[0])
+
+    def _fold_of(self, run: Run) -> int:
+        return self._study.plan.tasks[run.task].fold_of(run.stage, run.seed)
 
     def _common(self, arm: Arm, run: Run, view: View, depth: int) -> dict[str, Any]:
         resources = self._prepared.plan.resources
@@ -94,6 +102,7 @@ class Jobs:
             "device": resources.device_type,
             "files": self._files,
             "versions": worker_versions(),
+            "fold": self._fold_of(run),
             "small_steps": self._small_steps,
             "import_path": import_path_for(arm.code),
         }

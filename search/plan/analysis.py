@@ -101,6 +101,9 @@ def plan_analysis_runs(
         if request.analysis == "sensitivity" and arm.searches > 1:
             reasons.append(f"{arm.key} had several searches, so no one choice of settings to vary.")
             continue
+        if ANALYSES[request.analysis].needs_test and not study.plan.tasks[arm.task].has_test:
+            reasons.append(f"{arm.task} has no test split. A study with --test-size 0.2 has one.")
+            continue
         weighed = [run for run in seeds if run.key in kept]
         dataset, settings = prepared.datasets[arm.task], seeds[0].settings
         case = Case(dataset, arm, settings, targets, sorted(set(request.levels)), request.vary)

@@ -20,7 +20,7 @@ from infotune.search.plan.backbone_check import check_backbone
 from infotune.search.plan.prepared import Prepared, View, views_of
 from infotune.search.plan.previous import PreviousStudy
 from infotune.search.plan.search_space import plan_arms
-from infotune.search.plan.trials import trials_for, with_margin
+from infotune.search.plan.trials import suited_to, trials_for
 from infotune.search.schedule.budget import TimeBudget
 from infotune.spaces.candidates import rates_for
 from infotune.spaces.presets import PRACTICAL, Preset, load_preset
@@ -43,7 +43,8 @@ def load_inputs(
     """Load the preset and the tasks, and check the settings before any model is downloaded."""
     now_doing("reading the data")
     how = request.metric, False, request.context, request.positive
-    datasets = load_tasks(tasks_of(request), *how, previous.rows if previous else None)
+    old = previous.rows if previous else None
+    datasets = load_tasks(tasks_of(request), *how, old, _folds(request))
     benchmarks_only = all(name in papers_tasks() for name in datasets)
     preset = load_preset(request.preset, trials_have_gpu(request, nodes), benchmarks_only)
     if request.preset == "auto" and preset.name != PRACTICAL:
@@ -74,12 +75,15 @@ def load_inputs(
     return preset, datasets
 
 
+def _folds(request: StudyRequest) -> int | None:
+    """Only `practical` leaves them to the data, and a run with patience needs a single split."""
+    is_open = request.preset in ("auto", PRACTICAL) and "patience" not in request.settings
+    return request.folds or (None if is_open or request.test_size == 0 else 1)
+
+
 def arms_for(request: StudyRequest, preset: Preset, datasets: Mapping[str, Dataset]) -> list[Arm]:
     kinds = {name: dataset.target.kind for name, dataset in datasets.items()}
-    return [
-        with_margin(arm, preset, len(datasets[arm.task].splits["validation"]))
-        for arm in plan_arms(request, preset, kinds)
-    ]
+    return [suited_to(datasets[arm.task], arm, preset) for arm in plan_arms(request, preset, kinds)]
 
 
 def prepare_with(
@@ -92,7 +96,7 @@ def prepare_with(
     most_rows: int | None = None,
 ) -> Prepared:
     arms = arms_for(request, preset, datasets)
-    seeds, url = seeds_for(request.searches, request.seeds), request.llm_url
+    seeds, url = seeds_for(request.searches, request.seeds, request.folds), request.llm_url
 
     def plan_with(resources: Resources) -> Plan:
         return Plan(
@@ -183,7 +187,8 @@ def _record(dataset: Dataset, used: Dataset) -> TaskRecord:
         id_column=dataset.id_column,
         source=dataset.source,
         label_columns=dataset.label_columns,
-        grouped=dataset.splits["test"].groups is not None,
+        grouped=dataset.scored.groups is not None,
+        folds=dataset.folds,
         notes=used.notes,
         giveaways=dataset.giveaways,
         sampled_rows=sampled if sampled < len(dataset.splits["train"]) else None,

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 
 from infotune.config import Point, Reading, Settings
 from infotune.data.dataset import Dataset
+from infotune.scoring.answers import Decider
 from infotune.scoring.metrics import outputs_for
 from infotune.search.plan.memory import Weights, weights_of
 from infotune.search.schedule import cost
@@ -101,9 +102,14 @@ class Prepared:
         return 2 * 4 * self.weights().trained / _STORAGE_BYTES_PER_SECOND
 
 
+def decider_for(dataset: Dataset, settings: Point) -> Decider:
+    ways = (bool(settings[name]) for name in ("prior_correction", "tuned_threshold"))
+    return Decider(dataset.target, outputs_for(dataset.trained_on.labels, dataset.target), *ways)
+
+
 def training_data(dataset: Dataset, tokens: dict[str, Tokens]) -> TrainingData:
     train, validation = (
-        Examples(tokens[name], outputs_for(split.labels, dataset.target), split.groups)
+        Examples(tokens[name], outputs_for(split.labels, dataset.target), split.groups, split.folds)
         for name, split in ((name, dataset.splits[name]) for name in ("train", "validation"))
     )
     return TrainingData(dataset.target, train, validation)

@@ -1,15 +1,18 @@
 """Retraining: what a new study takes over from `--previous`, and that study's predictions."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from infotune.config import Point
+from infotune.config import Point, Target
 from infotune.data.builtin import catalog
 from infotune.data.copies import text_keys
 from infotune.data.custom.labels import label_key
-from infotune.data.dataset import SPLITS, Dataset
+from infotune.data.dataset import Dataset, Split
 from infotune.data.stored import stored_dataset
+from infotune.data.stored_predictions import stored_answers
 from infotune.errors import UsageError
 from infotune.messages import user_log
 from infotune.predictor.choice import find_model
@@ -35,6 +38,12 @@ _COLUMNS = (
     "time",
     "time_format",
 )
+
+
+class _Outputs(NamedTuple):
+    rows: NDArray
+    scores: NDArray  # that decide, or the predicted numbers
+    logits: NDArray  # that rank the rows
 
 
 class PreviousStudy:
@@ -76,8 +85,8 @@ class PreviousStudy:
         }
 
     def tested_on(self, dataset: Dataset) -> PreviousModel:
-        """Predict the new test rows that neither study trains or chooses on."""
-        old, target, test = self.rows, dataset.target, dataset.splits["test"]
+        """Predict the scored rows that the old model has not learnt, or has held out in a fold."""
+        old, target, test = self.rows, dataset.target, dataset.scored
         columns = self._study.plan.tasks[self._task].columns
         inputs = [
             each.joining and each.joining.model_dump(exclude={"whole_numbers"})
@@ -89,30 +98,54 @@ class PreviousStudy:
             len(dataset.columns),
         ) or (target.kind == "regression" and len(old.target.names) != len(target.names)):
             raise UsageError("--previous has other inputs or another kind of label. Give the same.")
-        splits = [each.splits[name] for each in (old, dataset) for name in SPLITS]
+        splits = [old.pool, old.splits["test"], dataset.pool, test]
         keys = text_keys(splits, dataset.joining, target)
-        before, now = keys[:3], keys[3:]
+        before, now = keys[:2], keys[2:]
         if absent := len(set().union(*before).difference(*now)):
             user_log.warning(
                 f"{absent:,} texts of the previous study are not in this one. To train on them, "
                 "give both files, as in --data old.csv,new.csv."
             )
-        used = set[str]().union(*before[:2], *now[:2])
-        rows = np.flatnonzero([key not in used for key in now[2]])
-        if len(rows) < 2:
+        used = {*before[0], *(now[0] if dataset.has_test else ())}
+        parts = [self._predicted(test.where([key not in used for key in now[1]]))]
+        if not (old.has_test or dataset.has_test):
+            parts.append(self._out_of_fold(test, target))
+        found = [part for part in parts if part]
+        if sum(len(part.rows) for part in found) < 2:
             raise UsageError("the previous study has used every test row. Give other test rows.")
-        model = Predictor(self._model, "cpu", trust_code=True)  # as was checked at the start
-        outputs = model.scores((part := test.take(rows)).texts, part.pairs).outputs
-        gone: list[str] = []
-        if target.kind == "regression":
-            given = kind_of(old.target).predictions(outputs)
-        else:
+        rows, *both = map(np.concatenate, zip(*found, strict=True))
+        given, gone = both[0], list[str]()
+        if target.kind != "regression":
             places = {label_key(name): index for index, name in enumerate(old.target.names)}
             order = [places.pop(label_key(name), -1) for name in target.names]
             if target.kind == "classification":  # to predict a class that is gone is wrong
                 gone, order = [*places], [*order, *places.values()]
-            both = outputs, model.rule.calibrated_logits(outputs)
             ordered = (with_unknown_classes(e, e.shape[1] + 1)[:, order] for e in both)
             given = 1 * kind_of(target).scorable(*ordered)
         name = self._study.path.name
         return PreviousModel(study=name, rows=rows.tolist(), given=given.tolist(), gone=gone)
+
+    def _predicted(self, new: Split) -> _Outputs | None:
+        if not new:
+            return None
+        model = Predictor(self._model, "cpu", trust_code=True)  # as was checked at the start
+        scores, target = model.scores(new.texts, new.pairs).outputs, self.rows.target
+        if target.kind == "regression":
+            scores = kind_of(target).predictions(scores)
+        return _Outputs(new.rows, scores, model.rule.calibrated_logits(scores))
+
+    def _out_of_fold(self, scored: Split, target: Target) -> _Outputs | None:
+        """Take the answers that the old study gave for these inputs, whatever their labels now."""
+        study, old = self._study, self.rows
+        rows, _, answers = stored_answers(study, [study.models_to_use()[self._task]])
+        has_logs = kind_of(old.target).needs_probabilities
+        known = {each: n for n, each in enumerate(old.pool.take(old.pool.places_of(rows)).inputs())}
+        shared = scored.where([each in known for each in scored.inputs()])
+        if not shared or kind_of(target).needs_probabilities > has_logs:
+            return None
+        places, count = [known[each] for each in shared.inputs()], len(old.target.names)
+        scores = answers.predictions[places].astype(float)
+        if target.kind == "classification":
+            scores = 1.0 * (scores[:, None] == range(count))
+        logits = answers.scorable[places, :count] if has_logs else scores
+        return _Outputs(shared.rows, logits if target.kind == "multilabel" else scores, logits)

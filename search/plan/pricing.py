@@ -95,6 +95,7 @@ class Pricing:
         tasks = {
             task: TaskRecord.model_construct(
                 target=dataset.target,
+                folds=dataset.folds,
                 rows=recipe.rows(task) | {"train": len(dataset.splits["train"])},
                 sampled_rows=recipe.rows(task)["train"],
             )
@@ -104,7 +105,7 @@ class Pricing:
             arms=arms,
             tasks=tasks,
             baselines=recipe.preset.baselines,
-            seeds=range(seeds_for(request.searches, request.seeds)),
+            seeds=range(seeds_for(request.searches, request.seeds, request.folds)),
             resources=self._resources,
             ensemble=True,
         )

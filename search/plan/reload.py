@@ -5,12 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from infotune.cluster.resources import Machine
-from infotune.data.builtin import catalog, load_task
+from infotune.data.builtin import catalog
 from infotune.data.custom.load import load_custom
 from infotune.data.custom.sources import paths_in
 from infotune.data.dataset import Dataset
 from infotune.data.spec import DataSpec
-from infotune.data.stored import copy_in, lacks_rows
+from infotune.data.stored import benchmark_of, copy_in, lacks_rows
 from infotune.errors import UsageError
 from infotune.messages import collected_messages
 from infotune.request.training import Placement
@@ -84,10 +84,11 @@ def _dataset(study: Study, name: str) -> Dataset:
     """Read the study's own copy of the rows. Only without one is their source read again."""
     record = study.plan.tasks[name]
     if name in catalog():
-        what, dataset = f"the task {name}", load_task(name, record.context)
+        what, dataset = f"the task {name}", benchmark_of(study, name)
     elif record.source and lacks_rows(study, name) and paths_in(record.source["data"])[0].exists():
         with collected_messages():
-            what, dataset = record.source["data"], load_custom(DataSpec(**record.source))
+            spec = DataSpec(**record.source)
+            what, dataset = spec.data, load_custom(spec, folds=record.folds)
     else:
         what, dataset = str(study.rows_file(name)), copy_in(study, name)
     if (dataset := dataset.sample(record.rows)).fingerprint() != record.fingerprint:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from infotune.data.dataset import Dataset
 from infotune.errors import UsageError
 from infotune.request.training import ResumeRequest, StudyRequest, seeds_for
 from infotune.search.algorithms.asha import margin_for, rungs_for
@@ -41,8 +42,10 @@ def with_budget(arm: Arm, request: StudyRequest, preset: Preset) -> Arm:
     )
 
 
-def with_margin(arm: Arm, preset: Preset, validation_rows: int) -> Arm:
-    return arm.model_copy(update={"margin": margin_for(validation_rows, preset.margin)})
+def suited_to(dataset: Dataset, arm: Arm, preset: Preset) -> Arm:
+    """Finalists need a test split."""
+    margin = margin_for(len(dataset.splits["validation"]), preset.margin)
+    return arm.model_copy(update={"margin": margin, "finalists": arm.finalists * dataset.has_test})
 
 
 def extended_plan(study: Study, request: ResumeRequest) -> Plan:

@@ -92,7 +92,7 @@ def baseline_seconds(plan: Plan, task: str, speed: Speed, above: Layers, most: f
     whole = tokens["train"] * record.rows["train"] / record.network_rows
     read = {**tokens, "train": min(tokens["train"], plan.frozen_tokens)}
     seconds = {
-        "tfidf": min(most, _TFIDF_PER_CELL * whole * (len(record.target.names) + 4)),
+        "tfidf": min(most, _TFIDF_PER_CELL * record.folds * whole * (len(record.target.names) + 4)),
         "frozen": layers_seconds(speed, width, count, read) / plan.resources.devices,
     }
     return sum(seconds.get(name, 0) for name in plan.baselines)

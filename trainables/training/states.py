@@ -85,4 +85,4 @@ def frozen_states(
 def in_chunks(rows: NDArray, lengths: NDArray, tokens: int) -> list[NDArray]:
     """Split rows of these lengths into consecutive chunks of about so many tokens."""
     chunk_of_row = (np.cumsum(lengths) - lengths) // tokens
-    return np.split(rows, np.flatnonzero(np.diff(chunk_of_row)) + 1)
+    return np.split(rows, np.flatnonzero(np.diff(chunk_of_row, prepend=-1)))[1:]

@@ -192,6 +192,8 @@ class Trainer:
 
     def outputs(self, tokens: Tokens) -> NDArray:
         """Compute the outputs without dropout and without the rule, (rows, classes or targets)."""
+        if not tokens:
+            return np.zeros((0, len(self.data.target.names)), np.float32)
         self._all.eval()
         head = self.objective.head
         with self._vocabulary.reading_all_words():
@@ -229,8 +231,9 @@ class Trainer:
         return values
 
     def _best_epoch(self, score: float, loss: float) -> int:
-        if not self.epochs:
-            return 1
+        # A fold's outputs stand for new rows, so they must not choose their own epoch.
+        if not self.epochs or self.data.validation.folds is not None:
+            return len(self.epochs) + 1
         best = self.epochs[self.epochs[-1].best_epoch - 1]
         by_loss = self.settings.recipe == "released"
         to_beat = _combined(best.score, best.uncorrected_score)

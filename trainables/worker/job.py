@@ -42,6 +42,7 @@ class Job:
     device: str
     files: Files
     versions: dict[str, str]  # the driver's
+    fold: int = 0  # that it leaves out
     small_steps: bool = False  # of a small model, in bfloat16; the same for a whole study
     import_path: tuple[str, ...] = ()  # the driver's, for what a user's objective imports
 

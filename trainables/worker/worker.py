@@ -127,7 +127,7 @@ class Worker:
         # Kept from run to run, and with it what the head start has computed from it.
         if self._pretrained is None or self._pretrained[0] != job.model:
             self._pretrained = job.model, patiently(job.model.get)
-        model, data = self._pretrained[1], patiently(job.data.get)
+        model, data = self._pretrained[1], patiently(job.data.get).for_fold(job.fold)
         if self._training:
             self._training.other_seconds += self._clock.now() - began
         torch.set_num_threads(job.threads)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from infotune.config import Joining, Target
 from infotune.data.custom import labels as labelling
+from infotune.data.custom.corrections import apart_from_corrections, corrected
 from infotune.data.custom.giveaways import giveaways
 from infotune.data.custom.held_out import split_rows
 from infotune.data.custom.label_lists import flattened, lists_in, may_be_unfinished, read_lists
@@ -16,6 +17,7 @@ from infotune.data.custom.rows import Rows
 from infotune.data.custom.sources import HUB_PREFIX, SPLIT_NAMES, paths_in, read_tables
 from infotune.data.custom.table import first_that_fits, plain
 from infotune.data.dataset import SPLITS, Dataset, Split
+from infotune.data.folds import first_fold_apart
 from infotune.data.inputs import InputBuilder, Inputs
 from infotune.data.spec import DataSpec, FramesSpec, column_readings
 from infotune.errors import UsageError
@@ -23,12 +25,15 @@ from infotune.messages import counted, user_log
 from infotune.scoring.kinds import KINDS, kind_of
 
 
-def load_custom(spec: DataSpec, test_only: bool = False, old: Dataset | None = None) -> Dataset:
+def load_custom(
+    spec: DataSpec, test_only: bool = False, old: Dataset | None = None, folds: int | None = 1
+) -> Dataset:
     """Read the user's data, and cut any missing splits out of it.
 
     With `test_only` nothing is cut, and data that has no test split is all used as one.
-    Texts that are in the `old` data keep their splits.
+    Texts that are in the `old` data keep their splits. If `folds` is None, the data decides.
     """
+    given, (spec, corrections) = spec.data, apart_from_corrections(spec)
     readings = product(column_readings(spec.text), column_readings(spec.label))
     specs = (spec.model_copy(update={"text": text, "label": label}) for text, label in readings)
     spec, rows = first_that_fits(specs, _read_rows)
@@ -45,11 +50,15 @@ def load_custom(spec: DataSpec, test_only: bool = False, old: Dataset | None = N
     target, labels = _read_labels(rows, spec, _require_labels(rows, spec))
     ids = rows.column(spec.id) if spec.id else None
     whole = Split(rows.kept_of(texts), pairs and rows.kept_of(pairs), labels, rows.kept, ids=ids)
+    whole, target = corrected(whole, target, corrections)
     if test_only:
         test = whole.take(rows.of("test")) if rows.of("test").size else whole
         return Dataset(_task_name(spec), target, {"test": test}, custom=True)
-    splits = split_rows(rows, whole, joining, target, spec, old)
-    train, _ = splits["train"]
+    found, labels = split_rows(rows, whole, joining, target, spec, old, folds), whole.labels
+    (train, pool), count = found["train"], 1
+    splits = {name: split.renumbered() for name, (_, split) in found.items()}
+    if pool.folds is not None:
+        splits, count = splits | first_fold_apart(pool), int(pool.folds.max()) + 1
     if target.kind == "regression":
         target = target.scaled_to(labels[train])
     else:
@@ -61,15 +70,16 @@ def load_custom(spec: DataSpec, test_only: bool = False, old: Dataset | None = N
     return Dataset(
         _task_name(spec),
         target,
-        {name: split.renumbered() for name, (_, split) in splits.items()},
+        splits,
         custom=True,
         columns=joining.inputs,
         joining=None if joining.is_plain else joining,
-        source=_source(spec),
+        source=_source(spec.model_copy(update={"data": given})),
         label_columns=tuple(spec.label),
         id_column=spec.id,
         group_column=spec.group,
         giveaways=tuple(giveaways(columns, labels[train], target)) if columns else (),
+        folds=count,
     )
 
 

@@ -1,8 +1,7 @@
 """Cut the splits that the data lacks. A row's split follows from its own hash, or from its time."""
 
-import hashlib
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -28,14 +27,6 @@ class Size(NamedTuple):
         share = max(_LEAST_SHARE, _SMALL_SHARES[split] * min(1, math.sqrt(_SMALL_DATA / rows)))
         enough = max(_ENOUGH_ROWS[split] / rows, _ENOUGH_GROUPS[split] / groups)
         return cls(min(share, enough))
-
-
-def hashed(keys: Iterable[str], seed: int) -> NDArray:
-    """Give each key a number from 0 to 1, which depends on nothing else."""
-    digests = b"".join(
-        hashlib.blake2b(f"{seed} {key}".encode(), digest_size=8).digest() for key in keys
-    )
-    return np.frombuffer(digests, ">u8") / 2.0**64
 
 
 def cut_by_hash(

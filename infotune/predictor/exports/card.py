@@ -44,7 +44,7 @@ def export_card(model: Predictor, form: str, check: Check, paired: bool, credit:
     front = hub_metadata(about.backbone) | {"pipeline_tag": "text-classification"}
     front |= {"library_name": "onnx"} if is_onnx else {}
     if check.scores:
-        front["model-index"] = [_model_index(model, check.metric, check.scores[0])]
+        front["model-index"] = [_model_index(model, check, check.scores[0])]
     outputs, has_classes = [_OUTPUTS[about.target.kind]], about.target.kind != "regression"
     if is_onnx:
         names = "logits, probabilities" if has_classes else "[logits]"
@@ -83,17 +83,18 @@ def export_card(model: Predictor, form: str, check: Check, paired: bool, credit:
         "## Limits",
         markdown(
             "The validation rows chose the model, so its score on new texts is likely to be lower. "
-            f"The licences of the backbone and of the data apply. {credit}"
+            * (check.split == "validation")
+            + f"The licences of the backbone and of the data apply. {credit}"
         ).strip(),
     ]
     return "\n\n".join(parts) + "\n"
 
 
-def _model_index(model: Predictor, metric: str, score: float) -> dict[str, Any]:
+def _model_index(model: Predictor, check: Check, score: float) -> dict[str, Any]:
     about = model.about
     result = {
         "task": {"type": "text-classification"},
-        "dataset": {"name": about.task, "type": about.task, "split": "validation"},
-        "metrics": [{"type": metric, "value": round(score, 4)}],
+        "dataset": {"name": about.task, "type": about.task, "split": check.split},
+        "metrics": [{"type": check.metric, "value": round(score, 4)}],
     }
     return {"name": f"{about.task}-{about.objective}", "results": [result]}

@@ -22,16 +22,17 @@ _AGREEMENT_OF_INT8 = 90  # percent
 @dataclass(frozen=True)
 class Check:
     rows: int
+    split: str  # that they are of, or none for example texts
     of_classes: bool
     # In percent: the rows with the same class, or the share of the numbers' variance that is kept.
     agreement: float
     metric: str
-    scores: tuple[float, float] | None  # the export's and the original's, on validation rows
+    scores: tuple[float, float] | None  # the export's and the original's, if the rows are held out
     rows_per_second: tuple[float, float]
     left_out: str = ""  # what it lacks of an ensemble. The original is then what it has.
 
     def sentences(self) -> list[str]:
-        rows = f"{self.rows:,} {'validation rows' if self.scores else 'example texts'}"
+        rows = f"{self.rows:,} {f'{self.split} rows' if self.split else 'example texts'}"
         found = f"gives the original's prediction on {self.agreement:.2f}% of {rows}"
         if not self.of_classes:
             found = f"explains {self.agreement:.2f}% of the variance of the original on {rows}"
@@ -46,7 +47,7 @@ class Check:
 
 
 def check_export(
-    model: Predictor, run: Callable[[Split], NDArray], rows: Split, labelled: bool, exact: bool
+    model: Predictor, run: Callable[[Split], NDArray], rows: Split, split: str, exact: bool
 ) -> Check:
     """`run` gives the export's logits, or its numbers in the labels' units. A mismatch raises."""
     target, rule = model.about.target, model.rule
@@ -74,12 +75,12 @@ def check_export(
             counts = f"{differs.sum():,} of {len(ours):,}"
             raise ValueError(f"its outputs differ from the original's on {counts} {what}texts")
     scores = None
-    if labelled:
+    if split in ("validation", "test"):
         measured = measure(target, rows.labels, rule.scorable(target, found) if classes else found)
         scores = overall(measured), overall(rule.measure(target, rows.labels, outputs))
     metric = "mean of " * (len(target.metrics) > 1) + ", ".join(target.metrics)
     return Check(
-        len(rows), classes, 100 * float(agreement), metric, scores, (speed, original_speed)
+        len(rows), split, classes, 100 * float(agreement), metric, scores, (speed, original_speed)
     )
 
 

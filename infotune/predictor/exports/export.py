@@ -40,7 +40,7 @@ def export(folder: Path, out: Path, format: str, int8: bool, trust_code: bool) -
     # On a CPU, where the exporters trace it.
     model = Predictor(_source(folder, format), "cpu", trust_code, format)
     dataset = _dataset(model)
-    rows = dataset.splits["validation"] if dataset else _example_rows(model)
+    rows, split = _rows_to_check(model, dataset)
     rows = rows.take(np.random.default_rng(0).permutation(len(rows))[:_MOST_ROWS_TO_CHECK])
     other = f"Try --format {'transformers' if format == 'onnx' else 'onnx'}."
     other = "Leave out --int8." if int8 else other
@@ -52,7 +52,7 @@ def export(folder: Path, out: Path, format: str, int8: bool, trust_code: bool) -
             else:
                 write_transformers(model, draft)
             run = runner_for(draft, model.settings.max_tokens)
-            check = check_export(model, run, rows, labelled=dataset is not None, exact=not int8)
+            check = check_export(model, run, rows, split, exact=not int8)
             check = replace(
                 check, left_out=_left_out(read_description(folder), model.about, format)
             )
@@ -113,7 +113,12 @@ def _dataset(model: Predictor) -> Dataset | None:
         return None
 
 
-def _example_rows(model: Predictor) -> Split:
+def _rows_to_check(model: Predictor, dataset: Dataset | None) -> tuple[Split, str]:
+    """Also name their split. A model of folds has learnt its validation rows."""
+    if dataset and dataset.folds == 1:
+        return dataset.splits["validation"], "validation"
+    if dataset:
+        return dataset.scored, "test" if dataset.has_test else "training"
     rows = load_task("demo").splits["train"]
     pairs = rows.texts[::-1] if len(model.about.columns) == 2 else None
-    return Split(rows.texts, pairs, rows.labels, rows.rows)
+    return Split(rows.texts, pairs, rows.labels, rows.rows), ""

@@ -27,8 +27,16 @@ METHOD = (
     "intervals are not corrected. No test can allow for settings that the search never reached."
 )
 
+OUT_OF_FOLD = (
+    "There is no test split, so each row is scored by the seed that left its fold out, and ± is "
+    "the spread of the folds. Each fifth of the rows is answered by the members, weights and "
+    "decision rule that the other rows choose. The first fold chose the backbone and the settings, "
+    "so if the model to use scores lower without it, that score is given. Objectives are compared "
+    "fold by fold, with Nadeau and Bengio's variance, which allows for shared training rows."
+)
+
 MEMBERS = (
-    "Validation alone chose the members and their weights. “Test, so far” is the score of a "
+    "Validation alone chose the members and their weights. “So far” is the score of a "
     "member together with those above it. A baseline gets the ensemble's kind of decision rule "
     "here, which may change its score."
 )
@@ -76,8 +84,8 @@ def opening(report: Report, group: ComparisonGroup) -> list[str]:
 def _recommendation(group: ComparisonGroup, shipped: Shipped) -> list[str]:
     model, target = shipped.model, group.record.target
     name = "ensemble" if model.seed is None else f"{_title(model.objective, group)} model"
-    score = f"Its test {metric_title(group.metrics)} is {show_score(model.test_score)} ("
-    score += "lower is better; " * target.lower_is_better
+    score = f"Its {group.record.scored_as} {metric_title(group.metrics)} is "
+    score += f"{show_score(model.test_score)} (" + "lower is better; " * target.lower_is_better
     score += f"95% interval: {' to '.join(map(show_score, shipped.interval))})"
     rival, best = _CONSTANT, shipped.constant_score
     baseline = _best_baseline(group)
@@ -87,14 +95,21 @@ def _recommendation(group: ComparisonGroup, shipped: Shipped) -> list[str]:
     if not shipped.beats_constant:
         advice = f"On {group.title}, do not ship the {name}: it is not clearly better than {rival}."
         rival = "that answer"
-    return [advice, f"{score}, against {show_score(best)} for {rival}.", *_on_new_texts(shipped)]
+    sentences = [advice, f"{score}, against {show_score(best)} for {rival}."]
+    if model.scored_rows:
+        sentences.append(
+            f"There is no test split: each of {model.scored_rows:,} rows was scored by models that "
+            "had not trained on it."
+        )
+    return sentences + _on_new_texts(shipped)
 
 
 def _on_new_texts(shipped: Shipped) -> list[str]:
     if not (found := shipped.without_lookalikes):
         return []
     rows = found.lookalikes + found.rows
-    alike = f"But {found.lookalikes:,} of the {rows:,} test rows closely resemble a training row"
+    alike = f"But {found.lookalikes:,} of the {rows:,} {shipped.tested.kind} rows closely "
+    alike += "resemble a training row"
     if found.score is None:
         return [f"{alike}, so that says little of texts in other words."]
     return [f"{alike}, and on the others it is {show_score(found.score)}."]
@@ -142,12 +157,13 @@ def unbeaten_baseline(group: ComparisonGroup) -> Baseline | None:
 def still_improving(group: ComparisonGroup) -> list[ObjectiveResult]:
     """List the objectives for which most seeds were best in their last possible epoch.
 
-    There are none where longer runs have been tried, and did not pay.
+    There are none where longer runs have been tried and did not pay, or where folds keep the last.
     """
     return [
         entry
         for entry in group.entries
         if not entry.study.plan.longer_did_not_pay
+        and group.record.folds == 1
         and 2 * sum(run.best_epoch == run.settings["epochs"] for run in entry.seeds)
         > len(entry.seeds)
     ]
@@ -172,6 +188,8 @@ def _comparison(report: Report, group: ComparisonGroup) -> str:
         # With "or", since they are compared with the reference and not with each other.
         others = listed(unclear, "or")
         clauses.append(f"there is no clear difference between {reference} and {others}")
+        if all(c.too_few_rows for c in comparisons if c.verdict == "inconclusive"):
+            clauses[-1] += ", and too few rows to find a small one"
     of_objectives = all("search" in c.covers for c in comparisons)
     start = "over all seeds, " if of_objectives else "with these settings, "
     return start + "; ".join(clauses)
@@ -186,8 +204,8 @@ def findings(report: Report, group: ComparisonGroup) -> list[str]:
             0,
             f"The new model {_AGAINST[previous.verdict]} that of {previous.study}: "
             f"{show_score(previous.score)} against {show_score(previous.previous_score)}, on the "
-            f"{previous.rows:,} test rows that neither trained on (95% interval of the difference: "
-            f"{group.signed(*previous.interval)}).",
+            f"{previous.rows:,} {group.record.scored_as} rows that neither trained on "
+            f"(95% interval of the difference: {group.signed(*previous.interval)}).",
         )
     partial = [
         f"{entry.result.budget.trials // entry.arm.searches}"
@@ -252,6 +270,11 @@ def training_lines(group: ComparisonGroup) -> list[str]:
             "layers' dropout. In its paper, it perturbs the word embeddings and the first layer."
         )
     return lines
+
+
+def method(report: Report) -> str:
+    tasks = (task for source in report.studies for task in source.tasks.values())
+    return METHOD if all(task.has_test for task in tasks) else f"{METHOD} {OUT_OF_FOLD}"
 
 
 def provenance(report: Report) -> list[str]:

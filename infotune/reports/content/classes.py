@@ -3,13 +3,13 @@
 import math
 from collections import Counter
 from dataclasses import dataclass
-from itertools import islice
+from itertools import groupby, islice
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.metrics import multilabel_confusion_matrix, precision_recall_fscore_support
 
-from infotune.data.stored_predictions import stored_predictions
+from infotune.data.stored_predictions import stored_answers
 from infotune.reports.content.tables import Table
 from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
 from infotune.reports.data.mistakes import TestedRows
@@ -45,7 +45,9 @@ def class_scores(group: ComparisonGroup) -> Table:
         [name, f"{int(n):,}", *cells]
         for name, n, *cells in zip(names, support, *columns, strict=True)
     ]
-    return Table(["class", "test rows", *(entry.name for entry in group.entries)], rows)
+    return Table(
+        ["class", f"{group.record.scored_as} rows", *(entry.name for entry in group.entries)], rows
+    )
 
 
 def class_details(tested: TestedRows) -> Table:
@@ -67,7 +69,8 @@ def class_details(tested: TestedRows) -> Table:
         ]
         for i in np.argsort(f1, kind="stable")
     ]
-    return Table(["class", "F1", "precision", "recall", "test rows", "predicted", "right"], rows)
+    header = ["class", "F1", "precision", "recall", f"{tested.kind} rows", "predicted", "right"]
+    return Table(header, rows)
 
 
 def coverage_table(tested: TestedRows) -> Table:
@@ -102,14 +105,15 @@ def mistakes_caption(tested: TestedRows) -> str:
     if tested.target.kind == "multilabel":
         rows = (tested.labels != tested.guesses).any(axis=1)
         return (
-            f"The model to use adds or misses a label in {rows.sum():,} of {len(rows):,} test "
-            "rows. These have the most wrong labels."
+            f"The model to use adds or misses a label in {rows.sum():,} of {len(rows):,} "
+            f"{tested.kind} rows. These have the most wrong labels."
         )
     if tested.target.kind == "regression":
-        return "These are the test rows on which the model to use is furthest off."
+        return f"These are the {tested.kind} rows on which the model to use is furthest off."
     wrong = f"{(tested.labels != tested.guesses).sum():,} of {len(tested.labels):,}"
     which = "first" if tested.confidence is None else "most confident"
-    return f"The model to use gets {wrong} test rows wrong. These are its {which} mistakes."
+    rows_wrong = f"{wrong} {tested.kind} rows wrong"
+    return f"The model to use gets {rows_wrong}. These are its {which} mistakes."
 
 
 def confusion(group: ComparisonGroup, entry: ObjectiveResult) -> Confusion:
@@ -130,4 +134,8 @@ def _cell(column: str, value: object) -> str:
 
 
 def _predictions(entry: ObjectiveResult) -> list[tuple[NDArray, NDArray]]:
-    return [stored_predictions(entry.study, run)[1:] for run in entry.seeds]
+    """Give each seed's labels and predictions or, out of fold, those of each round of the folds."""
+    record = entry.study.plan.tasks[entry.arm.task]
+    rounds = groupby(entry.seeds, lambda run: run.seed // (1 if record.has_test else record.folds))
+    stored = (stored_answers(entry.study, [*seeds]) for _, seeds in rounds)
+    return [(labels, answers.predictions) for _, labels, answers in stored]

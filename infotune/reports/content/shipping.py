@@ -11,10 +11,11 @@ from infotune.reports.content.answers import (
     unbeaten_baseline,
 )
 from infotune.reports.content.verdicts import Advice, advice, comparisons_in, listed
-from infotune.reports.data.commands import resume_as_given
+from infotune.reports.data.commands import folder_as_given, resume_as_given, with_corrections
 from infotune.reports.data.groups import ComparisonGroup
 from infotune.reports.data.mistakes import TestedRows
 from infotune.reports.data.summary import Report
+from infotune.reports.data.suspects import SUSPECTS
 from infotune.study.runs import SHORTENED_FOR_TIME
 
 _WEAK_RECALL = 0.5
@@ -27,8 +28,8 @@ def must_know(report: Report, group: ComparisonGroup) -> list[str]:
     lines += _weak_classes(group.shipped.tested) if group.shipped else []
     if group.shipped and (error := group.shipped.model.calibration_error or 0) > _POOR_CALIBRATION:
         lines.append(
-            f"Do not rely on its probabilities: on the test rows, its confidence is off by "
-            f"{error:.0f} points on average."
+            f"Do not rely on its probabilities: on the {group.record.scored_as} rows, its "
+            f"confidence is off by {error:.0f} points on average."
         )
     is_cut = (e for e in group.entries if any(r.reason == SHORTENED_FOR_TIME for r in e.seeds))
     if cut := [title_of(each, group) for each in is_cut]:
@@ -52,7 +53,28 @@ def next_steps(report: Report, group: ComparisonGroup, full_paths: bool = False)
             f"Longer runs may score higher, since the best epoch of {listed(short)} was the last."
         )
     for_the_model = [Advice(" ".join(reasons), [next_command(group)])] if reasons else []
-    return for_the_model + advice(report, group, full_paths)
+    return _on_labels(report, group, full_paths) + for_the_model + advice(report, group, full_paths)
+
+
+def _on_labels(report: Report, group: ComparisonGroup, full_paths: bool) -> list[Advice]:
+    found = next((each for each in report.suspect_labels if each.task == group.task), None)
+    if not (found and group.shipped):
+        return []
+    study, rows = group.shipped.study, sum(group.record.rows.values())
+    file = f"{study.path if full_paths else folder_as_given(study)}/report/{SUSPECTS}"
+    among = f"the {rows:,} rows" if found.checked == rows else f"{found.checked:,} checked rows"
+    count = counted(found.suspects, "has a suspect label", "have a suspect label")
+    text = f"Of {among}, {count}{f', which {file} lists' * bool(found.suspects)}."
+    if found.helps_more == "more labels":
+        more = "There is no clear sign that many are wrong, so more labels are likely to help more."
+        return [Advice(f"{text} {more}", [])]
+    text += (
+        f" About {found.noise:.0%} of all labels seem to be wrong, so correcting these is likely "
+        "to help more than labelling as many new rows."
+    )
+    if command := with_corrections(study.manifest, file):
+        return [Advice(f"{text} Edit the labels in that file, and run:", [command])]
+    return [Advice(text, [])]
 
 
 def _weak_classes(tested: TestedRows) -> list[str]:
@@ -68,8 +90,8 @@ def _weak_classes(tested: TestedRows) -> list[str]:
     )
     weak = [place for place in np.argsort(recall, kind="stable") if recall[place] < _WEAK_RECALL]
     named = [
-        f"{round((1 - recall[place]) * rows[place]):,} of the {counted(rows[place], 'test row')} "
-        f"of “{target.names[place]}”"
+        f"{round((1 - recall[place]) * rows[place]):,} of the "
+        f"{counted(rows[place], f'{tested.kind} row')} of “{target.names[place]}”"
         for place in weak[:_MOST_CLASSES_NAMED]
     ]
     if not named:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from infotune.config import decimals_for, describe, show_score
 from infotune.reports.content.answers import member_title, p_text
 from infotune.reports.content.verdicts import comparisons_in
-from infotune.reports.data.fairness import duration
+from infotune.reports.data.fairness import duration, folds_in_words
 from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
 from infotune.reports.data.results import spread
 from infotune.reports.data.summary import Report, Source
@@ -41,7 +41,7 @@ def results_table(report: Report, group: ComparisonGroup) -> Table:
     if group.shipped:
         constant = show_score(group.shipped.constant_score)
         rows.append(["constant", constant, "", "", "", "", "", "baseline"])
-    header = ["objective", "test", "validation", "seeds"]
+    header = ["objective", group.record.scored_as, "validation", "seeds"]
     header += ["difference", "95% interval", "p (Holm)", "verdict"] if comparisons else []
     return Table(header, [row[: len(header)] for row in rows])
 
@@ -57,7 +57,8 @@ def members_table(model: ModelToUse) -> Table:
         weight = f"{each.weight:.0%}" if each.weight else "left out"
         rows.append([member_title(model, each.name), weight, *alone, show_score(joined), added])
         before = joined
-    header = ["member", "weight", "validation, alone", "test, alone", "test, so far", "added"]
+    kind = "out-of-fold" if model.scored_rows else "test"
+    header = ["member", "weight", "validation, alone", f"{kind}, alone", f"{kind}, so far", "added"]
     return Table(header, rows)
 
 
@@ -65,7 +66,7 @@ def metrics_table(group: ComparisonGroup) -> Table:
     found = {e.name: e.result.test_metrics | e.result.other_metrics for e in group.entries}
     names = dict.fromkeys(name for metrics in found.values() for name in metrics)
     rows = [[name, *(str(each.get(name, "")) for each in found.values())] for name in names]
-    return Table(["metric, on test", *found], rows)
+    return Table([f"{group.record.scored_as} metric", *found], rows)
 
 
 def averages_table(report: Report) -> Table:
@@ -117,7 +118,8 @@ def seeds_table(entry: ObjectiveResult) -> Table:
         scores = [run.validation_score, *run.test_metrics.values()]
         epoch = f"{run.best_epoch} of {len(run.epochs)}"
         rows.append([name, epoch, *map(show_score, scores)])
-    header = ["seed", "best epoch", "validation", *(f"test {m}" for m in result.metrics)]
+    kind = entry.study.plan.tasks[entry.arm.task].scored_as
+    header = ["seed", "best epoch", "validation", *(f"{kind} {m}" for m in result.metrics)]
     if entry.arm.searches > 1:
         header.append("its search's choice")
         for row, run in zip(rows, entry.seeds, strict=True):
@@ -148,7 +150,8 @@ def record_lines(source: Source) -> list[str]:
     lines = [f"Study {source.name} ({source.id[:8]}), begun {source.created}."]
     for name, task in source.tasks.items():
         rows = ", ".join(f"{count:,} {split}" for split, count in task.rows.items())
-        lines.append(f"{name}: {rows} rows, fingerprint {task.fingerprint[:12]}. {task.credit}")
+        more = " ".join(filter(None, [folds_in_words(task.folds, task.has_test), task.credit]))
+        lines.append(f"{name}: {rows} rows, fingerprint {task.fingerprint[:12]}. {more}")
     lines.append(f"{source.model}, fingerprint {source.model_fingerprint[:12]}.")
     lines.append(", ".join(f"{name} {number}" for name, number in source.versions.items()))
     commands = dict.fromkeys(resume.command for resume in source.resumes)

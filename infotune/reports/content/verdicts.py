@@ -15,6 +15,7 @@ _ANSWERS: dict[Verdict, str] = {
     "inconclusive": "Not clearly",
 }
 _SOURCES = {"seeds": "the seeds", "rows": "the test rows", "search": "the search"}
+_OUT_OF_FOLD = _SOURCES | {"seeds": "the seeds and their training rows", "rows": "the scored rows"}
 _USUAL_SEARCHES = 5
 _MOST_GROWTH = 4  # of the seeds in one step, which halves their error
 
@@ -37,6 +38,8 @@ def verdict_lines(group: ComparisonGroup, found: Comparison) -> list[str]:
         if any(entry.result.test.std is None for entry in both):
             flag = "--searches" if both[0].arm.searches > 1 else "--seeds"
             return [f"{gap}. One seed shows no spread, so that cannot be tested. Use {flag} 5."]
+        if len({frozenset(entry.sample.by_fold()) for entry in both}) > 1:
+            return [f"{gap}. Their seeds have left out different folds, so that cannot be tested."]
         return [f"{gap}. Every seed gave the same score, so that cannot be tested."]
     objective = f"{_ANSWERS[found.verdict]}: {gap}{_interval(group, found.interval)}."
     settings = _ANSWERS[found.verdict_for_settings]
@@ -44,7 +47,7 @@ def verdict_lines(group: ComparisonGroup, found: Comparison) -> list[str]:
         objective = f"This study cannot say, since {_why_search_is_unknown(both)}."
         settings += f": {gap}"
     settings += f"{_interval(group, found.interval_for_settings)}."
-    sources = dict(_SOURCES)
+    sources = dict(_SOURCES if group.record.has_test else _OUT_OF_FOLD)
     covered = list(found.covers)
     if any(entry.arm.searches > 1 for entry in both):
         settings = "Each seed has the settings of its own search, so that is not tested apart."
@@ -65,7 +68,12 @@ def advice(report: Report, group: ComparisonGroup, full_paths: bool = False) -> 
     A saved report leaves out full paths, since its folder may move.
     """
     by_source: dict[str, list[Comparison]] = {}
-    for found in comparisons_in(report, group).values():
+    comparisons = comparisons_in(report, group).values()
+    if not group.record.has_test:
+        names = [found.objective for found in comparisons if found.too_few_rows]
+        text = "There are too few rows for a verdict on {}. More seeds would not change that."
+        return [Advice(text.format(listed(names)), [])] if names else []
+    for found in comparisons:
         if found.variance and found.verdict == "inconclusive":
             parts = found.variance.model_dump()
             by_source.setdefault(max(parts, key=parts.__getitem__), []).append(found)
@@ -127,6 +135,8 @@ def _sides(group: ComparisonGroup, found: Comparison) -> list[ObjectiveResult]:
 def _why_search_is_unknown(both: list[ObjectiveResult]) -> str:
     if not any(entry.arm.trials for entry in both):
         return "the settings were given and not searched"
+    if both[0].sample.out_of_fold:
+        return "it has no test split on which to see how much a search's luck matters"
     if any(entry.arm.trials == 1 and entry.sample.search is None for entry in both):
         return "one trial does not show how much a search's luck matters"
     return "it has no test scores of the best trials, which show how much a search's luck matters"

@@ -39,6 +39,14 @@ def stronger_command(manifest: Manifest, seconds: float) -> str:
     return request.changed(**changes, preset=PRACTICAL, settings=settings).command()
 
 
+def with_corrections(manifest: Manifest, file: str) -> str:
+    """Build the command that trains on corrected labels. It is empty unless --data named files."""
+    request = manifest.asked
+    if not (request.data and all(task.source for task in manifest.plan.tasks.values())):
+        return ""
+    return request.changed(data=f"{request.data},{file}", out=None, resume=None).command()
+
+
 def folder_as_given(study: Study) -> str:
     """Give the study's path as seen from where its command ran."""
     given, name = study.manifest.request.get("out"), study.path.name
@@ -59,6 +67,9 @@ def _repeated(manifest: Manifest) -> StudyRequest:
         chosen = {name: plan.arms[0].values(name) for name in _CHOSEN_FOR_THE_MACHINE}
         changes |= {"model": [plan.model], "steps": plan.steps, "time_limit": None}
         changes["settings"] = request.settings | chosen
+        tasks = plan.tasks.values()  # an older study had a single split, whatever its size
+        if any(task.source for task in tasks) and all(task.folds == 1 for task in tasks):
+            changes["folds"] = 1
     for resume in manifest.resumes:
         changes |= resume.model_dump(include={"trials", "seeds"}, exclude_none=True)
     usual = load_preset(plan.preset, has_gpu=False).trials

@@ -81,6 +81,15 @@ def layers_in_words(arm: Arm) -> str:
     return f"A run keeps {keeps}, and trains {'them all' if trained == 'all' else top}."
 
 
+def folds_in_words(folds: int, has_test: bool) -> str:
+    """It is empty for a single split."""
+    text = (
+        f"Train and validation are cut into {folds} folds. Trials are scored on the first, which "
+        "is the validation split, and each seed leaves one out."
+    )
+    return (text + " With no test split, scores are out of fold." * (not has_test)) * (folds > 1)
+
+
 def extension_notes(group: ComparisonGroup) -> list[str]:
     """Say where an objective is not the one that its paper defines."""
     has_spc = any(entry.name == "spc" and not entry.arm.code for entry in group.entries)
@@ -96,7 +105,7 @@ def baseline_notes(group: ComparisonGroup) -> list[str]:
     """Say where a baseline was left out or given fewer rows, and how many answers were unusable."""
     notes = [
         f"To bound its cost, {baseline.method} learned from {baseline.settings['rows']:,} of the "
-        f"{group.record.rows['train']:,} training rows."
+        f"{group.record.training_rows:,} training rows."
         for baseline in group.baselines.values()
         if "rows" in baseline.settings
     ]

@@ -5,17 +5,18 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from infotune.config import decimals_for
-from infotune.data.stored import copy_in
-from infotune.data.stored_predictions import stored_predictions, stored_scorable
+from infotune.data.stored import scored_in
+from infotune.data.stored_predictions import stored_answers
 from infotune.errors import UsageError
 from infotune.reports.data.results import Result, result_of, seeds_ran_the_winners
 from infotune.reports.data.shipped import Shipped
 from infotune.scoring.metrics import resampled_scores
-from infotune.scoring.significance import NO_LUCK, Sample, Term, search_term
+from infotune.scoring.significance import NO_LUCK, OutOfFold, Sample, Term, search_term
 from infotune.study.completeness import check_records
 from infotune.study.folder import Study
 from infotune.study.plan import Arm, TaskRecord
 from infotune.study.runs import Baseline, Run
+from infotune.study.suspects import SuspectLabels
 
 _REFERENCE = "ce"
 
@@ -48,21 +49,20 @@ class ObjectiveResult:
 
     @cached_property
     def sample(self) -> Sample:
-        stored = [stored_predictions(self.study, run) for run in self.seeds]
-        record, groups = self.study.plan.tasks[self.arm.task], None
-        target = record.target
-        if record.grouped:
-            groups = copy_in(self.study, self.arm.task, ["test"]).splits["test"].groups
-        predictions = [
-            stored_scorable(self.study, run, guesses)
-            for run, (*_, guesses) in zip(self.seeds, stored, strict=True)
-        ]
+        study, record, test = self.study, self.study.plan.tasks[self.arm.task], self.result.test
+        together = [[run] for run in self.seeds] if record.has_test else [self.seeds]
+        stored = [stored_answers(study, seeds) for seeds in together]
+        (rows, labels, _), folds = stored[0], [record.fold_of("seed", r.seed) for r in self.seeds]
+        # A row that several seeds have left out still counts once.
+        units = None if record.has_test else rows
+        units = scored_in(study, self.arm.task, rows).groups if record.grouped else units
         return Sample(
-            self.result.test.values,
-            resampled_scores(target, stored[0][1], predictions, groups),
+            test.values,
+            resampled_scores(record.target, labels, [each.scorable for *_, each in stored], units),
             self._search_term(),
             bool(self.arm.trials),
-            target.lower_is_better,
+            record.target.lower_is_better,
+            None if record.has_test else OutOfFold(record.folds, folds, test.mean),
         )
 
     def _search_term(self) -> Term | None:
@@ -97,6 +97,10 @@ class ComparisonGroup:
         models = [Shipped(s, model) for s in studies if (model := s.model_to_use(self.task))]
         merit = self.record.target.merit
         return max(models, key=lambda each: merit(each.model.validation_score), default=None)
+
+    @cached_property
+    def suspects(self) -> SuspectLabels | None:
+        return self.shipped.study.suspects(self.task) if self.shipped else None
 
     @property
     def study(self) -> Study:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from infotune.config import Target
 from infotune.data.dataset import Split
-from infotune.data.stored import copy_in
+from infotune.data.stored import scored_in
 from infotune.data.stored_predictions import prediction_columns, stored_predictions, stored_scorable
 from infotune.study.folder import Study, Tested
 
@@ -25,14 +25,18 @@ class TestedRows:
 
     @classmethod
     def of(cls, study: Study, run: Tested) -> Self:
-        kept = study.rows_file(run.task).exists()
-        split = copy_in(study, run.task, ["test"]).splits["test"] if kept else None
-        confidence = study.probabilities(run).get("confidence")
-        return cls(study, run, *stored_predictions(study, run), confidence, split)
+        kept, stored = study.rows_file(run.task).exists(), stored_predictions(study, run)
+        split = scored_in(study, run.task, stored[0]) if kept else None
+        return cls(study, run, *stored, study.probabilities(run).get("confidence"), split)
 
     @property
     def target(self) -> Target:
         return self.study.plan.tasks[self.run.task].target
+
+    @property
+    def kind(self) -> str:
+        """What prose calls these rows."""
+        return self.study.plan.tasks[self.run.task].scored_as
 
     @property
     def scorable(self) -> NDArray:

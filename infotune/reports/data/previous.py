@@ -12,7 +12,7 @@ from infotune.scoring.metrics import measure, overall, resampled_scores
 class AgainstPrevious(Frozen):
     task: str
     study: str  # the previous one's folder's name
-    rows: int  # the test rows that neither model trained on
+    rows: int  # that neither model had learnt when it answered them
     previous_score: float
     score: float
     interval: tuple[float, float]  # 95%, of the score less the previous one
@@ -22,7 +22,11 @@ class AgainstPrevious(Frozen):
 def against_previous(group: ComparisonGroup) -> AgainstPrevious | None:
     if not (group.shipped and (previous := group.shipped.study.plan.previous)):
         return None
-    tested, rows, old = group.shipped.tested, np.array(previous.rows), np.array(previous.given)
+    tested = group.shipped.tested
+    # A time limit may have left some folds without a score.
+    _, rows, places = np.intersect1d(tested.rows, previous.rows, return_indices=True)
+    if len(old := np.array(previous.given)[places]) < 2:
+        return None
     target = tested.target.model_copy(update={"names": (*tested.target.names, *previous.gone)})
     new = tested.scorable[rows]
     if previous.gone and new.ndim == 2:

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Sequence
 from typing import Self
 
 from infotune.config import ERROR_METRICS, Frozen, Point, decimals_for
+from infotune.data.stored_predictions import stored_answers
 from infotune.reports.data.commands import resume_as_given
+from infotune.scoring.metrics import measure, other_metrics, overall
 from infotune.scoring.significance import FinalistScores
 from infotune.study.baselines import missing_baselines
 from infotune.study.folder import Study
@@ -16,7 +18,7 @@ from infotune.study.runs import Run, best_on_validation
 
 class Scores(Frozen):
     values: list[float]  # one for each seed
-    mean: float
+    mean: float  # or out of fold, the score of all their rows together
     std: float | None  # the sample standard deviation; one seed has none
 
     @classmethod
@@ -106,7 +108,7 @@ def result_of(study: Study, arm: Arm) -> Result | None:
     seed = (model := study.model_to_use(arm.task)) and model.exported.get(arm.objective)
     exported = next((run for run in completed if run.seed == seed), best)
     errors = [run.calibration_error for run in completed]
-    return Result(
+    result = Result(
         calibration_error=None if None in errors else Scores.of(errors),
         task=arm.task,
         objective=arm.objective,
@@ -137,6 +139,28 @@ def result_of(study: Study, arm: Arm) -> Result | None:
             device=study.plan.resources.device,
         ),
     )
+    return result if study.plan.tasks[arm.task].has_test else _pooled(result, study, completed)
+
+
+def _pooled(result: Result, study: Study, seeds: list[Run]) -> Result:
+    """Score all folds' rows together, as for the baselines. A fold alone may lack rare classes."""
+    target, (_, labels, answers) = (
+        study.plan.tasks[result.task].target,
+        stored_answers(study, seeds),
+    )
+    own = measure(target, labels, answers.scorable)
+    others = other_metrics(target, labels, answers.predictions)
+
+    def with_means(scores: dict[str, Scores], means: dict[str, float]) -> dict[str, Scores]:
+        return {
+            name: each.model_copy(update={"mean": means[name]}) for name, each in scores.items()
+        }
+
+    changes = with_means({"test": result.test}, {"test": overall(own)}) | {
+        "test_metrics": with_means(result.test_metrics, own),
+        "other_metrics": with_means(result.other_metrics, others),
+    }
+    return result.model_copy(update=changes)
 
 
 def failures_of(study: Study, arm: Arm) -> list[str]:

@@ -37,7 +37,7 @@ class Shipped:
     @property
     def interval(self) -> tuple[float, float]:
         """The 95% interval of its test score, for the luck of the test rows."""
-        low, high = np.quantile(self._resampled[0], [0.025, 0.975]).tolist()
+        low, high = np.quantile(self._ours, [0.025, 0.975]).tolist()
         if self.tested.target.kind != "regression":
             # Resamples of rows that are all right agree, however few those are (Clopper-Pearson).
             units = self.tested.rows if self._groups is None else np.unique(self._groups)
@@ -53,7 +53,7 @@ class Shipped:
     @property
     def beats_constant(self) -> bool:
         """Whether the 95% interval of its lead over that answer lies above 0."""
-        ours, constant = self._resampled
+        ours, constant = self._ours, self._resampled[1]
         lead = constant - ours if self.tested.target.lower_is_better else ours - constant
         return bool(np.quantile(lead, 0.025) > 0)
 
@@ -61,8 +61,7 @@ class Shipped:
     def without_lookalikes(self) -> WithoutLookalikes | None:
         """It is None unless the test rows that resemble a training row clearly raise the score."""
         rows, kind = self.tested, kind_of(self.tested.target)
-        is_new = np.ones(len(rows.labels), bool)
-        is_new[self.study.plan.resembling.get(self.model.task, [])] = False
+        is_new = ~np.isin(rows.rows, self.study.plan.resembling.get(self.model.task, []))
         counts = {"lookalikes": int(np.sum(~is_new)), "rows": int(is_new.sum())}
         if is_new.all():
             return None
@@ -74,6 +73,10 @@ class Shipped:
             return None
         score = overall(kind.measure(rows.labels[is_new], rows.scorable[is_new]))
         return WithoutLookalikes(**counts, score=score)
+
+    @property
+    def _ours(self) -> NDArray:
+        return np.asarray(self._resampled[0] - self.model.optimism)
 
     @property
     def _groups(self) -> NDArray | None:

@@ -1,5 +1,6 @@
 """The results of one or more studies, as `report.json` holds them."""
 
+import math
 import statistics
 from collections.abc import Iterator, Sequence
 from typing import get_args
@@ -12,11 +13,12 @@ from infotune.reports.data.fairness import (
     budget_notes,
     extension_notes,
 )
-from infotune.reports.data.groups import ComparisonGroup
+from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
 from infotune.reports.data.previous import AgainstPrevious, against_previous
 from infotune.reports.data.published import PublishedScore, published_beside
 from infotune.reports.data.results import Note, Result, Scores, baseline_failures, failures_of
 from infotune.reports.data.shipped import Shipped, WithoutLookalikes
+from infotune.reports.data.suspects import SuspectCount, suspect_counts
 from infotune.scoring.significance import Difference, differences
 from infotune.study.folder import Study
 from infotune.study.model_to_use import Contribution, MemberWeight
@@ -24,6 +26,7 @@ from infotune.study.plan import Candidate, Resume, TaskRecord
 from infotune.study.runs import Baseline
 
 REPORT_FORMAT = 1
+_POINTS_THAT_MATTER = 2
 
 
 class Comparison(Difference):
@@ -31,6 +34,7 @@ class Comparison(Difference):
     model: str
     objective: str
     against: str
+    too_few_rows: bool = False  # for a verdict, however many seeds and searches there were
 
 
 class Average(Frozen):
@@ -72,6 +76,7 @@ class ReportedModel(Frozen):
     contributions: list[Contribution]
     validation_score: float  # this one model's, as is the next
     test_score: float
+    out_of_fold: bool = False  # there is no test split, and every test score is out of fold
     interval: tuple[float, float]  # 95%, of the test score
     constant_score: float  # on test, of the best answer that is the same for every row
     beats_constant: bool
@@ -95,6 +100,7 @@ class Report(Frozen):
     analyses: list[Findings]
     models_to_use: list[ReportedModel] = []
     previous: AgainstPrevious | None = None
+    suspect_labels: list[SuspectCount] = []
 
 
 def summarise(studies: Sequence[Study], groups: Sequence[ComparisonGroup]) -> Report:
@@ -127,6 +133,7 @@ def summarise(studies: Sequence[Study], groups: Sequence[ComparisonGroup]) -> Re
         analyses=findings_of(groups),
         models_to_use=[_reported(group.shipped, group.model) for group in groups if group.shipped],
         previous=next(filter(None, map(against_previous, groups)), None),
+        suspect_labels=suspect_counts(groups),
     )
 
 
@@ -135,6 +142,7 @@ def _reported(shipped: Shipped, backbone: str) -> ReportedModel:
         model=backbone,
         study=shipped.study.path.name,
         folder=shipped.model.folder,
+        out_of_fold=bool(shipped.model.scored_rows),
         interval=shipped.interval,
         constant_score=shipped.constant_score,
         beats_constant=shipped.beats_constant,
@@ -157,10 +165,22 @@ def _comparisons(groups: Sequence[ComparisonGroup]) -> list[Comparison]:
             model=ours.result.model,
             objective=ours.name,
             against=reference.name,
+            too_few_rows=_has_too_few_rows(found, reference),
             **found.model_dump(),
         )
         for (ours, reference), found in zip(pairs, tested, strict=True)
     ]
+
+
+def _has_too_few_rows(found: Difference, reference: ObjectiveResult) -> bool:
+    """Whether the rows' luck alone could hide this difference, and one that matters."""
+    if found.verdict != "inconclusive" or not found.variance:
+        return False
+    record, score = reference.study.plan.tasks[reference.arm.task], reference.result.test.mean
+    # Out of fold, what the seeds' part holds is mostly the luck of the training rows.
+    reach = 2 * math.sqrt(found.variance.rows + found.variance.seeds * (not record.has_test))
+    points = abs(record.target.merit(score + reach) - record.target.merit(score))
+    return reach > abs(found.difference) and points > _POINTS_THAT_MATTER
 
 
 def _averages(groups: Sequence[ComparisonGroup]) -> Iterator[Average]:

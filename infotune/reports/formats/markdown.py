@@ -24,7 +24,7 @@ def render_markdown(
         parts.append(markdown_table(*tables.averages_table(report)))
     for group in groups:
         parts += _group_section(report, group, with_notes)
-    parts += ["## Method", markdown(answers.METHOD), "## Record"]
+    parts += ["## Method", markdown(answers.method(report)), "## Record"]
     for source in report.studies:
         parts += [
             _list(tables.record_lines(source)),
@@ -39,7 +39,8 @@ def render_answer(report: Report, groups: Sequence[ComparisonGroup]) -> str:
     parts = []
     for group in groups:
         first, *others = map(markdown, answers.opening(report, group))
-        scores = [f"{entry.name}: {entry.result.test} on test" for entry in group.entries]
+        where = "on test" if group.record.has_test else "out of fold"
+        scores = [f"{entry.name}: {entry.result.test} {where}" for entry in group.entries]
         parts += [f"**{first}**", *others, _list(scores)]
         if warnings := must_know(report, group):
             parts += ["Before you ship:", _list(warnings)]

@@ -54,7 +54,7 @@ def seeds_plot(group: ComparisonGroup) -> Figure:
     if group.baselines:
         figure.legend(loc="outside upper right", ncols=3)
     axes.set_yticks(range(len(entries)), [entry.name for entry in entries])
-    axes.set(ylim=(len(entries) - 0.5, -0.5), xlabel="test score")
+    axes.set(ylim=(len(entries) - 0.5, -0.5), xlabel=f"{group.record.scored_as} score")
     axes.grid(axis="y", visible=False)
     return figure
 

@@ -104,9 +104,9 @@ class TaskKind(ABC):
         """Give each row a whole number, whose values a cut spreads evenly over the splits."""
 
     @abstractmethod
-    def linear_models(self, labels: NDArray) -> Iterator[tuple[Point, Any]]:
-        """Yield the TF-IDF baseline's unfitted candidates, for these training labels."""
+    def linear_models(self) -> Iterator[tuple[Point, Any]]:
+        """Yield the TF-IDF baseline's unfitted candidates."""
 
     @abstractmethod
-    def linear_weights(self, model: Any) -> tuple[NDArray, NDArray]:
-        """Give a fitted candidate's weights, (features, outputs), and its biases."""
+    def linear_weights(self, model: Any, features: Any, labels: NDArray) -> tuple[NDArray, NDArray]:
+        """Fit a candidate, and give its weights, (features, outputs), and its biases."""

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import special
-from sklearn.dummy import DummyClassifier
 from sklearn.svm import LinearSVC
 
 from infotune.config import Point
@@ -82,7 +81,7 @@ class Classification(NamedKind):
 
     def from_values(self, values: Sequence[Any]) -> NDArray:
         ids = {name: index for index, name in enumerate(self.target.labels)}
-        return np.array([ids[name] for name in values])
+        return np.array([ids[name] for name in values], int)
 
     def columns(self, name: str, labels: NDArray) -> Columns:
         return {name: self.values(labels)}
@@ -101,10 +100,8 @@ class Classification(NamedKind):
     def strata(self, labels: NDArray) -> NDArray:
         return labels
 
-    def linear_models(self, labels: NDArray) -> Iterator[tuple[Point, Any]]:
-        if np.ptp(labels) == 0:  # a preset's sample may hold one class
-            yield {}, DummyClassifier()
-        elif len(self.names) > _MANY_CLASSES:
+    def linear_models(self) -> Iterator[tuple[Point, Any]]:
+        if len(self.names) > _MANY_CLASSES:
             yield {"C": 1.0, "balanced": False}, LinearSVC(dual=True, random_state=0)
         else:
             for c in (0.1, 1.0):
@@ -112,11 +109,12 @@ class Classification(NamedKind):
                     model = LinearSVC(C=c, class_weight=weight, dual=True, random_state=0)
                     yield {"C": c, "balanced": bool(weight)}, model
 
-    def linear_weights(self, model: Any) -> tuple[NDArray, NDArray]:
-        weights = np.zeros((model.n_features_in_, len(self.names)), np.float32)
+    def linear_weights(self, model: Any, features: Any, labels: NDArray) -> tuple[NDArray, NDArray]:
+        weights = np.zeros((features.shape[1], len(self.names)), np.float32)
         biases = np.full(len(self.names), _MARGIN_OF_AN_UNSEEN_CLASS)
-        biases[model.classes_] = 0
-        if isinstance(model, LinearSVC):
+        biases[labels] = 0
+        if np.ptp(labels):  # a sample may hold one class
+            model.fit(features, labels)
             signs = np.array([-1, 1]) if len(model.classes_) == 2 else 1
             weights[:, model.classes_] = model.coef_.T * signs
             biases[model.classes_] = model.intercept_ * signs

@@ -98,22 +98,14 @@ class Multilabel(NamedKind):
         rarest_first = np.argsort(self.counts(labels), kind="stable")
         return np.where(labels.any(axis=1), labels[:, rarest_first].argmax(axis=1), -1)
 
-    def linear_models(self, labels: NDArray) -> Iterator[tuple[Point, Any]]:
+    def linear_models(self) -> Iterator[tuple[Point, Any]]:
         for c in (0.1, 1.0):
-            yield {"C": c}, _SvmForEachLabel(c)
+            yield {"C": c}, LinearSVC(C=c, dual=True, random_state=0)
 
-    def linear_weights(self, model: Any) -> tuple[NDArray, NDArray]:
-        return model.weights, model.biases
-
-
-class _SvmForEachLabel:
-    def __init__(self, c: float) -> None:
-        self._c = c
-
-    def fit(self, features: Any, labels: NDArray) -> "_SvmForEachLabel":
-        self.weights = np.zeros((features.shape[1], labels.shape[1]))
-        self.biases = np.where(labels[0], 1.0, -1.0)  # which stand where all rows agree
+    def linear_weights(self, model: Any, features: Any, labels: NDArray) -> tuple[NDArray, NDArray]:
+        weights = np.zeros((features.shape[1], labels.shape[1]))
+        biases = np.where(labels[0], 1.0, -1.0)  # which stand where all rows agree
         for index in np.flatnonzero(labels.any(axis=0) & ~labels.all(axis=0)):
-            svm = LinearSVC(C=self._c, dual=True, random_state=0).fit(features, labels[:, index])
-            self.weights[:, index], self.biases[index] = svm.coef_[0], svm.intercept_[0]
-        return self
+            model.fit(features, labels[:, index])
+            weights[:, index], biases[index] = model.coef_[0], model.intercept_[0]
+        return weights, biases

@@ -91,11 +91,12 @@ class Regression(TaskKind):
         edges = np.quantile(labels[:, 0], np.linspace(0, 1, _STRATA + 1)[1:-1])
         return np.searchsorted(edges, labels[:, 0])
 
-    def linear_models(self, labels: NDArray) -> Iterator[tuple[Point, Any]]:
+    def linear_models(self) -> Iterator[tuple[Point, Any]]:
         for alpha in (0.3, 1.0, 3.0, 10.0):
             yield {"alpha": alpha}, Ridge(alpha)
 
-    def linear_weights(self, model: Any) -> tuple[NDArray, NDArray]:
+    def linear_weights(self, model: Any, features: Any, labels: NDArray) -> tuple[NDArray, NDArray]:
+        model.fit(features, labels)
         return model.coef_.reshape(len(self.names), -1).T, np.ravel(model.intercept_)
 
     def _key(self, name: str, target: str) -> str:
