@@ -9,6 +9,7 @@ from scipy import optimize, special
 
 _TIMES_AS_LIKELY = 3  # as a suspect's label, another class is at least
 _CLEAR_NOISE = 2.71  # twice the gain in log-likelihood; one-sided, at 5%
+_MOST_CELLS = 200_000  # of rows × classes, on which the noise is fitted
 
 
 class Suspects(NamedTuple):
@@ -34,7 +35,9 @@ def _noise(logs: NDArray, labels: NDArray) -> float:
 
     A model's own mistakes fade as it gets surer, while those of the labels do not.
     """
-    rows, classes = np.arange(len(labels)), logs.shape[1]
+    classes = logs.shape[1]
+    sample = np.random.default_rng(0).permutation(len(labels))[: _MOST_CELLS // classes]
+    logs, labels, rows = logs[sample], labels[sample], np.arange(len(sample))
 
     def loss(sharpness: float, redrawn: float) -> float:
         own = special.softmax(sharpness * logs, axis=1)[rows, labels]

@@ -277,8 +277,11 @@ class Study:
         return (self.outputs(key) for key in keys if is_whole(self.outputs_file(key)))
 
     def suspects(self, task: str) -> SuspectLabels | None:
-        file = self.suspects_file(task)
-        return read_record(SuspectLabels, file, self.plan) if file.exists() else None
+        if not (file := self.suspects_file(task)).exists():
+            return None
+        if not is_whole(file):
+            raise DamagedFileError(file, self.path)
+        return read_record(SuspectLabels, file, self.plan)
 
     def save_probabilities(self, run: Tested, arrays: dict[str, NDArray]) -> None:
         """Save the test rows' `confidence` and, if a metric needs them, each class's `logs`."""

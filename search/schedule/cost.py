@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from infotune.cards import Card
 from infotune.config import Point
 from infotune.spaces.candidates import Entry
-from infotune.study.plan import Plan
+from infotune.study.plan import Plan, TaskRecord
 
 MOST_TOKENS = 8192  # of a row
 # These are fitted to steps on an H100, as `benchmarks/gpu.py` times them.
@@ -23,6 +23,7 @@ _FIRST_TOKEN_SHARE = 0.015  # of a token's cost in the top layer, where only the
 _LAYERS_BESIDES = 2  # that the embeddings, the head and the optimiser take the host as long as
 _SECONDS_FOR_METRICS = 0.05
 _TFIDF_PER_CELL = 2e-6  # seconds, for each token and class
+_FITS_PER_OUTPUT, _MOST_OUTPUTS_FITTED = 5e-6, 500_000  # seconds, for each row and class
 _BYTES_OF_A_NUMBER = {"train": 2, "validation": 2, "test": 4}
 
 Tokens = Mapping[str, float]  # counted by split
@@ -96,6 +97,12 @@ def baseline_seconds(plan: Plan, task: str, speed: Speed, above: Layers, most: f
         "frozen": layers_seconds(speed, width, count, read) / plan.resources.devices,
     }
     return sum(seconds.get(name, 0) for name in plan.baselines)
+
+
+def choosing_seconds(task: TaskRecord) -> float:
+    """Price finding the suspect labels and, without a test split, cross-fitting the ensemble."""
+    outputs = min(_MOST_OUTPUTS_FITTED, task.training_rows * len(task.target.names))
+    return _FITS_PER_OUTPUT * outputs if task.has_test else 1.5 + 9 * _FITS_PER_OUTPUT * outputs
 
 
 def epoch_seconds(

@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
+from infotune.search.schedule import cost
 from infotune.study.analysis_runs import AnalysisRun
 from infotune.study.folder import Study
 from infotune.study.plan import Arm, Plan
@@ -110,7 +111,8 @@ class Forecast:
         plan, export = self._plan, min(min(self._paces.values()) / 10, 30)
         arms = (self._load * _SECONDS_TO_END_AN_ARM + export) * len(plan.reported_arms)
         ensembles = 2 * export * len(plan.tasks) * plan.ensemble  # to choose each, and to export it
-        return self._load * _SECONDS_TO_END + arms + ensembles
+        fits = sum(map(cost.choosing_seconds, plan.tasks.values()))
+        return self._load * (_SECONDS_TO_END + fits) + arms + ensembles
 
     def _seed_pace(self, arm: Arm) -> float:
         winner = _latest(filter(None, [best_on_validation(self._trials(arm))]))

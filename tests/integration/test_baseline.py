@@ -1,9 +1,11 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from sklearn.linear_model import Ridge
+from support import split_of
 
 from infotune.baselines import frozen as frozen_baseline
 from infotune.baselines import tfidf
@@ -11,8 +13,10 @@ from infotune.baselines import words as word_baselines
 from infotune.config import Target
 from infotune.data.builtin import load_task
 from infotune.data.dataset import SPLITS, Dataset, Split
+from infotune.data.folds import benchmark_in_folds
 from infotune.search.workers import ThisProcess
 from infotune.study.baselines import too_many_classes
+from infotune.study.folder import Study
 from infotune.trainables.data import tokenize
 
 
@@ -73,17 +77,14 @@ def test_ridge_sees_what_a_pair_shares(fit_baseline, one_layer):
     assert baseline.test_score > 90
 
 
-def frozen(dataset, backbone, most_tokens=10**6):
-    share, features = ThisProcess().share, {}
-    for name, split in dataset.splits.items():
-        tokens = tokenize(backbone.tokenizer, split, 128)
-        if name == "train":
-            rows = used = frozen_baseline.rows_used(tokens, most_tokens)
-        else:
-            rows = np.arange(len(tokens))
-        inputs = share(backbone.model), share(tokens), rows
-        features[name] = frozen_baseline.mean_states(*inputs, "cpu", "auto")
-    return frozen_baseline.fit_frozen_baseline(dataset, backbone.name, features, used).baseline
+def frozen(dataset, backbone):
+    share, names = ThisProcess().share, frozen_baseline.names_as_texts(dataset.target)
+    features = {"names": np.zeros((0, 0))}
+    for name, split in {**dataset.splits, "names": split_of(names)}.items():
+        if tokens := tokenize(backbone.tokenizer, split, 128):
+            inputs = share(backbone.model), share(tokens), np.arange(len(tokens))
+            features[name] = frozen_baseline.mean_states(*inputs, "cpu", "auto")
+    return frozen_baseline.fit_frozen_baseline(dataset, backbone.name, features).baseline
 
 
 def test_the_frozen_baseline_is_scikit_learns_ridge_on_the_stock_models_mean(tiny):
@@ -111,14 +112,46 @@ def test_the_frozen_baseline_is_scikit_learns_ridge_on_the_stock_models_mean(tin
 
 
 def test_both_baselines_bound_their_rows_and_say_how_many_they_used(
-    fit_baseline, tiny, monkeypatch
+    cli, one_layer, store, no_page, monkeypatch
 ):
-    demo = load_task("demo")
-    assert "rows" not in fit_baseline(demo).settings | frozen(demo, tiny()).settings
+    def rows(out):
+        flags = ["--task=demo", "--objective=ce", "--seeds=1", "--steps=1", "--out", out]
+        cli("train", *flags, "--model", one_layer.name)
+        return {b.name: b.settings.get("rows") for b in Study.open(Path(out)).baselines.values()}
+
+    assert rows("whole") == {"tfidf": None, "frozen": None}
     monkeypatch.setattr(tfidf, "_MOST_CELLS", 400)
     monkeypatch.setattr(frozen_baseline, "_MOST_ROWS", 50)
-    assert (fit_baseline(demo).settings["rows"], frozen(demo, tiny()).settings["rows"]) == (100, 50)
-    assert 0 < frozen(demo, tiny(), most_tokens=200).settings["rows"] < 50
+    assert rows("bounded") == {"tfidf": 100, "frozen": 50}
+    tokens = tokenize(one_layer.tokenizer, load_task("demo").splits["train"], 128)
+    assert 150 < tokens.lengths[frozen_baseline.rows_used(tokens, 200)].sum() <= 200
+
+
+def test_the_classes_names_help_where_there_are_few_rows(pretrained):
+    demo, backbone = load_task("demo"), pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    train = demo.splits["train"]
+    two_each = train.take([np.flatnonzero(train.labels == c)[n] for c in range(4) for n in (0, 1)])
+    named = replace(demo, splits={**demo.splits, "train": two_each})
+    numbered = replace(named, target=demo.target.model_copy(update={"names": (*"0123",)}))
+    with_names, without = frozen(named, backbone), frozen(numbered, backbone)
+    assert with_names.settings["names"] > 0
+    assert "names" not in without.settings
+    assert with_names.test_score > without.test_score + 3
+
+
+def test_without_a_test_split_a_word_model_is_scored_on_rows_that_it_has_not_learnt(monkeypatch):
+    monkeypatch.setattr(word_baselines, "_MOST_EPOCHS", 8)
+    demo = benchmark_in_folds(load_task("demo"), 2)
+    splits = {**demo.splits, "test": demo.splits["test"].take([])}
+    drawn = {
+        name: replace(split, labels=np.random.default_rng(0).integers(4, size=len(split)))
+        for name, split in splits.items()
+    }
+    real, chance = (
+        word_baselines.fit_word_baseline("fasttext", replace(demo, splits=each)).test_score
+        for each in (splits, drawn)
+    )
+    assert chance < 35 < real
 
 
 @pytest.mark.parametrize(("classes", "left_out"), [(1000, False), (1001, True)])

@@ -59,7 +59,7 @@ def write_rows(folder):
 @contextmanager
 def every_member_enters(but=()):
     def select(self, first, others):
-        return self._fit(*(name for name in (first, *others) if name not in but))
+        return self.fit(*(name for name in (first, *others) if name not in but))
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(selection, "_PULL", 1e4)

@@ -52,7 +52,6 @@ _BASELINES = {
     "bilstm": "a bidirectional LSTM",
     "llm": "a language model with no examples",
 }
-_CONSTANT = "the best constant answer"
 _LINEAR_MEMBERS = {
     "frozen": _BASELINES["frozen"],
     "tfidf": "TF-IDF on tokens",
@@ -87,14 +86,14 @@ def _recommendation(group: ComparisonGroup, shipped: Shipped) -> list[str]:
     score = f"Its {group.record.scored_as} {metric_title(group.metrics)} is "
     score += f"{show_score(model.test_score)} (" + "lower is better; " * target.lower_is_better
     score += f"95% interval: {' to '.join(map(show_score, shipped.interval))})"
-    rival, best = _CONSTANT, shipped.constant_score
+    rival, best = shipped.to_beat
     baseline = _best_baseline(group)
     if shipped.beats_constant and baseline and group.beats(baseline.test_score, best):
         rival, best = f"the best baseline, {_BASELINES[baseline.name]}", baseline.test_score
     advice = f"On {group.title}, use the {name}."
     if not shipped.beats_constant:
         advice = f"On {group.title}, do not ship the {name}: it is not clearly better than {rival}."
-        rival = "that answer"
+        rival = "that answer" if rival.endswith("answer") else rival
     sentences = [advice, f"{score}, against {show_score(best)} for {rival}."]
     if model.scored_rows:
         sentences.append(

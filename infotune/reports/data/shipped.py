@@ -15,6 +15,7 @@ from infotune.study.folder import Study
 from infotune.study.model_to_use import ModelToUse
 
 _FEWEST_ROWS = 20  # for a score
+_ROWS_TO_GUESS = 5_000
 
 
 class WithoutLookalikes(Frozen):
@@ -52,10 +53,15 @@ class Shipped:
 
     @property
     def beats_constant(self) -> bool:
-        """Whether the 95% interval of its lead over that answer lies above 0."""
-        ours, constant = self._ours, self._resampled[1]
-        lead = constant - ours if self.tested.target.lower_is_better else ours - constant
-        return bool(np.quantile(lead, 0.025) > 0)
+        """Whether the 95% intervals of its leads over that answer and over guessing lie above 0."""
+        return self._leads(self._resampled[1]) and self._leads(self._guessing_score)
+
+    @property
+    def to_beat(self) -> tuple[str, float]:
+        """Name what a useless model does no better than, with its score."""
+        if self._leads(self._resampled[1]) and not self.beats_constant:
+            return "guessing", self._guessing_score
+        return "the best constant answer", self.constant_score
 
     @cached_property
     def without_lookalikes(self) -> WithoutLookalikes | None:
@@ -73,6 +79,18 @@ class Shipped:
             return None
         score = overall(kind.measure(rows.labels[is_new], rows.scorable[is_new]))
         return WithoutLookalikes(**counts, score=score)
+
+    def _leads(self, other: NDArray | float) -> bool:
+        lead = (self._ours - other) * (-1) ** self.tested.target.lower_is_better
+        return bool(np.quantile(lead, 0.025) > 0)
+
+    @cached_property
+    def _guessing_score(self) -> float:
+        """Score its own answers in random orders. By macro F1, a coin beats any constant."""
+        rows, rng = self.tested, np.random.default_rng(0)
+        count, given = -(-_ROWS_TO_GUESS // len(rows.labels)), rows.scorable
+        labels = np.concatenate([rng.permutation(rows.labels) for _ in range(count)])
+        return overall(measure(rows.target, labels, np.concatenate([given] * count)))
 
     @property
     def _ours(self) -> NDArray:

@@ -181,7 +181,7 @@ def reliability_plot(group: ComparisonGroup, tested: TestedRows) -> Figure:
     width = 100 / BINS
     starts = np.minimum(confidence // width, BINS - 1) * width
     counts.bar(starts + width / 2, bins.rows, 0.9 * width, color=colour)
-    counts.set(ylabel="test rows")
+    counts.set(ylabel=f"{tested.kind} rows")
     for axes in (curve, counts):
         axes.set(xlabel="confidence in percent", xlim=(0, 100))
     return figure

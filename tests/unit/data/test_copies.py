@@ -102,7 +102,7 @@ def test_texts_that_are_all_alike_are_told_apart_by_their_numbers(rows_of):
     pd.DataFrame({"text": [f"error {n}" for n in range(200)], "label": [*"ab"] * 100}).to_csv(
         "a.csv"
     )
-    assert Counter(row["split"] for row in rows_of("--data=a.csv"))["test"] > 20
+    assert Counter(row["split"] for row in rows_of("--data=a.csv", "--folds=1"))["test"] > 20
 
 
 @pytest.mark.parametrize("how", [[], ["--time=at"], ["--group=user"], ["--split-column=part"]])
@@ -112,7 +112,7 @@ def test_a_very_frequent_text_is_learnt_and_not_scored(cli, rows_of, how, seed):
     rows = pd.concat([DEMO, canned]).sample(frac=1, random_state=seed)
     parts = ["train"] * 280 + ["dev"] * 40 + ["test"] * 80
     rows.assign(at=range(400), user=np.arange(400) // 2, part=parts).to_csv("a.csv")
-    flags = ["--data=a.csv", f"--split-seed={seed}", *how]
+    flags = ["--data=a.csv", f"--split-seed={seed}", "--folds=1", *how]
     found = rows_of(*flags)
     splits = Counter(row["split"] for row in found if row["text"].startswith("Call me back"))
     assert splits.keys() == {"train"}
@@ -194,7 +194,7 @@ def test_a_perfect_score_on_a_few_texts_has_a_wide_interval(cli, one_layer, stor
     rows = [(f"my {w} {in_letters(n)} #{c}", w) for n, w in enumerate(words) for c in range(3)]
     pd.DataFrame(rows, columns=["text", "label"]).to_csv("a.csv")
     flags = ["--model", one_layer.name, "--objective=ce", "--seeds=1", "--steps=20", "--out=s"]
-    cli("train", "--data=a.csv", *flags)
+    cli("train", "--data=a.csv", "--folds=1", *flags)
     report = read_json(Path("s/report/report.json"))
     texts = report["studies"][0]["tasks"]["a"]["rows"]["test"] // 3
     exact = stats.binomtest(texts, texts).proportion_ci()

@@ -85,13 +85,15 @@ def test_score_takes_names_or_ids_and_refuses_the_rest(cli):
 
 def test_score_never_takes_a_rating_for_an_id(cli):
     Path("p.txt").write_text("0\n" * 4)
-    _, err = cli("score", "--data", save("a.csv", label=[1, 2] * 20), "p.txt", status=2)
-    assert "Give one of: 1, 2." in err
+    flags = ["--data", save("a.csv", label=[1, 2] * 20), "p.txt"]
+    assert "Give one of: 1, 2." in cli("score", *flags, "--folds=1", status=2)[1]
+    assert "has no test split to score" in cli("score", *flags, status=2)[1]
 
 
 @pytest.mark.parametrize("separator", [" ", "\t", ",", ", "])
 def test_score_takes_several_numbers_a_line(cli, separator):
     data = ["--data", save("a.csv", x=np.arange(60) / 4, y=np.arange(60) / 8), "--label=x,y"]
+    data.append("--test-size=0.2")
     rows = map(json.loads, cli("data", "--rows", *data)[0].splitlines())
     labels = [row["label"] for row in rows if row["split"] == "test"]
     Path("p.txt").write_text("".join(f"{x}{separator}{-y}\n" for x, y in labels))

@@ -177,4 +177,6 @@ def test_two_classes_rank_by_the_rarer(cli, rare):
 
 def test_a_small_split_asks_for_more_rows(cli):
     DEMO.to_csv("a.csv")
-    assert "Give it more rows." in cli("data", "--data=a.csv")[1]
+    assert "the test split has only" in cli("data", "--data=a.csv", "--folds=1")[1]
+    DEMO[::5].to_csv("a.csv")
+    assert "the data has only 64 rows" in cli("data", "--data=a.csv")[1]

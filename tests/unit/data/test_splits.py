@@ -15,7 +15,8 @@ from support import FIXTURES, in_letters, read_json, split_of
 
 from infotune.config import Reading, Target
 from infotune.data.builtin import load_task
-from infotune.data.custom.splitting import OPEN, TEST, TRAIN, VALIDATION, Size, cut_by_hash, hashed
+from infotune.data.copies import hashed
+from infotune.data.custom.splitting import OPEN, TEST, TRAIN, VALIDATION, Size, cut_by_hash
 from infotune.scoring.metrics import resampled_scores
 from infotune.study.folder import Study
 from infotune.trainables.data import tokenize, tokens_and_cut
@@ -51,17 +52,18 @@ def test_texts_that_differ_in_case_spacing_or_unicode_form_stay_together(cli, ro
     assert set(facts["overlap"].values()) == {30}
 
 
-@pytest.mark.parametrize("classes", [2, 77])
-def test_more_rows_in_another_order_move_hardly_any(rows_of, classes):
+@pytest.mark.parametrize(("classes", "folds"), [(2, 1), (77, 1), (2, 5)])
+def test_more_rows_in_another_order_move_hardly_any(rows_of, classes, folds):
     labels = np.random.default_rng(0).integers(classes, size=2300)
     table = pd.DataFrame({"text": [f"row {n}" for n in range(2300)], "label": labels})
     table = table.assign(text=table.text.map(in_letters), label="c" + table.label.astype(str))
     table[:2000].to_csv("old.csv")
     table.sample(frac=1, random_state=0).to_csv("new.csv")
-    old, new = ({r["text"]: r["split"] for r in rows_of(f"--data={n}.csv")} for n in ("old", "new"))
+    both = (rows_of(f"--data={name}.csv", f"--folds={folds}") for name in ("old", "new"))
+    old, new = ({row["text"]: row["split"] for row in each} for each in both)
     moves = Counter((split, new[text]) for text, split in old.items() if new[text] != split)
     assert moves["train", "test"] == 0
-    assert moves.total() <= 3
+    assert sum(count for move, count in moves.items() if folds == 1 or "test" in move) <= 3
 
 
 def test_small_data_gets_larger_shares():
@@ -104,11 +106,11 @@ def test_a_group_stays_in_one_split(cli, rows_of):
         return int(row["text"].split()[-1]) % 40
 
     assert max(map(len, splits_by(rows_of("--data=a.csv"), user))) > 1
-    rows = rows_of("--data=a.csv", "--group=user")
+    rows = rows_of(*(flags := ["--data=a.csv", "--group=user", "--folds=1"]))
     assert set(map(len, splits_by(rows, user))) == {1}
     count = len({user(row) for row in rows if row["split"] == "test"})
     assert 5 <= count <= 12
-    assert f"test split has only {count} groups" in cli("data", "--data=a.csv", "--group=user")[1]
+    assert f"test split has only {count} groups" in cli("data", *flags)[1]
     CHATS.assign(part=["train"] * 300 + ["dev"] * 50 + ["test"] * 50).to_csv("b.csv")
     err = cli("data", "--data=b.csv", "--group=user", "--split-column=part")[1]
     assert "50 of 50 test rows share a group with train" in err
@@ -123,7 +125,7 @@ def test_sizes_and_the_seed_can_be_set(cli, rows_of):
         assert (counts["validation"], counts["test"]) == (pytest.approx(100, abs=20), 120)
     assert rows == rows_of(*flags, "--split-seed=0") != other
     assert "test split has only" not in cli("data", *flags)[1]
-    assert "rows, so chance" in cli("data", "--data=a.csv")[1]
+    assert "rows, so chance" in cli("data", "--data=a.csv", "--folds=1")[1]
     assert "leave none of the 400 rows" in cli("data", *flags, "--test-size=0.8", status=2)[1]
     assert "--test-size: 1 is no share" in cli("data", *flags, "--test-size=1", status=2)[1]
 

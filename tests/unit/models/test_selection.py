@@ -93,7 +93,7 @@ def test_a_slow_member_enters_only_if_the_others_do_not_clearly_beat_it(noise, e
     def members(is_slow):
         groups = {n: Group({}, {"validation": each}) for n, each in held.outputs.items()}
         groups["frozen"] = groups["frozen"]._replace(is_slow=is_slow)
-        return Ensembler(dataset, None, groups).selections()[0].weights
+        return Ensembler.of(dataset, None, groups).selections()[0].weights
 
     assert "frozen" in members(is_slow=False)
     assert ("frozen" in members(is_slow=True)) == enters
