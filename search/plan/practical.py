@@ -104,6 +104,11 @@ class BackboneChooser:
         """The machine may have slowed down meanwhile, so that some no longer fit."""
         limits = self._limits()
         fitting = [each for each in tried if policy.can_end(self._price(each.option), limits)]
+        if fitting and all(each.folds > 1 for each in self._datasets.values()):
+            # A fold can tell few of them apart, and on little data all are cheap.
+            return cheapest_of_the_best(
+                fitting, lambda option: option.entry != tried[0].option.entry
+            )
         cost = partial(policy.felt_cost, price=self._price, limits=limits)
         return cheapest_of_the_best(fitting or [min(tried, key=lambda e: cost(e.option))], cost)
 
