@@ -50,7 +50,7 @@ def studied(sample: pd.DataFrame, fresh: pd.DataFrame, flags: list[str]) -> dict
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         sample.to_csv("sample.csv", index=False)
         fresh.to_csv("fresh.csv", index=False)
-        run("search", "--data=sample.csv", "--out=study", *flags)
+        run("search", "--data=sample.csv", "--kind=classification", "--out=study", *flags)
         [model] = json.loads(Path("study/report/report.json").read_bytes())["models_to_use"]
         score = json.loads(run("evaluate", "study", "fresh.csv", "--json"))["score"]
     low, high = model["interval"]

@@ -63,7 +63,7 @@ def _write(
     is_own = folder.resolve() == studies[0].report_folder
     place, study = (folder.resolve(), studies[0].path) if is_own else (folder, None)
     files = dict(texts)  # and the suspects, whose texts are never shared
-    if suspects := suspects_table(groups):
+    if is_own and (suspects := suspects_table(groups)):
         files[SUSPECTS] = csv_lines([[*suspects], *zip(*suspects.values(), strict=True)])
     write_own(place, {name: text.encode() for name, text in files.items()}, study)
     return report, groups, texts

@@ -53,7 +53,7 @@ class _Scored(NamedTuple):
     rows: Split
     answers: Answers
     score: float
-    optimism: float  # that has been taken off it
+    optimism: float = 0  # that has been taken off it
 
 
 class Shipper:
@@ -111,9 +111,12 @@ class Shipper:
 
     def _one_seed(self, seed: Run) -> ModelToUse:
         """It has a copy of the answers, since an extended search may replace the seed before it."""
-        seeds = [seed] if self._dataset.has_test else self._chosen_by_other_folds()
+        if test := self._dataset.splits["test"]:
+            scored = _Scored(test, stored_answers(self._study, [seed])[2], seed.test_score or 0)
+        else:
+            scored = self._out_of_fold(self._chosen_by_other_folds())
         return self._record(
-            self._scores_of(seeds),
+            scored,
             members=[MemberWeight(name=member_name(seed), weight=1)],
             validation_score=seed.kept_epoch.score,
             **seed.model_dump(include={"objective", "seed", "temperature"}),
@@ -132,10 +135,10 @@ class Shipper:
 
         return [max(runs, key=on_other_folds) for runs in by_fold.values()]
 
-    def _scores_of(self, seeds: list[Run]) -> _Scored:
+    def _out_of_fold(self, seeds: list[Run]) -> _Scored:
         rows, _, answers = stored_answers(self._study, seeds)
-        scored = self._dataset.scored
-        return self._scored(scored.take(scored.places_of(rows)), answers)
+        held = self._dataset.held_out
+        return self._scored(held.take(held.places_of(rows)), answers)
 
     def _scored(self, rows: Split, answers: Answers) -> _Scored:
         """The first fold has chosen the backbone and the settings, so it may not raise a score."""
@@ -254,7 +257,7 @@ class Shipper:
         """Its own fold has made it the best seed, so out of fold it gets the score of them all."""
         rule, score = rule_in(self._weights(seed)).model_dump(include=STORED), seed.test_score
         if not self._dataset.has_test:
-            score = self._scores_of(self._seeds[seed.objective]).score
+            score = self._out_of_fold(self._seeds[seed.objective]).score
         return Blend(coefficients={member_name(seed): 1}, test_score=score, **rule)
 
     def _member(self, seed: Run) -> Member:

@@ -51,11 +51,12 @@ def _outputs_by_split(study: Study, dataset: Dataset) -> Iterator[tuple[Split, d
     }
     train, held, test = dataset.splits["train"], dataset.held_out, dataset.splits["test"]
     of_train = {
-        name: held_out_outputs(train, [{"rows": own["train_rows"], "validation": own["train"]}])
+        name: {"rows": own["train_rows"], "validation": own["train"]}
         for name, [own, *_] in stored.items()
         if "train" in own
     }
-    yield train, of_train
+    train = train.where(np.isin(train.rows, [r for own in of_train.values() for r in own["rows"]]))
+    yield train, {name: held_out_outputs(train, [own]) for name, own in of_train.items()}
     yield held, {name: held_out_outputs(held, own) for name, own in stored.items()}
     yield test, {name: np.mean([e["test"] for e in own], axis=0) for name, own in stored.items()}
 

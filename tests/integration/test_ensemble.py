@@ -255,6 +255,7 @@ CASES = {
     "windows": ("bert", ["--label=label", "--text=long", "--set", "max_tokens=12", "windows=2"]),
     "several columns": ("distilbert", ["--label=label", "--text=text,reply"]),
     "no shared layers": ("mpnet", ["--label=label"]),
+    "folds of whole networks": ("mpnet", ["--label=label", "--folds=2"]),
 }
 
 

@@ -152,6 +152,16 @@ def test_with_a_test_split_the_folds_choose_and_the_saved_model_is_scored(train,
     assert read_json(Path("s/report/report.json"))["models_to_use"] == [model]
 
 
+@pytest.mark.slow
+def test_folds_whose_every_layer_is_trained_are_all_members(cli, tiny, store, no_page):
+    flags = ["--task=demo", "--folds=2", "--seeds=2", "--objective=ce", "--baselines=none"]
+    cli("train", *flags, "--model", tiny().name, "--out=s", *FLAGS[:-1], "trained_layers=all")
+    model, test = infotune.load_model("s"), pd.read_json("s/data/demo.jsonl", lines=True)
+    assert len(read_json(model.path / "infotune.json")["coefficients"]) == 2
+    assert model.predict(test) == [*pd.read_csv("s/predictions/demo/model-to-use.csv").prediction]
+    cli("export", "s", "--format=onnx", "--out=onnx")
+
+
 def test_the_fewest_rows_still_give_a_model(train):
     texts = [f"{KEYWORDS[n % 2]} {in_letters(n)}" for n in range(4)]
     pd.DataFrame({"text": texts, "label": [*"abab"]}).to_csv("rows.csv")

@@ -155,6 +155,16 @@ def test_a_tie_goes_to_the_least_loss_if_there_is_time_and_else_to_the_cheapest(
     assert choice_of(planned(2500, loss=loss)) == (MINI, 4, 1)
 
 
+@pytest.mark.parametrize(("lead", "chosen"), [(0.5, E5), (5, MINI)])
+def test_on_little_data_the_likeliest_backbone_stays_unless_it_is_clearly_beaten(
+    planned, lead, chosen
+):
+    def score(option):
+        return 50 + lead * (option.entry.model == MINI)
+
+    assert choice_of(planned(2500, score, folds=5))[0] == chosen
+
+
 def test_more_time_buys_a_wider_backbone_and_more_trained_layers(planned):
     def score(option):
         return option.entry.width / 10 + 5 * option.trained + option.layers

@@ -33,6 +33,8 @@ def render_latex(report: Report, groups: Sequence[ComparisonGroup]) -> str:
             "one seed" if counts == [1] else f"mean ± sample standard deviation over {seeds} seeds"
         )
         scores = f"Test {results[0].metric} on {own[0].task}" if len(own) == 1 else "Test scores"
+        if no_test := [group.task for group in own if not group.record.has_test]:
+            scores += f" (out of fold on {', '.join(no_test)})"
         presets = ", ".join(dict.fromkeys(result.preset for result in results))
         errors = [group.task for group in own if group.record.target.lower_is_better]
         unit = f"lower is better on {', '.join(errors)}" if errors else "%"
