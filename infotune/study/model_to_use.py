@@ -29,8 +29,8 @@ class ModelToUse(Frozen):
     contributions: list[Contribution] = []
     validation_score: float
     test_score: float
-    # Without a test split: the rows that were scored, and what the first fold's choices added to
-    # their score, which `test_score` is without.
+    # Without a test split: the rows that were scored, and by how much their plain score was
+    # corrected to give `test_score`.
     scored_rows: int | None = None
     optimism: float = 0
     temperature: float | None

@@ -1,9 +1,7 @@
 """Export a task's models, and record which of them is the one to use."""
 
-import math
 import statistics
 import time
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,6 +29,7 @@ from infotune.search.driver.ensembling import (
     member_name,
     seed_groups,
 )
+from infotune.search.driver.out_of_fold import chosen_by_other_folds, corrected
 from infotune.search.driver.suspects import record_suspects
 from infotune.search.plan.prepared import Prepared
 from infotune.study.damage import is_whole
@@ -114,7 +113,8 @@ class Shipper:
         if test := self._dataset.splits["test"]:
             scored = _Scored(test, stored_answers(self._study, [seed])[2], seed.test_score or 0)
         else:
-            scored = self._out_of_fold(self._chosen_by_other_folds())
+            record = self._study.plan.tasks[self._task]
+            scored = self._out_of_fold(chosen_by_other_folds(self._seeds, record))
         return self._record(
             scored,
             members=[MemberWeight(name=member_name(seed), weight=1)],
@@ -122,34 +122,15 @@ class Shipper:
             **seed.model_dump(include={"objective", "seed", "temperature"}),
         )
 
-    def _chosen_by_other_folds(self) -> list[Run]:
-        """Take for each fold a seed of the objective that does best on the other folds."""
-        by_fold, merit = dict[int, list[Run]](), self._dataset.target.merit
-        fold_of = partial(self._study.plan.tasks[self._task].fold_of, "seed")
-        for run in (run for seeds in self._seeds.values() for run in seeds):
-            by_fold.setdefault(fold_of(run.seed), []).append(run)
-
-        def on_other_folds(run: Run) -> float:
-            others = (r for r in self._seeds[run.objective] if fold_of(r.seed) != fold_of(run.seed))
-            return statistics.fmean([merit(r.kept_epoch.score) for r in others] or [-math.inf])
-
-        return [max(runs, key=on_other_folds) for runs in by_fold.values()]
-
     def _out_of_fold(self, seeds: list[Run]) -> _Scored:
         rows, _, answers = stored_answers(self._study, seeds)
         held = self._dataset.held_out
         return self._scored(held.take(held.places_of(rows)), answers)
 
     def _scored(self, rows: Split, answers: Answers) -> _Scored:
-        """The first fold has chosen the backbone and the settings, so it may not raise a score."""
-        target, is_later = self._dataset.target, np.asarray(rows.folds != 0)
-        scores = [overall(measure(target, rows.labels, answers.scorable))]
-        if not self._dataset.has_test and is_later.any():
-            scores.append(
-                overall(measure(target, rows.labels[is_later], answers.scorable[is_later]))
-            )
-        score = min(scores, key=target.merit)
-        return _Scored(rows, answers, score, optimism=scores[0] - score)
+        plain = overall(measure(self._dataset.target, rows.labels, answers.scorable))
+        score = plain if self._dataset.has_test else corrected(plain, self._dataset, rows, answers)
+        return _Scored(rows, answers, score, optimism=plain - score)
 
     def _ensemble(self) -> ModelToUse | None:
         """It runs no code, so a head of the user's own stays out. Returns None if that wins."""

@@ -162,6 +162,16 @@ def test_folds_whose_every_layer_is_trained_are_all_members(cli, tiny, store, no
     cli("export", "s", "--format=onnx", "--out=onnx")
 
 
+def test_classes_of_a_single_text_lower_the_score_by_their_share(train):
+    rows = write_rows(".")
+    rows.loc[rows.index[:30], "truth"] = [f"rare {in_letters(n)}" for n in range(30)]
+    rows.to_csv("rows.csv")
+    [model] = train("--data=rows.csv", "--label=truth", "--metric=accuracy")["models_to_use"]
+    found = stored("model-to-use", "s")
+    assert (len(found), (found.label == found.prediction).mean()) == (90, 1)
+    assert model["test_score"] == model["interval"][1] == pytest.approx(75)
+
+
 def test_the_fewest_rows_still_give_a_model(train):
     texts = [f"{KEYWORDS[n % 2]} {in_letters(n)}" for n in range(4)]
     pd.DataFrame({"text": texts, "label": [*"abab"]}).to_csv("rows.csv")

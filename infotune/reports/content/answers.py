@@ -31,8 +31,10 @@ OUT_OF_FOLD = (
     "There is no test split, so each row is scored by the seed that left its fold out, and ± is "
     "the spread of the folds. Each fifth of the rows is answered by the members, weights and "
     "decision rule that the other rows choose. The first fold chose the backbone and the settings, "
-    "so if the model to use scores lower without it, that score is given. Objectives are compared "
-    "fold by fold, with Nadeau and Bengio's variance, which allows for shared training rows."
+    "so if the model to use scores lower without it, that score is given. It is also lowered by "
+    "the share of texts whose class has no other, since about as many new rows will have an "
+    "unknown class. Objectives are compared fold by fold, with Nadeau and Bengio's variance, which "
+    "allows for shared training rows."
 )
 
 MEMBERS = (
@@ -100,6 +102,11 @@ def _recommendation(group: ComparisonGroup, shipped: Shipped) -> list[str]:
             f"There is no test split: each of {model.scored_rows:,} rows was scored by models that "
             "had not trained on it."
         )
+    if model.optimism:
+        sentences.append(
+            f"Its score alone is corrected, from {show_score(model.test_score + model.optimism)}, "
+            "so that it holds for new rows."
+        )
     return sentences + _on_new_texts(shipped)
 
 
@@ -148,7 +155,7 @@ def unbeaten_baseline(group: ComparisonGroup) -> Baseline | None:
     best, scores = _best_baseline(group), [entry.result.test.mean for entry in group.entries]
     model = group.shipped.model if group.shipped else None
     if model and model.seed is None and any(m.name not in _LINEAR_MEMBERS for m in model.members):
-        scores.append(model.test_score)
+        scores.append(model.test_score + model.optimism)
     is_beaten = best and any(group.beats(each, best.test_score) for each in scores)
     return None if is_beaten or not scores else best
 
