@@ -13,6 +13,7 @@ added to --results at once, so that several processes can share the work, each o
 import argparse
 import json
 import tempfile
+import time
 from contextlib import chdir, redirect_stdout
 from io import StringIO
 from itertools import product
@@ -50,11 +51,14 @@ def studied(sample: pd.DataFrame, fresh: pd.DataFrame, flags: list[str]) -> dict
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         sample.to_csv("sample.csv", index=False)
         fresh.to_csv("fresh.csv", index=False)
+        began = time.monotonic()
         run("search", "--data=sample.csv", "--kind=classification", "--out=study", *flags)
+        seconds = time.monotonic() - began
         [model] = json.loads(Path("study/report/report.json").read_bytes())["models_to_use"]
         score = json.loads(run("evaluate", "study", "fresh.csv", "--json"))["score"]
     low, high = model["interval"]
-    return {"reported": model["test_score"], "low": low, "high": high, "fresh": score}
+    reported = {"reported": model["test_score"], "low": low, "high": high}
+    return reported | {"fresh": score, "seconds": seconds}
 
 
 def summary(question: str, results: pd.DataFrame) -> str:
@@ -79,7 +83,7 @@ def main() -> None:
     parser.add_argument("--task", type=split, default=[], help="benchmarks or task files")
     parser.add_argument("--rows", type=split, default=["300"])
     parser.add_argument("--draws", type=int, default=1)
-    parser.add_argument("--results", type=Path, default=Path(__file__).with_suffix(".jsonl"))
+    parser.add_argument("--results", type=Path, default=Path("little_data.jsonl"))
     options, flags = parser.parse_known_args()
     question, results = options.question, options.results.resolve()
     datasets = load_tasks(options.task, []).values()
