@@ -20,7 +20,7 @@ class Suspects(NamedTuple):
 
 
 def find_suspects(logits: NDArray, labels: NDArray) -> Suspects:
-    """`logits` are calibrated. Ranking by the plain loss did as well as confident learning."""
+    """`logits` are calibrated. The plain loss ranks rows at least as well as confident learning."""
     logs = special.log_softmax(logits.astype(float), axis=1)
     own = logs[np.arange(len(labels)), labels]
     places = np.flatnonzero(logs.max(axis=1) - own > math.log(_TIMES_AS_LIKELY))

@@ -229,6 +229,18 @@ def test_the_fifth_format_keeps_an_ensemble_with_every_kind_of_member(tmp_path):
     np.testing.assert_allclose(model.predict_proba(expected).rare, expected.rare, atol=1e-4)
 
 
+def test_the_fifth_format_keeps_its_folds_and_its_suspects(tmp_path):
+    folder = shutil.copytree(FIXTURES / "study-format-5-in-folds", tmp_path / "study")
+    [stored], suspects = models_in(folder), pd.read_csv(folder / "report/suspect_labels.csv")
+    shutil.rmtree(folder / "report")
+    write_report([Study.open(folder)], folder / "report")
+    [rebuilt], study = models_in(folder), infotune.load_study(folder)
+    assert rebuilt.pop("interval") == pytest.approx(stored.pop("interval"))
+    assert stored.items() <= rebuilt.items()
+    pd.testing.assert_frame_equal(study.suspect_labels(), suspects)
+    assert [len(study.predictions("rows", "ce", seed)) for seed in (0, 1)] == [30, 30]
+
+
 def models_in(study):
     return read_json(study / "report/report.json")["models_to_use"]
 

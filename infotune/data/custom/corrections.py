@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -81,8 +80,16 @@ def _changes(whole: Split, target: Target, table: Table) -> Iterator[tuple[int, 
 def _as_a_list(file: Path, spec: DataSpec) -> Table | None:
     """A study writes UTF-8, whatever the data's encoding. Any other file is then read as data."""
     more = ["text_pair"] * bool(spec.text_pair or spec.context) + ["id"] * bool(spec.id)
+    wanted, faults = [*_COLUMNS, *more], []
     for encoding in dict.fromkeys([None, spec.encoding]):
-        table = Table(str(file), [*_COLUMNS, *more], FileOptions(encoding=encoding, quoting="csv"))
-        with suppress(UsageError):
+        table = Table(str(file), wanted, FileOptions(encoding=encoding, quoting="csv"))
+        has_the_columns = False
+        try:
+            next(iter(read_whole(file, table)), None)
+            has_the_columns = True
             return table.fill(partial(read_whole, file))
+        except UsageError as error:
+            faults += [error] * has_the_columns
+    if faults:
+        raise faults[-1]
     return None

@@ -188,6 +188,12 @@ def test_a_line_that_corrects_nothing_is_refused(cli, line, complaint):
     assert complaint in cli("data", "--data=a.csv,s.csv", status=2)[1]
 
 
+def test_a_fault_in_a_list_is_named_as_its_own(cli):
+    table(40).rename(columns={"label": "topic"}).to_csv("a.csv")
+    Path("s.csv").write_text("text,label,suggested,confidence\ntext a,b,b,1\ntext b,a\n")
+    assert "s.csv, line 3: " in cli("data", "--data=a.csv,s.csv", "--label=topic", status=2)[1]
+
+
 def test_a_list_alone_is_data_like_any_other(facts):
     table(40).assign(suggested="a", confidence=0.9).to_csv(Path("s.csv"))
     assert sum(facts("--data=s.csv")["rows"].values()) == 40
