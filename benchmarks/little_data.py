@@ -28,7 +28,7 @@ from infotune.data.dataset import Dataset, Split
 from infotune.data.selection import load_tasks
 from infotune.request.values import split
 
-WAYS = {
+WAYS: dict[str, dict[str, list[str]]] = {
     "gain": {"default": [], "one seed": ["--folds=1", "--no-ensemble"]},
     "size": {"folds": ["--folds=5"], "single split": ["--folds=1"]},
     "honesty": {"default": []},

@@ -114,6 +114,7 @@ def test_a_run_is_scored_only_on_rows_that_it_has_not_trained_on(train, monkeypa
     assert [each["weight"] for each in report["models_to_use"][0]["members"]] == [0.2] * 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [[], ["--no-ensemble"]])
 def test_labels_drawn_at_random_get_no_good_score(train, flags):
     write_rows(".")
@@ -124,6 +125,7 @@ def test_labels_drawn_at_random_get_no_good_score(train, flags):
     assert all(each["test_score"] < 60 for each in report["floors"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",
     [
@@ -141,6 +143,7 @@ def test_each_kind_of_task_is_scored_out_of_fold_and_compared_with_its_previous_
     assert report["previous"]["verdict"] == "inconclusive"
 
 
+@pytest.mark.slow
 def test_with_a_test_split_the_folds_choose_and_the_saved_model_is_scored(train, cli):
     report = train("--task=demo", "--folds=5")
     [model], test = report["models_to_use"], Study.open(Path("s")).rows_file("demo")
@@ -162,6 +165,7 @@ def test_folds_whose_every_layer_is_trained_are_all_members(cli, tiny, store, no
     cli("export", "s", "--format=onnx", "--out=onnx")
 
 
+@pytest.mark.slow
 def test_classes_of_a_single_text_lower_the_score_by_their_share(train):
     rows = write_rows(".")
     rows.loc[rows.index[:30], "truth"] = [f"rare {in_letters(n)}" for n in range(30)]
@@ -180,6 +184,7 @@ def test_the_fewest_rows_still_give_a_model(train):
     assert len(infotune.load_model("s").predict(texts)) == 4
 
 
+@pytest.mark.slow
 def test_wrong_labels_lead_the_suspects_and_can_be_corrected(rows, cli, tiny):
     found = infotune.load_study("study").suspect_labels()
     assert [*found] == ["id", "text", "label", "suggested", "confidence"]
@@ -202,6 +207,7 @@ def test_wrong_labels_lead_the_suspects_and_can_be_corrected(rows, cli, tiny):
     assert report["previous"]["rows"] == 48
 
 
+@pytest.mark.slow
 def test_a_single_split_has_suspects_from_its_linear_baseline_or_else_from_its_seeds(train):
     rows = write_rows(".")
     [found] = train("--data=rows.csv", "--id=key", "--folds=1")["suspect_labels"]
@@ -213,6 +219,7 @@ def test_a_single_split_has_suspects_from_its_linear_baseline_or_else_from_its_s
     assert report["suspect_labels"][0]["checked"] == counts["validation"] + counts["test"]
 
 
+@pytest.mark.slow
 def test_nothing_takes_the_rows_that_were_learnt_for_a_test(rows, cli):
     assert json.loads(cli("evaluate", "study", "rows.csv", "--json")[0])["seen_rows"] == len(rows)
     out = cli("export", "study", "--format=transformers", "--out=exported")[0]
@@ -222,6 +229,7 @@ def test_nothing_takes_the_rows_that_were_learnt_for_a_test(rows, cli):
     cli("analyze", "sensitivity", "study", "--vary=beta=1", "--objective=spc", "--seeds=1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "lost", ["data/rows.jsonl", "predictions/rows/ce/seed-1.csv", "suspects/rows.json"]
 )

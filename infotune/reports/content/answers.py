@@ -104,8 +104,8 @@ def _recommendation(group: ComparisonGroup, shipped: Shipped) -> list[str]:
         )
     if model.optimism:
         sentences.append(
-            f"Its score alone is corrected, from {show_score(model.test_score + model.optimism)}, "
-            "so that it holds for new rows."
+            f"Its score is corrected from {show_score(model.test_score + model.optimism)}, for "
+            "choices made on the same rows and for any very rare classes. The others are not."
         )
     return sentences + _on_new_texts(shipped)
 
