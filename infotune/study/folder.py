@@ -277,9 +277,9 @@ class Study:
         return (self.outputs(key) for key in keys if is_whole(self.outputs_file(key)))
 
     def suspects(self, task: str) -> SuspectLabels | None:
-        if not (file := self.suspects_file(task)).exists():
+        if not ((model := self.model_to_use(task)) and model.has_suspects):
             return None
-        if not is_whole(file):
+        if not is_whole(file := self.suspects_file(task)):
             raise DamagedFileError(file, self.path)
         return read_record(SuspectLabels, file, self.plan)
 

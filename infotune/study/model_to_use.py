@@ -37,6 +37,7 @@ class ModelToUse(Frozen):
     calibration_error: float | None
     exported: dict[str, int]  # the seed in each objective's own folder
     is_provisional: bool = False  # the best so far, of a study that had runs left
+    has_suspects: bool = False  # a list of suspect labels was written with it
     row_seconds: float | None = None  # to predict one row on one core of the driver
 
     @property

@@ -151,7 +151,7 @@ def _of_a_complete_study(study: Study) -> Iterator[LostFile]:
     """List what an unfinished study would make anyway."""
     for task, model in study.models_to_use().items():
         yield from map(LostFile, _lost_answers(study, model))
-        if (file := study.suspects_file(task)).exists() and not is_whole(file):
+        if model.has_suspects and not is_whole(file := study.suspects_file(task)):
             yield LostFile(file)
         for objective in model.objectives:
             yield from map(LostFile, damaged_in_model(study.model_folder(task, objective)))

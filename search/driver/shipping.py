@@ -76,15 +76,16 @@ class Shipper:
         """The record is away while the files change, so that it never describes other ones."""
         study, task = self._study, self._task
         others = {name: each for name, each in study.models_to_use().items() if name != task}
-        if not (self._best or (self._is_provisional and self._baselines(self._first_settings()))):
+        can_do_without = self._is_provisional and study.plan.ensemble
+        if not (self._best or (can_do_without and self._baselines(self._first_settings()))):
             return
         study.update(models_to_use=others)
         for seed in self._best:
             self._export(seed)
         model = (study.plan.ensemble and self._ensemble()) or self._one_seed(self._best[0])
-        record_suspects(study, self._prepared.all_rows[task])
-        timed = model.model_copy(update={"row_seconds": self._row_seconds(model)})
-        study.update(models_to_use=others | {task: timed})
+        has_suspects = record_suspects(study, self._prepared.all_rows[task])
+        facts = {"row_seconds": self._row_seconds(model), "has_suspects": has_suspects}
+        study.update(models_to_use=others | {task: model.model_copy(update=facts)})
 
     def _first_settings(self) -> Point:
         return next(iter(self._arms.values())).first_settings

@@ -18,9 +18,10 @@ from infotune.study.folder import Study
 from infotune.study.suspects import Suspect, SuspectLabels
 
 
-def record_suspects(study: Study, dataset: Dataset) -> None:
+def record_suspects(study: Study, dataset: Dataset) -> bool:
+    """Return whether there is a record. Numbers and several labels get none."""
     if dataset.target.kind != "classification":
-        return
+        return False
     found: list[tuple[Split, NDArray]] = []
     for split, outputs in _outputs_by_split(study, dataset):
         # Members that have seen only a sample join in for those rows.
@@ -36,6 +37,7 @@ def record_suspects(study: Study, dataset: Dataset) -> None:
         splits, parts = zip(*found, strict=True)
         record = _record(dataset, reduce(Split.followed_by, splits), np.vstack(parts))
         write_json(study.suspects_file(dataset.name), record.model_dump(mode="json"))
+    return bool(found)
 
 
 def _outputs_by_split(study: Study, dataset: Dataset) -> Iterator[tuple[Split, dict[str, NDArray]]]:
