@@ -149,7 +149,7 @@ def published_table(report: Report, group: ComparisonGroup) -> Table:
 def record_lines(source: Source) -> list[str]:
     lines = [f"Study {source.name} ({source.id[:8]}), begun {source.created}."]
     for name, task in source.tasks.items():
-        rows = ", ".join(f"{count:,} {split}" for split, count in task.rows.items())
+        rows = ", ".join(f"{count:,} {split}" for split, count in task.rows.items() if count)
         more = " ".join(filter(None, [folds_in_words(task.folds, task.has_test), task.credit]))
         lines.append(f"{name}: {rows} rows, fingerprint {task.fingerprint[:12]}. {more}")
     lines.append(f"{source.model}, fingerprint {source.model_fingerprint[:12]}.")
