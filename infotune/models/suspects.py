@@ -1,6 +1,7 @@
 """Find the labels that are probably wrong, from the outputs of models that have not learnt them."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,8 @@ from numpy.typing import NDArray
 from scipy import optimize, special
 
 _TIMES_AS_LIKELY = 3  # as a suspect's label, another class is at least
-_CLEAR_NOISE = 2.71  # twice the gain in log-likelihood; one-sided, at 5%
+# Twice the gain in log-likelihood that is clear. A weak model's skew can look like a catch-all.
+_CLEAR_AT_RANDOM, _CLEAR_CATCH_ALL = 2.71, 11
 _MOST_CELLS = 200_000  # of rows × classes, on which the noise is fitted
 
 
@@ -16,7 +18,7 @@ class Suspects(NamedTuple):
     places: NDArray  # from the highest loss
     suggested: NDArray
     confidence: NDArray  # that the row has another class than its label
-    noise: float  # the share of labels that seem to be wrong at random; 0 unless that is clear
+    noise: float  # the share of labels that seem to be wrong; 0 unless that is clear
 
 
 def find_suspects(logits: NDArray, labels: NDArray) -> Suspects:
@@ -26,28 +28,39 @@ def find_suspects(logits: NDArray, labels: NDArray) -> Suspects:
     places = np.flatnonzero(logs.max(axis=1) - own > math.log(_TIMES_AS_LIKELY))
     places = places[np.argsort(own[places], kind="stable")]
     return Suspects(
-        places, logs[places].argmax(axis=1), -np.expm1(own[places]), _noise(logs, labels)
+        places, logs[places].argmax(axis=1), -np.expm1(own[places]), _noise(logs, labels, places)
     )
 
 
-def _noise(logs: NDArray, labels: NDArray) -> float:
-    """Fit the share of labels that were drawn at random, together with a temperature.
-
-    A model's own mistakes fade as it gets surer, while those of the labels do not.
-    """
+def _noise(logs: NDArray, labels: NDArray, suspects: NDArray) -> float:
+    """Estimate the share of wrong labels, which may be of any class, or mostly of a catch-all."""
     classes = logs.shape[1]
+    catch_all = np.arange(classes) == np.bincount(labels[suspects], minlength=1).argmax()
     sample = np.random.default_rng(0).permutation(len(labels))[: _MOST_CELLS // classes]
-    logs, labels, rows = logs[sample], labels[sample], np.arange(len(sample))
+    fit = partial(_fit_noise, logs[sample], labels[sample])
+    fits = fit(np.full(classes, 1 / classes)), fit(1.0 * catch_all)
+    tests = zip(fits, (_CLEAR_AT_RANDOM, _CLEAR_CATCH_ALL), strict=True)
+    margin, share = max((evidence - clear, share) for (evidence, share), clear in tests)
+    return share if margin > 0 else 0.0
 
-    def loss(sharpness: float, redrawn: float) -> float:
-        own = special.softmax(sharpness * logs, axis=1)[rows, labels]
-        return float(-np.log((1 - redrawn) * own + redrawn / classes).sum())
 
-    noisy, clean = (
-        optimize.minimize(
-            lambda each: loss(*each), [1, most / 10], bounds=[(0.1, 20), (1e-9, most)]
-        )
-        for most in (0.9, 1e-9)
+def _fit_noise(logs: NDArray, labels: NDArray, drawn: NDArray) -> tuple[float, float]:
+    """Fit the share of labels that were redrawn with these chances, and calibrate anew beside it.
+
+    A model's own mistakes fade as it gets surer, while those of the labels do not. Returns twice
+    the gain in log-likelihood, and the share of labels that are wrong.
+    """
+
+    def clean(sharpness: float, bias: float) -> NDArray:
+        return np.asarray(special.softmax(sharpness * logs + bias * drawn, axis=1))
+
+    def loss(values: NDArray) -> float:
+        own, redrawn = clean(*values[:2])[np.arange(len(labels)), labels], values[2]
+        return float(-np.log((1 - redrawn) * own + redrawn * drawn[labels] + 1e-12).sum())
+
+    noisy, without = (
+        optimize.minimize(loss, [1, 0, most / 10], bounds=[(0.1, 20), (-20, 20), (0, most)])
+        for most in (0.9, 0)
     )
-    is_clear = 2 * (clean.fun - noisy.fun) > _CLEAR_NOISE
-    return float(noisy.x[1] * (classes - 1) / classes) if is_clear else 0.0
+    changed = 1 - np.mean(clean(*noisy.x[:2]) @ drawn)
+    return 2 * float(without.fun - noisy.fun), float(noisy.x[2] * changed)

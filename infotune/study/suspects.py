@@ -14,5 +14,5 @@ class Suspect(Frozen):
 
 class SuspectLabels(Frozen):
     checked: int  # the rows that some model has held out
-    noise: float  # the share of them whose label seems to be wrong at random, if that is clear
+    noise: float  # the share of them whose label seems to be wrong, if that is clear
     rows: list[Suspect]  # the likeliest first

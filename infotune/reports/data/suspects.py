@@ -16,7 +16,7 @@ class SuspectCount(Frozen):
     task: str
     suspects: int
     checked: int  # rows
-    noise: float  # the share of them whose label seems to be wrong at random, if that is clear
+    noise: float  # the share of them whose label seems to be wrong, if that is clear
     helps_more: Literal["cleaner labels", "more labels"]
 
 

@@ -62,6 +62,15 @@ def test_seeds_on_different_folds_are_not_compared():
     assert (found.interval, found.verdict) == (None, "inconclusive")
 
 
+def test_labels_that_fall_to_a_catch_all_class_are_found_too():
+    rng = np.random.default_rng(0)
+    logits = 3 * rng.normal(size=(2000, 4))
+    truth = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+    labels = np.where(rng.random(2000) < 0.15, 0, truth)
+    found = find_suspects(logits / 1.5 + [1, 0, 0, 0], labels)  # as calibration would leave them
+    assert found.noise == pytest.approx(np.mean(labels != truth), abs=0.02)
+
+
 @pytest.mark.parametrize("share", [0, 0.1, 0.2])
 def test_the_share_of_flipped_labels_is_found_among_a_models_own_mistakes(share):
     rng = np.random.default_rng(0)
