@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from infotune.config import Target
+from infotune.data.custom.held_out import USUAL_FOLDS as FOLDS
 from infotune.data.folds import cut_folds
 from infotune.request.values import split
 from infotune.scoring.metrics import quick_score, resampled_scores
@@ -29,7 +30,7 @@ from infotune.scoring.significance import (
 from infotune.study.plan import FINALISTS
 
 TARGET = Target(kind="classification", names=(*"abcd",), metrics=("macro_f1",))
-SHARES, WIDTH, FOLDS, TRIALS = (0.4, 0.3, 0.2, 0.1), 40, 5, 8
+SHARES, WIDTH, TRIALS = (0.4, 0.3, 0.2, 0.1), 40, 8
 VIEWS = {"same": ([0], [0]), "mirrored": ([0], [1]), "better": ([0, 1], [0])}
 FEWEST_ROWS_FOR_A_TEST = 500
 CENTRES = np.random.default_rng(0).normal(0, 0.4, (len(SHARES), WIDTH))

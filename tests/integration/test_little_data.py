@@ -224,6 +224,7 @@ def test_nothing_takes_the_rows_that_were_learnt_for_a_test(rows, cli):
     assert json.loads(cli("evaluate", "study", "rows.csv", "--json")[0])["seen_rows"] == len(rows)
     out = cli("export", "study", "--format=transformers", "--out=exported")[0]
     assert "120 training rows" in out
+    assert "test score" not in out
     assert "model-index" not in Path("exported/README.md").read_text("utf-8")
     assert "has no test split" in cli("analyze", "robustness", "study", status=2)[1]
     cli("analyze", "sensitivity", "study", "--vary=beta=1", "--objective=spc", "--seeds=1")

@@ -54,7 +54,7 @@ def export(folder: Path, out: Path, format: str, int8: bool, trust_code: bool) -
             run = runner_for(draft, model.settings.max_tokens)
             check = check_export(model, run, rows, split, exact=not int8)
             check = replace(
-                check, left_out=_left_out(read_description(folder), model.about, format)
+                check, left_out=_left_out(read_description(folder), model.about, format, split)
             )
             form = "int8" if int8 else format
             card = export_card(
@@ -90,7 +90,7 @@ def _source(folder: Path, format: str) -> Path:
     return study.model_folder(about.task, next(iter(model.exported)))
 
 
-def _left_out(whole: Description, held: Description, format: str) -> str:
+def _left_out(whole: Description, held: Description, format: str, split: str) -> str:
     """Say so if the export is not the model that was asked for."""
     if held.coefficients == whole.coefficients:
         return ""
@@ -98,7 +98,8 @@ def _left_out(whole: Description, held: Description, format: str) -> str:
     if format == "transformers":
         what = f"is the best single network, {next(iter(held.coefficients))}, and not the ensemble"
     own, of_all = show_score(held.test_score), show_score(whole.test_score)
-    return f"This export {what}. Its own test score is {own}, and the ensemble's {of_all}."
+    kind = "out-of-fold" if split == "training" else "test"
+    return f"This export {what}. Its own {kind} score is {own}, and the ensemble's {of_all}."
 
 
 def _dataset(model: Predictor) -> Dataset | None:
