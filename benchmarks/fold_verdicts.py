@@ -59,7 +59,8 @@ def searched(
             FinalistScores(trial=0, validation=score(each, folds == 0), test=score(each, is_test))
             for _, each in trials[:FINALISTS]
         ]
-        term = search_term(finalists, whole_grid=False, validation_std=None)
+        spread = np.std([score(each, folds == fold) for fold, each in enumerate(seeds)], ddof=1)
+        term = search_term(finalists, same_points=False, validation_std=float(spread))
         sample = Sample([score(each, is_test) for each in seeds], None, term, searched=True)
         return sample, [each[is_test].argmax(axis=1) for each in seeds]
     pooled = np.array(seeds)[folds, np.arange(len(folds))]

@@ -118,11 +118,12 @@ def share_spent_training(case: Case, size: Size, step_seconds: float) -> tuple[f
     epochs = max(2, math.ceil(size.run_seconds / (step_seconds * size.rows[0] / size.batch)))
     training, train = [], Trainer._train
 
-    def timed(trainer: Trainer, seed: int) -> dict[str, float]:
+    def timed(trainer: Trainer) -> Any:
         started = time.perf_counter()
-        losses = train(trainer, seed)  # reading them waits for the GPU
+        epoch = train(trainer)
+        epoch.terms["task"][-1].item()  # which waits for the GPU
         training.append(time.perf_counter() - started)
-        return losses
+        return epoch
 
     with tempfile.TemporaryDirectory() as folder, patch.object(Trainer, "_train", timed):
         storage, worker = Storage(folder), Worker("this machine")

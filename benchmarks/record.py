@@ -60,6 +60,7 @@ class GridSpec:
 _SHARED: dict[str, list[Value]] = {
     "learning_rate": [1.25e-4, 2.5e-4, 5e-4, 1e-3, 2e-3],
     "dropout": [0, 0.1],
+    "optimizer": ["adamw"],
     "weight_decay": [0.01],
     "epochs": [4],
     "patience": [4],
@@ -70,9 +71,10 @@ _SHARED: dict[str, list[Value]] = {
     "head_rate": [1],
     "normalize": [False, True],
 }
-# What `practical` chooses for irony on two cores.
+# One trained layer, as `practical` chooses for irony on two cores.
 _DEFAULT: dict[str, list[Value]] = {
     "learning_rate": [*rates_for(384, 1, "adamw")],
+    "optimizer": ["adamw"],
     "weight_decay": [0.01, 3],
     "layers": [8],
     "trained_layers": [1],

@@ -9,14 +9,13 @@ import math
 import statistics
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from alternatives import ALTERNATIVES, Alternative
 from record import EPOCHS, GRIDS
 from recorded import Curve, Infotune, Peer, RecordedGrid, Search, replay
 
+from infotune.search.algorithms.arm_search import ArmSearch
 from infotune.search.plan.trials import trials_for
 from infotune.spaces.presets import load_preset
 
@@ -32,34 +31,24 @@ HEADER = f"{'':24}trials epochs   time saving  rank  in top  regret  ± error   
 _PILOT_SEEDS = 20
 
 
-@dataclass(frozen=True)
-class Outcome:
-    search: Search
-    choice: Curve
-    epochs: int
+Method = Callable[[int, int], Search]  # of the trials and the sampler's seed
 
 
-Method = Callable[[int, int], Outcome]  # of the trials and the sampler's seed
+def ours(grid: RecordedGrid, workers: int, trials: int, seed: int) -> Search:
+    arm = grid.arm.model_copy(update={"trials": trials})
+    return replay(grid, Infotune(ArmSearch(arm, seed, [])), workers, trials)
 
 
-def ours(grid: RecordedGrid, workers: int, how: Alternative, trials: int, seed: int) -> Outcome:
-    arm = grid.arm.model_copy(update=how.changes | {"trials": trials})
-    search = replay(grid, Infotune(how.arm_search(arm, seed, [])), workers, trials)
-    choice, more = how.choose(grid, search) if how.choose else (search.choice, 0)
-    return Outcome(search, choice, search.epochs + more)
+def peer(grid: RecordedGrid, workers: int, name: str, trials: int, seed: int) -> Search:
+    return replay(grid, Peer(grid.arm, seed, *PEERS[name]), workers, trials)
 
 
-def peer(grid: RecordedGrid, workers: int, name: str, trials: int, seed: int) -> Outcome:
-    search = replay(grid, Peer(grid.arm, seed, *PEERS[name]), workers, trials)
-    return Outcome(search, search.choice, search.epochs)
-
-
-def mean_epochs(outcomes: list[Outcome]) -> float:
+def mean_epochs(outcomes: list[Search]) -> float:
     return statistics.fmean(outcome.epochs for outcome in outcomes)
 
 
-def at_equal_cost(method: Method, epochs: float, seeds: int) -> list[Outcome]:
-    trials = math.ceil(epochs / EPOCHS) - 3  # so that "top three again" starts low enough
+def at_equal_cost(method: Method, epochs: float, seeds: int) -> list[Search]:
+    trials = math.ceil(epochs / EPOCHS)
     for count in (min(seeds, _PILOT_SEEDS), seeds):
         # Within 1%, or a rival that equals ours would get a trial more by chance.
         while (spent := mean_epochs(found := [method(trials, s) for s in range(count)])) < (
@@ -73,15 +62,15 @@ def rank_of(grid: RecordedGrid, choice: Curve) -> int:
     return 1 + sum(curve.score > choice.score for curve in grid.ranking)
 
 
-def row(name: str, grid: RecordedGrid, outcomes: list[Outcome]) -> str:
+def row(name: str, grid: RecordedGrid, outcomes: list[Search]) -> str:
     top = len(grid.ranking) // 20
     ranks = [rank_of(grid, outcome.choice) for outcome in outcomes]
     regrets = [grid.ranking[0].score - outcome.choice.score for outcome in outcomes]
-    good = [t for o in outcomes for t in o.search.trials if t.curve in grid.ranking[:top]]
+    good = [t for o in outcomes for t in o.trials if t.curve in grid.ranking[:top]]
     exhaustive, epochs = sum(len(curve.epochs) for curve in grid.ranking), mean_epochs(outcomes)
     return (
-        f"{name:24}{len(outcomes[0].search.trials):6} {epochs:6.0f} "
-        f"{statistics.fmean(outcome.search.rounds for outcome in outcomes):6.0f} "
+        f"{name:24}{len(outcomes[0].trials):6} {epochs:6.0f} "
+        f"{statistics.fmean(outcome.rounds for outcome in outcomes):6.0f} "
         f"{exhaustive / epochs:6.1f} "
         f"{statistics.median(ranks):5g} {statistics.fmean(r <= top for r in ranks):7.0%} "
         f"{statistics.fmean(regrets):7.2f} {statistics.stdev(regrets) / len(ranks) ** 0.5:8.2f} "
@@ -97,7 +86,6 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=100, help="of the sampler")
     parser.add_argument("--trials", type=int, help="default: as a study would have")
     parser.add_argument("--epochs", type=int, help="cut the curves short")
-    parser.add_argument("--alternatives", action="store_true", help="in place of the peers")
     parser.add_argument("--alone", action="store_true", help="with no rivals")
     options = parser.parse_args()
 
@@ -112,11 +100,9 @@ def main() -> None:
             f"test {winner.test_score:.2f}\n{HEADER}"
         )
         trials = options.trials or trials_for(workers, load_preset("practical", False))
-        outcomes = [ours(grid, workers, Alternative(), trials, s) for s in range(options.seeds)]
+        outcomes = [ours(grid, workers, trials, s) for s in range(options.seeds)]
         print(row("infotune", grid, outcomes), flush=True)
         rivals = {name: partial(peer, grid, workers, name) for name in PEERS}
-        if options.alternatives:
-            rivals = {name: partial(ours, grid, workers, how) for name, how in ALTERNATIVES.items()}
         for name, method in () if options.alone else rivals.items():
             found = at_equal_cost(method, mean_epochs(outcomes), options.seeds)
             print(row(name, grid, found), flush=True)

@@ -5,10 +5,8 @@ python benchmarks/table.py emotion hate  # first runs these tasks, one after the
 """
 
 import json
-import math
 import os
 import re
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -17,13 +15,13 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
-from scipy import stats
 
 from infotune.data.names import papers_tasks
 from infotune.reports.data.groups import comparison_groups
 from infotune.reports.data.results import spread
 from infotune.reports.data.summary import summarise
 from infotune.reports.plots.canvas import COLOURS, GREY, as_svg, panels_for
+from infotune.scoring.significance import differences_over_tasks
 from infotune.study.folder import Study
 
 FOLDER = Path(__file__).with_name("table")
@@ -72,8 +70,9 @@ def summaries() -> dict[str, Summary]:
 def average(found: dict[str, Summary], objective: str) -> tuple[float, float, float]:
     """The mean difference from `ce`, and its 95% interval with the tasks as the sample."""
     gaps = [summary["comparisons"][objective]["difference"] for summary in found.values()]
-    reach = stats.t.ppf(0.975, len(gaps) - 1) * statistics.stdev(gaps) / math.sqrt(len(gaps))
-    return (mean := statistics.fmean(gaps)), mean - reach, mean + reach
+    [tested] = differences_over_tasks([gaps])
+    assert tested.interval, "the tasks' differences vary"
+    return tested.difference, *tested.interval
 
 
 def markdown(found: dict[str, Summary]) -> str:

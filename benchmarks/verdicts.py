@@ -40,6 +40,7 @@ class Landscape:
         # A search's trials share one seed, so what it does to all of them orders none.
         self.among_trials = np.cov(changes.T) / 2
         self.among_seeds = float(np.sqrt(np.mean(changes[:, 1] ** 2) / 2))
+        self.on_validation = float(np.mean(changes[:, 0] ** 2) / 2)  # a variance among seeds
         recorded = np.array([_scores(curve) for curve in grid.ranking])
         true = _without_noise(grid, recorded, np.diag(self.among_trials))
         self.true = dict(zip(grid.ranking, true, strict=True))
@@ -85,14 +86,15 @@ def _without_noise(grid: RecordedGrid, scores: NDArray, noise: NDArray) -> NDArr
     return true
 
 
-def search(landscape: Landscape, trials: int, seed: int) -> tuple[float, Sample]:
+def search(landscape: Landscape, trials: int, seeds: int, seed: int) -> tuple[float, Sample]:
     """Return the true test score of a search's winner, and a sample that has its finalists."""
-    grid = landscape.grid
+    grid, rng = landscape.grid, np.random.default_rng(seed)
     tuner = Infotune(ArmSearch(grid.arm.model_copy(update={"trials": trials}), seed, []))
-    found = replay(landscape.with_a_new_seed(np.random.default_rng(seed)), tuner, 2, trials)
+    found = replay(landscape.with_a_new_seed(rng), tuner, 2, trials)
     best = sorted(found.trials, key=lambda trial: -trial.score)[:FINALISTS]
     finalists = [FinalistScores(trial=0, validation=t.score, test=t.test_score) for t in best]
-    term = search_term(finalists, whole_grid=False, validation_std=None)
+    spread = np.sqrt(landscape.on_validation * rng.chisquare(seeds - 1) / (seeds - 1))
+    term = search_term(finalists, same_points=False, validation_std=spread)
     return landscape.true[grid.curve(found.choice.point)][1], Sample([], None, term, True)
 
 
@@ -101,7 +103,7 @@ def verdict_rates(
 ) -> dict[str, float]:
     """Pair searches at random into studies. `rows` is the variance that the test rows add."""
     landscape, rng = Landscape(RecordedGrid(name)), np.random.default_rng(0)
-    searched = [search(landscape, trials, seed) for seed in range(searches)]
+    searched = [search(landscape, trials, seeds, seed) for seed in range(searches)]
 
     def tested(place: int) -> Sample:
         true, sample = searched[place]

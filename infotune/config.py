@@ -15,6 +15,7 @@ Value = bool | int | float | str
 Point = dict[str, Value]
 LayerCount = Annotated[int, Field(ge=1)] | Literal["all"]
 ERROR_METRICS = ("rmse", "mae")
+STRONGEST_DECAY = 0.01  # that the papers add to the gradient
 _MOST_YAML_VALUES = 100_000
 
 
@@ -135,7 +136,8 @@ class Settings(Frozen):
 
     Attributes:
         learning_rate: The rate at the end of warm-up.
-        weight_decay: The optimiser's weight decay.
+        weight_decay: Adamax and Adam add this share of each weight to its gradient. AdamW shrinks
+            each weight by this times the learning rate, which is far weaker.
         dropout: The dropout rate in the head.
         batch_size: The rows in each step.
         epochs: The most epochs that a run may take.
@@ -147,7 +149,7 @@ class Settings(Frozen):
         keep_tail: Whether a long text loses its middle, and not its end. A quarter of the tokens
             then come from its start.
         recipe: `"paper"` follows the papers' equations, and `"released"` their authors' code.
-        optimizer: `"adamax"` or `"adamw"`.
+        optimizer: `"adamax"`, `"adam"` or `"adamw"`.
         schedule: After warm-up the rate stays `"constant"`, or falls to 0 by a `"linear"` or
             `"cosine"` curve.
         pooling: `z` is the last hidden state of the `"first"` token, or the `"mean"` of all.
@@ -182,7 +184,7 @@ class Settings(Frozen):
     windows: int = Field(default=1, ge=1)
     keep_tail: bool = False
     recipe: Literal["paper", "released"] = "paper"
-    optimizer: Literal["adamax", "adamw"] = "adamax"
+    optimizer: Literal["adamax", "adam", "adamw"] = "adamax"
     schedule: Literal["constant", "linear", "cosine"] = "constant"
     pooling: Literal["first", "mean"] = "first"
     layers: LayerCount = "all"

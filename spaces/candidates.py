@@ -11,7 +11,7 @@ from infotune.config import Frozen
 _RATE, _HIGHEST_RATE = 5e-4, 2e-3
 _RATE_FACTORS = (0.5, 1, 2, 4)
 # Adamax divides by the largest recent gradient and not by a typical one, so its steps are smaller.
-_OPTIMIZER_SCALES = {"adamw": 1, "adamax": 5}
+_OPTIMIZER_SCALES = {"adamax": 5}
 _SHARES_OF_DEPTH = (1 / 2, 2 / 3, 5 / 6, 1)
 FEWEST_LAYERS = 3
 
@@ -43,7 +43,7 @@ def entry_for(model: str, width: int, depth: int) -> Entry:
     return next((entry for entry in listed if entry.model == model), made)
 
 
-def rates_for(width: int, trained_layers: int, optimizer: str = "adamw") -> list[float]:
+def rates_for(width: int, trained_layers: int, optimizer: str = "adam") -> list[float]:
     """List the learning rates to search. The second is the default."""
     rate = min(_HIGHEST_RATE, _RATE * (384 / width) ** 1.3) / trained_layers**0.7
     usual = float(f"{rate * _OPTIMIZER_SCALES.get(optimizer, 1):.1g}")

@@ -8,8 +8,7 @@ practical:
   most_trials: 48
   baselines: [ce, tfidf, frozen]
   settings:
-    optimizer: adamw
-    weight_decay: 0.01
+    optimizer: adam
     dropout: 0.1
     schedule: linear
     native_head: true
@@ -24,9 +23,6 @@ practical:
     ce-at: {radius: 0.1}
     pc: {beta: 0.01}
     spc: {beta: 0.01}
-  # AdamW shrinks a weight by this times the learning rate, so the papers' values would do nothing.
-  shared_grid:
-    weight_decay: [0.01, 0.3, 1, 3]
   # No stock classifier of transformers scales its hidden state to unit length.
   objective_grids:
     pc: {normalize: [false]}

@@ -18,7 +18,7 @@ import torch
 import transformers
 from huggingface_hub.errors import GatedRepoError
 from huggingface_hub.utils import disable_progress_bars
-from tokenizers import Tokenizer
+from tokenizers import AddedToken, Tokenizer
 from transformers import AutoModel, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 
 from infotune.config import Value
@@ -26,7 +26,7 @@ from infotune.data.dataset import Split
 from infotune.errors import UsageError, first_line
 from infotune.messages import now_doing
 from infotune.process_state import environment_defaults, log_level
-from infotune.trainables.data import tokenize
+from infotune.trainables.data import SPAN_MARKERS, tokenize
 from infotune.trainables.encoders import StockEncoder
 from infotune.trainables.layers import depth_of, layer_stack
 
@@ -69,13 +69,19 @@ class Backbone:
             digest.update(tensor.contiguous().numpy().data)
         return digest.hexdigest()
 
-    def with_markers(self, markers: Sequence[str]) -> "Backbone":
-        """Return a copy that reads each marker as one special token, with its own embedding."""
+    def with_markers(self, markers: Sequence[str], pools_span: bool = False) -> "Backbone":
+        """Return a copy that reads each marker as one special token, with its own embedding.
+
+        With `pools_span` the markers only say which tokens `z` is taken from, and are not read.
+        """
         if not markers:
             return self
         model: Any = copy.deepcopy(self.model)
         tokenizer = copy.deepcopy(self.tokenizer)
-        tokenizer.add_tokens(list(markers), special_tokens=True)
+        added: list[Any] = [AddedToken(each, lstrip=pools_span, special=True) for each in markers]
+        tokenizer.add_tokens(added, special_tokens=True)
+        if pools_span:
+            tokenizer.init_kwargs[SPAN_MARKERS] = list(markers)
         if len(tokenizer) > model.get_input_embeddings().num_embeddings:
             with _seeded():
                 model.resize_token_embeddings(len(tokenizer), mean_resizing=False)

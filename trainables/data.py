@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain
+from itertools import chain, compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from infotune.data.dataset import Split
 
 # The tokenizer's own objects take far more memory than the arrays that we keep.
 _CHARACTERS_PER_CALL, _CHARACTERS_FOR_A_ROW = 2**20, 100
+SPAN_MARKERS = "span_markers"  # among a tokenizer's own settings, so that it is saved with them
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Tokens:
     states: NDArray | None = field(default=None, repr=False)
     depth: int = 0
     window: int = 0  # if given, a longer row is several windows of nearly equal length, end to end
+    marked: NDArray | None = None  # (tokens,) those that were between a row's markers
     # What encoders have worked out for these rows, for a second pass or ahead of the first.
     layouts: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
@@ -46,16 +48,33 @@ class Tokens:
         """Each token's row, (tokens,)."""
         return np.repeat(np.arange(len(self)), self.lengths)
 
+    @cached_property
+    def pooled(self) -> NDArray:
+        """Which tokens `z` is taken from, (tokens,): a row's marked ones, or else all of it."""
+        if self.marked is None:
+            return np.ones(len(self.ids), bool)
+        has_marks = np.bincount(self.rows, self.marked, len(self)) > 0
+        return np.asarray(self.marked | ~has_marks[self.rows])
+
+    @property
+    def first_pooled(self) -> NDArray:
+        """The place of each row's first such token, (rows,)."""
+        if self.marked is None:
+            return self.starts
+        places = np.flatnonzero(self.pooled)
+        return places[places.searchsorted(self.starts)]
+
     def take(self, rows: NDArray) -> "Tokens":
         lengths = self.lengths[rows]
         places = np.repeat(self.starts[rows], lengths) + places_in_row(lengths)
         states = None if self.states is None else self.states[rows]
-        return Tokens(
-            self.ids[places], self.segments[places], lengths, states, self.depth, self.window
-        )
+        marked = None if self.marked is None else self.marked[places]
+        own = self.ids[places], self.segments[places], lengths
+        return Tokens(*own, states, self.depth, self.window, marked)
 
     def followed_by(self, other: "Tokens") -> "Tokens":
-        names = ["ids", "segments", "lengths", *["states"] * (self.states is not None)]
+        names = ["ids", "segments", "lengths", "states", "marked"]
+        names = [name for name in names if getattr(self, name) is not None]
         joined: Any = {n: np.concatenate([getattr(self, n), getattr(other, n)]) for n in names}
         return replace(self, **joined, window=max(self.window, other.window))
 
@@ -68,7 +87,7 @@ class Tokens:
             while start < len(chunk):
                 states[row] = chunk[start : (start := start + lengths[row])]
                 row += 1
-        return Tokens(self.ids, self.segments, self.lengths, states, depth, self.window)
+        return replace(self, states=states, depth=depth)
 
     def windows(self) -> tuple["Tokens", NDArray]:
         """Return each window as a row of its own, and the row that each comes from."""
@@ -77,7 +96,7 @@ class Tokens:
         counts = -(-self.lengths // self.window)
         rows, places = np.repeat(np.arange(len(self)), counts), places_in_row(counts)
         starts, stops = (n * self.lengths[rows] // counts[rows] for n in (places, places + 1))
-        parts = Tokens(self.ids, self.segments, stops - starts)
+        parts = Tokens(self.ids, self.segments, stops - starts, marked=self.marked)
         return parts if self.states is None else parts.with_states(self.states, self.depth), rows
 
 
@@ -170,7 +189,13 @@ def tokenize(
 
 
 def whole_tokens(tokenizer: PreTrainedTokenizerBase, split: Split) -> Tokens:
-    return tokenize(tokenizer, split, sys.maxsize)
+    """These keep any markers, as tokens of their own."""
+    return _tokenised(tokenizer, split, Reading(sys.maxsize), [])[0]
+
+
+def marker_ids(tokenizer: Any) -> list[int]:
+    """List the two tokens that enclose a row's marked span, if the tokenizer has such."""
+    return list(tokenizer.convert_tokens_to_ids(tokenizer.init_kwargs.get(SPAN_MARKERS, [])))
 
 
 def separator_of(tokenizer: PreTrainedTokenizerBase) -> int:
@@ -184,9 +209,15 @@ def tokens_and_cut(
     tokenizer: PreTrainedTokenizerBase, split: Split, reading: Reading
 ) -> tuple[Tokens, Cut]:
     """Tokenise whole rows and cut them here, since a tokenizer keeps a limit as shared state."""
+    return _tokenised(tokenizer, split, reading, marker_ids(tokenizer))
+
+
+def _tokenised(
+    tokenizer: PreTrainedTokenizerBase, split: Split, reading: Reading, markers: list[int]
+) -> tuple[Tokens, Cut]:
     if not split:
         return Tokens(np.zeros(0, np.int32), np.zeros(0, np.int8), np.zeros(0, int)), Cut(0, 0)
-    ids, segments, lengths, lost = [], [], [], list[int]()
+    ids, segments, lengths, marked, lost = [], [], [], [], list[int]()
     sizes = np.array([[*map(len, texts)] for texts in filter(None, (split.texts, split.pairs))])
     calls = np.cumsum(sizes.sum(axis=0) + _CHARACTERS_FOR_A_ROW) // _CHARACTERS_PER_CALL
     options: Any = {"return_attention_mask": False, "return_special_tokens_mask": True}
@@ -196,23 +227,37 @@ def tokens_and_cut(
     for rows in np.split(np.arange(len(split)), np.flatnonzero(np.diff(calls)) + 1):
         part = split.take(rows)
         encoded = tokenizer(part.texts, part.pairs, verbose=False, **options)
+        marks = _take_out_markers(encoded, markers) if markers else None
         lengths.append(counts := np.array([len(row) for row in encoded["input_ids"]]))
         places = np.split(np.arange(counts.sum()), np.cumsum(counts)[:-1])
         for row in np.flatnonzero(counts > reading.max_tokens):
             special = np.array(encoded["special_tokens_mask"][row])
             limit = before + reading.windows * room + after
-            kept = places[row][_kept(special, limit, reading.keep_tail)]
+            kept = places[row][_kept(special, limit, reading.keep_tail, marks and marks[row])]
             lost.append(int(counts[row]) - len(kept))
             places[row] = _in_windows(kept, before, after, room)
             counts[row] = len(places[row])
         chosen = np.concatenate(places)
         ids.append(np.fromiter(chain.from_iterable(encoded["input_ids"]), np.int32)[chosen])
+        marked += [np.concatenate(marks)[chosen]] if marks else []
         types = encoded.get("token_type_ids")
         types = np.fromiter(chain.from_iterable(types), np.int8)[chosen] if types else 0 * chosen
         segments.append(types.astype(np.int8))
     window = reading.max_tokens if reading.windows > 1 and lost else 0
     tokens = Tokens(np.hstack(ids), np.hstack(segments), np.hstack(lengths), window=window)
+    tokens = replace(tokens, marked=np.hstack(marked)) if marked else tokens
     return tokens, Cut(int(np.count_nonzero(lost)), sum(lost))
+
+
+def _take_out_markers(encoded: Any, markers: list[int]) -> list[NDArray]:
+    """Frozen layers read a text better without them. Returns which tokens lay between them."""
+    marks = []
+    for row, special in enumerate(encoded["special_tokens_mask"]):
+        stays = ~np.isin(encoded["input_ids"][row], markers) | np.array(special, bool)
+        marks.append(np.cumsum(~stays)[stays] % 2 == 1)
+        for column in encoded.values():
+            column[row] = [*compress(column[row], stays)]
+    return marks
 
 
 def _in_windows(row: NDArray, before: int, after: int, room: int) -> NDArray:
@@ -223,10 +268,11 @@ def _in_windows(row: NDArray, before: int, after: int, room: int) -> NDArray:
     return np.concatenate([each for part in parts for each in (first, part, last)])
 
 
-def _kept(special: NDArray, limit: int, keep_tail: bool) -> NDArray:
+def _kept(special: NDArray, limit: int, keep_tail: bool, marks: Any = None) -> NDArray:
     """Mark the tokens that one row keeps. Of a pair, the longer text loses first.
 
     With `keep_tail`, a text keeps a quarter of its start, and then its end (Sun et al., 2019).
+    One that has `marks` keeps the stretch around the first of them.
     """
     kept = np.ones(len(special), bool)
     starts, stops = np.flatnonzero(np.diff(special, prepend=1, append=1)).reshape(-1, 2).T
@@ -234,6 +280,9 @@ def _kept(special: NDArray, limit: int, keep_tail: bool) -> NDArray:
     half = (room + (sizes[0] > sizes[-1])) // 2
     first = room if len(sizes) == 1 else min(sizes[0], max(room - sizes[1], half))
     for start, stop, count in zip(starts, stops, (first, room - first), strict=False):
-        head = count // 4 if keep_tail else count
-        kept[start + head : stop - (count - head)] = False
+        skipped, head = 0, count // 4 if keep_tail else count
+        if marks is not None and marks[start:stop].any():
+            skipped = np.clip(marks[start:stop].argmax() - count // 2, 0, stop - start - count)
+            head = count
+        kept[start : start + skipped] = kept[start + skipped + head : stop - count + head] = False
     return kept

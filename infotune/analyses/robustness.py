@@ -16,7 +16,7 @@ from infotune.scoring.metrics import outputs_for
 from infotune.study.analysis_runs import Measurement
 from infotune.trainables.data import Batch, Examples, Tokens, to_device
 from infotune.trainables.encoders import StockEncoder
-from infotune.trainables.encoders.base import mean_by_row
+from infotune.trainables.encoders.base import mean_by_row, padded_places
 from infotune.trainables.encoders.stock import pool
 from infotune.trainables.objectives.losses import task_loss
 from infotune.trainables.training.inference import by_length
@@ -72,8 +72,9 @@ def outputs_with(trained: Trained, tokens: Tokens, noise: Tensor) -> Tensor:
     embeddings, (windows, rows) = encoder.model.get_input_embeddings(), tokens.windows()
     with embeddings.register_forward_hook(lambda module, ids, embedded: embedded + noise):
         states = encoder.token_states(windows)
-    real = encoder.indices(np.arange(states.shape[1]) < windows.lengths[:, None])
-    z = mean_by_row(pool(states, real, encoder.pooling), encoder.indices(rows), len(tokens))
+    places, real = padded_places(windows, slice(None))
+    pooled = encoder.indices(windows.pooled[places] & real)
+    z = mean_by_row(pool(states, pooled, encoder.pooling), encoder.indices(rows), len(tokens))
     outputs: Tensor = trained.head(z)
     return outputs
 

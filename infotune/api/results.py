@@ -14,6 +14,7 @@ from infotune.data.stored import scored_in, stored_dataset
 from infotune.data.stored_predictions import prediction_columns, stored_predictions
 from infotune.errors import UsageError, unknown
 from infotune.reports.content.answers import headline
+from infotune.reports.content.averages import over_tasks
 from infotune.reports.data.groups import ComparisonGroup, comparison_groups
 from infotune.reports.data.mistakes import TestedRows
 from infotune.reports.data.summary import Report, summarise
@@ -54,8 +55,9 @@ class StudyResults:
 
     @property
     def verdict(self) -> str:
-        """The report's headline, a line for each task."""
-        return "\n".join(headline(self._report, group) for group in self._groups)
+        """The report's headline, a line for each task, and then any for their average."""
+        lines = [headline(self._report, group) for group in self._groups]
+        return "\n".join([*lines, *over_tasks(self._report, self._groups)])
 
     @cached_property
     def results(self) -> pd.DataFrame:

@@ -18,8 +18,10 @@ from infotune.study.completeness import check_records, unscored_finalists
 from infotune.study.folder import Study
 
 
-def show_report(report: Report, studies: Sequence[Study], folder: Path) -> None:
-    groups = comparison_groups(studies)
+def show_report(
+    report: Report, studies: Sequence[Study], folder: Path, against: str | None = None
+) -> None:
+    groups = comparison_groups(studies, against)
     for gap in (gap for findings in report.analyses for gap in findings.missing):
         user_log.warning(gap.text)
     print(terminal_text(report, groups), end="\n\n")
@@ -66,11 +68,11 @@ def report(request: ReportRequest) -> None:
         raise UsageError("a joined report belongs to none of its studies. Give it --out DIR.")
     folder = request.out or studies[0].report_folder
     try:
-        written = write_report(studies, folder)
+        written = write_report(studies, folder, request.against)
     except OSError as error:
         raise UsageError(
             f"cannot write {folder} ({error.strerror}). Give --out another."
         ) from error
-    show_report(written, studies, folder)
+    show_report(written, studies, folder, request.against)
     for failure in written.failures:
         user_log.warning(failure)

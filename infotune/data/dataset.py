@@ -72,6 +72,7 @@ class Dataset:
     splits: Mapping[str, Split]
     credit: str = ""  # who made the data, and its licence
     markers: tuple[str, ...] = ()  # special tokens in the texts, which the backbone must gain
+    pools_span: bool = False  # `z` is taken from the words between them
     custom: bool = False  # the user's data, which a study keeps a copy of
     columns: tuple[str, ...] = ("text",)  # the names of the text and of any second text
     joining: Joining | None = None  # if those are built from other columns

@@ -48,6 +48,19 @@ def _whole(value: str) -> str:
     return _WHOLE.sub(r"\1", value) if value.endswith(".0") else value
 
 
+def first_unmarked(
+    markers: Sequence[str], texts: Sequence[str], pairs: Sequence[str] | None
+) -> int | None:
+    """Find the first row that does not have exactly one span between the two markers."""
+    # The longer goes first, as in a tokenizer, since one may begin with the other.
+    either = re.compile(f"({'|'.join(map(re.escape, sorted(markers, key=len, reverse=True)))})")
+    for place, row in enumerate(zip(texts, *filter(None, [pairs]), strict=True)):
+        marked = [parts for parts in map(either.split, row) if parts[1:]]
+        if len(marked) != 1 or marked[0][1::2] != [*markers] or not marked[0][2].strip():
+            return place
+    return None
+
+
 def values_in(texts: Sequence[str], name: str, names: Sequence[str]) -> list[str]:
     """Take one column's value out of each joined text. It is empty where a text has none."""
     label, others = f"\n{name}: ", tuple(f"{each}: " for each in names)

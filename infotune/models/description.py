@@ -44,6 +44,7 @@ class Description(Blend):
     for_exports: dict[str, Blend] = {}  # by format, where that cannot hold every member
     columns: tuple[str, ...] = ()  # of the text and any second text, if known
     joining: Joining | None = None  # if those are built from other columns
+    markers: tuple[str, ...] = ()  # that enclose the words which each row's label is about
     id_column: str | None = None
     label_columns: tuple[str, ...] = ()  # of the user's data, if known
     revision: str | None = None  # the backbone's commit on the Hub
@@ -57,6 +58,16 @@ class Description(Blend):
     @property
     def shared_settings(self) -> Settings:
         return known_settings(Settings, self.settings)
+
+    @property
+    def kept_of_a_text(self) -> str:
+        """Say which part of a long text the backbone reads."""
+        if self.markers:
+            return "the words around the marked ones"
+        return "the start" + " and the end" * self.shared_settings.keep_tail
+
+    def marked(self, words: str) -> str:
+        return f" {words} ".join(self.markers) or words
 
     def for_export(self, format: str) -> Self:
         return self.model_copy(update=dict(self.for_exports.get(format, {})))

@@ -59,7 +59,10 @@ class Ensemble:
         total = np.zeros((len(rows), len(about.target.names)), np.float32)
         if self.tops:
             tokens, cut = tokens_and_cut(self._tokenizer, rows, self._settings.reading)
-            rows_cut, whole = cut.rows, None if cut.rows or tokens.window else tokens
+            rows_cut, whole = (
+                cut.rows,
+                None if cut.rows or tokens.window or about.markers else tokens,
+            )
             total += self._of_tops(tokens)
         for name, tfidf in self.tfidfs.items():
             units = rows_in(tfidf.units, rows, self._tokenizer, whole)

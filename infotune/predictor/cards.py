@@ -77,6 +77,8 @@ def _head_in_words(about: Description, is_own: bool) -> str:
     steps = ["reads the last hidden state of the first token"]
     if shared.pooling == "mean":
         steps = ["reads the mean of the tokens' last hidden states"]
+    if about.markers:
+        steps = [f"{steps[0]} between the markers, which the encoder itself must not be given"]
     steps += ["their mean over a row's windows"] * (shared.windows != 1)
     if shared.native_head:
         steps.append("its family's dense layer and activation (`native.*`)")

@@ -18,7 +18,7 @@ from infotune.config import Joining
 from infotune.data.custom.arrow import read_frame
 from infotune.data.custom.table import Table, first_that_fits
 from infotune.data.dataset import Split
-from infotune.data.inputs import InputBuilder, Inputs
+from infotune.data.inputs import InputBuilder, Inputs, first_unmarked
 from infotune.errors import UsageError, first_line
 from infotune.gpu import is_out_of_memory
 from infotune.messages import counted, user_log
@@ -105,10 +105,9 @@ class Predictor:
 
     def warn_of_cut_rows(self, count: int) -> None:
         if count:
-            kept = "start and end" if self.settings.keep_tail else "start"
             user_log.warning(
                 f"{counted(count, 'row is', 'rows are')} longer than the {self.settings.reading} "
-                f"that this model reads. It reads only the {kept}."
+                f"that this model reads. It reads only {self.about.kept_of_a_text}."
             )
 
     def least_confidence(self, min_accuracy: float) -> float:
@@ -133,6 +132,12 @@ class Predictor:
         self.about.check_inputs(paired=seconds is not None)
         if seconds is not None and len(seconds) != len(firsts):
             raise UsageError(f"there are {len(firsts)} texts but {len(seconds)} second texts.")
+        markers = self.about.markers
+        if markers and (row := first_unmarked(markers, firsts, seconds)) is not None:
+            raise UsageError(
+                f"this model needs exactly one span between {markers[0]!r} and {markers[1]!r} in "
+                f"each row. Mark it in the one that begins {firsts[row][:60]!r}."
+            )
         rows = np.arange(len(firsts))
         whole = Split(firsts, seconds, rows, rows)
         parts = [np.empty((0, len(self.labels)), np.float32)]

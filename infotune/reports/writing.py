@@ -15,9 +15,6 @@ from infotune.study.files import as_json, csv_lines
 from infotune.study.folder import Study
 from infotune.study.own_files import write_own
 
-# The data's notes may quote a row.
-_NOTES = {"studies": {"__all__": {"tasks": {"__all__": {"notes"}}}}}
-
 
 class SharedReport(NamedTuple):
     """A report, and its files as others may see them: with no row's text."""
@@ -27,8 +24,8 @@ class SharedReport(NamedTuple):
     answer: str  # in Markdown
 
 
-def write_report(studies: Sequence[Study], folder: Path) -> Report:
-    return _write(studies, folder)[0]
+def write_report(studies: Sequence[Study], folder: Path, against: str | None = None) -> Report:
+    return _write(studies, folder, against)[0]
 
 
 def write_study_report(study: Study) -> SharedReport:
@@ -36,11 +33,7 @@ def write_study_report(study: Study) -> SharedReport:
     report, groups, texts = _write([study], study.report_folder)
     analyses = {f"{f.analysis}.json": as_json(f.model_dump(mode="json")) for f in report.analyses}
     write_own(study.analyses_folder, {n: text.encode() for n, text in analyses.items()}, study.path)
-    texts |= {
-        "report.json": as_json(report.model_dump(mode="json", exclude=_NOTES)),
-        "report.md": render_markdown(report, groups, with_notes=False),
-        "report.html": without_rows(texts["report.html"]),
-    }
+    texts["report.html"] = without_rows(texts["report.html"])
     shared = {f"report/{name}": text for name, text in texts.items()}
     shared |= {f"analyses/{name}": text for name, text in analyses.items()}
     return SharedReport(
@@ -49,9 +42,9 @@ def write_study_report(study: Study) -> SharedReport:
 
 
 def _write(
-    studies: Sequence[Study], folder: Path
+    studies: Sequence[Study], folder: Path, against: str | None = None
 ) -> tuple[Report, list[ComparisonGroup], dict[str, str]]:
-    groups = comparison_groups(studies)
+    groups = comparison_groups(studies, against)
     report = summarise(studies, groups)
     texts = {
         "report.json": as_json(report.model_dump(mode="json")),

@@ -13,6 +13,7 @@ from infotune.request.values import (
     Character,
     ColumnNames,
     Encoding,
+    Markers,
     Names,
     Seed,
     Size,
@@ -62,6 +63,9 @@ class Columns(ReadOptions):
         common=True,
     )
     text_pair: str | None = flag(None, "COL", "The second text of a pair.")
+    markers: Markers | None = flag(
+        None, "OPEN,CLOSE", "Each row's label is about the words between these, such as '<e>,</e>'."
+    )
     kind: Kind | None = flag(
         None, "KIND", "classification, multilabel or regression. Default: inferred."
     )

@@ -9,9 +9,12 @@ OBJECTIVE_NAMES = (
 ALIASES = {"mse": "ce", "mse-at": "ce-at"}
 
 
-def resolve_objective(name: str) -> str:
+def usual_name(name: str) -> str:
     plain = name.lower().replace("+", "-")  # the papers write CE+CP
-    resolved = ALIASES.get(plain, plain)
-    if resolved not in OBJECTIVE_NAMES:
+    return ALIASES.get(plain, plain)
+
+
+def resolve_objective(name: str) -> str:
+    if (resolved := usual_name(name)) not in OBJECTIVE_NAMES:
         raise unknown("objective", name, [*OBJECTIVE_NAMES, "FILE.py:Name"])
     return resolved

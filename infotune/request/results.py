@@ -7,7 +7,7 @@ from pydantic import Field
 
 from infotune.request.base import Request, flag
 from infotune.request.data import POSITIVE_HELP, FileOptions, ReadOptions
-from infotune.request.training import Tracking
+from infotune.request.training import AGAINST_HELP, Tracking
 from infotune.request.values import ColumnNames, Count, Names
 
 ExportFormat = Literal["transformers", "onnx"]
@@ -20,6 +20,7 @@ class ReportRequest(Request):
 
     studies: list[Path] = flag(..., "STUDY", "One or several folders.", positional=True)
     out: Path | None = flag(None, "DIR", "Where to write it. Default: the study's report/.")
+    against: str | None = flag(None, "O", AGAINST_HELP)
 
 
 class ListRequest(Request):

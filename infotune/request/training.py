@@ -30,6 +30,7 @@ BaselineName = Literal["ce", "tfidf", "frozen", "fasttext", "bilstm", "llm", "no
 AnalysisName = Literal[
     "ood", "low-data", "label-noise", "robustness", "transfer", "representation", "sensitivity"
 ]
+AGAINST_HELP = "The objective that the others are compared with. Default: ce, or else the first."
 _TIME_LIMIT_HELP = "For the whole command, such as 90m or 2h."
 _DRY_RUN_HELP = "Check everything, and print the plan and its cost."
 _STUDY_HELP = "Its folder, or its place in a storage."
@@ -136,6 +137,7 @@ class Training(Flags):
         "ce, tfidf, frozen, fasttext, bilstm, llm, or none. "
         "Default: tfidf, and under practical also ce and frozen.",
     )
+    against: str | None = flag(None, "O", AGAINST_HELP)
     llm_url: Url | None = flag(
         None,
         "URL",

@@ -116,6 +116,13 @@ def _share_or_count(size: float) -> float:
     return size
 
 
+def _markers(value: Any) -> list[str]:
+    marks = ",".join(map(str, value if isinstance(value, list | tuple) else [value])).split(",")
+    if [len(each.split()) for each in marks] != [1, 1]:
+        raise ValueError("give two marks without spaces, such as '<e>,</e>'")
+    return [each.strip() for each in marks]
+
+
 Count = Annotated[int, Field(ge=1)]
 Repeats = Annotated[int, Field(ge=1, le=1000)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
@@ -124,6 +131,7 @@ SizeOrZero = Annotated[float, AfterValidator(lambda size: size and _share_or_cou
 Names = Annotated[list[str], BeforeValidator(split)]
 # A column's name may hold a comma, so these are split only once the table's header is known.
 ColumnNames = Annotated[list[str], BeforeValidator(listed), Field(min_length=1)]
+Markers = Annotated[list[str], BeforeValidator(_markers)]
 Duration = Annotated[str, AfterValidator(_some_time)]
 Interval = Annotated[str, AfterValidator(_time)]
 Assignments = Annotated[dict[str, list[Value]], BeforeValidator(_assignments)]

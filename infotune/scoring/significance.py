@@ -17,7 +17,11 @@ LEVEL = 0.05
 POWER = 0.8
 MOST_SEEDS = 1000
 _NO_VARIANCE = 1e-18  # a smaller one is rounding
-_DEVIATIONS_OF_A_CLEAR_LOSS = 3
+_REPEATED_CHOICES = 4000
+# These two are set by `benchmarks/verdicts.py`: the chance that another search finds a finalist's
+# equal, and the share of the finalists' variance that is not their one seed's own noise.
+_CHANCE_TO_FIND_AGAIN, _SHARE_OF_THE_SEARCH = 0.75, 0.8
+WIDEST = 100  # that a difference of two scores in percent can be
 
 Verdict = Literal["better", "worse", "inconclusive"]
 Source = Literal["seeds", "rows", "search"]
@@ -109,21 +113,20 @@ class _Test(NamedTuple):
 
 
 def search_term(
-    finalists: Sequence[FinalistScores], whole_grid: bool, validation_std: float | None
+    finalists: Sequence[FinalistScores], same_points: bool, validation_std: float | None
 ) -> Term:
     """Estimate how much another search's winner would differ. `finalists` begin with the winner.
 
-    Where every point was tried, one that clearly lost would lose again, and counts as the winner.
+    The choice is repeated, with a seed's noise on each validation score. Unless every search tries
+    the `same_points`, a finalist may also be missed. Each counts as often as it then wins.
     """
-    winner = finalists[0]
-    limit = math.inf
-    if whole_grid and validation_std is not None:
-        limit = _DEVIATIONS_OF_A_CLEAR_LOSS * validation_std
-    scores = [
-        winner.test if abs(winner.validation - each.validation) > limit else each.test
-        for each in finalists
-    ]
-    return Term(statistics.variance(scores) / 2, len(scores) - 1)
+    rng, shape = np.random.default_rng(0), (_REPEATED_CHOICES, len(finalists))
+    validation, test = np.array([(each.validation, each.test) for each in finalists]).T
+    behind = np.abs(validation - validation[0]) + rng.normal(0, validation_std or 0, shape)
+    is_tried = (rng.random(shape) < _CHANCE_TO_FIND_AGAIN) | same_points
+    is_tried[~is_tried.any(axis=1), -1] = True
+    winners = np.where(is_tried, behind, np.inf).argmin(axis=1)
+    return Term(_SHARE_OF_THE_SEARCH * float(test[winners].var()), len(finalists) - 1)
 
 
 def rows_variance(first: NDArray, second: NDArray) -> float:
@@ -157,10 +160,11 @@ def differences(pairs: Sequence[tuple[Sample, Sample]]) -> list[Difference]:
             needed = seeds_needed(*pairs[place], fixed, level)
         settings, welch = of_settings[place], _t_test(gap, parts.seeds)
         variances = {name: _sum(each).variance for name, each in parts._asdict().items()}
+        widest = math.inf if pairs[place][0].lower_is_better else WIDEST
         found.append(
             Difference(
                 difference=gap,
-                interval=test.interval,
+                interval=_within(widest, gap, test.interval),
                 p_value=test.p_value,
                 p_adjusted=adjusted[place],
                 verdict=verdict,
@@ -168,12 +172,30 @@ def differences(pairs: Sequence[tuple[Sample, Sample]]) -> list[Difference]:
                 variance=Variance(**variances),
                 freedom=test.freedom if math.isfinite(test.freedom) else None,
                 covers=[name for name in get_args(Source) if getattr(parts, name)],
-                interval_for_settings=settings.interval if settings else None,
+                interval_for_settings=settings and _within(widest, gap, settings.interval),
                 verdict_for_settings=_verdict(gain, adjusted_for_settings.get(place, 1)),
                 p_welch=welch.p_value if welch and of_seeds else None,
             )
         )
     return found
+
+
+def differences_over_tasks(gaps: Sequence[Sequence[float]]) -> list[Difference]:
+    """Test each list of differences, in percent, by a t-test with the tasks as the sample."""
+    means = [statistics.fmean(each) for each in gaps]
+    terms = (Term(statistics.variance(each) / len(each), len(each) - 1) for each in gaps)
+    tests = [_t_test(mean, [term]) for mean, term in zip(means, terms, strict=True)]
+    adjusted = _adjusted(tests)
+    return [
+        Difference(
+            difference=mean,
+            interval=test and _within(WIDEST, mean, test.interval),
+            p_value=test and test.p_value,
+            p_adjusted=adjusted.get(place),
+            verdict=_verdict(mean, adjusted.get(place, 1)),
+        )
+        for place, (mean, test) in enumerate(zip(means, tests, strict=True))
+    ]
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -245,6 +267,10 @@ def _t_test(gap: float, terms: Sequence[Term]) -> _Test | None:
     reach = float(special.stdtrit(freedom, 1 - LEVEL / 2)) * error
     p_value = float(2 * special.stdtr(freedom, -abs(gap) / error))
     return _Test(p_value, (gap - reach, gap + reach), freedom)
+
+
+def _within(widest: float, gap: float, interval: tuple[float, float]) -> tuple[float, float]:
+    return max(interval[0], min(gap, -widest)), min(interval[1], max(gap, widest))
 
 
 def _no_surer_than(test: _Test | None, other: _Test | None) -> _Test | None:

@@ -6,6 +6,7 @@ Each kind of file has numbered steps: step N turns format N into format N + 1.
 
 import ast
 import json
+import re
 import shlex
 import statistics
 from collections.abc import Callable, Collection, Mapping
@@ -23,6 +24,7 @@ from infotune.study.plan import FORMAT, Manifest, Plan
 from infotune.study.runs import Run, best_on_validation
 
 MODEL_FORMAT = 5
+_QUOTE = re.compile(r", so that (it|line \d+) has .*", re.DOTALL)
 Json = dict[str, Any]
 Steps = Mapping[int, Callable[[Json], None]]  # a format that changed nothing has none
 
@@ -136,6 +138,9 @@ def _manifest_3(content: Json) -> None:
 
 def _manifest_4(content: Json) -> None:
     content["models_to_use"] = None  # `unrecorded_model_to_use` stands in until the next export
+    for task in content["plan"]["tasks"].values():
+        # This note quoted a row, which must not reach MLflow. The study's log has it whole.
+        task["notes"] = [_QUOTE.sub(".", note) for note in task.get("notes", [])]
 
 
 def _run_3(kind: type[Run], plan: Plan, content: Json) -> None:

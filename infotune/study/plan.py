@@ -2,11 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any, Literal
 
 from infotune.config import Code, Frozen, Grid, Joining, Point, Range, Settings, Target, Value
+from infotune.errors import UsageError
+from infotune.request.objectives import usual_name
 from infotune.request.training import StudyRequest
 from infotune.study.model_to_use import ModelToUse
 
@@ -30,13 +32,15 @@ class Arm(Frozen):
     grid: Grid
     first: Point | None  # the grid's point to try first
     first_is_published: bool = True  # or else it is the defaults
+    portfolio: list[Point] = []  # to try next. The sampler chooses any settings that they lack.
     trials: int  # in each search; 0 for no search
     searches: int = 1  # independent ones. With several, the winner of search r runs on seed r.
     finalists: int = 0  # how many of the best trials are scored on the test split
     trials_asked: int | None = None  # if a time limit has lowered `trials`
     sampler: str = "tpe"
-    rungs: list[int]  # the epochs at which a trial may be pruned; none without a pruner
+    rungs: list[int | float]  # the epochs after which a trial may be pruned; none without a pruner
     margin: float = 0  # the points by which it may be behind there
+    early_margin: float = 0  # the same at a rung within the first epoch
     counts_gain: bool = True  # whether its latest gain counts once more there
     departures: list[str]  # from the papers' protocol, in words for the report
     is_baseline: bool = False  # it was not asked for, and is there to be compared with
@@ -64,6 +68,11 @@ class Arm(Frozen):
     def first_settings(self) -> Point:
         """The settings of its first trial, or of its seeds if there is no time for a search."""
         return (self.first or {name: self.values(name)[0] for name in self.grid}) | self.fixed
+
+    @property
+    def starts(self) -> list[Point]:
+        """The points that every search begins with."""
+        return [*filter(None, [self.first]), *self.portfolio]
 
     @property
     def all_trials(self) -> int:
@@ -124,6 +133,7 @@ class TaskRecord(Frozen):
     credit: str
     columns: tuple[str, ...] = ()  # the names of the text and of any second text
     joining: Joining | None = None  # if those are built from other columns
+    markers: tuple[str, ...] = ()  # that enclose the span from which `z` is taken
     id_column: str | None = None
     source: dict[str, Any] | None = None  # of the user's data, as in a task file
     label_columns: tuple[str, ...] = ()  # of the user's data
@@ -234,6 +244,7 @@ class Plan(Frozen):
     resources: Resources
     baselines: list[str] = ["tfidf"]
     ensemble: bool = False  # or else the model to use is one seed
+    against: str | None = None  # the objective that the others are compared with, if not `ce`
     llm: Endpoint | None = None
     steps: int | None = None  # that a run takes at least, under `practical`
     longer_did_not_pay: bool = False  # runs of twice those steps were tried
@@ -312,6 +323,17 @@ class Manifest(Frozen):
     def asked(self) -> StudyRequest:
         """The request, unchecked, from which to write commands."""
         return StudyRequest.model_construct(**self.request)
+
+
+def reference_among(name: str, arms: Sequence[Arm]) -> str:
+    """Find the objective that --against names. A user's own may go by FILE.py:Name too."""
+    names = {arm.objective: arm.objective for arm in arms}
+    names |= {arm.code.name: arm.objective for arm in arms if arm.code}
+    wanted = name.rpartition(":")[2]
+    if found := names.get(wanted) or names.get(usual_name(wanted)):
+        return found
+    listed = ", ".join(dict.fromkeys(names.values()))
+    raise UsageError(f"the study has no objective '{name}' to compare with. Choose from: {listed}.")
 
 
 def now() -> str:

@@ -19,6 +19,7 @@ FailureCause = Literal["diverged", "error"]
 # In older studies: the reasons of a pruned trial, and of a completed seed.
 ENDED_FOR_TIME = "the time limit ended the search"
 SHORTENED_FOR_TIME = "the time limit shortened it"
+EARLY_ROWS = 512  # of validation, which are enough to tell a trial that is far behind
 _IDENTITY = ("task", "objective", "stage", "number")
 
 
@@ -47,6 +48,16 @@ class Epoch(Frozen):
         return self.score if self.error_merit is None else self.error_merit
 
 
+class EarlyScore(Frozen):
+    """A trial's score at a rung within its first epoch, on a sample of the validation rows."""
+
+    rung: float  # the share of that epoch
+    steps: int
+    score: float
+    merit: float
+    seconds: float = 0  # since the run began
+
+
 class Run(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
@@ -63,6 +74,7 @@ class Run(BaseModel):
     failure: FailureCause | None = None
     attempt: int = 0  # how many earlier results this one replaces
     nodes: list[str] = []  # the addresses of those that it ran on
+    early_scores: list[EarlyScore] = []
     epochs: list[Epoch] = []
     test_metrics: dict[str, float] = {}
     test_score: float | None = None
@@ -106,12 +118,20 @@ class Run(BaseModel):
     @property
     def validation_score(self) -> float | None:
         """The score of the best epoch so far. A failed run has none, so it cannot win."""
-        return None if self.merit is None else self.kept_epoch.score
+        return best.score if (best := self._best()) else None
 
     @property
     def merit(self) -> float | None:
         """The validation score on a scale where higher is better."""
-        return None if self.status == "failed" or not self.epochs else self.kept_epoch.merit
+        return best.merit if (best := self._best()) else None
+
+    @property
+    def stopped_at(self) -> EarlyScore | None:
+        """Where a trial was pruned within its first epoch."""
+        return self.early_scores[-1] if self.status == "pruned" and not self.epochs else None
+
+    def _best(self) -> Epoch | EarlyScore | None:
+        return self.kept_epoch if self.epochs and self.status != "failed" else self.stopped_at
 
     @property
     def kept_epoch(self) -> Epoch:
@@ -119,6 +139,8 @@ class Run(BaseModel):
 
     @property
     def seconds(self) -> float:
+        if self.stopped_at:
+            return self.stopped_at.seconds
         return sum(epoch.seconds + epoch.other_seconds for epoch in self.epochs)
 
     @property
@@ -151,7 +173,7 @@ class Run(BaseModel):
         """Leave the run to go on later. One that had ended has no checkpoint, so it starts anew."""
         self.attempt += self.status == "failed"
         if self.ended:
-            self.epochs, self.test_metrics, self.test_score = [], {}, None
+            self.early_scores, self.epochs, self.test_metrics, self.test_score = [], [], {}, None
             self.reason, self.failure, self.other_metrics = "", None, {}
         self.status = "interrupted"
 
@@ -206,8 +228,8 @@ def merit_after(epochs: Sequence[Epoch], count: int) -> float:
 
 
 def ranked_on_validation(runs: Iterable[Run]) -> list[Run]:
-    """List the completed and pruned runs from the best. In a tie, the lowest number wins."""
-    ended = [run for run in runs if run.status in ("completed", "pruned")]
+    """List the runs that ended with a whole epoch, from the best. In a tie, the first one wins."""
+    ended = [run for run in runs if run.status in ("completed", "pruned") and run.epochs]
     return sorted(ended, key=lambda run: (run.merit, -run.number), reverse=True)
 
 

@@ -196,7 +196,7 @@ class MlflowWriter:
 
     def _describe(self, answer: str, models: str = "") -> None:
         end = f"\n\n{models[: _MOST_IN_A_TAG // 2]}\n\n"
-        end += "The whole report is under Artifacts, as report/report.html."
+        end += "The report is under Artifacts, as report/report.html, without the rows it quotes."
         room = _MOST_IN_A_TAG - len(end)
         fitting = answer if len(answer) <= room else answer[:room].rpartition("\n\n")[0]
         self._client.set_tag(self._parent.run_id, "mlflow.note.content", fitting + end)
@@ -324,6 +324,8 @@ def _metrics(run: Run, logged_epochs: int) -> Metrics:
             "seconds": epoch.seconds,
         }
         metrics += [(name, value, epoch.number) for name, value in values.items()]
+    if run.stopped_at:
+        metrics.append(("validation/best_score", run.stopped_at.score, 0))
     if run.test_score is not None:
         test = run.other_metrics | run.test_metrics | {"score": run.test_score}
         if run.calibration_error is not None:

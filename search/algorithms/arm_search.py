@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from infotune.config import Point
 from infotune.scoring.metrics import WORST_SCORE
-from infotune.search.algorithms.asha import should_prune
+from infotune.search.algorithms.asha import is_hopeless, should_prune
 from infotune.search.algorithms.decision import Decision
 from infotune.search.algorithms.sampler import SAMPLERS
 from infotune.study.plan import Arm
@@ -37,7 +37,7 @@ class ArmSearch:
         self.reruns = [run for run in earlier if run.stage == "seed"]
         self._seeds = self._all_seeds = seeds
         self._trial_seed = TRIAL_SEED_OFFSET + search_seed
-        self._sampler = SAMPLERS[arm.sampler](arm.grid, arm.trials, search_seed, arm.first)
+        self._sampler = SAMPLERS[arm.sampler](arm.grid, arm.trials, search_seed, arm.starts)
         self._waiting = [run for run in earlier if not run.ended]
         self._open_trials = len(self.trials)
         self._choice: list[Point | None] = []  # once the search has ended
@@ -111,7 +111,7 @@ class ArmSearch:
         return outdated
 
     def decide(self, run: Run, finished: bool) -> Decision:
-        """Say what should follow the run's latest epoch, and change nothing."""
+        """Say what should follow the run's latest score, and change nothing."""
         if finished:
             return Decision.COMPLETE
         if run.stage == "trial" and self._falls_behind(run):
@@ -142,6 +142,8 @@ class ArmSearch:
 
     def _falls_behind(self, trial: Run) -> bool:
         arm = self.arm
+        if not trial.epochs:
+            return is_hopeless(trial, self.trials, arm.early_margin)
         return should_prune(trial, self.trials, arm.rungs, arm.margin, arm.counts_gain)
 
     def _begin_seed(self, seed: int) -> Run:

@@ -8,16 +8,20 @@ from infotune.study.runs import Run, merit_after
 
 # One earlier trial, which is often the published one, says too little about the grid.
 _FEWEST_PEERS = 2
+_EARLY_SHARES = (1 / 8, 1 / 4)  # of a run's steps
+_LATEST_EARLY_RUNG = 2 / 3  # of the first epoch. A later one would save too little.
 
 
-def rungs_for(epochs: int, warmup: float, grace: int | None) -> list[int]:
-    """List the epochs at which trials are compared.
+def rungs_for(epochs: int, warmup: float, grace: int | None) -> list[int | float]:
+    """List after how many epochs trials are compared.
 
-    The first comes `grace` epochs after warm-up, or without it after a quarter of the epochs. Each
-    next one is twice as late.
+    The first whole one comes `grace` epochs after warm-up, or without it after a quarter of the
+    epochs, and each next is twice as late. With no grace, some lie within the first epoch too.
     """
+    early = (share * epochs for share in _EARLY_SHARES if grace is None and share >= warmup)
+    rungs = [rung for rung in early if rung <= _LATEST_EARLY_RUNG]
     warm = math.ceil(round(warmup * epochs, 6))
-    rungs, rung = [], max(1, warm, epochs // 4) if grace is None else warm + grace
+    rung = max(1, warm, epochs // 4) if grace is None else warm + grace
     while rung < epochs:
         rungs.append(rung)
         rung *= 2
@@ -30,7 +34,11 @@ def margin_for(validation_rows: int, errors: float) -> float:
 
 
 def should_prune(
-    trial: Run, trials: Iterable[Run], rungs: Sequence[int], margin: float, counts_gain: bool = True
+    trial: Run,
+    trials: Iterable[Run],
+    rungs: Sequence[float],
+    margin: float,
+    counts_gain: bool = True,
 ) -> bool:
     """Return whether `trial` is at a rung, and too far below the median of the trials there.
 
@@ -46,6 +54,14 @@ def should_prune(
     score = merit_after(trial.epochs, rung)
     gain = max(0.0, score - merit_after(trial.epochs, max(1, rung - 1)))
     return score + counts_gain * gain + margin < statistics.median(peers)
+
+
+def is_hopeless(trial: Run, trials: Iterable[Run], margin: float) -> bool:
+    """Return whether `trial`'s latest early score is far below the median of those at its rung."""
+    latest = trial.early_scores[-1]
+    others = (peer for peer in trials if peer is not trial and peer.status != "failed")
+    peers = [e.merit for peer in others for e in peer.early_scores if e.rung == latest.rung]
+    return len(peers) >= _FEWEST_PEERS and latest.merit + margin < statistics.median(peers)
 
 
 def _is_peer(other: Run, trial: Run, rung: int) -> bool:

@@ -4,7 +4,7 @@ import heapq
 import math
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,8 +30,9 @@ _MAX_HISTORY = 200
 class Sampler(ABC):
     """A point follows from the seed and the history alone, so a resumed search picks the same."""
 
-    def __init__(self, grid: Grid, trials: int, seed: int, first: Point | None = None) -> None:
-        self._grid, self._seed, self._first = grid, seed, first
+    def __init__(self, grid: Grid, trials: int, seed: int, starts: Sequence[Point] = ()) -> None:
+        """`starts` are the first points. They need not have every setting."""
+        self._grid, self._seed, self._starts = grid, seed, starts
         self._choices = {name: self._distribution(values) for name, values in grid.items()}
         # Optuna's default of ten random trials would use up most of a small budget.
         self._random_trials = min(10, max(4, trials // 4))
@@ -39,18 +40,15 @@ class Sampler(ABC):
 
     def ask(self) -> Point | None:
         """Return the next point, or None when the grid is used up."""
-        if self._first is not None and not self._scores:
-            self.mark_tried(self._first)
-            return self._first
-        seed = int(np.random.SeedSequence([self._seed, len(self._scores)]).generate_state(1)[0])
-        place = self._nearest_unseen(self._propose(seed), random.Random(seed))
-        if place is None:
+        count = len(self._scores)
+        seed = int(np.random.SeedSequence([self._seed, count]).generate_state(1)[0])
+        point = self._starts[count] if count < len(self._starts) else {}
+        if point.keys() != self._grid.keys():
+            point = self._point(self._propose(seed)) | point
+        if (place := self._nearest_unseen(self._place(point), random.Random(seed))) is None:
             return None
         self._scores[place] = None
-        return {
-            name: at if isinstance(values, Range) else values[int(at)]
-            for (name, values), at in zip(self._grid.items(), place, strict=True)
-        }
+        return self._point(place)
 
     def mark_tried(self, point: Point) -> None:
         """Count a point as asked for, as when a study is resumed."""
@@ -76,6 +74,12 @@ class Sampler(ABC):
         if values.whole:
             return IntDistribution(int(values.low), int(values.high), log=values.log)
         return FloatDistribution(values.low, values.high, log=values.log)
+
+    def _point(self, place: Place) -> Point:
+        return {
+            name: at if isinstance(values, Range) else values[int(at)]
+            for (name, values), at in zip(self._grid.items(), place, strict=True)
+        }
 
     def _place(self, point: Point) -> Place:
         place: list[Any] = [

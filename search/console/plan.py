@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from infotune.config import Settings, show_choices
+from infotune.config import Settings, show, show_choices
 from infotune.messages import counted
 from infotune.reports.data.fairness import folds_in_words, layers_in_words
 from infotune.search.plan.estimate import Cost
@@ -120,9 +120,10 @@ def _objective_rows(plan: Plan) -> list[tuple[str, str]]:
     rows = [("Shared", _settings(first, _shared(arms)) or "the papers' settings")]
     if first.trials:
         rungs = sorted({rung for arm in arms for rung in arm.rungs})
-        how = f"by the {first.sampler} sampler"
+        how = "from a portfolio, then " * any(arm.portfolio for arm in arms)
+        how += f"by the {first.sampler} sampler"
         how += f" in each of {first.searches} searches" * (first.searches > 1)
-        how += f"; weak trials may stop after epoch {', '.join(map(str, rungs))}" * bool(rungs)
+        how += f"; weak trials may stop after epoch {', '.join(map(show, rungs))}" * bool(rungs)
         rows.append(("Search", how))
     tasks_of: dict[str, list[str]] = {}
     for arm in arms:

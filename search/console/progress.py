@@ -31,6 +31,8 @@ def _clock(seconds: float) -> str:
 
 
 def _epochs(run: Run) -> str:
+    if run.stopped_at:
+        return f"{run.stopped_at.rung:g}/{run.settings['epochs']}"
     inspects = isinstance(run, AnalysisRun) and not run.trains
     return "" if inspects else f"{len(run.epochs)}/{run.settings['epochs']}"
 
@@ -93,6 +95,8 @@ class Progress:
     def _line(self, run: Run) -> str:
         line = f"[{self._times()}] {run.key} "
         if run.status == "running" and not run.epochs:
+            if run.early_scores:
+                return f"{line}running, step {run.early_scores[-1].steps:,}"
             return f"{line}started {self._searched(run)}".rstrip()
         line += run.status + (f", epoch {epochs}" if (epochs := _epochs(run)) else "")
         if run.validation_score is not None:

@@ -208,7 +208,7 @@ class Shipper:
 
     def _described(self, blend: Blend, members: dict[str, Member], **more: Any) -> Description:
         plan = self._study.plan
-        inputs = {"target", "columns", "joining", "id_column", "label_columns"}
+        inputs = {"target", "columns", "joining", "markers", "id_column", "label_columns"}
         return Description(
             backbone=_LOCAL_BACKBONE if Path(plan.model).is_absolute() else plan.model,
             revision=plan.model_revision,

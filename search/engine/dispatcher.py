@@ -228,6 +228,8 @@ class Dispatcher(ABC, Generic[SomeRun]):
             run.add_seconds(result.pause_seconds)
             return
         repeated = result.epoch is not None and result.epoch.number <= len(run.epochs)
+        if result.early_score:
+            run.early_scores.append(result.early_score)
         if result.epoch:
             run.take_epoch(result.epoch, is_last=result.finished)
         if repeated and not result.finished:  # it was decided on when it first came

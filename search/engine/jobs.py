@@ -46,6 +46,7 @@ class Jobs:
     def to_train(self, arm: Arm, run: Run, save_memory: bool) -> TrainJob:
         rows, is_seed = self._prepared.rows_for(run), run.stage == "seed"
         for_a_finalist = best_weights_name(run) if arm.trials_keep_best else None
+        passed = max([len(run.epochs), *(each.rung for each in run.early_scores)])
         return TrainJob(
             **self._common(arm, run, *rows),
             checkpoint=checkpoint_name(run),
@@ -53,7 +54,7 @@ class Jobs:
             recorded_epochs=len(run.epochs),
             checkpoint_seconds=self._prepared.plan.resources.checkpoint_seconds,
             save_memory=save_memory,
-            rungs=() if is_seed else tuple(arm.rungs),
+            rungs=() if is_seed else tuple(rung for rung in arm.rungs if rung > passed),
             test=self._inputs.test_tokens(*rows) if is_seed else None,
             weights=weights_name(run) if is_seed else for_a_finalist,
         )

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from infotune.cluster.resources import Machine
-from infotune.config import Settings
+from infotune.config import STRONGEST_DECAY, Settings
 from infotune.data.checks import warnings_about
 from infotune.data.dataset import Dataset
 from infotune.data.names import papers_tasks
@@ -24,7 +24,7 @@ from infotune.search.plan.trials import suited_to, trials_for
 from infotune.search.schedule.budget import TimeBudget
 from infotune.spaces.candidates import rates_for
 from infotune.spaces.presets import PRACTICAL, Preset, load_preset
-from infotune.study.plan import Arm, Endpoint, Plan, Resources, TaskRecord
+from infotune.study.plan import Arm, Endpoint, Plan, Resources, TaskRecord, reference_among
 from infotune.trainables.backbone import Backbone
 from infotune.trainables.data import Tokens, tokens_and_cut
 from infotune.trainables.encoders.base import cpu_has_bfloat16
@@ -62,17 +62,35 @@ def load_inputs(
         preset = preset.model_copy(update={"previous": previous.best_settings(preset.model)})
     for name, dataset in datasets.items():
         warnings = warnings_about(dataset)
-        datasets[name] = replace(dataset, notes=(*dataset.notes, *warnings))
+        # On a benchmark, the other presets read the markers as the papers do.
+        pools_span = bool(dataset.markers) and (dataset.custom or preset.name == PRACTICAL)
+        datasets[name] = replace(dataset, notes=(*dataset.notes, *warnings), pools_span=pools_span)
         for warning in warnings:
             user_log.warning(warning)
     if preset.rows:
         datasets = {name: dataset.sample(preset.rows) for name, dataset in datasets.items()}
     with collected_messages():
-        searches = len(arms_for(request, preset, datasets)) * request.searches
+        arms = arms_for(request, preset, datasets)
+    if request.against:
+        reference_among(request.against, arms)
+    preset, searches = _for_the_decays(preset, arms), len(arms) * request.searches
     if preset.most_trials:
         trials = trials_for(one_run_a_device(request, nodes).devices / searches, preset)
         preset = preset.model_copy(update={"trials": trials})
     return preset, datasets
+
+
+def _for_the_decays(preset: Preset, arms: Sequence[Arm]) -> Preset:
+    """Take AdamW for a decay that only it can bear. The user's own choice still goes first."""
+    with_adam = [arm for arm in arms if arm.values("optimizer") == ["adam"]]
+    decay = max((float(e) for arm in with_adam for e in arm.values("weight_decay")), default=0)
+    if decay <= STRONGEST_DECAY:
+        return preset
+    user_log.info(
+        f"weight_decay={decay:g} would erase the weights under Adam, which adds it to the "
+        "gradient. Unless you name an optimizer, every objective gets optimizer=adamw."
+    )
+    return preset.model_copy(update={"settings": preset.settings | {"optimizer": "adamw"}})
 
 
 def _folds(request: StudyRequest) -> int | None:
@@ -112,6 +130,7 @@ def prepare_with(
             resources=resources,
             baselines=[name for name in preset.baselines if name != "ce"],
             ensemble=not request.no_ensemble and _suits_an_ensemble(preset, arms, backbone),
+            against=request.against and reference_among(request.against, arms),
             llm=Endpoint(url=url, model=request.llm_model or "") if url else None,
             steps=preset.steps,
         )
@@ -159,7 +178,9 @@ def assemble(
     all_rows = datasets
     if most_rows:
         datasets = {name: each.sample({"train": most_rows}) for name, each in datasets.items()}
-    backbones = {name: backbone.with_markers(dataset.markers) for name, dataset in datasets.items()}
+    backbones = {
+        name: backbone.with_markers(d.markers, d.pools_span) for name, d in datasets.items()
+    }
     for arm in arms:
         for each in arm.combinations("layers", "trained_layers"):
             backbone.check_layers(each["layers"], each["trained_layers"])
@@ -184,6 +205,7 @@ def _record(dataset: Dataset, used: Dataset) -> TaskRecord:
         credit=dataset.credit,
         columns=dataset.columns,
         joining=dataset.joining,
+        markers=dataset.markers * dataset.pools_span,
         id_column=dataset.id_column,
         source=dataset.source,
         label_columns=dataset.label_columns,
@@ -244,6 +266,12 @@ def _advise(request: StudyRequest, plan: Plan, backbone: Backbone) -> None:
         user_log.info(
             f"learning_rate={lowest_rate:g} may wreck a model as large as {plan.model}. "
             f"Rates from {sound[0]:g} to {sound[-1]:g} suit its size."
+        )
+    with_adam = [arm for arm in plan.arms if arm.values("optimizer") == ["adam"]]
+    if any(float(arm.values("weight_decay")[0]) >= STRONGEST_DECAY for arm in with_adam):
+        user_log.warning(
+            "Adam adds weight_decay to the gradient, and so much of it may wreck a run. "
+            "--set optimizer=adamw gives it AdamW's far weaker meaning."
         )
     for arm in plan.arms:
         if arm.trials and not arm.grid:

@@ -29,6 +29,7 @@ from infotune.study.runs import best_on_validation
 _COLUMNS = (
     "text",
     "text_pair",
+    "markers",
     "label",
     "kind",
     "label_separator",
@@ -68,6 +69,8 @@ class PreviousStudy:
             old["metric"] = [*plan.tasks[self._task].target.metrics]
         names = ["metric", *_COLUMNS * (not request.task)]
         changes = {name: old[name] for name in names if old.get(name)} | {"preset": plan.preset}
+        if (optimizer := plan.arms[0].values("optimizer")) == ["adamw"]:  # as its decays need
+            request = request.changed(settings={"optimizer": optimizer} | request.settings)
         if not request.model:
             layers = {name: plan.arms[0].values(name) for name in ("layers", "trained_layers")}
             changes["model"] = [plan.model]

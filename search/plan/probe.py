@@ -152,7 +152,7 @@ def among_the_best(tried: Sequence[Tried]) -> list[int]:
 def _tokenised(
     backbone: Backbone, sample: Dataset, settings: Settings
 ) -> tuple[Backbone, TrainingData]:
-    own = backbone.with_markers(sample.markers)
+    own = backbone.with_markers(sample.markers, sample.pools_span)
     own.check_can_read(settings.max_tokens)
     tokens = {
         name: tokenize(own.tokenizer, sample.splits[name], *settings.reading)

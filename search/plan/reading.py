@@ -34,8 +34,10 @@ def reading_for(
     if is_fixed_by(request):
         limit = min(max(given(request, "max_tokens"), default=limit), backbone.token_limit())
         return Reading(limit, False, max(given(request, "windows"), default=1))
-    if any(_has_longer_rows(backbone, dataset, limit) for dataset in datasets):
-        return Reading(limit, True, most_tokens // limit)
+    if longer := [each for each in datasets if _has_longer_rows(backbone, each, limit)]:
+        # Of a marked row, the one window around its span is all that counts.
+        windows = 1 if all(each.pools_span for each in longer) else most_tokens // limit
+        return Reading(limit, True, windows)
     return Reading(backbone.token_limit())
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from infotune.config import Point, Reading, Settings
+from infotune.config import Grid, Point, Reading, Settings, Value
 from infotune.data.dataset import Dataset
 from infotune.request.training import StudyRequest
 from infotune.search.plan.probe import shape_of_a_probe
@@ -21,6 +21,8 @@ _LEAST_EPOCHS, _USUAL_EPOCHS, _MOST_EPOCHS = 2, 4, 50
 # From this many training rows on, this batch size. Small data needs small batches to get its steps.
 _BATCH_SIZES = {0: 16, 2500: 32, 6000: 64}
 _LARGE_BATCH = 64  # which takes twice the rate
+# AdamW shrinks a weight by this times the learning rate, so the papers' values would do nothing.
+_ADAMW_DECAYS: list[Value] = [0.01, 0.3, 1, 3]
 _UNCHOSEN = Option(Entry(model="", width=0, depths=()), 0, 0)
 
 
@@ -62,12 +64,15 @@ class Recipe:
         precision = "bfloat16" if self.lowers and option.trained > 1 else "auto"
         settings = {"learning_rate": rates[1], "precision": precision, **option.settings}
         settings |= self.reading._asdict()
+        grid: Grid = {"learning_rate": [*rates]}
+        if optimizer == ["adamw"]:
+            settings["weight_decay"], grid["weight_decay"] = _ADAMW_DECAYS[0], _ADAMW_DECAYS
         settings["native_head"] = option.reads_first  # no family's own head reads the mean
         changes = {
             "model": option.entry.model,
             "steps": steps,
             "settings": preset.settings | settings,
-            "shared_grid": {"learning_rate": rates, **preset.shared_grid},
+            "shared_grid": grid,
             "task_settings": {
                 task: self.task_settings(task, steps)
                 | ({"learning_rate": rates[2]} if self._batch(task) >= _LARGE_BATCH else {})

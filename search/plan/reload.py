@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from infotune.cluster.resources import Machine
 from infotune.data.builtin import catalog
@@ -93,4 +94,5 @@ def _dataset(study: Study, name: str) -> Dataset:
         what, dataset = str(study.rows_file(name)), copy_in(study, name)
     if (dataset := dataset.sample(record.rows)).fingerprint() != record.fingerprint:
         raise UsageError(f"{what} has changed since the study began. Restore it, or begin anew.")
-    return replace(dataset, name=name, target=record.target)
+    marks: Any = {"markers": record.markers, "pools_span": True} if record.markers else {}
+    return replace(dataset, name=name, target=record.target, **marks)

@@ -20,6 +20,7 @@ from infotune.messages import user_log
 from infotune.request.training import StudyRequest
 from infotune.search.plan.trials import with_budget
 from infotune.spaces.grids import load_grid, section_names, wide_grid
+from infotune.spaces.portfolio import portfolio_for
 from infotune.spaces.presets import PRACTICAL, Preset
 from infotune.spaces.published import PAPERS_BACKBONES, published_settings
 from infotune.study.plan import Arm
@@ -147,6 +148,9 @@ def _plan_arm(request: StudyRequest, preset: Preset, spec: _ArmSpec) -> Arm:
     first: Point | None = {name: (published or base)[name] for name in grid}
     if not first or any(value not in grid[name] for name, value in first.items()):
         first = None
+    portfolio = []
+    if preset.name == PRACTICAL and request.sampler in ("tpe", "gp"):
+        portfolio = portfolio_for("ce" if spec.code else spec.name, grid, base)
     arm = Arm(
         task=spec.task,
         objective=spec.name,
@@ -154,6 +158,7 @@ def _plan_arm(request: StudyRequest, preset: Preset, spec: _ArmSpec) -> Arm:
         fixed=fixed,
         grid=grid,
         first=first,
+        portfolio=[each for each in portfolio if not each.items() <= (first or {}).items()],
         first_is_published=bool(first and published),
         trials=0,
         rungs=[],

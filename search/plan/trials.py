@@ -9,6 +9,9 @@ from infotune.search.algorithms.asha import margin_for, rungs_for
 from infotune.spaces.presets import Preset
 from infotune.study.folder import Study
 from infotune.study.plan import FINALISTS, WAVES, Arm, Plan
+from infotune.study.runs import EARLY_ROWS
+
+_EARLY_ERRORS = 2  # by which a trial must be behind within its first epoch
 
 
 def trials_for(devices: float, preset: Preset) -> int:
@@ -43,9 +46,14 @@ def with_budget(arm: Arm, request: StudyRequest, preset: Preset) -> Arm:
 
 
 def suited_to(dataset: Dataset, arm: Arm, preset: Preset) -> Arm:
-    """Finalists need a test split."""
-    margin = margin_for(len(dataset.splits["validation"]), preset.margin)
-    return arm.model_copy(update={"margin": margin, "finalists": arm.finalists * dataset.has_test})
+    """Margins follow the size of the validation split, and finalists need a test split."""
+    rows = len(dataset.splits["validation"])
+    changes = {
+        "margin": margin_for(rows, preset.margin),
+        "early_margin": margin_for(min(rows, EARLY_ROWS), _EARLY_ERRORS),
+        "finalists": arm.finalists * dataset.has_test,
+    }
+    return arm.model_copy(update=changes)
 
 
 def extended_plan(study: Study, request: ResumeRequest) -> Plan:

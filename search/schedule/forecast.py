@@ -182,5 +182,5 @@ def _mean_epochs(arm: Arm) -> float:
 
 def _epochs_with_pruning(arm: Arm) -> float:
     most, share = _mean_epochs(arm), _SHARE_PAST_A_RUNG[arm.counts_gain]
-    stops = [0, *(rung for rung in arm.rungs if rung < most), most]
+    stops = [0, *(rung for rung in arm.rungs if 1 <= rung < most), most]
     return sum((stops[n + 1] - stops[n]) * share**n for n in range(len(stops) - 1))

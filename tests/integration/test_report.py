@@ -18,10 +18,12 @@ from support import STAY_ON_LOOPBACK, compiled, needs_latex, read_csv, read_json
 import infotune
 from infotune.data.stored_predictions import save_predictions
 from infotune.reports.content import answers, classes
+from infotune.reports.content.shipping import must_know
 from infotune.reports.data.groups import comparison_groups
 from infotune.reports.data.summary import summarise
 from infotune.reports.formats.escaping import markdown_table
 from infotune.reports.writing import write_report
+from infotune.scoring.significance import FinalistScores, search_term
 from infotune.study.files import inert
 from infotune.study.folder import Study
 from infotune.study.runs import Baseline
@@ -43,12 +45,13 @@ def test_the_comparisons_follow_from_the_seeds_the_rows_and_the_finalists(search
     assert found["p_welch"] == pytest.approx(welch.pvalue)
     whole, part = (result["search"]["finalists"] for result in report["results"])
     assert (len(whole), len(part)) == (3, 4)
-    least = whole[0]["validation"] - 3 * report["results"][0]["validation"]["std"]
-    close = [each if each["validation"] >= least else whole[0] for each in whole]
-    finalists = [[each["test"] for each in some] for some in (close, part)]
+    terms = [
+        search_term([FinalistScores(**e) for e in some], some is whole, result["validation"]["std"])
+        for some, result in zip((whole, part), report["results"], strict=True)
+    ]
     variance = found["variance"]
     assert variance["seeds"] == pytest.approx((stats.tvar(ce) + stats.tvar(cifm)) / 5)
-    assert variance["search"] == pytest.approx(sum(map(stats.tvar, finalists)) / 2)
+    assert variance["search"] == pytest.approx(sum(term.variance for term in terms))
     spread = stats.t(found["freedom"], found["difference"], np.sqrt(sum(variance.values())))
     assert found["interval"] == pytest.approx(list(spread.interval(0.95)))
     assert "Is cifm a better objective than ce? " in searched[1].stdout
@@ -197,8 +200,72 @@ def test_a_weak_class_is_named_before_any_advice_and_one_seed_draws_no_plot_of_s
     ship(study, "emotion/ce/seed-0")
     write_report([study], study.report_folder)
     page = (study.report_folder / "report.html").read_text("utf-8")
-    assert 0 < page.find("misses 4 of the 5 test rows of “anger”.") < page.find("<details")
+    assert (
+        0
+        < page.find("“anger” (F1 33.3, with 4 of its 5 test rows missed).")
+        < page.find("<details")
+    )
     assert "<svg" not in page
+
+
+def test_the_weakest_classes_come_in_the_order_of_their_table(tmp_path):
+    study = study_with(tmp_path, {"meld": {"ce": [50]}})
+    task, rows, right = study.plan.tasks["meld"], [4, 4, 4, 9, 30, 5, 90], [0, 1, 1, 2, 9, 1, 90]
+    labels = np.repeat(range(7), rows)
+    guesses = np.where(
+        np.concatenate([np.arange(n) < k for n, k in zip(rows, right, strict=True)]), labels, 6
+    )
+    counts = {"rows": task.rows | {"test": len(labels)}}
+    study.update_plan(tasks={"meld": task.model_copy(update=counts)})
+    save_predictions(study, study.runs["meld/ce/seed-0"], np.arange(len(labels)), labels, guesses)
+    ship(study, "meld/ce/seed-0")
+    [group] = comparison_groups([study])
+    named = re.findall("“(.*?)”", must_know(report_of(study), group)[0])
+    in_the_table = [row[0] for row in classes.class_details(group.shipped.tested).rows]
+    assert named == [*in_the_table[:3], task.target.names[4]]  # the last has the most misses
+
+
+def test_two_seeds_far_apart_are_too_few(cli, tmp_path):
+    study_with(tmp_path / "study", {"meld": {"ce": [79, 79.5], "spc": [60, 85]}})
+    assert "-6.75 points. The seeds are too few" in cli("report", "study")[0]
+
+
+def test_any_objective_can_be_the_reference(cli, tmp_path):
+    study_with(tmp_path / "study", {"meld": {"ce": LOW, "cifm": NEAR, "spc": HIGH}})
+    assert "cross-entropy and CIFM are worse than SPC" in cli("report", "study", "--against=SPC")[0]
+    found = read_json(tmp_path / "study/report/report.json")["comparisons"]
+    assert [(each["objective"], each["against"]) for each in found] == [
+        ("ce", "spc"),
+        ("cifm", "spc"),
+    ]
+    assert "Choose from: ce, cifm, spc." in cli("report", "study", "--against=vib", status=2)[1]
+
+
+def test_several_tasks_get_the_mean_difference_and_its_test_in_every_form(cli, tmp_path):
+    gaps = {"meld": 2, "irony": 3, "emotion": 2.5, "stsb": 2.2}
+    scores = {task: {"ce": LOW, "spc": [gap + n for n in LOW]} for task, gap in gaps.items()}
+    study = study_with(tmp_path / "study", scores)
+    arms = [
+        a.model_copy(update={"fixed": a.fixed | {"trained_layers": 1}}) for a in study.plan.arms
+    ]
+    study.update_plan(arms=[arms[0].model_copy(update={"trials_asked": 16}), *arms[1:]])
+    texts = [cli("report", "study")[0], infotune.load_study(study.path).verdict]
+    texts += [
+        (study.report_folder / f"report.{n}").read_text("utf-8") for n in ("md", "html", "tex")
+    ]
+    for text in texts:
+        assert "On average over 4 tasks, spc beats ce: the difference is +2.4" in text
+    expected = stats.ttest_1samp([*gaps.values()], 0)
+    average = read_json(study.report_folder / "report.json")["averages"][1]
+    assert average["interval"] == pytest.approx([*expected.confidence_interval(0.95)])
+    assert average["p_value"] == pytest.approx(expected.pvalue)
+    for words in (
+        "trains only the top one",
+        "On meld: The time limit cut",
+        "f1 on meld",
+        "$^{\\uparrow}$ \\\\",
+    ):
+        assert words in texts[-1]
 
 
 def test_a_score_below_the_tfidf_baseline_is_said_in_words(tmp_path):

@@ -40,7 +40,7 @@ def trained(one_layer, empty_store, tmp_path_factory):
     shutil.copy(empty_store, folder / "runs")
     rows = pd.DataFrame(keyword_rows(), columns=["text", "label", "split"])
     rows.text = [f"{MARKER} {text} {n // 2}" for n, text in enumerate(rows.text)]
-    rows.loc[1, "text"] = rows.text[0]  # which gives a note that quotes it
+    rows.loc[1, "text"] = rows.text[0]  # which gives a note
     rows.loc[rows.index % 9 == 0, "label"] = 0  # so that there are mistakes to list
     rows.to_csv(folder / "rows.csv")
     flags = ["--data=rows.csv", "--split-column=split", "--objective=ce", "--preset=smoke"]
@@ -86,6 +86,10 @@ def test_no_rows_text_reaches_mlflow(trained):
     logged = [file for file in (trained / "runs").rglob("*") if file.is_file()]
     assert {"mlflow.db", "report.html", "head.safetensors"} <= {file.name for file in logged}
     assert [file for file in logged if MARKER.encode() in file.read_bytes()] == []
+    for file in (
+        file for file in logged if file.name in ("report.html", "report.md", "report.json")
+    ):
+        assert "1 text occurs with different labels" in file.read_text("utf-8")
 
 
 @pytest.mark.usefixtures("copied", "no_page")

@@ -39,9 +39,10 @@ class BertLayer(NamedTuple):
         )
         return self._after_attention(context, first)
 
-    def first_tokens_of_padded(self, hidden: Tensor, real: Tensor, heads: int) -> Tensor:
-        """The same for an ONNX graph, from (rows, length, width) to (rows, 1, width)."""
-        first = hidden[:, :1]
+    def first_tokens_of_padded(
+        self, first: Tensor, hidden: Tensor, real: Tensor, heads: int
+    ) -> Tensor:
+        """The same for an ONNX graph. `first` and the result are (rows, 1, width)."""
         query, key, value = (
             project(states).unflatten(2, (heads, -1)).transpose(1, 2)
             for project, states in zip(self.projections, (first, hidden, hidden), strict=True)

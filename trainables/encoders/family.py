@@ -17,8 +17,9 @@ class Layout:
     ids: Tensor  # (tokens,), as are the next two
     segments: Tensor
     positions: Tensor
-    starts: Tensor  # (rows,)
-    rows: Tensor | None  # (tokens,) each token's row, for mean pooling
+    starts: Tensor  # (rows,) each row's first token, or its first marked one
+    rows: Tensor | None  # for mean pooling: the row of each token that counts
+    pooled: Tensor | None  # those tokens, unless all count
     attention: PackedAttention
     states: Tensor | None  # (tokens, width), after the first `depth` layers
     depth: int

@@ -56,8 +56,9 @@ class PackedEncoder(Encoder):
             ids=self.indices(tokens.ids),
             segments=self.indices(tokens.segments),
             positions=self.indices(self.family.positions(tokens)),
-            starts=self.indices(tokens.starts),
-            rows=self.indices(tokens.rows) if self.pooling == "mean" else None,
+            starts=self.indices(tokens.first_pooled),
+            rows=self.indices(tokens.rows[tokens.pooled]) if self.pooling == "mean" else None,
+            pooled=None if tokens.marked is None else self.indices(np.flatnonzero(tokens.pooled)),
             attention=attention(self, tokens, groups),
             states=None if states is None else to_device(states, self.device).float(),
             depth=tokens.depth,
@@ -70,6 +71,7 @@ class PackedEncoder(Encoder):
             return family.finish(layers[-1].first_tokens(hidden, layout))
         assert layout.rows is not None, "it was laid out for mean pooling"
         hidden = family.finish(self._through(layers, layout))
+        hidden = hidden if layout.pooled is None else hidden.index_select(0, layout.pooled)
         return mean_by_row(hidden, layout.rows, len(layout.starts))
 
     def with_tops(self, tokens: Tokens, tops: Sequence[Encoder]) -> list[Tensor]:

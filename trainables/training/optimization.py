@@ -26,9 +26,10 @@ def make_optimizer(
     unused = vocabulary.unused_parameters(in_pieces=not few_kernels) if decays_unused else []
     factors = [(of_encoder, 1), (of_head, settings.head_rate), (unused, 1)]
     groups = [{"params": tensors, "factor": factor} for tensors, factor in factors]
-    if settings.optimizer == "adamw":
-        return torch.optim.AdamW(groups, rate, weight_decay=decay, fused=True)
-    return torch.optim.Adamax(groups, rate, weight_decay=decay, foreach=few_kernels)
+    if settings.optimizer == "adamax":
+        return torch.optim.Adamax(groups, rate, weight_decay=decay, foreach=few_kernels)
+    adam = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
+    return adam(groups, rate, weight_decay=decay, fused=True)
 
 
 def update(

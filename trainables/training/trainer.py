@@ -1,9 +1,11 @@
 """Train one model, an epoch at a time. It uses no Ray, and works with any objective."""
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -18,8 +20,8 @@ from infotune.heartbeat import beat
 from infotune.scoring.decision import DecisionRule
 from infotune.scoring.kinds import kind_of
 from infotune.scoring.metrics import measure_outputs, overall
-from infotune.study.runs import Epoch
-from infotune.trainables.data import Batch, Tokens, TrainingData, label_tensor
+from infotune.study.runs import EARLY_ROWS, EarlyScore, Epoch
+from infotune.trainables.data import Batch, Examples, Tokens, TrainingData, label_tensor
 from infotune.trainables.encoders import Encoder, encoder_for
 from infotune.trainables.layers import depth_of, view_of
 from infotune.trainables.objectives.adversarial import Perturbed
@@ -46,6 +48,15 @@ _FIRST_LOSS_SCALE = 2.0**12  # low enough that a short or a resumed run skips fe
 
 class DivergedError(Exception):
     """A loss or an output stopped being finite."""
+
+
+@dataclass
+class _EpochUnderWay:
+    batches: Iterator[Batch]
+    started: float
+    other_seconds: float
+    terms: dict[str, list[Tensor]] = field(default_factory=lambda: defaultdict(list))
+    random_states: list[Tensor] = field(default_factory=list)
 
 
 class Trainer:
@@ -87,7 +98,8 @@ class Trainer:
         if device.type == "cuda" and _needs_float16(objective, settings):
             self.encoder.float16 = True
             self.objective._scaler = torch.amp.GradScaler("cuda", _FIRST_LOSS_SCALE)
-        self._all_steps = settings.epochs * math.ceil(len(data.train.tokens) / settings.batch_size)
+        self._steps_per_epoch = math.ceil(len(data.train.tokens) / settings.batch_size)
+        self._under_way: _EpochUnderWay | None = None
 
     @property
     def improved(self) -> bool:
@@ -109,7 +121,8 @@ class Trainer:
             tensor.grad = None
         with without_cudnn_attention():  # also where the backward pass computes layers again
             terms = self.objective.backward(self.encoder, batch)
-        rate = learning_rate_at(self.steps, self._all_steps, self.settings)
+        planned = self.settings.epochs * self._steps_per_epoch
+        rate = learning_rate_at(self.steps, planned, self.settings)
         update(self.optimizer, self._trained, rate, self.objective._scaler)
         return terms
 
@@ -131,36 +144,37 @@ class Trainer:
                 coming = thread.submit(prepared)
                 yield batch
 
-    def run_epoch(self) -> Epoch:
-        """Train on every row once, then score the validation split."""
-        began = started = self._clock.now()
-        if not self.steps and self.settings.head_start == "linear":
-            self._all.eval()
-            start_head(self.objective, self.encoder, self.data.train, self._pretrained)
-            self._all.train()
-            started = self._clock.now()
-        number = len(self.epochs) + 1
-        losses = self._train(self._seed_for(number))
+    def run_until(self, share: float) -> EarlyScore:
+        """Train up to this share of the first epoch, then score a sample of validation."""
+        self._train(max(0, math.ceil(share * self._steps_per_epoch) - self.steps))
         target, validation = self.data.target, self.data.validation
-        outputs = self.outputs(validation.tokens)
+        rows = np.random.default_rng(0).permutation(len(validation.tokens))[:EARLY_ROWS]
+        sample = Examples(validation.tokens.take(rows), validation.labels[rows])
+        rule = self._rule_for(outputs := self.outputs(sample.tokens), sample)
+        score = overall(rule.measure(target, self._wanted(sample), rule.apply(outputs)))
+        return EarlyScore(rung=share, steps=self.steps, score=score, merit=target.merit(score))
+
+    def run_epoch(self) -> Epoch:
+        """Train on every row once, or on those that `run_until` left, then score validation."""
+        ended, self._under_way = self._train(), None
+        losses = self._finite({name: torch.stack(t).mean() for name, t in ended.terms.items()})
+        target, validation = self.data.target, self.data.validation
+        outputs, wanted = self.outputs(validation.tokens), self._wanted(validation)
         labels = label_tensor(validation.labels)
         loss = task_loss(torch.from_numpy(outputs).double(), labels, target.kind).item()
-        wanted = validation.labels
-        if target.lower_is_better:  # an error is in the labels' own units
-            wanted = kind_of(target).predictions(wanted)
-        self.rule = rule = self._rule_for(outputs)
+        self.rule = rule = self._rule_for(outputs, validation)
         metrics = rule.measure(target, wanted, rule.apply(outputs))
         score = overall(metrics)
         uncorrected = overall(measure_outputs(target, wanted, outputs)) if rule.chosen else None
         epoch = Epoch(
-            number=number,
+            number=len(self.epochs) + 1,
             losses=losses,
             validation_loss=loss,
             metrics=metrics,
             score=score,
             best_epoch=self._best_epoch(_combined(score, uncorrected), loss),
-            seconds=self._clock.now() - started,
-            other_seconds=started - began,
+            seconds=self._clock.now() - ended.started,
+            other_seconds=ended.other_seconds,
             prior_strength=rule.prior_strength,
             threshold=rule.threshold,
             label_offsets=() if rule.chosen else rule.offsets,
@@ -174,7 +188,7 @@ class Trainer:
         """Choose and calibrate the decision rule. Returns the validation outputs, without it."""
         outputs = self.outputs(self.data.validation.tokens)
         data, held_out = self.data, (self.data.validation.labels, self.data.validation.groups)
-        self.rule = self._rule_for(outputs).calibrated(
+        self.rule = self._rule_for(outputs, data.validation).calibrated(
             data.target, data.train.labels, outputs, *held_out
         )
         return outputs
@@ -203,25 +217,45 @@ class Trainer:
             raise DivergedError(f"the model's outputs are not finite after step {self.steps}")
         return outputs
 
-    def _rule_for(self, outputs: NDArray) -> DecisionRule:
+    def _rule_for(self, outputs: NDArray, rows: Examples) -> DecisionRule:
         data, ways = self.data, (self.settings.prior_correction, self.settings.tuned_threshold)
-        labels = data.validation.labels
-        return DecisionRule.fit(data.target, data.train.labels, outputs, labels, *ways)
+        return DecisionRule.fit(data.target, data.train.labels, outputs, rows.labels, *ways)
+
+    def _wanted(self, rows: Examples) -> NDArray:
+        """An error is in the labels' own units."""
+        target = self.data.target
+        return kind_of(target).predictions(rows.labels) if target.lower_is_better else rows.labels
 
     def _seed_for(self, epoch: int) -> int:
         # Each epoch has its own, so nothing that ran earlier in this process can matter.
         return int(np.random.SeedSequence([self.seed, epoch]).generate_state(1)[0])
 
-    def _train(self, seed: int) -> dict[str, float]:
-        torch.manual_seed(seed)
-        history: dict[str, list[Tensor]] = defaultdict(list)
-        for batch in self.batches(seed):
+    def _begin_epoch(self) -> _EpochUnderWay:
+        began = started = self._clock.now()
+        if not self.steps and self.settings.head_start == "linear":
+            self._all.eval()
+            start_head(self.objective, self.encoder, self.data.train, self._pretrained)
+            self._all.train()
+            started = self._clock.now()
+        torch.manual_seed(seed := self._seed_for(len(self.epochs) + 1))
+        return _EpochUnderWay(self.batches(seed), started, started - began)
+
+    def _train(self, steps: int | None = None) -> _EpochUnderWay:
+        """Take so many more steps of the epoch, or all. Other runs may draw numbers in between."""
+        epoch = self._under_way = self._under_way or self._begin_epoch()
+        generators = [torch.default_generator]
+        if self.device.type == "cuda":
+            generators.append(torch.cuda.default_generators[torch.cuda.current_device()])
+        for generator, state in zip(generators, epoch.random_states, strict=False):
+            generator.set_state(state)
+        for batch in itertools.islice(epoch.batches, steps):
             terms = self.step(batch)
             for name, term in terms.items():
-                history[name].append(term)
+                epoch.terms[name].append(term)
             if self.steps % _STEPS_BETWEEN_CHECKS == 0:
                 self._finite(terms)
-        return self._finite({name: torch.stack(terms).mean() for name, terms in history.items()})
+        epoch.random_states = [generator.get_state() for generator in generators]
+        return epoch
 
     def _finite(self, terms: Terms) -> dict[str, float]:
         values = {name: term.item() for name, term in terms.items()}

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from ray import tune
 
-from infotune.config import Code, Point, Reading, Settings
+from infotune.config import STRONGEST_DECAY, Code, Point, Reading, Settings
 from infotune.data.dataset import Dataset
 from infotune.errors import UsageError
 from infotune.scoring.metrics import WORST_SCORE, outputs_for
@@ -108,6 +108,9 @@ class FineTuning(tune.Trainable):
             objective = type_of(inputs.objective, inputs.code, inputs.dataset.target.kind)
             # A searcher may give NumPy's numbers.
             given = {n: v.item() if hasattr(v, "item") else v for n, v in self.config.items()}
+            decay = given.get("weight_decay", 0)
+            if inputs.defaults["optimizer"] == "adam" and float(decay) > STRONGEST_DECAY:
+                given.setdefault("optimizer", "adamw")
             settings = objective.settings_type.parse(inputs.defaults | given, inputs.objective)
             inputs.backbone.check_layers(settings.layers, settings.trained_layers)
             model, device = inputs.backbone.model, self._device()

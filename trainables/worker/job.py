@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from infotune.config import Code, Point
 from infotune.scoring.decision import DecisionRule
 from infotune.study.analysis_runs import Measurement
-from infotune.study.runs import Epoch, FailureCause
+from infotune.study.runs import EarlyScore, Epoch, FailureCause
 
 
 class Files(Protocol):
@@ -60,7 +60,7 @@ class TrainJob(Job):
     recorded_epochs: int
     checkpoint_seconds: float  # between two checkpoints
     save_memory: bool = False  # by activation checkpointing, from the start
-    rungs: tuple[int, ...] = ()  # the epochs after which the driver may prune the run
+    rungs: tuple[float, ...] = ()  # still ahead: the epochs after which the driver may prune it
     alter: Callable[[Any, int], Any] | None = None  # an analysis's change to the data, by seed
     test: Shared | None = None  # the tokens, which a trial lacks; the labels stay with the driver
     weights: str | None = None  # where a seed leaves them, or a trial that ends among the best
@@ -90,13 +90,14 @@ class InspectJob(Job):
 
 @dataclass(frozen=True)
 class EpochResult:
-    """What a worker tells the driver after an epoch."""
+    """What a worker tells the driver after an epoch, or at a rung within the first."""
 
     epoch: Epoch | None = None
     finished: bool = False
     # Of the best epoch of a seed or a finalist, for validation and test, without the rule.
     outputs: dict[str, NDArray] | None = None
     rule: DecisionRule = field(default_factory=DecisionRule)
+    early_score: EarlyScore | None = None
     readings: list[Measurement] | None = None  # of an inspection, which has no epochs
     paused: bool = False  # what it had to save has landed, and the worker is free
     pause_seconds: float = 0

@@ -41,6 +41,7 @@ class Training:
         self._reported, self._save_memory = job.recorded_epochs, job.save_memory
         self._counted_until = self._saved_at = clock.now()
         self._saved_epochs = 0
+        self._early_rungs = [rung for rung in job.rungs if rung < 1]
         self.other_seconds = 0.0  # since the last epoch, which the runs to come will not spend
 
     @property
@@ -48,7 +49,7 @@ class Training:
         return bool(self._saved_epochs) and self._writer.busy
 
     def step(self) -> EpochResult:
-        """Train an epoch, and retry with activation checkpointing if memory runs out.
+        """Train an epoch, or up to a rung. If memory runs out, use activation checkpointing.
 
         The batch never shrinks, since InfoNCE and SPC's entropy depend on its size.
         """
@@ -89,6 +90,11 @@ class Training:
         if self._reported < len(trainer.epochs):
             self._reported += 1
             return EpochResult(trainer.epochs[self._reported - 1])
+        if self._early_rungs and not trainer.epochs:
+            score = trainer.run_until(self._early_rungs[0])
+            del self._early_rungs[0]
+            seconds = self._clock.now() - self._counted_until
+            return EpochResult(early_score=score.model_copy(update={"seconds": seconds}))
         trainer.run_epoch()
         outputs = None
         if job.test and trainer.finished:

@@ -18,7 +18,7 @@ from infotune.data.custom.sources import HUB_PREFIX, SPLIT_NAMES, paths_in, read
 from infotune.data.custom.table import first_that_fits, plain
 from infotune.data.dataset import SPLITS, Dataset, Split
 from infotune.data.folds import first_fold_apart
-from infotune.data.inputs import InputBuilder, Inputs
+from infotune.data.inputs import InputBuilder, Inputs, first_unmarked
 from infotune.data.spec import DataSpec, FramesSpec, column_readings
 from infotune.errors import UsageError
 from infotune.messages import counted, user_log
@@ -50,6 +50,10 @@ def load_custom(
     target, labels = _read_labels(rows, spec, _require_labels(rows, spec))
     ids = rows.column(spec.id) if spec.id else None
     whole = Split(rows.kept_of(texts), pairs and rows.kept_of(pairs), labels, rows.kept, ids=ids)
+    markers = tuple(spec.markers or ())
+    if markers and (row := first_unmarked(markers, whole.texts, whole.pairs)) is not None:
+        problem = "this row needs exactly one span between {} and {}. Mark it, or change --markers."
+        raise rows.error(row, problem.format(*map(repr, markers)))
     whole, target = corrected(whole, target, corrections)
     if test_only:
         test = whole.take(rows.of("test")) if rows.of("test").size else whole
@@ -71,6 +75,7 @@ def load_custom(
         _task_name(spec),
         target,
         splits,
+        markers=markers,
         custom=True,
         columns=joining.inputs,
         joining=None if joining.is_plain else joining,

@@ -1,5 +1,6 @@
 """The README of an export, with the metadata that the Hugging Face Hub reads."""
 
+import json
 from typing import Any
 
 import yaml
@@ -15,13 +16,13 @@ from infotune.scoring.kinds import kind_of
 _PIPELINE = """from transformers import pipeline
 
 classify = pipeline("text-classification", model="path/to/this/folder", %s=True)
-classify([{"text": "A text"%s}])"""
+classify([{"text": %s%s}])"""
 _ONNX = """import onnxruntime
 from transformers import AutoTokenizer
 
 tokenizer = AutoTokenizer.from_pretrained("path/to/this/folder")
 session = onnxruntime.InferenceSession("path/to/this/folder/model.onnx")
-inputs = tokenizer(["A text"]%s, padding=True, return_tensors="np")
+inputs = tokenizer([%s]%s, padding=True, return_tensors="np")
 %s = session.run(None, dict(inputs))"""
 _JOINING = "It was trained on a table. Build the input for a `row` of it like this:"
 _FORMS = {
@@ -46,13 +47,14 @@ def export_card(model: Predictor, form: str, check: Check, paired: bool, credit:
     if check.scores:
         front["model-index"] = [_model_index(model, check, check.scores[0])]
     outputs, has_classes = [_OUTPUTS[about.target.kind]], about.target.kind != "regression"
+    example = json.dumps(f"A {about.marked('text')}")
     if is_onnx:
         names = "logits, probabilities" if has_classes else "[logits]"
-        use = _ONNX % (', ["Its second text"]' * paired, names)
+        use = _ONNX % (example, ', ["Its second text"]' * paired, names)
         outputs += ["`probabilities` are calibrated."] * has_classes
     else:
         keyword = "truncation" if form == "stock" else "trust_remote_code"
-        use = _PIPELINE % (keyword, ', "text_pair": "Its second text"' * paired)
+        use = _PIPELINE % (keyword, example, ', "text_pair": "Its second text"' * paired)
         outputs += [
             "`pipeline`'s scores include that rule. For calibrated probabilities, add "
             "`model.config.calibration_offsets` to the logits."
@@ -64,10 +66,8 @@ def export_card(model: Predictor, form: str, check: Check, paired: bool, credit:
     if about.seed is not None or not is_onnx:
         objective = next(iter(about.coefficients)).partition("/")[0]
         how, made = f"fine-tuned with {objective}", f"{backbone}, fine-tuned"
-    reading = (
-        f"Its encoder reads {model.settings.reading} of a row: a longer text keeps its start"
-        f"{' and its end' * model.settings.keep_tail}."
-    )
+    reading = f"Its encoder reads {model.settings.reading} of a row: "
+    reading += f"of a longer text, {about.kept_of_a_text}."
     parts = [
         f"---\n{yaml.safe_dump(front)}---",
         markdown(f"# {about.task}, {how}"),

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from infotune.config import show_score
 from infotune.data.dataset import Split
+from infotune.models.description import Description
 from infotune.predictor.predictor import Predictor
 from infotune.scoring.kinds import kind_of
 from infotune.scoring.metrics import measure, outputs_for, overall
@@ -62,7 +63,7 @@ def check_export(
     else:
         variance = np.maximum(wanted.var(axis=0), 1e-6 * np.mean(wanted**2, axis=0) + 1e-12)
         agreement = np.min(1 - np.mean((found - wanted) ** 2, axis=0) / variance)
-    long = _long_rows(rows, model.settings.max_tokens * model.settings.windows)
+    long = _long_rows(rows, model.about)
     of_long, ours_of_long = model.scores(long.texts, long.pairs).outputs, run(long)
     if not (np.isfinite(found).all() and np.isfinite(ours_of_long).all()):
         raise ValueError("its outputs are not all finite")
@@ -84,13 +85,17 @@ def check_export(
     )
 
 
-def _long_rows(rows: Split, limit: int) -> Split:
+def _long_rows(rows: Split, about: Description) -> Split:
     """Join the rows' words into texts from a quarter of the limit to twice its length."""
-    words = [word for text in rows.texts for word in text.split()] or ["a"]
+    limit = about.shared_settings.max_tokens * about.shared_settings.windows
+    words = [word for text in rows.texts for word in text.split()]
+    words = [word for word in words if not any(each in word for each in about.markers)] or ["a"]
     sizes = np.geomspace(limit / 4, 2 * limit, _LONG_ROWS).astype(int).clip(1, _LONGEST)
     rng = np.random.default_rng(0)
     texts = [" ".join(rng.choice(np.array(words, object), size)) for size in sizes]
     pairs = None if rows.pairs is None else [texts[i] for i in rng.permutation(len(texts))]
+    if about.markers:
+        texts = [f"{text} {about.marked(words[0])} {text}" for text in texts]
     return Split(texts, pairs, sizes, sizes)
 
 

@@ -15,7 +15,7 @@ from infotune.predictor.exports.modeling_infotune import InfotuneClassifier, Inf
 from infotune.predictor.predictor import Predictor
 from infotune.scoring.kinds import kind_of
 from infotune.trainables.backbone import Backbone
-from infotune.trainables.data import separator_of
+from infotune.trainables.data import marker_ids, separator_of
 from infotune.trainables.objectives.heads import (
     GaussianHead,
     LatentHead,
@@ -64,7 +64,9 @@ def is_stock(model: Predictor) -> bool:
     is_linear = type(head) is LinearHead and not head.relu
     is_linear |= type(head) in (GaussianHead, LatentHead) and not head.normalize
     reads_all = settings.reading == Reading(backbone.token_limit())
-    pools_alike = settings.pooling == "first" or family == "modernbert"
+    pools_alike = (
+        settings.pooling == "first" or family == "modernbert"
+    ) and not model.about.markers
     return (
         family in _STOCK_LAYERS and settings.native_head and is_linear and reads_all and pools_alike
     )
@@ -127,6 +129,7 @@ def reading_config(model: Predictor) -> Any:
     config = InfotuneConfig()
     config.update(
         {"special_tokens": [before - 1, between, after - 1], "separator_id": separator}
+        | {"marker_ids": marker_ids(model.tokenizer)}
         | model.settings.model_dump(include={"pooling", *Reading._fields})
     )
     return config

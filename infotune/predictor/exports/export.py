@@ -1,5 +1,6 @@
 """Write an export, check it against the original, and give it its card."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import get_args
@@ -122,4 +123,7 @@ def _rows_to_check(model: Predictor, dataset: Dataset | None) -> tuple[Split, st
         return dataset.scored, "test" if dataset.has_test else "training"
     rows = load_task("demo").splits["train"]
     pairs = rows.texts[::-1] if len(model.about.columns) == 2 else None
-    return Split(rows.texts, pairs, rows.labels, rows.rows), ""
+    texts = [
+        re.sub(r"\w+", lambda word: model.about.marked(word[0]), t, count=1) for t in rows.texts
+    ]
+    return Split(texts, pairs, rows.labels, rows.rows), ""

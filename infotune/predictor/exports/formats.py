@@ -111,7 +111,8 @@ def export_tokenizer(model: Predictor) -> Any:
 def _save_tokenizer(model: Predictor, folder: Path) -> Any:
     tokenizer, settings = export_tokenizer(model), model.settings
     # So that `truncation=True` never takes away an end that the model reads.
-    reads_on = settings.keep_tail or settings.windows > 1 or model.ensemble.tfidfs
+    reads_on = settings.keep_tail or settings.windows > 1 or bool(model.ensemble.tfidfs)
+    reads_on = reads_on or bool(model.about.markers)
     tokenizer.model_max_length = VERY_LARGE_INTEGER if reads_on else settings.max_tokens
     tokenizer.padding_side = tokenizer.truncation_side = "right"
     tokenizer("a", truncation=True)  # so that tokenizer.json has the limit too

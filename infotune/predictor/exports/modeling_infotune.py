@@ -44,7 +44,8 @@ class InfotuneClassifier(PreTrainedModel):
         real = torch.ones_like(input_ids) if attention_mask is None else attention_mask
         windows = Windows(self.config, input_ids, real, token_type_ids)
         states = self.encoder(**windows.inputs).last_hidden_state
-        [logits] = self.head(*self.head_tensors.values(), windows.pool(states, self.config.pooling))
+        pooled = windows.by_row(windows.pool(states, self.config.pooling))
+        [logits] = self.head(*self.head_tensors.values(), pooled)
         loss: Any = None if labels is None else self._loss(logits.float(), labels)
         return SequenceClassifierOutput(loss=loss, logits=logits)
 
@@ -63,25 +64,47 @@ class Windows:
 
     def __init__(self, config: Any, ids: Tensor, real: Tensor, types: Tensor | None) -> None:
         self.config = config
-        places, real = self._windows(*self._kept(ids, real))
+        given = {"input_ids": ids, "token_type_ids": types, "real": real}
+        rows = {name: each for name, each in given.items() if each is not None}
+        rows = self._without_markers(rows) if config.marker_ids else rows
+        places, real = self._windows(
+            *self._kept(rows["input_ids"], rows.pop("real"), rows.get("marked"))
+        )
         self.inputs = {
             name: each.gather(1, places.flatten(1)).view_as(places).flatten(0, 1)
-            for name, each in {"input_ids": ids, "token_type_ids": types}.items()
-            if each is not None
+            for name, each in rows.items()
         }
         self.used, real = real[..., :1], real.flatten(0, 1)
         # A window that a row lacks counts for nothing.
-        self.real = self.inputs["attention_mask"] = real.maximum(1 - real[:, :1])
+        self.real = self.pooled = self.inputs["attention_mask"] = real.maximum(1 - real[:, :1])
+        if (marked := self.inputs.pop("marked", None)) is not None:
+            self.pooled = self.real * marked.maximum(1 - (marked * real).amax(dim=1, keepdim=True))
 
     def pool(self, states: Tensor, pooling: str) -> Tensor:
-        """Reduce the windows' last hidden states to one for each row."""
-        real, used, pooled = self.real, self.used, states[:, 0]
-        if pooling == "mean":
-            pooled = (states * (real / real.sum(dim=1, keepdim=True))[..., None]).sum(dim=1)
-        by_window = pooled.view(used.shape[0], -1, pooled.shape[1])
-        return (by_window * used / used.sum(dim=1, keepdim=True)).sum(dim=1).to(states.dtype)
+        """Reduce each window's states to one: of its marked tokens, or else of all."""
+        weights = self.pooled
+        if pooling == "first" and not self.config.marker_ids:
+            return states[:, 0]
+        if pooling == "first":
+            weights = weights * (weights.cumsum(dim=1) == 1)
+        shares = weights / weights.sum(dim=1, keepdim=True)
+        return (states * shares[..., None]).sum(dim=1).to(states.dtype)
 
-    def _kept(self, ids: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
+    def by_row(self, pooled: Tensor) -> Tensor:
+        by_window, used = pooled.view(self.used.shape[0], -1, pooled.shape[1]), self.used
+        return (by_window * used / used.sum(dim=1, keepdim=True)).sum(dim=1).to(pooled.dtype)
+
+    def _without_markers(self, rows: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Move the markers into the padding, and note which tokens lay between them."""
+        ids, (opening, closing) = rows["input_ids"], self.config.marker_ids
+        place = torch.arange(ids.shape[1], device=ids.device)[None]
+        is_marker = ((ids == opening) | (ids == closing)) & (place >= self.config.special_tokens[0])
+        marks = is_marker.long() * rows["real"]
+        rows = rows | {"real": rows["real"] - marks, "marked": marks.cumsum(dim=1) % 2}
+        order = (place + marks * ids.shape[1]).argsort(dim=1)
+        return {name: each.gather(1, order) for name, each in rows.items()}
+
+    def _kept(self, ids: Tensor, real: Tensor, marked: Tensor | None) -> tuple[Tensor, Tensor]:
         """Put first the places of the tokens that each row keeps, and count them."""
         config, width = self.config, ids.shape[1]
         before, between, after = config.special_tokens
@@ -99,8 +122,16 @@ class Windows:
         of_second = second.minimum(room - of_first)
         kept = real.bool()
         for start, size, count in ((before, first, of_first), (first_end + gap, second, of_second)):
-            lost_from = start + (count // 4 if config.keep_tail else count)
-            kept = kept & ((place < lost_from) | (place >= lost_from + size - count))
+            skipped, head = 0 * count, count // 4 if config.keep_tail else count
+            if marked is not None:  # a text keeps the stretch around its first marked token
+                is_own = marked.bool() & (place >= start) & (place < start + size)
+                at = torch.where(is_own, place - start, size).amin(dim=1, keepdim=True)
+                skipped = (at - count // 2).clamp(min=0).minimum(size - count) * (at < size)
+                head = torch.where(at < size, count, head)
+            kept = kept & ((place < start) | (place >= start + skipped))
+            kept = kept & (
+                (place < start + skipped + head) | (place >= start + size - count + head)
+            )
         places = torch.where(kept, place, place + width).argsort(dim=1)
         return places, kept.sum(dim=1)
 

@@ -39,7 +39,7 @@ class OnnxGraph(nn.Module):
             windows = Windows(self._reading, input_ids, attention_mask, token_type_ids)
             calls, last = self._shared_pass(windows) if self.trunk else ([], input_ids)
             for name, top in self._tops.items():
-                z = windows.pool(_last_states(top, windows, calls, last), top.encoder.pooling)
+                z = windows.by_row(_pooled(top, windows, calls, last))
                 outputs[name] = top.head(top.encoder.native(z))
         terms = [self._coefficients[name] * each for name, each in outputs.items()]
         logits = self.decision(sum(terms[1:], terms[0]))
@@ -66,13 +66,13 @@ def _shares_layers(top: Top) -> bool:
     return isinstance(top.encoder, PackedEncoder) and top.encoder.frozen > 0
 
 
-def _last_states(top: Top, windows: Windows, calls: list[Call], last: Tensor) -> Tensor:
-    """Go on from the backbone's states through a member's own layers."""
+def _pooled(top: Top, windows: Windows, calls: list[Call], last: Tensor) -> Tensor:
+    """Go on from the backbone's states through a member's own layers, to each window's `z`."""
     encoder: Any = top.encoder
     if not _shares_layers(top):
-        return encoder.model(**windows.inputs).last_hidden_state
+        return windows.pool(encoder.model(**windows.inputs).last_hidden_state, encoder.pooling)
     if encoder.frozen == len(calls):
-        return last
+        return windows.pool(last, encoder.pooling)
     layers, states = [*(layer_stack(encoder.model) or [])], calls[encoder.frozen][0][0]
     reads_first = encoder.pooling == "first" and isinstance(encoder.family, Bert)
     for depth in range(encoder.frozen, len(layers) - reads_first):
@@ -80,5 +80,6 @@ def _last_states(top: Top, windows: Windows, calls: list[Call], last: Tensor) ->
         states = layers[depth](states, *args, **kwargs)
     if reads_first:
         heads = encoder.model.config.num_attention_heads
-        states = encoder.family.layers(None)[-1].first_tokens_of_padded(states, windows.real, heads)
-    return encoder.family.finish(states)
+        layer, first = encoder.family.layers(None)[-1], windows.pool(states, "first")[:, None]
+        return layer.first_tokens_of_padded(first, states, windows.real, heads)[:, 0]
+    return windows.pool(encoder.family.finish(states), encoder.pooling)

@@ -22,7 +22,8 @@ METHOD = (
     "comes from 1,000 resamples of the test rows. Each objective is "
     "compared with a reference objective by a t-test, whose variance has three parts: the seeds, "
     "the choice of test rows (from 1,000 resamples), and the search (from the test scores of its "
-    "four best trials, which choose nothing). The test of the settings leaves out the last. A "
+    "four best trials, which choose nothing, each weighted by its chance to win on validation). "
+    "The test of the settings leaves out the last. A "
     "verdict needs p < 0.05 after Holm's correction over all comparisons in this report. The "
     "intervals are not corrected. No test can allow for settings that the search never reached."
 )

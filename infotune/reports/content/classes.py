@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 from itertools import groupby, islice
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +30,16 @@ class Confusion:
     counts: NDArray
 
 
+class ClassScore(NamedTuple):
+    name: str
+    f1: float  # in percent, as are the next two; NaN with nothing to score
+    precision: float
+    recall: float
+    rows: int
+    predicted: int
+    right: int
+
+
 def class_scores(group: ComparisonGroup) -> Table:
     names = group.record.target.names
     columns = []
@@ -50,24 +61,26 @@ def class_scores(group: ComparisonGroup) -> Table:
     )
 
 
-def class_details(tested: TestedRows) -> Table:
-    """Tabulate one model's classes from the lowest F1. Those with nothing to score come last."""
-    names = tested.target.names
-    precision, recall, f1, support = precision_recall_fscore_support(
-        tested.labels, tested.guesses, labels=range(len(names)), average=None, zero_division=np.nan
+def weakest_first(tested: TestedRows) -> list[ClassScore]:
+    """Score one model's classes, from the lowest F1. Those without a row come last."""
+    names, both = tested.target.names, (tested.labels, tested.guesses)
+    precision, recall, f1, rows = precision_recall_fscore_support(
+        *both, labels=range(len(names)), average=None, zero_division=np.nan
     )
-    tables = multilabel_confusion_matrix(tested.labels, tested.guesses, labels=range(len(names)))
-    predicted, right = tables[:, :, 1].sum(axis=1), tables[:, 1, 1]
+    tables = multilabel_confusion_matrix(*both, labels=range(len(names)))
+    counts = (each.astype(int) for each in (rows, tables[:, :, 1].sum(axis=1), tables[:, 1, 1]))
+    scores = [*map(ClassScore, names, 100 * f1, 100 * precision, 100 * recall, *counts)]
+    return [scores[place] for place in np.lexsort((f1, rows == 0))]
+
+
+def class_details(tested: TestedRows) -> Table:
     rows = [
         [
-            names[i],
-            *(
-                "" if np.isnan(each[i]) else f"{100 * each[i]:.1f}"
-                for each in (f1, precision, recall)
-            ),
-            *(f"{int(each[i]):,}" for each in (support, predicted, right)),
+            each.name,
+            *("" if np.isnan(n) else f"{n:.1f}" for n in (each.f1, each.precision, each.recall)),
+            *(f"{n:,}" for n in (each.rows, each.predicted, each.right)),
         ]
-        for i in np.argsort(f1, kind="stable")
+        for each in weakest_first(tested)
     ]
     header = ["class", "F1", "precision", "recall", f"{tested.kind} rows", "predicted", "right"]
     return Table(header, rows)

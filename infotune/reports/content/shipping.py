@@ -1,8 +1,5 @@
 """What someone must know before shipping the model to use, and what to try next."""
 
-import numpy as np
-from sklearn.metrics import precision_recall_fscore_support
-
 from infotune.messages import counted
 from infotune.reports.content.answers import (
     next_command,
@@ -10,6 +7,7 @@ from infotune.reports.content.answers import (
     title_of,
     unbeaten_baseline,
 )
+from infotune.reports.content.classes import ClassScore, weakest_first
 from infotune.reports.content.verdicts import Advice, advice, comparisons_in, listed
 from infotune.reports.data.commands import folder_as_given, resume_as_given, with_corrections
 from infotune.reports.data.groups import ComparisonGroup
@@ -18,7 +16,7 @@ from infotune.reports.data.summary import Report
 from infotune.reports.data.suspects import SUSPECTS
 from infotune.study.runs import SHORTENED_FOR_TIME
 
-_WEAK_RECALL = 0.5
+_WEAK_F1 = 50
 _MOST_CLASSES_NAMED = 3
 _POOR_CALIBRATION = 10  # percent
 
@@ -31,6 +29,11 @@ def must_know(report: Report, group: ComparisonGroup) -> list[str]:
             f"Do not rely on its probabilities: on the {group.record.scored_as} rows, its "
             f"confidence is off by {error:.0f} points on average."
         )
+    return lines + limits_of_the_verdict(report, group)
+
+
+def limits_of_the_verdict(report: Report, group: ComparisonGroup) -> list[str]:
+    lines = []
     is_cut = (e for e in group.entries if any(r.reason == SHORTENED_FOR_TIME for r in e.seeds))
     if cut := [title_of(each, group) for each in is_cut]:
         lines.append(f"The time limit shortened runs of {listed(cut)}, which may cost them points.")
@@ -78,24 +81,23 @@ def _on_labels(report: Report, group: ComparisonGroup, full_paths: bool) -> list
 
 
 def _weak_classes(tested: TestedRows) -> list[str]:
-    target = tested.target
-    if target.kind == "regression":
+    if tested.target.kind == "regression":
         return []
-    _, recall, _, rows = precision_recall_fscore_support(
-        tested.labels,
-        tested.guesses,
-        labels=range(len(target.names)),
-        average=None,
-        zero_division=np.nan,
-    )
-    weak = [place for place in np.argsort(recall, kind="stable") if recall[place] < _WEAK_RECALL]
-    named = [
-        f"{round((1 - recall[place]) * rows[place]):,} of the "
-        f"{counted(rows[place], f'{tested.kind} row')} of “{target.names[place]}”"
-        for place in weak[:_MOST_CLASSES_NAMED]
-    ]
-    if not named:
+    weak = [each for each in weakest_first(tested) if each.rows and each.f1 < _WEAK_F1]
+    count = len(weak) if len(weak) <= _MOST_CLASSES_NAMED + 1 else _MOST_CLASSES_NAMED
+
+    def named(each: ClassScore) -> str:
+        missed = f"{each.rows - each.right:,} of its {counted(each.rows, f'{tested.kind} row')}"
+        return f"“{each.name}” (F1 {each.f1:.1f}, with {missed} missed)"
+
+    if not weak:
         return []
-    more = len(weak) - len(named)
-    others = f" It also misses most rows of {counted(more, 'other class', 'other classes')}."
-    return [f"The model misses {listed(named)}.{others * bool(more)}"]
+    which = "classes by F1 are" if weak[1:] else "class by F1 is"
+    text = f"The weakest {which} {listed([*map(named, weak[:count])])}."
+    if others := weak[count:]:
+        most_missed = max(others, key=lambda each: each.rows - each.right)
+        text += (
+            f" Another {len(others):,} are under {_WEAK_F1}, of which {named(most_missed)} has "
+            "the most misses."
+        )
+    return [text]

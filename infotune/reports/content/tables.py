@@ -69,19 +69,6 @@ def metrics_table(group: ComparisonGroup) -> Table:
     return Table([f"{group.record.scored_as} metric", *found], rows)
 
 
-def averages_table(report: Report) -> Table:
-    several = len({average.model for average in report.averages}) > 1
-    rows = [
-        [
-            f"{average.over} ({len(average.tasks)})" + several * f" with {average.model}",
-            average.objective,
-            spread(average.mean, average.std),
-        ]
-        for average in report.averages
-    ]
-    return Table(["tasks", "objective", "average"], rows)
-
-
 def budget_table(group: ComparisonGroup) -> Table:
     rows = []
     for entry in group.entries:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from infotune.reports.data.commands import folder_as_given, repeat_command
 from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
 from infotune.reports.data.summary import Comparison, Report
-from infotune.scoring.significance import MOST_SEEDS, Difference, Verdict
+from infotune.scoring.significance import MOST_SEEDS, WIDEST, Difference, Verdict
 from infotune.study.damage import resume_command
 
 _ANSWERS: dict[Verdict, str] = {
@@ -41,6 +41,8 @@ def verdict_lines(group: ComparisonGroup, found: Comparison) -> list[str]:
         if len({frozenset(entry.sample.by_fold()) for entry in both}) > 1:
             return [f"{gap}. Their seeds have left out different folds, so that cannot be tested."]
         return [f"{gap}. Every seed gave the same score, so that cannot be tested."]
+    if found.verdict == "inconclusive" and WIDEST in map(abs, found.interval):
+        return [f"{gap}. The seeds are too few to narrow that down at all. Use --seeds 5."]
     objective = f"{_ANSWERS[found.verdict]}: {gap}{_interval(group, found.interval)}."
     settings = _ANSWERS[found.verdict_for_settings]
     if "search" not in found.covers:

@@ -65,6 +65,7 @@ def _repeated(manifest: Manifest) -> StudyRequest:
         changes["baselines"] = request.baselines or ["ce", *plan.baselines]
     if plan.steps:
         chosen = {name: plan.arms[0].values(name) for name in _CHOSEN_FOR_THE_MACHINE}
+        chosen["optimizer"] = plan.arms[0].values("optimizer")  # on which a decay's meaning depends
         changes |= {"model": [plan.model], "steps": plan.steps, "time_limit": None}
         changes["settings"] = request.settings | chosen
         tasks = plan.tasks.values()  # an older study had a single split, whatever its size

@@ -14,7 +14,7 @@ from infotune.scoring.metrics import resampled_scores
 from infotune.scoring.significance import NO_LUCK, OutOfFold, Sample, Term, search_term
 from infotune.study.completeness import check_records
 from infotune.study.folder import Study
-from infotune.study.plan import Arm, TaskRecord
+from infotune.study.plan import Arm, TaskRecord, reference_among
 from infotune.study.runs import Baseline, Run
 from infotune.study.suspects import SuspectLabels
 
@@ -73,7 +73,10 @@ class ObjectiveResult:
             return NO_LUCK if seeds_ran_the_winners(self.study, arm) else None
         if search is None or len(search.finalists) < 2:
             return None
-        return search_term(search.finalists, self.tried_whole_grid, self.result.validation.std)
+        same = self.tried_whole_grid or all(
+            arm.searched(trial.settings) in arm.starts for trial in self.trials
+        )
+        return search_term(search.finalists, same, self.result.validation.std)
 
 
 @dataclass
@@ -84,6 +87,7 @@ class ComparisonGroup:
     model: str
     record: TaskRecord
     title: str
+    against: str = _REFERENCE
     studies: list[Study] = field(default_factory=list)  # that have this task
     entries: list[ObjectiveResult] = field(default_factory=list)
     named: list[str] = field(default_factory=list)  # with or without a result
@@ -121,15 +125,21 @@ class ComparisonGroup:
 
     @property
     def reference(self) -> ObjectiveResult | None:
-        """The objective that the others are compared with: `ce`, or else the first named.
+        """The objective that the others are compared with: `against`, or else the first named.
 
         If that one has no result, no other takes its place.
         """
-        name = _REFERENCE if _REFERENCE in self.named else self.named[0]
+        name = self.against if self.against in self.named else self.named[0]
         return next((entry for entry in self.entries if entry.name == name), None)
 
 
-def comparison_groups(studies: Sequence[Study]) -> list[ComparisonGroup]:
+def comparison_groups(
+    studies: Sequence[Study], against: str | None = None
+) -> list[ComparisonGroup]:
+    """Without `against`, the reference is the first study's own."""
+    if against:
+        against = reference_among(against, [a for s in studies for a in s.plan.reported_arms])
+    against = against or studies[0].plan.against or _REFERENCE
     several = len({study.plan.model_fingerprint for study in studies}) > 1
     groups: dict[tuple[str, str], ComparisonGroup] = {}
     first_with: dict[str, Study] = {}
@@ -144,9 +154,8 @@ def comparison_groups(studies: Sequence[Study]) -> list[ComparisonGroup]:
         for arm in plan.reported_arms:
             _check_same_task(arm.task, first_with.setdefault(arm.task, study), study)
             title = f"{arm.task} with {model}" if several else arm.task
-            group = groups.setdefault(
-                (arm.task, model), ComparisonGroup(arm.task, model, plan.tasks[arm.task], title)
-            )
+            new = ComparisonGroup(arm.task, model, plan.tasks[arm.task], title, against)
+            group = groups.setdefault((arm.task, model), new)
             for (task, name), baseline in study.baselines.items():
                 if task == arm.task:
                     group.baselines.setdefault(name, baseline)

@@ -19,7 +19,7 @@ from infotune.reports.data.published import PublishedScore, published_beside
 from infotune.reports.data.results import Note, Result, Scores, baseline_failures, failures_of
 from infotune.reports.data.shipped import Shipped, WithoutLookalikes
 from infotune.reports.data.suspects import SuspectCount, suspect_counts
-from infotune.scoring.significance import Difference, differences
+from infotune.scoring.significance import Difference, Verdict, differences, differences_over_tasks
 from infotune.study.folder import Study
 from infotune.study.model_to_use import Contribution, MemberWeight
 from infotune.study.plan import Candidate, Resume, TaskRecord
@@ -46,6 +46,13 @@ class Average(Frozen):
     objective: str
     mean: float
     std: float | None  # over the seeds' own averages, if every task has the same seeds
+    # The mean difference from the reference, by a t-test with the tasks as the sample.
+    against: str | None = None
+    difference: float | None = None
+    interval: tuple[float, float] | None = None
+    p_value: float | None = None
+    p_adjusted: float | None = None
+    verdict: Verdict | None = None
 
 
 class Source(Frozen):
@@ -192,12 +199,30 @@ def _averages(groups: Sequence[ComparisonGroup]) -> Iterator[Average]:
             if len(subset := [c for c in every if c.record.target.kind == kind]) < len(every):
                 subsets[kind] = subset
         for over, subset in subsets.items():
-            results = [entry.result for group in subset for entry in group.entries]
-            for objective in dict.fromkeys(result.objective for result in results):
-                own = [result for result in results if result.objective == objective]
-                # An average over fewer tasks could not stand beside the others.
-                if len(own) == len(subset) > 1:
-                    yield _average(over, own)
+            if len(subset) > 1:
+                yield from _averages_over(over, subset)
+
+
+def _averages_over(over: str, groups: Sequence[ComparisonGroup]) -> Iterator[Average]:
+    """An average over fewer of these tasks could not stand beside the others, so has no place."""
+    results: dict[str, list[Result]] = {}
+    for entry in (entry for group in groups for entry in group.entries):
+        results.setdefault(entry.name, []).append(entry.result)
+    results = {name: own for name, own in results.items() if len(own) == len(groups)}
+    references = {group.reference.name if group.reference else "" for group in groups}
+    against = references.pop() if len(references) == 1 else ""
+    gaps = {
+        name: [a.test.mean - b.test.mean for a, b in zip(own, results[against], strict=True)]
+        for name, own in results.items()
+        if against and name != against
+    }
+    tested = dict(zip(gaps, differences_over_tasks([*gaps.values()]), strict=True))
+    for name, own in results.items():
+        average = _average(over, own)
+        if found := tested.get(name):
+            test = found.model_dump(include=set(Average.model_fields))
+            average = average.model_copy(update=test | {"against": against})
+        yield average
 
 
 def _average(over: str, results: list[Result]) -> Average:

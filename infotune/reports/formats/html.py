@@ -8,7 +8,7 @@ import jinja2
 
 from infotune.config import describe
 from infotune.messages import counted
-from infotune.reports.content import answers, classes, tables
+from infotune.reports.content import answers, averages, classes, tables
 from infotune.reports.content.sections import sections_of
 from infotune.reports.content.shipping import must_know, next_steps
 from infotune.reports.data.groups import ComparisonGroup
@@ -40,6 +40,7 @@ def _render(template: str, **values: object) -> str:
     )
     parts = {"answers": answers, "classes": classes, "plots": plots, "tables": tables}
     environment.globals.update(
+        averages=averages,
         must_know=must_know,
         next_steps=next_steps,
         counted=counted,

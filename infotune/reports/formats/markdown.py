@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from infotune.config import describe, show_score
 from infotune.reports.content import answers, tables
+from infotune.reports.content.averages import averages_table, over_tasks
 from infotune.reports.content.sections import sections_of
 from infotune.reports.content.shipping import must_know, next_steps
 from infotune.reports.data.groups import ComparisonGroup
@@ -12,18 +13,16 @@ from infotune.reports.data.summary import Report
 from infotune.reports.formats.escaping import markdown, markdown_code, markdown_table
 
 
-def render_markdown(
-    report: Report, groups: Sequence[ComparisonGroup], with_notes: bool = True
-) -> str:
-    parts = ["# infotune report"]
+def render_markdown(report: Report, groups: Sequence[ComparisonGroup]) -> str:
+    parts = ["# infotune report", *map(markdown, over_tasks(report, groups))]
     for group in groups:
         parts += _answer(report, group)
     parts += [f"**Missing:** {markdown(failure)}" for failure in report.failures]
     parts.append(markdown(" ".join(answers.provenance(report))))
     if report.averages:
-        parts.append(markdown_table(*tables.averages_table(report)))
+        parts.append(markdown_table(*averages_table(report)))
     for group in groups:
-        parts += _group_section(report, group, with_notes)
+        parts += _group_section(report, group)
     parts += ["## Method", markdown(answers.method(report)), "## Record"]
     for source in report.studies:
         parts += [
@@ -36,7 +35,7 @@ def render_markdown(
 
 def render_answer(report: Report, groups: Sequence[ComparisonGroup]) -> str:
     """Write the answer on each task for MLflow, which pads no table and wraps no command."""
-    parts = []
+    parts = [*map(markdown, over_tasks(report, groups))]
     for group in groups:
         first, *others = map(markdown, answers.opening(report, group))
         where = "on test" if group.record.has_test else "out of fold"
@@ -56,13 +55,13 @@ def _answer(report: Report, group: ComparisonGroup) -> list[str]:
     return parts
 
 
-def _group_section(report: Report, group: ComparisonGroup, with_notes: bool) -> list[str]:
+def _group_section(report: Report, group: ComparisonGroup) -> list[str]:
     parts = [
         f"## {markdown(group.title)}, by {markdown(metric_in_words(group.metrics))}",
         _list(answers.findings(report, group)),
         markdown(answers.model_to_use(group)),
         *_members(group),
-        *(["### The data", _list(group.record.notes)] if group.record.notes and with_notes else []),
+        *(["### The data", _list(group.record.notes)] if group.record.notes else []),
         *(["### The backbone", _list(lines)] if (lines := answers.training_lines(group)) else []),
         markdown_table(*tried) if (tried := tables.candidates_table(group)).rows else "",
     ]

@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Sequence
 
 from infotune.reports.content import answers, tables
+from infotune.reports.content.averages import averages_table, over_tasks
 from infotune.reports.content.shipping import must_know, next_steps
 from infotune.reports.data.groups import ComparisonGroup
 from infotune.reports.data.summary import Report
@@ -30,7 +31,8 @@ def terminal_text(report: Report, groups: Sequence[ComparisonGroup]) -> str:
         }
         parts += ["\n- ".join([title, *lines]) for title, lines in sections.items() if lines]
     if report.averages:
-        parts.append(tables.aligned(*tables.averages_table(report)))
+        parts.append(tables.aligned(*averages_table(report)))
+        parts += filter(None, ["\n".join(over_tasks(report, groups))])
     preset, *departures = answers.provenance(report)
     brief = [textwrap.shorten(line, _WIDTH, placeholder=" and more.") for line in departures]
     return "\n\n".join([*parts, "\n".join([preset, *brief])])

@@ -76,7 +76,9 @@ def test_a_class_that_came_late_counts_as_wrong(cli, one_layer, store):
     flags = ["--model", one_layer.name, "--objective=ce", "--seeds=1", "--steps=20", "--out=s"]
     out, err = cli("train", "--data=a.csv", "--time=at", *flags)
     assert "count as wrong: 'legal'" in out + err
-    assert "3 of the 3 test rows of “legal”" in Path("s/report/report.md").read_text("utf-8")
+    assert "“legal” (F1 0.0, with 3 of its 3 test rows missed)" in Path(
+        "s/report/report.md"
+    ).read_text("utf-8")
 
 
 def test_context_stays_within_a_file(cli, rows_of):

@@ -11,6 +11,7 @@ from infotune.scoring.significance import (
     Sample,
     Term,
     differences,
+    differences_over_tasks,
     holm,
     rows_variance,
     search_term,
@@ -37,9 +38,7 @@ def finalists(*scores):
 def test_the_worked_case():
     def sample(scores, rows, variance):
         luck = np.sqrt(rows) * stats.zscore(range(1000), ddof=1)
-        tests = np.sqrt(variance) * stats.zscore(range(4), ddof=1)
-        term = search_term(finalists(*((0, test) for test in tests)), False, None)
-        return Sample(scores, np.array(scores)[:, None] + luck, term, searched=True)
+        return Sample(scores, np.array(scores)[:, None] + luck, Term(variance / 2, 3), True)
 
     [found] = differences([(sample(five(-1.72, 1.01), 0.16, 0.5), sample(five(0, 1.11), 0, 1))])
     assert found.variance.model_dump() == pytest.approx(
@@ -67,11 +66,49 @@ def test_the_rows_count_only_for_what_a_methods_seeds_share(shared):
     assert rows_variance(first, second) == pytest.approx(2 * shared, abs=0.04)
 
 
-def test_a_clear_loser_counts_as_the_winner_only_where_the_whole_grid_was_tried():
-    some = finalists((70, 60), (69, 62), (66.9, 40))
-    assert search_term(some, True, 1) == (pytest.approx(np.var([60, 62, 60], ddof=1) / 2), 2)
-    every = (pytest.approx(np.var([60, 62, 40], ddof=1) / 2), 2)
-    assert search_term(some, False, 1) == search_term(some, True, 1.1) == every
+def test_a_finalist_counts_as_often_as_it_would_win():
+    two = finalists((70, 60), (69, 70))
+    noisy, missed = stats.norm.cdf(-1 / 2**0.5), 0.25
+    for chance, found in ((noisy, search_term(two, True, 1)), (missed, search_term(two, False, 0))):
+        assert found == (pytest.approx(0.8 * 100 * chance * (1 - chance), rel=0.05), 1)
+
+
+def test_a_finalist_far_behind_hardly_counts():
+    close = (44, 44), (43.5, 45), (43, 43)
+    without, with_it = (finalists(*close, last) for last in ((43, 44), (36, 36)))
+    assert search_term(with_it, True, 0.7).variance < 1.2 * search_term(without, True, 0.7).variance
+    assert search_term(with_it, False, 0.7).variance < np.var([44, 45, 43, 36]) / 8
+
+
+def test_searches_of_the_same_points_seldom_get_a_verdict():
+    rng = np.random.default_rng(0)
+
+    def searched(true):
+        validation, test = true + rng.normal(0, 0.7, (2, len(true)))
+        best = np.argsort(-validation)[:4]
+        seeds = true[best[0]] + rng.normal(0, 0.7, (2, 5))
+        some = finalists(*zip(validation[best], test[best], strict=True))
+        return Sample(seeds[0].tolist(), None, search_term(some, True, seeds[1].std(ddof=1)), True)
+
+    grids = rng.normal(50, 1.5, (400, 5))
+    verdicts = [differences([(searched(true), searched(true))])[0].verdict for true in grids]
+    assert 0.93 * len(grids) <= verdicts.count("inconclusive") < len(grids)
+
+
+def test_an_interval_stays_within_what_two_scores_can_differ_by():
+    [found] = compare(([60, 85], [79, 79.5]))
+    assert found.interval == found.interval_for_settings == (-100, 100)
+    errors = [Sample(each, lower_is_better=True) for each in ([60, 85], [79, 79.5])]
+    assert differences([tuple(errors)])[0].interval[0] < -100
+
+
+def test_the_mean_over_tasks_has_scipys_t_test():
+    gaps = [[1.2, 0.4, 2.1, 1.0, 0.9], [-1, 2, 0.5]]
+    expected = [stats.ttest_1samp(each, 0) for each in gaps]
+    found = differences_over_tasks(gaps)
+    assert [each.verdict for each in found] == ["better", "inconclusive"]
+    assert [each.p_adjusted for each in found] == pytest.approx(holm([e.pvalue for e in expected]))
+    assert found[0].interval == pytest.approx(tuple(expected[0].confidence_interval(0.95)))
 
 
 def test_where_one_searchs_luck_is_unknown_the_verdict_is_on_the_settings():
@@ -86,7 +123,7 @@ def test_with_no_search_or_rows_the_test_is_scipys_welch(ours, baseline):
     expected = stats.ttest_ind(ours, baseline, equal_var=False)
     assert found.difference == pytest.approx(np.mean(ours) - np.mean(baseline), abs=1e-9)
     assert found.p_value == found.p_adjusted == found.p_welch == pytest.approx(expected.pvalue)
-    assert found.interval == pytest.approx(tuple(expected.confidence_interval(0.95)))
+    assert found.interval == pytest.approx(np.clip(expected.confidence_interval(0.95), -100, 100))
     assert (found.freedom, found.covers) == (pytest.approx(expected.df), ["seeds"])
     assert Scores.of(ours).std == pytest.approx(stats.tstd(ours))
     assert (found.verdict == "inconclusive") == (found.interval[0] <= 0 <= found.interval[1])

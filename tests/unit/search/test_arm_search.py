@@ -7,7 +7,7 @@ from infotune.search.algorithms.asha import rungs_for
 from infotune.search.algorithms.decision import Decision, carry_out
 from infotune.spaces.presets import load_preset
 from infotune.study.plan import Arm
-from infotune.study.runs import Epoch
+from infotune.study.runs import EarlyScore, Epoch
 
 
 def arm_search_of(trials, rungs=(), search_seed=0, earlier=(), margin=0):
@@ -20,6 +20,7 @@ def arm_search_of(trials, rungs=(), search_seed=0, earlier=(), margin=0):
         trials=trials,
         rungs=rungs,
         margin=margin,
+        early_margin=4,
         departures=[],
     )
     return ArmSearch(arm, search_seed, seeds=[0, 1, 2], earlier=earlier)
@@ -63,6 +64,28 @@ def test_rungs_wait_for_the_warm_up():
     assert rungs_of("cpu") == [3]
     assert rungs_of("smoke") == []
     assert rungs_of("paper", epochs=100) == [13, 26, 52]
+
+
+def test_short_runs_have_rungs_within_their_first_epoch_unless_they_have_a_grace():
+    assert rungs_of("practical", epochs=2) == [0.25, 0.5, 1]
+    assert rungs_of("practical", epochs=4) == [0.5, 1, 2]
+    assert rungs_of("practical", epochs=24) == [6, 12]
+    assert rungs_for(2, warmup=0.2, grace=None) == [0.5, 1]
+    assert rungs_of("paper", epochs=4) == []
+
+
+def test_only_a_trial_far_behind_stops_within_its_first_epoch_and_it_cannot_win():
+    arm_search = arm_search_of(4, rungs=[0.5])
+    trials = [arm_search.next_trial() for _ in range(4)]
+    for trial, score in zip(trials, [50, 40, 42, 37], strict=True):
+        trial.early_scores.append(EarlyScore(rung=0.5, steps=9, score=score, merit=score))
+        carry_out(arm_search.decide(trial, finished=False), trial)
+        arm_search.observe(trial)
+    assert [trial.status for trial in trials] == ["running"] * 3 + ["pruned"]
+    assert [trial.validation_score for trial in trials] == [None] * 3 + [37]
+    for trial in trials[:3]:
+        fail(arm_search, trial, "it crashed")
+    assert next_run(arm_search) is None
 
 
 def test_the_best_epoch_ranks_a_trial_and_not_the_last():

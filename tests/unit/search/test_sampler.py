@@ -45,7 +45,7 @@ def test_each_point_comes_once_and_then_the_grid_ends(kind, sizes, seed, lag):
 
 def test_the_given_point_goes_first():
     first = {name: values[-1] for name, values in CIFM.items()}
-    points = search(TpeSampler(CIFM, 40, seed=0, first=first), 40, lambda point: point == first)
+    points = search(TpeSampler(CIFM, 40, seed=0, starts=[first]), 40, lambda point: point == first)
     assert points[0] == first
     assert first not in points[1:]
 
@@ -75,7 +75,7 @@ def test_ranges_are_drawn_on_their_scale_and_searched():
 def test_a_range_of_whole_numbers_is_used_up_like_a_list():
     grid = {"epochs": Range(low=3, high=7), "normalize": [False, True]}
     points = search(
-        TpeSampler(grid, 99, 0, {"epochs": 7, "normalize": True}), 99, lambda p: p["epochs"]
+        TpeSampler(grid, 99, 0, [{"epochs": 7, "normalize": True}]), 99, lambda p: p["epochs"]
     )
     assert sorted(tuple(p.values()) for p in points) == [*itertools.product(range(3, 8), (0, 1))]
     assert {type(point["epochs"]) for point in points} == {int}
@@ -115,7 +115,7 @@ def test_the_gaussian_process_finds_a_peak_beside_a_region_that_fails():
 def test_random_points_are_uniform_among_the_untried_ones_and_ignore_the_scores():
     grid, seconds = {"a": list(range(6))}, Counter()
     for seed in range(1000):
-        sampler = RandomSampler(grid, 2, seed, first={"a": 0})
+        sampler = RandomSampler(grid, 2, seed, starts=[{"a": 0}])
         seconds[search(sampler, 2, lambda point: 0)[1]["a"]] += 1
     assert seconds[0] == 0
     assert stats.chisquare([seconds[value] for value in range(1, 6)]).pvalue > 0.01

@@ -51,20 +51,23 @@ def test_a_schedule_is_transformers_own_one_step_ahead(schedule):
 
 
 @pytest.mark.parametrize("scale", [0.01, 100], ids=["as it is", "clipped"])
-def test_adamw_takes_pytorchs_clipped_steps_with_a_rate_for_the_head(scale):
+@pytest.mark.parametrize("name", ["adam", "adamw"])
+def test_adam_takes_pytorchs_clipped_steps_with_a_rate_for_the_head(scale, name):
     torch.manual_seed(0)
     ours = [torch.nn.Parameter(torch.randn(shape)) for shape in ((3, 4), (5,))]
     theirs = copy.deepcopy(ours)
-    settings = Settings(optimizer="adamw", weight_decay=0.5, head_rate=10)
+    settings = Settings(optimizer=name, weight_decay=0.5, head_rate=10)
     optimizer = make_optimizer(settings, ours[:1], ours[1:], None, few_kernels=False)
     groups = [{"params": theirs[:1], "lr": 0.01}, {"params": theirs[1:], "lr": 0.1}]
-    stock = torch.optim.AdamW(groups, weight_decay=0.5)
+    stock = torch.optim.AdamW(groups, weight_decay=0.5 * (name == "adamw"))
     for step in range(1, 5):
         for mine, other in zip(ours, theirs, strict=True):
             other.grad = scale * step * torch.randn_like(mine)
             mine.grad = other.grad.clone()
         update(optimizer, ours, 0.01)
         torch.nn.utils.clip_grad_norm_(theirs, 1)
+        for other in theirs if name == "adam" else []:  # after clipping, as the papers' Adamax does
+            other.grad += 0.5 * other.detach()
         stock.step()
     torch.testing.assert_close(ours, theirs)
 
