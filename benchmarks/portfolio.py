@@ -111,8 +111,11 @@ def records_of(objective: str) -> dict[str, Record]:
 
 
 def learnt(records: list[Record]) -> list[Moves]:
-    """The defaults come first. Between points that add as much, the better one on average wins."""
-    drawn = candidates(max((record.arm for record in records), key=lambda arm: arm.points or 0))
+    """The defaults come first. Between points that add as much, the better one on average wins.
+
+    The candidates were drawn on the grids for classes, which the prior correction tells.
+    """
+    drawn = candidates(next(each.arm for each in records if each.arm.fixed["prior_correction"]))
     scores = np.array([[score(record.trial(moves)) for record in records] for moves in drawn])
     chosen = [0]
     while len(chosen) < LENGTH:

@@ -40,7 +40,8 @@ from infotune.trainables.training.trainer import Trainer
 from infotune.trainables.worker.memory import keep_freed_memory
 
 FOLDER = Path(__file__).with_name("trials")
-CANDIDATES = {"ce": 12, "spc": 28, "cifm": 28}
+# A decay seldom wins, so the second number are drawn without one, and closer to the defaults.
+CANDIDATES = {"ce": (12, 0), "spc": (28, 10), "cifm": (28, 10)}
 ROWS = {"train": 1600, "validation": 1200, "test": 1200}
 EARLY_RUNGS = (0.25, 0.5)
 # The plain search starts from the defaults alone, has AdamW's decay, and prunes at whole epochs.
@@ -55,15 +56,16 @@ def read_trials(task: str) -> list[dict[str, Any]]:
 
 
 def candidates(arm: Arm) -> list[Moves]:
-    """Draw moves from the defaults, which come first. Each further place is half as likely."""
+    """Draw moves from the defaults, which come first. Each further place is less likely."""
     rng, drawn = np.random.default_rng(0), list[Moves]([dict.fromkeys(sorted(arm.grid), 0)])
-    while len(drawn) < CANDIDATES[arm.objective]:
-        moves = {}
+    wide, close = CANDIDATES[arm.objective]
+    while len(drawn) < wide + close:
+        moves, is_wide = {}, len(drawn) < wide
         for name in sorted(arm.grid):
-            places = np.arange(len(arm.values(name))) - arm.values(name).index(
-                arm.first_settings[name]
-            )
-            chances = 0.5 ** np.abs(places)
+            values = arm.values(name)
+            places = np.arange(len(values)) - values.index(arm.first_settings[name])
+            odds = 1 / 2 if is_wide else 1 / 3 * (name != "weight_decay")
+            chances = odds ** np.abs(places)
             moves[name] = int(rng.choice(places, p=chances / chances.sum()))
         drawn += [moves] * (moves not in drawn)
     return drawn

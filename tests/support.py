@@ -180,14 +180,11 @@ def exported_outputs(folder, texts, pairs=None, decided=False):
         return pd.DataFrame(logits.sigmoid() if several else logits.softmax(1), columns=names)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     session = onnxruntime.InferenceSession(folder / "model.onnx")
-    assert [each.name for each in session.get_outputs()] in (
-        ["logits"],
-        ["logits", "probabilities"],
-    )
+    wanted = "logits" if decided or config["problem_type"] == "regression" else "probabilities"
     parts = []
     for rows in (slice(0, 1), slice(1, None)):
         inputs = tokenizer(texts[rows], pairs and pairs[rows], padding=True, return_tensors="np")
-        parts.append(session.run(None, dict(inputs))[0 if decided else -1])
+        parts.append(session.run([wanted], dict(inputs))[0])
     return pd.DataFrame(np.concatenate(parts), columns=names)
 
 

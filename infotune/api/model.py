@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from numpy.typing import NDArray
 
+from infotune.data.dataset import Split
 from infotune.errors import UsageError
 from infotune.messages import messages_on_stderr
+from infotune.models.ensemble import Scores
 from infotune.predictor.choice import find_model
-from infotune.predictor.predictor import Predictor
+from infotune.predictor.explanation import explain
+from infotune.predictor.predictor import NO_FAMILIARITY, Predictor
 from infotune.scoring.kinds import kind_of
 
 
@@ -40,20 +42,21 @@ class Model:
         Args:
             texts: A list, a pandas column, or a DataFrame that has the model's columns.
             pairs: The second texts, for a model that was trained on pairs.
-            min_accuracy: Such as 0.95. A row that should go to a person then gets None, so that
+            min_accuracy: Such as 0.95. A row that is unsure or unfamiliar then gets None, so that
                 the others are right that often.
 
         Example:
             >>> model.predict(["Where is my parcel?", "I was charged twice."])
             ['delivery', 'billing']
         """
-        about, outputs = self._predictor.about, self._outputs(texts, pairs)
-        values = kind_of(about.target).values(kind_of(about.target).predictions(outputs))
+        kind, (_, scores) = kind_of(self._predictor.about.target), self._scored(texts, pairs)
+        values = kind.values(kind.predictions(scores.outputs))
         if min_accuracy is None:
             return values
-        least = self._predictor.least_confidence(min_accuracy)
-        pairs_of = zip(values, about.rule.confidences(about.target, outputs), strict=True)
-        return [value if confidence >= least else None for value, confidence in pairs_of]
+        flags = self._predictor.flags(scores, self._predictor.least_confidence(min_accuracy))
+        return [
+            None if flag else value for value, flag in zip(values, flags["review"], strict=True)
+        ]
 
     def predict_proba(
         self, texts: Iterable[str] | pd.DataFrame, pairs: Iterable[str] | None = None
@@ -70,9 +73,47 @@ class Model:
         Example:
             >>> model.predict_proba(["Where is my parcel?"])["delivery"]
         """
-        about, outputs = self._predictor.about, self._outputs(texts, pairs)
+        about, outputs = self._predictor.about, self._scored(texts, pairs)[1].outputs
         index = texts.index if isinstance(texts, pd.Series | pd.DataFrame) else None
         return pd.DataFrame(about.rule.probabilities(about.target, outputs), index, self.labels)
+
+    def unfamiliar(
+        self, texts: Iterable[str] | pd.DataFrame, pairs: Iterable[str] | None = None
+    ) -> list[bool]:
+        """Say for each text whether it is unlike the training rows. About 5% of usual ones are.
+
+        Args:
+            texts: A list, a pandas column, or a DataFrame that has the model's columns.
+            pairs: The second texts, for a model that was trained on pairs.
+
+        Raises:
+            UsageError: The model is from a release that kept no record for this.
+
+        Example:
+            >>> model.unfamiliar(["Where is my parcel?", "Preheat the oven."])
+            [False, True]
+        """
+        if (marks := self._scored(texts, pairs)[1].unfamiliar) is None:
+            raise UsageError(NO_FAMILIARITY)
+        return list(marks.tolist())
+
+    def explain(
+        self, texts: Iterable[str] | pd.DataFrame, pairs: Iterable[str] | None = None
+    ) -> list[list[str]]:
+        """List for each text up to three words that did most for its prediction.
+
+        It predicts again without each word, and so takes as many times longer.
+
+        Args:
+            texts: A list, a pandas column, or a DataFrame that has the model's columns.
+            pairs: The second texts, for a model that was trained on pairs.
+
+        Example:
+            >>> model.explain(["Where is my parcel?"])
+            [['parcel']]
+        """
+        (rows, scores), target = self._scored(texts, pairs), self._predictor.about.target
+        return explain(self._predictor, rows, kind_of(target).predictions(scores.outputs))
 
     def export(self, out: str | os.PathLike[str], *, format: str, int8: bool = False) -> Path:
         """Write a folder that runs without infotune, and print how it compares with this model.
@@ -100,7 +141,7 @@ class Model:
         print(*check.sentences(), sep="\n")
         return folder
 
-    def _outputs(self, texts: Any, pairs: Iterable[str] | None) -> NDArray:
+    def _scored(self, texts: Any, pairs: Iterable[str] | None) -> tuple[Split, Scores]:
         predictor = self._predictor
         if isinstance(texts, pd.DataFrame) and pairs is None:
             texts, pairs = predictor.inputs_of(texts)
@@ -108,9 +149,9 @@ class Model:
             raise UsageError(
                 f"this model reads a DataFrame with the columns {', '.join(joining.columns)}."
             )
-        outputs, cut = predictor.scores(texts, pairs)
-        predictor.warn_of_cut_rows(cut)
-        return outputs
+        scores = predictor.scored(rows := predictor.checked(texts, pairs))
+        predictor.warn_of_cut_rows(scores.rows_cut)
+        return rows, scores
 
 
 def load_model(

@@ -1,11 +1,13 @@
 """The commands that use a trained model: `predict`, `evaluate` and `export`."""
 
 import json
+import sys
 from pathlib import Path
+from typing import Any
 
 from infotune.config import show_score
 from infotune.errors import UsageError
-from infotune.messages import user_log
+from infotune.messages import collected_messages, user_log
 from infotune.predictor.choice import find_model
 from infotune.predictor.evaluation import evaluate_file
 from infotune.predictor.files import predict_file
@@ -30,15 +32,26 @@ def predict(request: PredictRequest) -> None:
 
 @threads_within_quota()
 def evaluate(request: EvaluateRequest) -> None:
-    found = evaluate_file(_model(request, request.device), request)
+    model = _model(request, request.device)
+    with collected_messages() as messages:
+        found = evaluate_file(model, request)
     if request.as_json:
         print(json.dumps(found))
-        return
+    else:
+        _show_scores(found, request.by)
+    sys.stdout.flush()
+    for message in messages:  # last, so that no long table hides them
+        user_log.handle(message)
+
+
+def _show_scores(found: dict[str, Any], by: str | None) -> None:
     shown = found["metrics"] | ({"mean": found["score"]} if len(found["metrics"]) > 1 else {})
     print("\n".join(f"{name}: {show_score(value)}" for name, value in shown.items()))
     if "calibration_error" in found:
         print(f"calibration error: {found['calibration_error']:.2f}%")
     print(f"rows: {found['rows']:,}")
+    if (kept := found.get("kept")) and kept["rows"]:
+        print(f"accuracy on the {kept['rows']:,} rows that need no review: {kept['accuracy']:.2f}")
     if classes := found.get("classes"):
         figures = ("precision", "recall", "f1")
         rows = [
@@ -46,6 +59,17 @@ def evaluate(request: EvaluateRequest) -> None:
             for name, each in sorted(classes.items(), key=lambda item: item[1]["f1"])
         ]
         print(f"\n{aligned(['class', 'precision', 'recall', 'F1', 'rows'], rows)}")
+    if by:
+        rows = [
+            [
+                repr(each["value"])[1:-1] or "(empty)",  # so that no value can steer the terminal
+                show_score(each["score"]),
+                " to ".join(map(show_score, each["interval"] or ())) or "too few rows",
+                f"{each['rows']:,}",
+            ]
+            for each in found["slices"]
+        ]
+        print(f"\n{aligned([by, 'score', '95% interval', 'rows'], rows)}")
 
 
 @threads_within_quota()

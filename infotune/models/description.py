@@ -8,6 +8,23 @@ from infotune.errors import UsageError
 from infotune.scoring.decision import STORED, DecisionRule
 from infotune.study.migrate import MODEL_FORMAT
 
+DISTANCE = "distance."  # begins the names of its tensors in head.safetensors
+_UNFAMILIAR_SHARE = 0.05  # of the held-out rows
+
+
+class Familiarity(Frozen):
+    """A row is unfamiliar if its distance from the training rows is above the `threshold`."""
+
+    layers: int  # of the backbone, after which the mean state gives the distance
+    member: str  # or else the network whose `z` does
+    threshold: float
+    held_rows: int  # that have set the threshold
+
+
+def marked_of(held_rows: int) -> int:
+    """Say which of so many held-out distances, from the largest, is the threshold."""
+    return max(1, int(_UNFAMILIAR_SHARE * (held_rows + 1)))
+
 
 class Member(Frozen):
     kind: Literal["network", "frozen", "tfidf"]
@@ -25,6 +42,7 @@ class Blend(Frozen):
     temperature: float | None = None
     biases: tuple[float, ...] = ()
     coverage: tuple[tuple[float, int, int], ...] = ()
+    predicted: tuple[int, ...] = ()
     test_score: float | None = None
 
     @property
@@ -42,6 +60,7 @@ class Description(Blend):
     settings: Point  # of an ensemble, those of the study's best network
     members: dict[str, Member]
     for_exports: dict[str, Blend] = {}  # by format, where that cannot hold every member
+    familiarity: Familiarity | None = None
     columns: tuple[str, ...] = ()  # of the text and any second text, if known
     joining: Joining | None = None  # if those are built from other columns
     markers: tuple[str, ...] = ()  # that enclose the words which each row's label is about
@@ -54,6 +73,10 @@ class Description(Blend):
     @property
     def used_members(self) -> dict[str, Member]:
         return {name: self.members[name] for name in self.coefficients}
+
+    @property
+    def reads_backbone(self) -> bool:
+        return bool(self.familiarity) or any(e.kind != "tfidf" for e in self.used_members.values())
 
     @property
     def shared_settings(self) -> Settings:
@@ -70,7 +93,11 @@ class Description(Blend):
         return f" {words} ".join(self.markers) or words
 
     def for_export(self, format: str) -> Self:
-        return self.model_copy(update=dict(self.for_exports.get(format, {})))
+        about = self.model_copy(update=dict(self.for_exports.get(format, {})))
+        reads = self.familiarity and self.familiarity.member
+        if format == "transformers" or (reads and reads not in about.coefficients):
+            return about.model_copy(update={"familiarity": None})
+        return about
 
     def check_trusted(self, trust_code: bool) -> None:
         if self.head_code and not trust_code:

@@ -1,6 +1,6 @@
 """Compute a model's outputs: one pass of the backbone, then the members, then their sum."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,17 +9,24 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from infotune.data.dataset import Split
-from infotune.models.description import Description
-from infotune.models.members import Top, frozen_linear, network
+from infotune.models.description import DISTANCE, Description
+from infotune.models.members import Top, frozen_linear, frozen_mean, network
 from infotune.models.tfidf import TfIdf, rows_in, separator_in
 from infotune.trainables.data import Tokens, tokens_and_cut
 from infotune.trainables.encoders import encoder_for
 from infotune.trainables.training.checkpoint import under
+from infotune.trainables.training.distance import Distance
 from infotune.trainables.training.inference import batches_for
 
 
+class Scores(NamedTuple):
+    outputs: NDArray  # (rows, classes or targets)
+    unfamiliar: NDArray | None  # (rows,), if the model can tell
+    rows_cut: int
+
+
 class Ensemble:
-    """Computing changes nothing in it. If all its members are TF-IDF, it has no `backbone`."""
+    """Computing changes nothing in it. It has no `backbone` if nothing in it reads one."""
 
     def __init__(
         self,
@@ -34,6 +41,9 @@ class Ensemble:
         self.tfidfs: dict[str, TfIdf] = {}
         if backbone is not None:  # moved first, so that the members share one copy there
             self.trunk = encoder_for(backbone).configure(self._settings).to(device)
+        self.distance: Top | None = None
+        of_distance = under(DISTANCE, tensors)
+        tensors = {name: each for name, each in tensors.items() if not name.startswith(DISTANCE)}
         for name, member in about.used_members.items():
             own = under(member.prefix, tensors)
             if member.kind == "tfidf":
@@ -43,39 +53,47 @@ class Ensemble:
                 continue
             assert backbone is not None, "the other members read it"
             is_network = member.kind == "network"
-            self.tops[name] = top = (
+            self.tops[name] = (
                 network(about, member, backbone, own)
                 if is_network
                 else frozen_linear(member, backbone, own)
             )
+        if (familiarity := about.familiarity) and backbone is not None:
+            own_z = self.tops.get(familiarity.member)
+            encoder = own_z.encoder if own_z else frozen_mean(backbone, familiarity.layers)
+            self.distance = Top(encoder, Distance(of_distance))
+        self.readers = [*self.tops.values(), *filter(None, [self.distance])]
+        for top in self.readers:
             top.encoder.to(device)
             top.head.to(device)
             if top.encoder.pooling == "mean":
                 self.trunk.pooling = "mean"
 
-    def outputs(self, rows: Split) -> tuple[NDArray, int]:
-        """Give the outputs before the decision rule, and count the rows that the backbone cuts."""
+    def outputs(self, rows: Split) -> Scores:
+        """The outputs are those before the decision rule."""
         about, rows_cut, whole = self._about, 0, None
         total = np.zeros((len(rows), len(about.target.names)), np.float32)
-        if self.tops:
+        distances = np.zeros(len(rows), np.float32)
+        if self.readers and rows:
             tokens, cut = tokens_and_cut(self._tokenizer, rows, self._settings.reading)
-            rows_cut, whole = (
-                cut.rows,
-                None if cut.rows or tokens.window or about.markers else tokens,
-            )
-            total += self._of_tops(tokens)
-        for name, tfidf in self.tfidfs.items():
+            is_whole = not (cut.rows or tokens.window or about.markers)
+            rows_cut, whole = cut.rows, tokens if is_whole else None
+            for part in batches_for(self.trunk, tokens, self._settings.batch_size):
+                total[part], distances[part] = self._of_readers(tokens.take(part))
+        for name, tfidf in self.tfidfs.items() if rows else ():
             units = rows_in(tfidf.units, rows, self._tokenizer, whole)
             total += about.coefficients[name] * tfidf.outputs(units)
-        return total, rows_cut
+        unfamiliar = distances > about.familiarity.threshold if about.familiarity else None
+        return Scores(total, unfamiliar, rows_cut)
 
     @torch.no_grad()
-    def _of_tops(self, tokens: Tokens) -> NDArray:
-        parts, batches = batches_for(self.trunk, tokens, self._settings.batch_size), []
-        encoders = [top.encoder for top in self.tops.values()]
-        for part in parts:
-            found = zip(self.tops, self.trunk.with_tops(tokens.take(part), encoders), strict=True)
-            terms = [self._about.coefficients[name] * self.tops[name].head(z) for name, z in found]
-            batches.append(torch.stack(terms).sum(dim=0))
-        outputs: NDArray = torch.cat(batches).cpu().numpy()
-        return outputs[np.argsort(np.concatenate(parts))]
+    def _of_readers(self, tokens: Tokens) -> tuple[Tensor | int, Tensor | int]:
+        """Give the members' part of the outputs, and the distances."""
+        encoders = [*dict.fromkeys(top.encoder for top in self.readers)]
+        z = dict(zip(encoders, self.trunk.with_tops(tokens, encoders), strict=True))
+        coefficients, distance = self._about.coefficients, self.distance
+        terms = [coefficients[name] * top.head(z[top.encoder]) for name, top in self.tops.items()]
+        return (
+            torch.stack(terms).sum(dim=0).cpu() if terms else 0,
+            distance.head(z[distance.encoder]).cpu() if distance else 0,
+        )

@@ -33,7 +33,7 @@ def network(
     settings = known_settings(objective.settings_type, member.settings)
     trained = {n: tensors.pop(ENCODER + n) for n in backbone.state_dict() if ENCODER + n in tensors}
     encoder = encoder_for(with_weights(backbone, settings.layers, trained)).configure(settings)
-    encoder.frozen = settings.frozen_layers(depth_of(backbone)) if trained else 0
+    encoder.frozen = settings.frozen_layers(depth_of(backbone))
     encoder.native = native = native_layer(backbone.config, settings)
     native.load_state_dict({name: tensors.pop(NATIVE + name) for name in native.state_dict()})
     with torch.random.fork_rng(devices=[]):  # the caller's random state is not ours to move
@@ -43,9 +43,14 @@ def network(
 
 
 def frozen_linear(member: Member, backbone: PreTrainedModel, tensors: dict[str, Tensor]) -> Top:
-    layers = int(member.settings["layers"])
-    encoder = encoder_for(view_of(backbone, layers)).configure(Settings(pooling="mean"))
-    encoder.frozen = layers
+    encoder = frozen_mean(backbone, int(member.settings["layers"]))
     head = nn.Linear(encoder.width, len(tensors["bias"]), device="meta")
     head.load_state_dict(tensors, assign=True)
-    return Top(encoder.eval(), head)
+    return Top(encoder, head)
+
+
+def frozen_mean(backbone: PreTrainedModel, layers: int) -> Encoder:
+    """Make an encoder whose `z` is the mean state after so many of the backbone's layers."""
+    encoder = encoder_for(view_of(backbone, layers)).configure(Settings(pooling="mean"))
+    encoder.frozen = layers
+    return encoder.eval()

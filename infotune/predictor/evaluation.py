@@ -23,26 +23,38 @@ from infotune.data.stored import stored_dataset
 from infotune.errors import UsageError, first_line
 from infotune.messages import counted, user_log
 from infotune.predictor.choice import study_of
+from infotune.predictor.drift import Kept, Tally
 from infotune.predictor.predictor import Predictor
 from infotune.request.data import FileOptions
 from infotune.request.results import EvaluateRequest
 from infotune.scoring.calibration import calibration_error
 from infotune.scoring.kinds import kind_of
-from infotune.scoring.metrics import measure_outputs, other_metrics, overall, with_metrics
+from infotune.scoring.metrics import (
+    measure,
+    measure_outputs,
+    other_metrics,
+    overall,
+    resampled_scores,
+    score_interval,
+    with_metrics,
+)
 
+_MOST_SLICES = 500
+_FEWEST_ROWS = 10  # of a slice, for an interval. Resamples of fewer say too little.
 _NEVER = -1e4  # the logit of a class that a model does not know
 
 
 def evaluate_file(model: Predictor, request: EvaluateRequest) -> dict[str, Any]:
     """Score every row, and return what `--json` prints."""
-    target, split = _read(model, request, own := model.about.target)
+    least = model.least_confidence(request.min_accuracy) if request.min_accuracy else None
+    target, split, slices = _read(model, request, own := model.about.target)
     # The class that the model's own metric is of stays positive, whatever this file's shares.
     of_one = [metric.partition(":")[2] for metric in own.metrics if len(own.names) == 2]
     positive = request.positive or (of_one[0] if of_one and own.kind == "classification" else None)
     metrics = with_metrics(own, request.metric, positive, split.labels).metrics
     target = target.model_copy(update={"metrics": metrics})
-    outputs, cut = model.scores(split.texts, split.pairs)
-    model.warn_of_cut_rows(cut)
+    outputs = (answered := model.scores(split.texts, split.pairs)).outputs
+    model.warn_of_cut_rows(answered.rows_cut)
     scores, labels = with_unknown_classes(outputs, len(target.names)), split.labels
     logits = with_unknown_classes(model.rule.calibrated_logits(outputs), len(target.names))
     values = measure_outputs(target, labels, scores, logits)
@@ -68,21 +80,49 @@ def evaluate_file(model: Predictor, request: EvaluateRequest) -> dict[str, Any]:
             }
             for name, precision, recall, f1, rows in zip(target.names, *figures, strict=True)
         }
-    return found
+    if request.by:
+        found["slices"] = _slices(target, labels, kind_of(target).scorable(scores, logits), slices)
+    if least is not None:
+        kept, review = Kept(target.names), model.flags(answered, least)["review"]
+        kept.add(labels, review)
+        kept.report("true class")
+        right = (labels == guesses)[~review]
+        accuracy = 100 * float(right.mean()) if len(right) else None
+        found["kept"] = {"rows": len(right), "accuracy": accuracy, "classes": kept.shares}
+    (tally := Tally(model.about)).add(answered)
+    unfamiliar = tally.unfamiliar if model.about.familiarity else None
+    return found | {"unfamiliar_rows": unfamiliar, "drifted": tally.report_drift()}
+
+
+def _slices(
+    target: Target, labels: NDArray, given: NDArray, slices: dict[str, list[int]]
+) -> list[dict[str, Any]]:
+    """Score each slice, and put the worst first."""
+    found: list[dict[str, Any]] = []
+    for value, rows in slices.items():
+        score = overall(measure(target, labels[rows], given[rows]))
+        [resampled] = resampled_scores(target, labels[rows], [given[rows]])
+        interval = score_interval(target, score, resampled, len(rows))
+        found.append({"value": value, "rows": len(rows), "score": score, "interval": interval})
+        if len(rows) < _FEWEST_ROWS:
+            found[-1]["interval"] = None
+    return sorted(found, key=lambda each: (target.merit(each["score"]), -each["rows"]))
 
 
 def with_unknown_classes(outputs: NDArray, count: int) -> NDArray:
     return np.pad(outputs, ((0, 0), (0, count - outputs.shape[1])), constant_values=_NEVER)
 
 
-def _read(model: Predictor, request: EvaluateRequest, target: Target) -> tuple[Target, Split]:
-    """The target gains any classes that the model does not know."""
+def _read(
+    model: Predictor, request: EvaluateRequest, target: Target
+) -> tuple[Target, Split, dict[str, list[int]]]:
+    """The target gains any classes that the model does not know. Last come each slice's rows."""
 
     def read(candidate: tuple[Joining, list[str]]) -> tuple[Joining, Sequence[str], Rows]:
         joining, names = candidate
-        table = Table(
-            str(request.file), [*joining.columns, *names], request.part(FileOptions), names
-        )
+        wanted = [*joining.columns, *names]
+        wanted += [request.by] if request.by and request.by not in wanted else []
+        table = Table(str(request.file), wanted, request.part(FileOptions), names)
         return joining, names, Rows([("train", table.fill(partial(read_whole, request.file)))])
 
     joinings = model.about.joinings(request.text, request.text_pair)
@@ -99,7 +139,16 @@ def _read(model: Predictor, request: EvaluateRequest, target: Target) -> tuple[T
     for name in names:
         rows.require_label(name, request.skip_unlabelled, is_joined, unlabelled)
     target, labels = _labels([*map(rows.labels, names)], target, separator)
-    return target, Split(rows.kept_of(texts), pairs and rows.kept_of(pairs), labels, rows.kept)
+    slices: dict[str, list[int]] = {}
+    for place, value in enumerate(rows.column(request.by) if request.by else []):
+        slices.setdefault(value, []).append(place)
+    if len(slices) > _MOST_SLICES:
+        raise UsageError(
+            f"the column '{request.by}' has {len(slices):,} values, and --by takes at most "
+            f"{_MOST_SLICES}. Give it a column of categories."
+        )
+    inputs = rows.kept_of(texts), pairs and rows.kept_of(pairs)
+    return target, Split(*inputs, labels, rows.kept), slices
 
 
 def _label_columns(model: Predictor, given: list[str] | None) -> list[list[str]]:

@@ -15,12 +15,17 @@ from tqdm import tqdm
 from infotune.config import Joining
 from infotune.data.custom.files import read_file
 from infotune.data.custom.table import Table, first_that_fits
+from infotune.data.dataset import Split
 from infotune.data.inputs import InputBuilder
 from infotune.errors import UsageError
 from infotune.messages import collected_messages, counted, user_log
+from infotune.models.ensemble import Scores
+from infotune.predictor.drift import Kept, Tally
+from infotune.predictor.explanation import explain
 from infotune.predictor.predictor import ROWS_PER_PART, Predictor
 from infotune.request.data import FileOptions
 from infotune.request.results import PredictRequest
+from infotune.scoring.kinds import kind_of
 from infotune.study.files import Id, atomically, inert
 
 _CHARACTERS_PER_PART = 2**26
@@ -48,16 +53,20 @@ def predict_file(model: Predictor, request: PredictRequest) -> int:
     joining, table, count = first_that_fits(candidates, checked)
     least = model.least_confidence(request.min_accuracy) if request.min_accuracy else None
 
-    def predicted(outputs: NDArray) -> dict[str, list[Any]]:
+    def predicted(rows: Split, scores: Scores, flags: dict[str, NDArray]) -> dict[str, list[Any]]:
+        outputs = scores.outputs
         columns = _ranked(model, outputs, top_k) if top_k else model.columns(outputs)
-        if least is not None:
-            columns["review"] = [str(each < least).lower() for each in columns["confidence"]]
+        columns |= {name: np.where(each, "true", "false").tolist() for name, each in flags.items()}
+        if request.explain:
+            columns["because"] = explain(model, rows, kind_of(about.target).predictions(outputs))
         return columns
 
-    names = list(predicted(np.empty((0, len(model.labels)))))
+    nothing = model.scored(no_rows := Split([], None, np.zeros(0), np.zeros(0)))
+    names = list(predicted(no_rows, nothing, model.flags(nothing, least)))
     if clash := [name for name in table.wanted if name in names]:
         raise UsageError(f"the output has a column '{clash[0]}' of its own. Rename yours.")
     counts, build = Counter[str](), InputBuilder(joining)
+    tally, kept = Tally(about), Kept(about.target.names)
     try:
         with (
             atomically(out) as draft,
@@ -68,25 +77,25 @@ def predict_file(model: Predictor, request: PredictRequest) -> int:
             writer = csv.writer(stream, lineterminator="\n")
             writer.writerow(map(inert, [*table.wanted, *names]))
             for part in _parts(file, table):
-                texts, pairs = build(part)
-                outputs, cut = model.scores(texts, pairs)
-                found = predicted(outputs)
-                counts.update(
-                    empty=texts.count(""), cut=cut, review=found.get("review", []).count("true")
-                )
+                tally.add(scores := model.scored(rows := model.checked(*build(part))))
+                found = predicted(rows, scores, flags := model.flags(scores, least))
+                counts.update(empty=rows.texts.count(""), cut=scores.rows_cut)
+                if least is not None:
+                    kept.add(scores.outputs.argmax(axis=1), flags["review"])
                 given = (e if name in joining.columns else map(Id, e) for name, e in part.items())
                 writer.writerows(
                     map(inert, row) for row in zip(*given, *found.values(), strict=True)
                 )
-                bar.update(len(texts))
+                bar.update(len(rows))
     except OSError as error:
         raise UsageError(f"cannot write {out} ({error.strerror}). Give --out another.") from error
     if empty := counts["empty"]:
-        rows = counted(empty, "row has", "rows have")
-        user_log.info(f"{rows} an empty text, and got a prediction all the same.")
-    if least is not None:
-        user_log.info(f"{counts['review']:,} of {count:,} rows are marked for review.")
+        have = counted(empty, "row has", "rows have")
+        user_log.info(f"{have} an empty text, and got a prediction all the same.")
     model.warn_of_cut_rows(counts["cut"])
+    if least is not None:
+        kept.report("predicted class")
+    tally.report_drift()
     return count
 
 

@@ -56,7 +56,9 @@ def write_model(
 ) -> None:
     """Write a model into its study. The `encoder`'s weights are left out if no member reads it."""
     encoder.config.update(_FAILS_IN_PIPELINE)
-    reads_it = any(member.kind != "tfidf" for member in about.members.values())
+    reads_it = about.reads_backbone or any(
+        member.kind != "tfidf" for member in about.members.values()
+    )
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(".partial", ".", folder.parent) as scratch:
         draft = Path(scratch)

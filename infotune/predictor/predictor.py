@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,7 @@ from infotune.data.inputs import InputBuilder, Inputs, first_unmarked
 from infotune.errors import UsageError, first_line
 from infotune.gpu import is_out_of_memory
 from infotune.messages import counted, user_log
-from infotune.models.ensemble import Ensemble
+from infotune.models.ensemble import Ensemble, Scores
 from infotune.predictor.folder import (
     HEAD_FILE,
     damaged_in_model,
@@ -35,14 +35,10 @@ from infotune.trainables.backbone import load_backbone, load_tokenizer
 
 # Rows are sorted by length within such a part, and no more than this are tokenised at once.
 ROWS_PER_PART = 16_384
+NO_FAMILIARITY = "this model cannot mark unfamiliar rows. Train it again for that."
 
 # A forked child lacks its parent's OpenMP threads, and would wait for them for ever.
 os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
-
-
-class Scores(NamedTuple):
-    outputs: NDArray  # with the decision rule, (rows, classes or targets)
-    rows_cut: int
 
 
 class Predictor:
@@ -66,7 +62,7 @@ class Predictor:
         )
         self.rule = about.rule
         place, model = _device(device), None
-        if all(member.kind == "tfidf" for member in about.used_members.values()):
+        if not about.reads_backbone:
             self.tokenizer = load_tokenizer(folder)
         else:
             backbone = load_backbone(str(folder.resolve()))
@@ -91,6 +87,14 @@ class Predictor:
         if target.kind == "classification":
             columns["confidence"] = rule.confidences(target, outputs).tolist()
         return columns
+
+    def flags(self, scores: Scores, least_confidence: float | None) -> dict[str, NDArray]:
+        """Give the columns `unfamiliar`, if the model can tell, and `review`, if that is asked."""
+        flags = {} if scores.unfamiliar is None else {"unfamiliar": scores.unfamiliar}
+        if least_confidence is not None:
+            is_unsure = self.rule.confidences(self.about.target, scores.outputs) < least_confidence
+            flags["review"] = is_unsure | flags.get("unfamiliar", False)
+        return flags
 
     def inputs_of(self, frame: pd.DataFrame) -> Inputs:
         """Build each row's input from a table that has the model's columns."""
@@ -127,6 +131,9 @@ class Predictor:
         return math.inf
 
     def scores(self, texts: Iterable[str], pairs: Iterable[str] | None) -> Scores:
+        return self.scored(self.checked(texts, pairs))
+
+    def checked(self, texts: Iterable[str], pairs: Iterable[str] | None) -> Split:
         firsts = _cleaned(texts, "texts")
         seconds = None if pairs is None else _cleaned(pairs, "pairs")
         self.about.check_inputs(paired=seconds is not None)
@@ -139,15 +146,16 @@ class Predictor:
                 f"each row. Mark it in the one that begins {firsts[row][:60]!r}."
             )
         rows = np.arange(len(firsts))
-        whole = Split(firsts, seconds, rows, rows)
-        parts = [np.empty((0, len(self.labels)), np.float32)]
-        rows_cut = 0
-        for start in range(0, len(rows), ROWS_PER_PART):
-            part = whole.take(rows[start : start + ROWS_PER_PART])
-            outputs, cut = self.ensemble.outputs(part)
-            rows_cut += cut
-            parts.append(outputs)
-        return Scores(self.rule.apply(np.concatenate(parts)), rows_cut)
+        return Split(firsts, seconds, rows, rows)
+
+    def scored(self, rows: Split) -> Scores:
+        """The outputs hold the decision rule."""
+        parts = np.split(np.arange(len(rows)), range(ROWS_PER_PART, len(rows), ROWS_PER_PART))
+        outputs, marks, cut = zip(
+            *(self.ensemble.outputs(rows.take(e)) for e in parts), strict=True
+        )
+        unfamiliar = np.concatenate(marks) if self.about.familiarity else None
+        return Scores(self.rule.apply(np.concatenate(outputs)), unfamiliar, sum(cut))
 
 
 def _cleaned(texts: Iterable[str], name: str) -> list[str]:

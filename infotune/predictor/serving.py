@@ -14,12 +14,16 @@ class _Served:
         # Whoever serves an MLflow model already runs the code that it carries.
         self._model = Predictor(folder, device=None, trust_code=True)
 
-    def predict(self, rows: pd.DataFrame) -> pd.DataFrame:
+    def predict(self, rows: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
+        # MLflow gives a parameter that was left out its default, which is 0.
+        accuracy = (params or {}).get("min_accuracy")
+        least = self._model.least_confidence(accuracy) if accuracy else None
         joined = self._model.about.joining
         inputs = self._model.inputs_of(rows) if joined else (rows["text"], rows.get("text_pair"))
-        outputs, cut = self._model.scores(*inputs)
-        self._model.warn_of_cut_rows(cut)
-        return pd.DataFrame(self._model.columns(outputs), rows.index)
+        scores = self._model.scores(*inputs)
+        self._model.warn_of_cut_rows(scores.rows_cut)
+        columns = {**self._model.columns(scores.outputs), **self._model.flags(scores, least)}
+        return pd.DataFrame(columns, rows.index)
 
 
 def _load_pyfunc(path: str) -> _Served:

@@ -76,6 +76,12 @@ class FileRequest(ModelRequest):
     device: str | None = flag(
         None, "NAME", "Such as cpu or cuda:1. Default: a GPU if there is one."
     )
+    min_accuracy: Annotated[float, Field(gt=0, lt=1)] | None = flag(
+        None,
+        "X",
+        "Mark rows for review, so that the others are right that often, such as 0.95.",
+        common=True,
+    )
 
 
 class PredictRequest(FileOptions, FileRequest):
@@ -91,12 +97,7 @@ class PredictRequest(FileOptions, FileRequest):
     top_k: Count | None = flag(
         None, "K", "Give the K likeliest classes, in place of all probabilities.", common=True
     )
-    min_accuracy: Annotated[float, Field(gt=0, lt=1)] | None = flag(
-        None,
-        "X",
-        "Mark rows for review, so that the others are right that often, such as 0.95.",
-        common=True,
-    )
+    explain: bool = flag(False, "", "Add the words that did most for each prediction.", common=True)
 
 
 class EvaluateRequest(ReadOptions, FileRequest):
@@ -108,6 +109,7 @@ class EvaluateRequest(ReadOptions, FileRequest):
         None, "COL[,COL]", "Default: the column that it was trained on, else label.", common=True
     )
     metric: Names = flag([], "M[,M]", "Default: the model's own.", common=True)
+    by: str | None = flag(None, "COL", "Also score each value of this column.", common=True)
     positive: str | None = flag(None, "CLASS", POSITIVE_HELP)
     skip_unlabelled: bool = flag(False, "", "Leave out rows that have no label.", common=True)
     as_json: bool = flag(False, "", "Print the score as JSON.", name="json", common=True)

@@ -1,6 +1,6 @@
 """The rule that turns a model's outputs into its answers. Validation rows choose it."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ from infotune.scoring.kinds.classification import class_shares
 from infotune.scoring.thresholds import label_offsets
 
 # What a seed's weights and a model's description keep of a rule.
-STORED = {"offsets", "temperature", "biases", "coverage"}
+STORED = {"offsets", "temperature", "biases", "coverage", "predicted"}
 _COVERAGE_POINTS = 100
 _RISK = 0.1  # that the rows which pass a threshold are right less often than was asked
 
@@ -30,6 +30,7 @@ class DecisionRule(Frozen):
     biases: tuple[float, ...] = ()
     # Some confidences, each with the independent rows that reach it, and how many are right.
     coverage: tuple[tuple[float, int, int], ...] = ()
+    predicted: tuple[int, ...] = ()  # how often each class is the answer on validation
     # What the offsets stand for: the prior correction's τ, or the gap between two classes' logits.
     prior_strength: float | None = None
     threshold: float | None = None
@@ -69,7 +70,9 @@ class DecisionRule(Frozen):
         if target.kind == "regression":
             return self
         temperature, biases = fit_calibration(outputs, labels, train_labels)
+        counts: Any = kind_of(target).counts(kind_of(target).predictions(self.apply(outputs)))
         changes = {"temperature": temperature, "biases": tuple(biases.tolist())}
+        changes["predicted"] = tuple(counts.tolist())
         rule = self.model_copy(update=changes)
         if target.kind != "classification":
             return rule

@@ -111,5 +111,18 @@ def resampled_scores(
     return resampled(len(labels), statistics, groups)
 
 
+def score_interval(
+    target: Target, score: float, resampled: NDArray, units: int
+) -> tuple[float, float]:
+    """Give the 95% interval of a score, from its resamples of so many independent rows."""
+    low, high = np.quantile(resampled, [0.025, 0.975]).tolist()
+    if target.kind != "regression":
+        # Resamples of rows that are all right or all wrong agree, however few (Clopper-Pearson).
+        assured = 100 * 0.025 ** (1 / units)
+        low, high = min(low, assured), max(high, 100 - assured)
+    # A resample that lacks a rare class moves a macro average, which may shift the interval.
+    return min(low, score), max(high, score)
+
+
 def _plain(metric: str) -> str:
     return re.sub("[ -]", "_", metric.lower())

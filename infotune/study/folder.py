@@ -165,6 +165,10 @@ class Study:
     def suspects_file(self, task: str) -> Path:
         return self.path / "suspects" / f"{task}.json"
 
+    def explanations_file(self, task: str) -> Path:
+        """It has, by row, the words behind the worst mistakes of the model to use."""
+        return self.path / "explanations" / f"{task}.json"
+
     def answers_file(self, task: str) -> Path:
         return self.path / "floors" / "llm" / f"{task}.answers.jsonl"
 
@@ -265,7 +269,8 @@ class Study:
     def save_outputs(self, key: str, by_split: dict[str, NDArray]) -> None:
         """Save a member's outputs for `test`, and as `validation` for the held-out `rows`.
 
-        A linear one may also have `train`, for the `train_rows` of a single split.
+        A linear one may also have `train`, for the `train_rows` of a single split. A seed has
+        what `measured_distances` gives.
         """
         write_arrays(self.outputs_file(key), by_split)
 

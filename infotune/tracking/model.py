@@ -46,7 +46,7 @@ def log_model(client: "MlflowClient", experiment: str, folder: Path, page: Model
     from mlflow import pyfunc
     from mlflow.entities import Metric
     from mlflow.models import Model, ModelSignature
-    from mlflow.types import ColSpec, Schema
+    from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
     about = read_description(folder)
     inputs = [ColSpec("string", "text")]
@@ -54,6 +54,12 @@ def log_model(client: "MlflowClient", experiment: str, folder: Path, page: Model
         inputs.append(ColSpec("string", "text_pair", required=bool(about.columns)))
     if about.joining:
         inputs = [ColSpec("string", name) for name in about.joining.columns]
+    outputs, params = _output_columns(about.target), list[Any]()
+    outputs += [ColSpec("boolean", "unfamiliar")] * bool(about.familiarity)
+    if about.target.kind == "classification":
+        outputs.append(ColSpec("boolean", "review", required=False))
+        params.append(ParamSpec("min_accuracy", "double", 0.0))
+    schema: Any = ParamSchema(params) if params else None
     name = f"{about.task}-{about.objective}"
     run_id, place, source = page.run_id, "model", page.run_id
     if about.seed is None:  # one run has each task's ensemble, and each that an extension makes
@@ -76,7 +82,7 @@ def log_model(client: "MlflowClient", experiment: str, folder: Path, page: Model
             loader_module=_LOADER,
             data_path=str(folder),
             code_paths=[str(copy_package(Path(scratch), imported_by))],
-            signature=ModelSignature(Schema([*inputs]), _output_schema(about.target)),
+            signature=ModelSignature(Schema([*inputs]), Schema(outputs), schema),
             pip_requirements=[f"{n}=={version(n).partition('+')[0]}" for n in _NEEDED],
             mlflow_model=Model(run_id=run_id, model_id=logged.model_id if logged else None),
         )
@@ -103,15 +109,15 @@ def _logged_models(client: "MlflowClient", experiment: str, source: str) -> list
         return None
 
 
-def _output_schema(target: Target) -> Any:
-    from mlflow.types import ColSpec, DataType, Schema
+def _output_columns(target: Target) -> list[Any]:
+    from mlflow.types import ColSpec, DataType
     from mlflow.types.schema import Array
 
     if target.kind == "regression":
         names = kind_of(target).columns("prediction", np.empty((0, len(target.names))))
-        return Schema([ColSpec("double", name) for name in names])
+        return [ColSpec("double", name) for name in names]
     types = {bool: DataType.boolean, int: DataType.long, float: DataType.double}
     label, several = types.get(type(target.labels[0]), DataType.string), target.kind == "multilabel"
     numbers = [*(f"probability:{name}" for name in target.names), *["confidence"] * (not several)]
     prediction = ColSpec(Array(label) if several else label, "prediction")
-    return Schema([prediction, *(ColSpec("double", name) for name in numbers)])
+    return [prediction, *(ColSpec("double", name) for name in numbers)]

@@ -1,11 +1,9 @@
 """Export a task's models, and record which of them is the one to use."""
 
 import statistics
-import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 from safetensors.torch import load_file
 from torch import Tensor
 
@@ -29,6 +27,8 @@ from infotune.search.driver.ensembling import (
     member_name,
     seed_groups,
 )
+from infotune.search.driver.familiarity import familiarity_of
+from infotune.search.driver.first_use import explain_mistakes, row_seconds
 from infotune.search.driver.out_of_fold import chosen_by_other_folds, corrected
 from infotune.search.driver.suspects import record_suspects
 from infotune.search.plan.prepared import Prepared
@@ -41,11 +41,9 @@ from infotune.trainables.objectives.base import Objective
 from infotune.trainables.objectives.custom import load_class
 from infotune.trainables.objectives.heads import LinearHead
 from infotune.trainables.training.checkpoint import under
-from infotune.trainables.training.timing import torch_threads
 from infotune.trainables.training.weights import rule_in
 
 _LOCAL_BACKBONE = "a local encoder"  # in place of its path, which is no part of a model
-_ROWS_TO_TIME = 7
 
 
 class _Scored(NamedTuple):
@@ -84,7 +82,11 @@ class Shipper:
             self._export(seed)
         model = (study.plan.ensemble and self._ensemble()) or self._one_seed(self._best[0])
         has_suspects = record_suspects(study, self._prepared.all_rows[task])
-        facts = {"row_seconds": self._row_seconds(model), "has_suspects": has_suspects}
+        # The study has run any code of the user's already.
+        predictor = Predictor(study.path / model.folder, "cpu", trust_code=True)
+        seconds = row_seconds(predictor, self._dataset.splits["train"])
+        explain_mistakes(study, model, predictor, self._dataset.scored, seconds)
+        facts = {"row_seconds": seconds, "has_suspects": has_suspects}
         study.update(models_to_use=others | {task: model.model_copy(update=facts)})
 
     def _first_settings(self) -> Point:
@@ -99,15 +101,20 @@ class Shipper:
 
     def _export(self, seed: Run) -> None:
         weights, name = self._weights(seed), member_name(seed)
+        familiarity, distance = familiarity_of(self._study, self._led_by(seed), [name])
         about = self._described(
             self._blend_of(seed),
             {name: self._member(seed)},
+            familiarity=familiarity,
             head_code=self._head_code(seed),
             **seed.model_dump(include={"objective", "seed", "settings"}),
         )
         layers = known_settings(Settings, seed.settings).layers
         encoder = with_weights(self._backbone.model, layers, under(ENCODER, weights))
-        self._write(about, encoder, _head_in(weights))
+        self._write(about, encoder, _head_in(weights) | distance)
+
+    def _led_by(self, seed: Run | None) -> list[Run]:
+        return [seed, *self._seeds[seed.objective]] if seed else []
 
     def _one_seed(self, seed: Run) -> ModelToUse:
         """It has a copy of the answers, since an extended search may replace the seed before it."""
@@ -166,7 +173,7 @@ class Shipper:
         if best and seeds and any(member.kind != "tfidf" for member in members.values()):
             members[member_name(best)] = networks[member_name(best)]
             for_exports["transformers"] = self._blend_of(best)
-        self._write_ensemble(blend, settings, members, for_exports)
+        self._write_ensemble(blend, best, members, for_exports)
         return self._record(
             scored,
             objective=ENSEMBLE,
@@ -180,12 +187,14 @@ class Shipper:
     def _write_ensemble(
         self,
         blend: Blend,
-        settings: Point,
+        best: Run | None,
         members: dict[str, Member],
         for_exports: dict[str, Blend],
     ) -> None:
         """The backbone is saved once, untrained, and each member has only what it trained."""
-        study, tensors, layers = self._study, dict[str, Tensor](), 1
+        study, settings = self._study, best.settings if best else self._first_settings()
+        familiarity, tensors = familiarity_of(study, self._led_by(best), blend.coefficients)
+        layers = max(1, familiarity.layers if familiarity else 0)
         for name, member in members.items():
             members[name] = member.model_copy(update={"prefix": f"{name}/"})
             if member.kind == "network":
@@ -198,7 +207,12 @@ class Shipper:
             tensors |= {f"{name}/{n}": tensor for n, tensor in own.items()}
             kept = known_settings(Settings, {"layers": member.settings.get("layers", 1)})
             layers = max(layers, kept.kept_layers(self._backbone.depth))
-        facts = {"objective": ENSEMBLE, "seed": None, "settings": settings}
+        facts = {
+            "objective": ENSEMBLE,
+            "seed": None,
+            "settings": settings,
+            "familiarity": familiarity,
+        }
         about = self._described(blend, members, for_exports=for_exports, **facts)
         self._write(about, view_of(self._backbone.model, layers), tensors)
 
@@ -261,17 +275,6 @@ class Shipper:
 
     def _weights(self, seed: Run) -> dict[str, Tensor]:
         return _read(self._study.weights_file(seed))
-
-    def _row_seconds(self, model: ModelToUse) -> float:
-        # The study has run any code of the user's already.
-        predictor = Predictor(self._study.path / model.folder, "cpu", trust_code=True)
-        rows, seconds = self._dataset.sample(_ROWS_TO_TIME).splits["train"], []
-        with torch_threads(1):  # whose own time is the same on a busy machine
-            for row in map(rows.take, np.arange(len(rows))[:, None]):
-                began = time.thread_time()
-                predictor.scores(row.texts, row.pairs)
-                seconds.append(time.thread_time() - began)
-        return statistics.median(seconds)
 
 
 def _read(file: Path) -> dict[str, Tensor]:

@@ -92,7 +92,13 @@ def test_confidence_and_ranks(cli, study):
     cli("predict", study.path, "a.csv", "--out=all.csv")
     cli("predict", study.path, "a.csv", "--out=top.csv", "--top-k=2")
     every, top = pd.read_csv("all.csv"), pd.read_csv("top.csv")
-    assert list(top) == ["text", "prediction", "confidence", "prediction:2", "confidence:2"]
+    assert list(top)[1:] == [
+        "prediction",
+        "confidence",
+        "prediction:2",
+        "confidence:2",
+        "unfamiliar",
+    ]
     for (_, row), (_, ranked) in zip(every.iterrows(), top.iterrows(), strict=True):
         first, found = f"probability:{row.prediction}", row.filter(like="probability").astype(float)
         best = [first, found.drop(first).idxmax()]

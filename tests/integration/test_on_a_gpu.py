@@ -113,7 +113,7 @@ def test_what_a_gpu_has_trained_repeats_its_test_outputs_anywhere(search, tmp_pa
         for device in ("cuda", "cpu"):
             model = Predictor(study.model_folder("demo", "ce"), device, trust_code=False)
             stored = study.outputs("demo/ce/seed-0")["test"]
-            np.testing.assert_allclose(model.ensemble.outputs(test)[0], stored, atol=2e-5)
+            np.testing.assert_allclose(model.ensemble.outputs(test).outputs, stored, atol=2e-5)
     weights = load_file(study.baseline_weights_file("demo", "frozen"))
     backbone = load_backbone(study.plan.model)
     encoder = encoder_for(backbone.model).configure(Settings(pooling="mean"))

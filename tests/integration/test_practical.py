@@ -134,7 +134,7 @@ def test_the_best_on_validation_is_chosen_and_every_score_is_recorded(planned):
         (10, 60)
     ]
     assert {each.model for each in plan.candidates} == {E5, MINI, BASE}
-    assert (plan.prefix, plan.arms[0].trials, study.budget.limit) == ("query:", 16, 900)
+    assert (plan.prefix, plan.arms[0].trials, study.budget.limit) == ("query:", 12, 900)
 
 
 @pytest.mark.parametrize(
@@ -326,7 +326,7 @@ def test_auto_is_paper_only_for_a_benchmark_on_a_gpu(benchmarks):
 
 def test_ce_is_a_baseline_with_the_same_shared_search_unless_it_is_left_out(planned):
     cifm, ce = planned(objective="cifm").prepared.plan.arms
-    assert (ce.is_baseline, ce.trials, cifm.is_baseline, cifm.trials) == (True, 16, False, 16)
+    assert (ce.is_baseline, ce.trials, cifm.is_baseline, cifm.trials) == (True, 12, False, 16)
     assert ce.grid.items() <= cifm.grid.items()
     assert cifm.points == 4 * 3 * 2 * 3 * ce.points
     assert len(planned(objective="cifm", baselines="tfidf").prepared.plan.arms) == 1

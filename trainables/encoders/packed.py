@@ -80,12 +80,14 @@ class PackedEncoder(Encoder):
         found = dict[Encoder, Tensor]()
         with without_cudnn_attention():
             for depth in sorted({top.frozen for top in tops}):
-                own = tuple(top for top in tops if top.frozen == depth)
+                here = [top for top in tops if top.frozen == depth]
                 with self.precision():
                     if depth:
                         states = self._through(self.family.layers(layout)[:depth], layout)
                         layout = replace(layout, states=states.float(), depth=depth)
-                    found.update(zip(own, self._of_tops(own, layout), strict=True))
+                    for pooling in {top.pooling for top in here}:
+                        own = tuple(top for top in here if top.pooling == pooling)
+                        found.update(zip(own, self._of_tops(own, layout), strict=True))
         return [top.native(by_row(found[top], in_order, rows, len(tokens))) for top in tops]
 
     def _of_tops(self, tops: tuple[Any, ...], layout: Layout) -> Iterable[Tensor]:

@@ -29,6 +29,7 @@ from infotune.trainables.objectives.base import Objective, Terms
 from infotune.trainables.objectives.heads import native_layer
 from infotune.trainables.objectives.losses import task_loss
 from infotune.trainables.training.checkpoint import under
+from infotune.trainables.training.distance import measured_distances
 from infotune.trainables.training.head_start import start_at_prior, start_head
 from infotune.trainables.training.inference import outputs_of
 from infotune.trainables.training.optimization import (
@@ -56,7 +57,7 @@ class _EpochUnderWay:
     started: float
     other_seconds: float
     terms: dict[str, list[Tensor]] = field(default_factory=lambda: defaultdict(list))
-    random_states: list[Tensor] = field(default_factory=list)
+    random_state: Tensor = field(default_factory=torch.get_rng_state)
 
 
 class Trainer:
@@ -193,6 +194,14 @@ class Trainer:
         )
         return outputs
 
+    def distances(self) -> dict[str, NDArray]:
+        """Measure how far the validation rows lie from the training rows."""
+        self._all.eval()
+        with self._vocabulary.reading_all_words():
+            found = measured_distances(self.encoder, self.data, self.settings.batch_size)
+        self._all.train()
+        return found
+
     def state(self) -> dict[str, Tensor]:
         """Copy all that `restore` needs. Each epoch is seeded anew, so it has no random state."""
         state = {f"model.{n}": t for n, t in self.weights.compact(self._all).items()}
@@ -243,18 +252,14 @@ class Trainer:
     def _train(self, steps: int | None = None) -> _EpochUnderWay:
         """Take so many more steps of the epoch, or all. Other runs may draw numbers in between."""
         epoch = self._under_way = self._under_way or self._begin_epoch()
-        generators = [torch.default_generator]
-        if self.device.type == "cuda":
-            generators.append(torch.cuda.default_generators[torch.cuda.current_device()])
-        for generator, state in zip(generators, epoch.random_states, strict=False):
-            generator.set_state(state)
+        torch.set_rng_state(epoch.random_state)
         for batch in itertools.islice(epoch.batches, steps):
             terms = self.step(batch)
             for name, term in terms.items():
                 epoch.terms[name].append(term)
             if self.steps % _STEPS_BETWEEN_CHECKS == 0:
                 self._finite(terms)
-        epoch.random_states = [generator.get_state() for generator in generators]
+        epoch.random_state = torch.get_rng_state()
         return epoch
 
     def _finite(self, terms: Terms) -> dict[str, float]:

@@ -142,6 +142,7 @@ class Training:
         if self.job.weights:
             parts = safetensors_parts(trainer.weights.for_a_file(trainer.rule), hashed=True)
             self._writer.write(self.job.files, self.job.weights, parts)
+            outputs |= trainer.distances()
         outputs["test"] = trainer.outputs(patiently(tokens.get))
         self._writer.wait()
         return outputs

@@ -9,6 +9,7 @@ from infotune.data.inputs import joining_code
 from infotune.predictor.cards import hub_metadata
 from infotune.predictor.exports.check import Check
 from infotune.predictor.exports.classifiers import is_stock
+from infotune.predictor.exports.formats import onnx_outputs
 from infotune.predictor.predictor import Predictor
 from infotune.reports.formats.escaping import markdown, markdown_code
 from infotune.scoring.kinds import kind_of
@@ -18,12 +19,18 @@ _PIPELINE = """from transformers import pipeline
 classify = pipeline("text-classification", model="path/to/this/folder", %s=True)
 classify([{"text": %s%s}])"""
 _ONNX = """import onnxruntime
-from transformers import AutoTokenizer
+from transformers import AutoConfig, AutoTokenizer
 
 tokenizer = AutoTokenizer.from_pretrained("path/to/this/folder")
 session = onnxruntime.InferenceSession("path/to/this/folder/model.onnx")
 inputs = tokenizer([%s]%s, padding=True, return_tensors="np")
 %s = session.run(None, dict(inputs))"""
+_REVIEW = """
+
+# Mark rows for review, so that the others are right 95% of the time.
+assured = AutoConfig.from_pretrained("path/to/this/folder").assured_accuracies
+least = min((level for level, accuracy in assured if accuracy >= 0.95), default=2)
+review = (probabilities[range(len(logits)), logits.argmax(1)] < least)"""
 _JOINING = "It was trained on a table. Build the input for a `row` of it like this:"
 _FORMS = {
     "stock": "It is a stock sequence classifier.",
@@ -49,8 +56,16 @@ def export_card(model: Predictor, form: str, check: Check, paired: bool, credit:
     outputs, has_classes = [_OUTPUTS[about.target.kind]], about.target.kind != "regression"
     example = json.dumps(f"A {about.marked('text')}")
     if is_onnx:
-        names = "logits, probabilities" if has_classes else "[logits]"
-        use = _ONNX % (example, ', ["Its second text"]' * paired, names)
+        use = _ONNX % (
+            example,
+            ', ["Its second text"]' * paired,
+            f"[{', '.join(onnx_outputs(model))}]",
+        )
+        if about.coverage:
+            use += _REVIEW + " | unfamiliar" * bool(about.familiarity)
+        outputs += ["`unfamiliar` marks a row that is unlike the training rows."] * bool(
+            about.familiarity
+        )
         outputs += ["`probabilities` are calibrated."] * has_classes
     else:
         keyword = "truncation" if form == "stock" else "trust_remote_code"
@@ -77,7 +92,7 @@ def export_card(model: Predictor, form: str, check: Check, paired: bool, credit:
         "## Use",
         markdown_code(use),
         *([_JOINING, markdown_code(joining_code(about.joining))] if about.joining else []),
-        *[reading] * bool(model.ensemble.tops),
+        *[reading] * bool(model.ensemble.readers),
         "## Comparison with the original",
         "\n".join(f"- {markdown(line)}" for line in check.sentences()),
         "## Limits",

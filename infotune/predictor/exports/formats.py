@@ -48,6 +48,11 @@ def write_transformers(model: Predictor, folder: Path) -> None:
     (folder / file.name).write_bytes(file.read_bytes() + head.encode())
 
 
+def onnx_outputs(model: Predictor) -> list[str]:
+    names = ["logits", *["probabilities"] * (model.about.target.kind != "regression")]
+    return names + ["unfamiliar"] * bool(model.about.familiarity)
+
+
 def write_onnx(model: Predictor, folder: Path, int8: bool) -> None:
     tokenizer = _save_tokenizer(model, folder)
     config = classifier_config(model, AutoConfig.from_pretrained(model.path))
@@ -55,17 +60,18 @@ def write_onnx(model: Predictor, folder: Path, int8: bool) -> None:
     config.architectures = [
         CLASSIFIERS.get(config.model_type, "AutoModelForSequenceClassification")
     ]
+    if assured := model.rule.assured_accuracies():
+        config.update({"assured_accuracies": [*assured.items()]})
     config.save_pretrained(folder)
     # With padding and several windows, or those would be traced away.
     texts = ["a " * 2 * model.settings.max_tokens, "a b", "a b c"]
     inputs = dict(tokenizer(texts, padding=True, verbose=False, return_tensors="pt"))
-    has_classes = model.about.target.kind != "regression"
     with _exporter_silenced():
         program = torch.onnx.export(
             OnnxGraph(model).eval(),
             kwargs=inputs,
             input_names=list(inputs),
-            output_names=["logits", *["probabilities"] * has_classes],
+            output_names=onnx_outputs(model),
             dynamic_shapes={name: {0: "batch", 1: "length"} for name in inputs},
             verbose=False,
         )

@@ -23,31 +23,38 @@ class OnnxGraph(nn.Module):
         ensemble, self._coefficients = model.ensemble, model.about.coefficients
         self._tops, self._tfidfs = ensemble.tops, ensemble.tfidfs
         self._reading, self._labels = reading_config(model), label_config(model)
-        sharing = [top for top in self._tops.values() if _shares_layers(top)]
+        self._readers, self._distance = ensemble.readers, ensemble.distance
+        self._threshold = model.about.familiarity and model.about.familiarity.threshold
+        sharing = [top for top in self._readers if _shares_layers(top)]
         self.trunk: Any = ensemble.trunk.model if sharing else None
-        parts = [part for top in self._tops.values() for part in (top.encoder, top.head)]
+        parts = [part for top in self._readers for part in (top.encoder, top.head)]
         self.members = nn.ModuleList([*parts, *self._tfidfs.values()])
         self.decision = InUnits(model, nn.Identity(), nn.Identity())
-        for each in filter(None, [self.trunk, *(top.encoder.model for top in self._tops.values())]):
+        for each in filter(None, [self.trunk, *(top.encoder.model for top in self._readers)]):
             each.set_attn_implementation("eager")  # fewer operations than SDPA's export
 
     def forward(
         self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None
     ) -> tuple[Tensor, ...]:
         outputs = {name: each(input_ids, attention_mask) for name, each in self._tfidfs.items()}
-        if self._tops:
+        marks = []
+        if self._readers:
             windows = Windows(self._reading, input_ids, attention_mask, token_type_ids)
             calls, last = self._shared_pass(windows) if self.trunk else ([], input_ids)
-            for name, top in self._tops.items():
-                z = windows.by_row(_pooled(top, windows, calls, last))
-                outputs[name] = top.head(top.encoder.native(z))
+            z = {
+                encoder: encoder.native(windows.by_row(_pooled(top, windows, calls, last)))
+                for encoder, top in {top.encoder: top for top in self._readers}.items()
+            }
+            outputs |= {name: top.head(z[top.encoder]) for name, top in self._tops.items()}
+            if distance := self._distance:
+                marks.append(distance.head(z[distance.encoder]) > self._threshold)
         terms = [self._coefficients[name] * each for name, each in outputs.items()]
         logits = self.decision(sum(terms[1:], terms[0]))
         if (problem := self._labels["problem_type"]) == "regression":
-            return (logits,)
+            return logits, *marks
         calibrated = logits + torch.tensor(self._labels["calibration_offsets"])
         several = problem == "multi_label_classification"
-        return logits, calibrated.sigmoid() if several else calibrated.softmax(dim=1)
+        return logits, calibrated.sigmoid() if several else calibrated.softmax(dim=1), *marks
 
     def _shared_pass(self, windows: Windows) -> tuple[list[Call], Tensor]:
         """Run the backbone, and note each layer's arguments. The exporter drops what none reads."""

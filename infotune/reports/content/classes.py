@@ -13,12 +13,12 @@ from sklearn.metrics import multilabel_confusion_matrix, precision_recall_fscore
 from infotune.data.stored_predictions import stored_answers
 from infotune.reports.content.tables import Table
 from infotune.reports.data.groups import ComparisonGroup, ObjectiveResult
-from infotune.reports.data.mistakes import TestedRows
+from infotune.reports.data.mistakes import LISTED_MISTAKES, TestedRows
 from infotune.reports.data.results import Scores
+from infotune.reports.data.shipped import Shipped
 
 MOST_IN_MATRIX = 20
 _MOST_PAIRS = 10
-_MOST_MISTAKES = 15
 _SHARES_HANDLED = (100, 90, 80, 70, 50, 25)
 
 
@@ -107,9 +107,11 @@ def confused_pairs(tested: TestedRows) -> Table:
     return Table(["class", "predicted as", "rows", "of its rows"], rows)
 
 
-def worst_mistakes(tested: TestedRows) -> Table:
-    columns = tested.mistakes()
-    rows = islice(zip(*columns.values(), strict=True), _MOST_MISTAKES)
+def worst_mistakes(shipped: Shipped) -> Table:
+    columns, words = shipped.tested.mistakes(), shipped.explanations
+    if words:
+        columns["because"] = [", ".join(words.get(str(row), [])) for row in columns["row"]]
+    rows = islice(zip(*columns.values(), strict=True), LISTED_MISTAKES)
     header = ["second text" if name == "text_pair" else name for name in columns]
     return Table(header, [list(map(_cell, columns, row)) for row in rows])
 

@@ -12,6 +12,8 @@ from infotune.data.stored import scored_in
 from infotune.data.stored_predictions import prediction_columns, stored_predictions, stored_scorable
 from infotune.study.folder import Study, Tested
 
+LISTED_MISTAKES = 15  # in the report
+
 
 @dataclass(frozen=True)
 class TestedRows:
@@ -49,8 +51,8 @@ class TestedRows:
         right = np.cumsum((self.labels == self.guesses)[order])
         return self.confidence[order], right / np.arange(1, len(order) + 1)
 
-    def mistakes(self) -> dict[str, list[Any]]:
-        """Tabulate the wrong rows from the worst. Of numeric targets, every row is wrong."""
+    def worst_first(self) -> tuple[NDArray, dict[str, NDArray]]:
+        """Order the places of the wrong rows, and give the figures that they are ordered by."""
         more: dict[str, NDArray] = {}
         if self.target.kind == "multilabel":
             more["wrong"] = wrong = (self.labels != self.guesses).sum(axis=1)
@@ -63,6 +65,11 @@ class TestedRows:
             if self.confidence is not None:
                 more["confidence"] = self.confidence
                 order = order[np.argsort(-self.confidence[order], kind="stable")]
+        return order, more
+
+    def mistakes(self) -> dict[str, list[Any]]:
+        """Tabulate the wrong rows from the worst. Of numeric targets, every row is wrong."""
+        order, more = self.worst_first()
         rows, labels, guesses = (each[order] for each in (self.rows, self.labels, self.guesses))
         ids = self.split.take(order).ids if self.split else None
         columns = prediction_columns(self.target, rows, labels, guesses, ids)

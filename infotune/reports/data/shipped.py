@@ -1,5 +1,6 @@
 """The model that a study ships, with what its stored test predictions say of it."""
 
+import json
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,8 +10,15 @@ from numpy.typing import NDArray
 from infotune.config import Frozen
 from infotune.reports.data.mistakes import TestedRows
 from infotune.scoring.kinds import kind_of
-from infotune.scoring.metrics import best_constant, measure, overall, resampled_scores
+from infotune.scoring.metrics import (
+    best_constant,
+    measure,
+    overall,
+    resampled_scores,
+    score_interval,
+)
 from infotune.scoring.resampling import resampled
+from infotune.study.damage import is_whole
 from infotune.study.folder import Study
 from infotune.study.model_to_use import ModelToUse
 
@@ -35,16 +43,17 @@ class Shipped:
     def tested(self) -> TestedRows:
         return TestedRows.of(self.study, self.model)
 
+    @cached_property
+    def explanations(self) -> dict[str, list[str]]:
+        """By row, the words behind its worst mistakes. An older study has none."""
+        file = self.study.explanations_file(self.model.task)
+        return dict(json.loads(file.read_bytes())) if is_whole(file) else {}
+
     @property
     def interval(self) -> tuple[float, float]:
         """The 95% interval of its test score, for the luck of the test rows."""
-        low, high = np.quantile(self._ours, [0.025, 0.975]).tolist()
-        if self.tested.target.kind != "regression":
-            # Resamples of rows that are all right agree, however few those are (Clopper-Pearson).
-            units = self.tested.rows if self._groups is None else np.unique(self._groups)
-            low = min(low, 100 * 0.025 ** (1 / len(units)))
-        # A resample that lacks a rare class moves a macro average, which may shift the interval.
-        return min(low, self.model.test_score), max(high, self.model.test_score)
+        units = self.tested.rows if self._groups is None else np.unique(self._groups)
+        return score_interval(self.tested.target, self.model.test_score, self._ours, len(units))
 
     @cached_property
     def constant_score(self) -> float:
