@@ -5,6 +5,7 @@ import re
 import string
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -48,6 +49,15 @@ def text_keys(splits: Sequence[Split], joining: Joining | None, target: Target) 
     if len(set().union(*keys)) < classes + _FEWEST_TEXTS:
         return [*map(exact_keys, splits)]
     return keys
+
+
+def without_markers(split: Split, markers: Sequence[str]) -> Split:
+    for marker in sorted(markers, key=len, reverse=True):
+        texts, pairs = (
+            [t.replace(marker, "") for t in each or ()] for each in (split.texts, split.pairs)
+        )
+        split = replace(split, texts=texts, pairs=pairs or None)
+    return split
 
 
 def exact_keys(split: Split) -> list[str]:

@@ -15,6 +15,7 @@ from infotune.study.runs import Run, best_on_validation
 _SECONDS_TO_START = 8  # for the workers of the first runs
 # For the workers to stop, and for each arm to be exported, reported and logged.
 _SECONDS_TO_END, _SECONDS_TO_END_AN_ARM = 4, 1.5
+_SECONDS_TO_EXPLAIN = 1.5  # a task's worst mistakes
 _SCORING_BESIDE_TRAINING = 1 / 3  # of a row
 _LATEST_EPOCHS = 4  # that set the pace
 _SHORT_EPOCH = 1  # second. A shorter one is mostly overhead, and says little of the machine.
@@ -112,7 +113,11 @@ class Forecast:
         arms = (self._load * _SECONDS_TO_END_AN_ARM + export) * len(plan.reported_arms)
         ensembles = 2 * export * len(plan.tasks) * plan.ensemble  # to choose each, and to export it
         fits = sum(map(cost.choosing_seconds, plan.tasks.values()))
-        return self._load * (_SECONDS_TO_END + fits) + arms + ensembles
+        return (
+            self._load * (_SECONDS_TO_END + fits + _SECONDS_TO_EXPLAIN * len(plan.tasks))
+            + arms
+            + ensembles
+        )
 
     def _seed_pace(self, arm: Arm) -> float:
         winner = _latest(filter(None, [best_on_validation(self._trials(arm))]))

@@ -109,6 +109,18 @@ def test_a_row_without_exactly_one_span_is_refused_by_its_line(cli, text):
     assert "line 7: this row needs exactly one span between '[[' and ']]'" in error
 
 
+def test_the_spans_of_one_text_share_a_split(rows_of):
+    rows = [
+        (f"{' '.join(KEYWORDS)} {in_letters(number)}".replace(word, f"<e> {word} </e>"), word)
+        for number in range(200)
+        for word in KEYWORDS
+    ]
+    pd.DataFrame(rows, columns=["text", "label"]).to_csv("rows.csv")
+    found = pd.DataFrame(rows_of("--data=rows.csv", "--markers=<e>,</e>", "--folds=1"))
+    assert (len(found), found.split.nunique()) == (800, 3)
+    assert found.groupby(found.text.str.split().str[-1]).split.nunique().max() == 1
+
+
 @pytest.mark.parametrize("markers", ["<e>", "a,b,c", "<e>,", "< e>,</e>"])
 def test_markers_are_two_words(cli, markers):
     assert "two marks" in cli("data", "--data=rows.csv", f"--markers={markers}", status=2)[1]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from infotune.config import Joining, Target
-from infotune.data.copies import hashed, text_keys, units_of
+from infotune.data.copies import hashed, text_keys, units_of, without_markers
 from infotune.data.custom.labels import LabelColumn, label_key
 from infotune.data.custom.rows import Rows
 from infotune.data.custom.splitting import (
@@ -46,7 +46,9 @@ def split_rows(
     With folds, train has them all, and there is no validation split.
     """
     earlier = [old.splits[name] for name in SPLITS] if old else []
-    keys, *old_keys = text_keys([whole, *earlier], joining, target)
+    # One text with several spans must not lie in two splits.
+    unmarked = [without_markers(each, spec.markers or ()) for each in (whole, *earlier)]
+    keys, *old_keys = text_keys(unmarked, joining, target)
     whole, draws = replace(whole, keys=keys), hashed(keys, spec.split_seed)
     _, texts, copies = np.unique(draws, return_inverse=True, return_counts=True)
     groups = None
