@@ -10,7 +10,7 @@ setup: .venv/installed
 setup-runtime: .venv/installed-runtime
 
 .venv/pyvenv.cfg:
-	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "infotune needs Python 3.11 or later. Try: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(0 if (3, 11) <= sys.version_info < (3, 15) else "infotune needs Python 3.11 to 3.14. Try: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 
 .venv/installed-runtime: requirements.txt pyproject.toml | .venv/pyvenv.cfg

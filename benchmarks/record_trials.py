@@ -44,7 +44,7 @@ FOLDER = Path(__file__).with_name("trials")
 CANDIDATES = {"ce": (12, 0), "spc": (28, 10), "cifm": (28, 10)}
 ROWS = {"train": 1600, "validation": 1200, "test": 1200}
 EARLY_RUNGS = (0.25, 0.5)
-# The plain search starts from the defaults alone, has AdamW's decay, and prunes at whole epochs.
+# The plain search starts from the defaults alone, has AdamW's decay, and prunes by the median.
 PLAIN_TRIALS, PLAIN_DECAYS = 16, [0.01, 0.3, 1.0, 3.0]
 _CPU = torch.device("cpu")
 
@@ -129,6 +129,7 @@ class Recorder:
             "first": arm.starts[0] | {"weight_decay": PLAIN_DECAYS[0]},
             "fixed": arm.fixed | {"optimizer": "adamw"},
             "rungs": [rung for rung in arm.rungs if rung >= 1],
+            "margin": 0,
             "trials": PLAIN_TRIALS,
             "portfolio": [],
         }

@@ -25,6 +25,7 @@ from infotune.cluster.checks import probe
 from infotune.cluster.relay import on_node
 from infotune.cluster.resources import Machine
 from infotune.cluster.session import scratch_folder, shut_down_ray, start_ray, wait_for_first_worker
+from infotune.cluster.taken_gpus import hold
 from infotune.errors import UsageError
 from infotune.messages import user_log
 from infotune.process_state import environment
@@ -44,9 +45,10 @@ class ThisMachine:
         self._machine = machine or replace(Machine.detect(), store=_store_bytes())
         self._running = ExitStack()
         self._scratch: Path | None = None
+        self._taken: Sequence[str] = ()
 
     def nodes(self) -> list[Machine]:
-        return [self._machine]
+        return [replace(self._machine, gpus=self._machine.gpus - len(self._taken))]
 
     def ask_for(self, promised: Sequence[Machine]) -> None:
         """No node is ever promised."""
@@ -62,7 +64,7 @@ class ThisMachine:
         if gpu.is_present_but_unusable():
             user_log.warning(f"this machine's GPU is not used: PyTorch sees none. {gpu.NEEDS}.")
         elif self._machine.gpus:
-            fault, name, memory = gpu.examine_from_outside(int(self._machine.gpus))
+            fault, name, memory, self._taken = gpu.examine_from_outside(int(self._machine.gpus))
             if fault:
                 raise UsageError(f"this machine {fault}. --gpus-per-trial 0 trains on the CPU.")
             self._machine = replace(self._machine, gpu_name=name, gpu_memory=memory)
@@ -72,7 +74,10 @@ class ThisMachine:
 
     def start(self) -> Path:
         """Return a scratch folder that lasts until `stop`."""
-        self._scratch = self._scratch or self._running.enter_context(local_ray(self._machine))
+        if self._scratch is None:
+            self._scratch = self._running.enter_context(local_ray(self._machine))
+            here = ray.get_runtime_context().get_node_id()
+            self._running.callback(hold(here, int(self._machine.gpus), self._taken).clear)
         return self._scratch
 
     def stop(self) -> None:

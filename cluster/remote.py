@@ -21,6 +21,7 @@ from infotune.cluster.package import copy_package
 from infotune.cluster.relay import Relay, on_node
 from infotune.cluster.resources import Machine, count_slots, in_words, nodes_to_await
 from infotune.cluster.session import scratch_folder, shut_down_ray, start_ray, wait_for_first_worker
+from infotune.cluster.taken_gpus import hold
 from infotune.errors import UsageError, first_line
 from infotune.messages import user_log
 from infotune.study.plan import Resources
@@ -39,12 +40,13 @@ class RemoteCluster:
         self._examined: dict[str, gpu.Examined] = {}
         self._checks: tuple[Storage | None, bool] = None, False
         self._demand: list[ray.ObjectRef] = []
+        self._holders: dict[str, list[Any]] = {}
 
     def nodes(self) -> list[Machine]:
         """List the nodes that are up, and those that the autoscaler or the launcher promises."""
         alive = _alive()
         machines = [self._machine_of(node) for node in alive]
-        started = Counter((machine.cpus, machine.gpus) for machine in machines)
+        started = Counter(tuple(n["Resources"].get(e, 0) for e in ("CPU", "GPU")) for n in alive)
         for machine in self._types.machines:
             if started[machine.cpus, machine.gpus]:
                 started[machine.cpus, machine.gpus] -= 1
@@ -94,7 +96,11 @@ class RemoteCluster:
 
     def check(self, storage: Storage | None, wants_gpu: bool = True) -> None:
         self._checks = storage, wants_gpu
-        self._examined = check_nodes(_alive(), storage, wants_gpu)
+        nodes = [node for node in _alive() if node["NodeID"] not in self._holders]
+        self._examined |= check_nodes(nodes, storage, wants_gpu)
+        for node in nodes:
+            if taken := self._examined.get(name := node["NodeID"], gpu.Examined()).taken:
+                self._holders[name] = hold(name, int(node["Resources"]["GPU"]), taken)
 
     def for_workers(self, storage: Storage, shared: bool) -> Storage | Relay:
         return storage if shared else Relay(storage, ray.get_runtime_context().get_node_id())
@@ -122,6 +128,7 @@ class RemoteCluster:
         cpus, gpus, memory = (node["Resources"].get(name, 0) for name in ("CPU", "GPU", "memory"))
         examined = self._examined.get(node["NodeID"], gpu.Examined())
         store = node["Resources"].get("object_store_memory", math.inf)
+        gpus -= len(examined.taken)
         return Machine(cpus, gpus, memory, examined.memory, examined.name, store=store)
 
 

@@ -8,20 +8,21 @@ class Card(NamedTuple):
     name: str
     memory: float  # bytes
     flops: float  # a second, in dense products of 16-bit numbers
+    float32_flops: float
     bandwidth: float  # bytes a second
 
 
 CARDS = {
-    name: Card(name, gigabytes * 1e9, teraflops * 1e12, bandwidth * 1e9)
-    for name, gigabytes, teraflops, bandwidth in [
-        ("T4", 16, 65, 320),
-        ("V100", 16, 125, 900),
-        ("L4", 24, 121, 300),
-        ("A10G", 24, 70, 600),
-        ("L40S", 48, 362, 864),
-        ("A100", 40, 312, 1555),
-        ("H100", 80, 989, 3350),
-        ("H200", 141, 989, 4800),
+    name: Card(name, gigabytes * 1e9, teraflops * 1e12, in_float32 * 1e12, bandwidth * 1e9)
+    for name, gigabytes, teraflops, in_float32, bandwidth in [
+        ("T4", 16, 65, 8, 320),
+        ("V100", 16, 125, 16, 900),
+        ("L4", 24, 121, 30, 300),
+        ("A10G", 24, 70, 31, 600),
+        ("L40S", 48, 362, 92, 864),
+        ("A100", 40, 312, 20, 1555),
+        ("H100", 80, 989, 67, 3350),
+        ("H200", 141, 989, 67, 4800),
     ]
 }
 USUAL_CARD = "A10G"  # that of cluster/aws.yaml

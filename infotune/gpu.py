@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -36,6 +36,7 @@ class Examined(NamedTuple):
     fault: str = ""
     name: str = ""
     memory: float = 0  # that runs can share on the fullest one; 0 if it takes only one process
+    taken: Sequence[str] = ()  # the ids of those that are left to other programs
 
 
 def count() -> int:
@@ -48,10 +49,18 @@ def examine(gpus: int) -> Examined:
     """Call it in a process that ends afterwards, since it takes a context on each GPU."""
     import torch
 
-    if found := next(filter(None, map(fault, range(gpus))), ""):
-        return Examined(found)
-    free = min(torch.cuda.mem_get_info(index)[0] for index in range(gpus)) + CONTEXT_BYTES
-    return Examined("", torch.cuda.get_device_name(0), 0 if _is_exclusive() else free)
+    faults = [*map(fault, range(gpus))]
+    sizes = {i: torch.cuda.mem_get_info(i) for i, found in enumerate(faults) if not found}
+    if (broken := [found for found in faults if found not in ("", FULL)]) or not sizes:
+        return Examined([*broken, FULL][0])
+    # Each run gets the same memory, so one crowded GPU would make the others as small.
+    emptiest = max(free / total for free, total in sizes.values())
+    used = {i: free for i, (free, total) in sizes.items() if free / total >= emptiest / 2}
+    memory = 0 if _is_exclusive() else min(used.values()) + CONTEXT_BYTES
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    ids = visible.split(",") if visible else [*map(str, range(gpus))]
+    taken = [ids[index] for index in range(gpus) if index not in used]
+    return Examined("", torch.cuda.get_device_name(min(used)), memory, taken)
 
 
 def examine_from_outside(gpus: int) -> Examined:
@@ -108,8 +117,18 @@ def cap_memory(share: float) -> None:
 
     if share < 1:
         total = torch.cuda.get_device_properties(0).total_memory
-        whole_share = 1 / math.floor(1 / share + 1e-9)  # at 0.4, two runs have the GPU
-        torch.cuda.set_per_process_memory_fraction(max(0.0, whole_share - CONTEXT_BYTES / total))
+        torch.cuda.set_per_process_memory_fraction(max(0.0, _whole(share) - CONTEXT_BYTES / total))
+
+
+def spare_bytes(share: float, needed: float) -> float:
+    """Count what one of the runs that share the GPU can take, beyond what it has `needed`."""
+    import torch
+
+    return _whole(share) * torch.cuda.mem_get_info(0)[0] - needed
+
+
+def _whole(share: float) -> float:
+    return 1 / math.floor(1 / share + 1e-9)  # at 0.4, two runs have the GPU
 
 
 def busy_seconds(work: Callable[[], object]) -> float:

@@ -6,6 +6,7 @@
 practical:
   trials: 16
   most_trials: 48
+  margin: 1
   baselines: [ce, tfidf, frozen]
   settings:
     optimizer: adam

@@ -148,7 +148,7 @@ class SimulatedGpu:
             self._thread.makes = before
 
     def _factory(self, make):
-        def made(*args, device=None, **options):
+        def made(*args, device=None, pin_memory=False, **options):
             like = args[0] if args and isinstance(args[0], Tensor) else None
             if like is not None and make.__name__ == "as_tensor":
                 return like.to(device or like.device, options.get("dtype"))

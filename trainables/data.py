@@ -78,7 +78,7 @@ class Tokens:
         joined: Any = {n: np.concatenate([getattr(self, n), getattr(other, n)]) for n in names}
         return replace(self, **joined, window=max(self.window, other.window))
 
-    def with_states(self, chunks: Iterable[NDArray], depth: int) -> "Tokens":
+    def with_states(self, chunks: Iterable[NDArray | Tensor], depth: int) -> "Tokens":
         """Attach states, without copying them. Each chunk has some whole rows, end to end."""
         states, row = np.empty(len(self), object), 0
         lengths = self.lengths.tolist()
@@ -164,6 +164,17 @@ def to_device(values: NDArray | Tensor, device: torch.device) -> Tensor:
     if device.type != "cuda":  # elsewhere a copy that is not waited for may read freed memory
         return tensor.to(device)
     return tensor.pin_memory().to(device, non_blocking=True)
+
+
+def joined_on(device: torch.device, states: NDArray) -> Tensor:
+    """Lay some rows' states end to end on the device. The host copies each at most once."""
+    if isinstance(states[0], Tensor):
+        return torch.cat([*states])
+    shape = sum(map(len, states)), states[0].shape[1]
+    kind = getattr(torch, np.result_type(*{row.dtype for row in states}).name)
+    joined = torch.empty(shape, dtype=kind, pin_memory=device.type == "cuda")
+    np.concatenate([*states], out=joined.numpy())
+    return to_device(joined, device)
 
 
 def places_in_row(lengths: NDArray) -> NDArray:

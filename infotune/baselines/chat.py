@@ -1,6 +1,7 @@
 """A client for the chat completions of an OpenAI-compatible server."""
 
 import os
+import re
 from functools import partial
 from math import inf
 
@@ -18,6 +19,8 @@ _TIMEOUT_SECONDS = 120
 _PLAIN = {"temperature": 0, "max_tokens": 32}
 # A reasoning model refuses those, and its thoughts count towards its tokens.
 _REASONING = {"max_completion_tokens": 4096}
+_THOUGHT = re.compile(r"^.*</think>|<think>.*", re.DOTALL)  # the second was cut off
+_HARMLESS = "Say yes."
 # How long the first question may take under a time limit.
 _SHARE_OF_TIME, _LEAST_SECONDS = 0.25, 15
 
@@ -32,6 +35,10 @@ class _PassingError(ChatError):
         self.seconds_to_wait = seconds_to_wait
 
 
+class _RefusedError(ChatError):
+    """The cause may be the key, the model's name or the prompt."""
+
+
 class ChatClient:
     def __init__(self, endpoint: Endpoint, clock: Clock) -> None:
         self.endpoint, self._clock = endpoint, clock
@@ -44,7 +51,7 @@ class ChatClient:
         patience = max(_SHARE_OF_TIME * seconds_left, _LEAST_SECONDS)
         cure = f"Check --llm-url, --llm-model and {KEY_VARIABLE}."
         try:
-            ask = partial(self.ask, "Say yes.", retries=2)
+            ask = partial(self._with_retries, _HARMLESS, retries=2)
             if not call_until(ask, lambda: self._clock.now() - begun > patience).strip():
                 raise ChatError(f"{self.endpoint.url} gave an empty answer")
         except ChatError as error:
@@ -53,7 +60,15 @@ class ChatClient:
             problem = f"{self.endpoint.url} gave no answer in {patience:.0f} s"
             raise UsageError(f"{problem}, too slow for the time limit. {cure}") from None
 
-    def ask(self, prompt: str, retries: int = len(_SECONDS_BEFORE_RETRIES)) -> str:
+    def ask(self, prompt: str) -> str:
+        """The answer is empty where the server refuses this prompt alone, as a filter does."""
+        try:
+            return self._with_retries(prompt)
+        except _RefusedError:
+            self._with_retries(_HARMLESS)
+            return ""
+
+    def _with_retries(self, prompt: str, retries: int = len(_SECONDS_BEFORE_RETRIES)) -> str:
         for seconds in _SECONDS_BEFORE_RETRIES[:retries]:
             try:
                 return self._request(prompt)
@@ -81,10 +96,11 @@ class ChatClient:
             raise _PassingError(problem, int(wait) if wait.isdecimal() else 0)
         is_refused = status == 400 and any(name in response.text for name in _PLAIN)
         if status != 200 and not (is_refused and options is _PLAIN):
-            raise ChatError(problem)
+            raise _RefusedError(problem)
         try:
             choice = {} if is_refused else response.json()["choices"][0]
-            answer = "" if is_refused else self._masked(choice["message"]["content"] or "")
+            content = "" if is_refused else choice["message"].get("content") or ""
+            answer = self._masked(_THOUGHT.sub("", content))
         except (ValueError, LookupError, TypeError, AttributeError):
             raise ChatError(f"{url} answered with no chat completion: {quoted}") from None
         ran_out = not answer.strip() and choice.get("finish_reason") == "length"

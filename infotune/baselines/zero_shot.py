@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from infotune.baselines.chat import ChatClient
+from infotune.baselines.chat import ChatClient, ChatError
 from infotune.data.dataset import Dataset
 from infotune.errors import UsageError
 from infotune.heartbeat import in_background
@@ -41,6 +41,9 @@ def score_zero_shot(
         guesses = np.array([number_in(answer) for answer in answers]).reshape(test.labels.shape)
         unusable = ~np.isfinite(guesses)
         guesses = np.where(unusable, dataset.splits["train"].labels.mean(axis=0), guesses)
+    if unusable.all():
+        file.unlink()  # or a resumed study would not ask again
+        raise ChatError(f"no answer of {client.endpoint.model} can be used: {answers[0][:80]!r}")
     metrics = measure(target, test.labels, guesses)
     return Baseline(
         task=dataset.name,

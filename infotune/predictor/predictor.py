@@ -38,7 +38,8 @@ ROWS_PER_PART = 16_384
 NO_FAMILIARITY = "this model cannot mark unfamiliar rows. Train it again for that."
 
 # A forked child lacks its parent's OpenMP threads, and would wait for them for ever.
-os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
+if hasattr(os, "register_at_fork"):  # Windows cannot fork
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 class Predictor:

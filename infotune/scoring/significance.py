@@ -20,7 +20,7 @@ _NO_VARIANCE = 1e-18  # a smaller one is rounding
 _REPEATED_CHOICES = 4000
 # These two are set by `benchmarks/verdicts.py`: the chance that another search finds a finalist's
 # equal, and the share of the finalists' variance that is not their one seed's own noise.
-_CHANCE_TO_FIND_AGAIN, _SHARE_OF_THE_SEARCH = 0.75, 0.8
+_CHANCE_TO_FIND_AGAIN, _SHARE_OF_THE_SEARCH = 0.7, 0.8
 WIDEST = 100  # that a difference of two scores in percent can be
 
 Verdict = Literal["better", "worse", "inconclusive"]

@@ -12,6 +12,7 @@ from urllib.request import url2pathname
 
 from filelock import FileLock
 
+from infotune.errors import unknown
 from infotune.process_state import environment_defaults
 from infotune.tracking.store import Store
 
@@ -32,11 +33,13 @@ _MLFLOW_DEFAULTS = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
     TIMEOUT_VARIABLE: "15",
 }
-_FOLDER_COLUMNS = {
-    "experiments": "artifact_location",
-    "runs": "artifact_uri",
-    "logged_models": "artifact_location",
-}
+_FOLDER_COLUMNS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "storage_location"),
+    ("model_versions", "source"),
+)
 
 
 def mlflow_settings() -> AbstractContextManager[None]:
@@ -57,14 +60,14 @@ def uri_for_mlflow(store: Store) -> str:
     return store.uri.whole if store.uri.place else store.uri.scheme
 
 
-def open_experiment(store: Store) -> tuple["MlflowClient", str]:
-    """Return a client and the id of the experiment, which is made if it is missing."""
+def open_experiment(store: Store, creates: bool = True) -> tuple["MlflowClient", str]:
+    """Return a client and the id of the experiment."""
     import_mlflow()
     if (database := store.file) is None:
         if store.uri.is_database:
             _check_connects(store)
             _create_tables(store.uri.whole, Path("mlruns").resolve().as_uri())
-        return _open(uri_for_mlflow(store), store.experiment, artifacts=None)
+        return _open(uri_for_mlflow(store), store.experiment, None, creates)
     database.parent.mkdir(parents=True, exist_ok=True)
     # Two processes that create the tables at once both fail.
     with FileLock(f"{database}.lock"):
@@ -76,7 +79,7 @@ def open_experiment(store: Store) -> tuple["MlflowClient", str]:
             draft = database.with_name(f".{database.name}.{uuid.uuid4().hex}.new")
             _create_tables(_sqlite_uri(draft), artifacts)
             draft.replace(database)
-        client, experiment = _open(_sqlite_uri(database), store.experiment, artifacts)
+        client, experiment = _open(_sqlite_uri(database), store.experiment, artifacts, creates)
         before = client.get_experiment(experiment).artifact_location
         if before != artifacts and before.startswith("file:") and before.endswith(f"/{_ARTIFACTS}"):
             _move_artifacts(database, before, artifacts)
@@ -101,11 +104,13 @@ def _check_connects(store: Store) -> None:
     create_engine(store.uri.whole, poolclass=NullPool).connect().close()
 
 
-def _open(uri: str, name: str, artifacts: str | None) -> tuple["MlflowClient", str]:
+def _open(uri: str, name: str, artifacts: str | None, creates: bool) -> tuple["MlflowClient", str]:
     from mlflow import MlflowClient, MlflowException
 
     client = MlflowClient(uri)
     experiment = client.get_experiment_by_name(name)
+    if experiment is None and not creates:
+        raise unknown("experiment", name, [each.name for each in client.search_experiments()])
     if experiment is None:
         kind = {"mlflow.experimentKind": "custom_model_development"}  # else the UI expects traces
         try:
@@ -126,7 +131,7 @@ def _move_artifacts(database: Path, before: str, now: str) -> None:
         return Path(url2pathname(urlsplit(uri).path)).exists()
 
     with closing(sqlite3.connect(database, timeout=20)) as connection, connection:
-        for table, column in _FOLDER_COLUMNS.items():
+        for table, column in _FOLDER_COLUMNS:
             for [old] in connection.execute(f"SELECT {column} FROM {table}").fetchall():
                 if not f"{old}/".startswith(f"{before}/"):
                     continue

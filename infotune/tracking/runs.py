@@ -22,6 +22,7 @@ from infotune.study.runs import Run
 from infotune.tracking.client import open_experiment
 from infotune.tracking.model import ModelPage, log_model
 from infotune.tracking.store import Store
+from infotune.tracking.view import tags_for_views
 
 # MLflow has fewer states than a run has, so the tag `status` holds ours.
 _STATES = {
@@ -77,6 +78,7 @@ class MlflowWriter:
         self._client, self._experiment = open_experiment(store)
         self._logged = {run.data.tags.get("run", ""): _Logged.of(run) for run in self._search()}
         tags = {"stage": "study", "folder": str(study.path), "command": study.manifest.command}
+        tags |= tags_for_views(study.plan)
         known = "" in self._logged
         self._parent = self._logged.pop("") if known else self._create(study.path.name, tags)
         if known:  # the folder may have moved
@@ -112,6 +114,7 @@ class MlflowWriter:
         params = run.settings | run.model_dump(include=_PARAMS)
         tags = {"epochs": str(max(logged.epochs, len(run.epochs))), "fingerprint": run.fingerprint}
         tags |= {"reason": run.reason} if run.reason else {}
+        tags["mlflow.runName"] = self._name_of(run)
         ends = _ends_of_epochs(run, logged.started)
         self._log(
             logged, _metrics(run, logged.epochs), {} if logged.has_params else params, tags, ends
@@ -220,20 +223,26 @@ class MlflowWriter:
             if not (token := page.token):
                 return
 
-    def _create_child(self, run: Run) -> _Logged:
+    def _name_of(self, run: Run) -> str:
+        """MLflow's own state shows a pruned trial as finished, and any view shows the name."""
         name = f"{run.objective} {run.stage} {run.number} on {run.task}"
         searched = self._arms[run.task, run.objective].searched(run.settings)
         if run.stage == "trial" and searched:
             name += f": {describe(searched)}"
+        if isinstance(run, AnalysisRun):
+            name = f"{run.analysis} {run.variant}: {name}"
+        return ("pruned: " * (run.status == "pruned") + name)[:250]
+
+    def _create_child(self, run: Run) -> _Logged:
         tags = {"mlflow.parentRunId": self._parent.run_id, "stage": run.stage, "run": run.key}
         if isinstance(run, AnalysisRun):
-            name, tags["stage"] = f"{run.analysis} {run.variant}: {name}", "analysis"
+            tags["stage"] = "analysis"
         tags["mlflow.runColor"] = self._colour_of(run)
         tags |= {"fingerprint": run.fingerprint, "attempt": str(run.attempt), "epochs": "0"}
         started = None
         if run.epochs and (first := run.epochs[0]).ended_at:  # MLflow is catching up
             started = round(1000 * (first.ended_at - first.seconds - first.other_seconds))
-        self._logged[run.key] = self._create(name[:250], tags, started)
+        self._logged[run.key] = self._create(self._name_of(run), tags, started)
         return self._logged[run.key]
 
     def _colour_of(self, run: Run) -> str:

@@ -45,6 +45,8 @@ def serve_ui(
     with mlflow_settings():
         try:
             pages = _pages(store, parent)
+        except UsageError:
+            raise
         except Exception as error:  # each store and driver has errors of its own
             problem = store.uri.hidden_in(first_line(error))[:200]
             raise UsageError(
@@ -58,7 +60,7 @@ def serve_ui(
 
 def _pages(store: Store, parent: str | None) -> dict[str, str]:
     """Build the links to one study's pages, by default the latest study's, with their titles."""
-    client, experiment = open_experiment(store)
+    client, experiment = open_experiment(store, creates=False)
     runs = f"/#/experiments/{experiment}/runs"
     table, pages = runs + _FOR_TRAINING, {}
     if parent is None:
@@ -66,8 +68,7 @@ def _pages(store: Store, parent: str | None) -> dict[str, str]:
         if not studies:
             return {"Runs": table}
         parent = studies[0].info.run_id
-    study_id = client.get_run(parent).data.tags["study"]
-    for stage, view in study_views(client, experiment, study_id).items():
+    for stage, view in study_views(client.get_run(parent).data.tags).items():
         key = f"{parent}-{stage}"
         client.set_experiment_tag(experiment, f"mlflow.sharedViewState.{key}", json.dumps(view))
         pages[f"The {stage}s, best first"] = page = f"{table}&viewStateShareKey={key}"

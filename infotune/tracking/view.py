@@ -1,52 +1,47 @@
 """The views that `infotune ui` links to, in the form that the UI's button for sharing stores."""
 
-from typing import TYPE_CHECKING, Any
+import json
+from collections.abc import Mapping
+from typing import Any
 
-from infotune.config import ERROR_METRICS
-
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
+from infotune.study.plan import Plan
 
 _SCORE, _BEST_SCORE = "validation/score", "validation/best_score"
 _TRIALS, _CURVES = "Settings against the validation score", "Learning curves"
 
 
-def study_views(
-    client: "MlflowClient", experiment: str, study_id: str
-) -> dict[str, dict[str, Any]]:
-    """Return a view of the trials and one of the seeds, if the study has any, by their stage."""
-    views = {}
-    for stage in ("trial", "seed"):
-        wanted = f"tags.study = '{study_id}' and tags.stage = '{stage}'"
-        if runs := client.search_runs([experiment], wanted):
-            views[stage] = _table(runs, stage) | _charts(runs) | {"searchFilter": wanted}
+def tags_for_views(plan: Plan) -> dict[str, str]:
+    """Put on the parent run what the views need, so that they are whole before any run exists."""
+    grids = dict.fromkeys(tuple(sorted(arm.grid)) for arm in plan.arms if arm.trials)
+    lowest_first = any(task.target.lower_is_better for task in plan.tasks.values())
+    return {"searched": json.dumps([*grids]), "best": "lowest" if lowest_first else "highest"}
+
+
+def study_views(tags: Mapping[str, str]) -> dict[str, dict[str, Any]]:
+    """Return a view of the trials, if there is a search, and one of the seeds, by their stage."""
+    grids, views = json.loads(tags.get("searched", "[[]]")), {}
+    for stage in ["trial"] * bool(grids) + ["seed"]:
+        metrics = [_BEST_SCORE, *["test/score"] * (stage == "seed")]
+        params = ["objective", *sorted(set().union(*grids)), "task", "seed"]
+        views[stage] = _charts(grids if stage == "trial" else []) | {
+            "selectedColumns": [
+                *(f"metrics.`{name}`" for name in metrics),
+                *(f"params.`{name}`" for name in params),
+                "tags.`status`",
+            ],
+            "orderByKey": f"metrics.`{_BEST_SCORE}`",
+            "orderByAsc": tags.get("best") == "lowest",
+            "searchFilter": f"tags.study = '{tags['study']}' and tags.stage = '{stage}'",
+        }
     return views
 
 
-def _table(runs: list[Any], stage: str) -> dict[str, Any]:
-    """Show the runs from the best on validation, with the settings in which they differ."""
-    params = [run.data.params for run in runs]
-    names = sorted({name for each in params for name in each} - {"objective"})
-    varied = [name for name in names if len({each[name] for each in params if name in each}) > 1]
-    metrics = [_BEST_SCORE, *["test/score"] * (stage == "seed")]
-    keys = {"/".join(key.split("/")[:2]) for run in runs for key in run.data.metrics}
-    return {
-        "selectedColumns": [
-            *(f"metrics.`{name}`" for name in metrics),
-            *(f"params.`{name}`" for name in ["objective", *varied]),
-            "tags.`status`",
-        ],
-        "orderByKey": f"metrics.`{_BEST_SCORE}`",
-        "orderByAsc": any(f"validation/{name}" in keys for name in ERROR_METRICS),
-    }
-
-
-def _charts(runs: list[Any]) -> dict[str, Any]:
+def _charts(grids: list[list[str]]) -> dict[str, Any]:
     """Show each objective's settings against their score, and then the curves."""
     parallel = {"type": "PARALLEL", "selectedMetrics": [_BEST_SCORE], "showAllRuns": True}
     charts = [
-        _chart(_TRIALS, selectedParams=names, **parallel)
-        for names in _searched_settings([run.data.params for run in runs])
+        _chart(_TRIALS, selectedParams=["objective", *names], **parallel)
+        for names in filter(None, grids)
     ]
     line = {"type": "LINE", "xAxisKey": "step", "yAxisKey": "metric", "lineSmoothness": 0}
     charts.append(_chart(_CURVES, metricKey=_SCORE, displayName="validation score", **line))
@@ -62,18 +57,6 @@ def _charts(runs: list[Any]) -> dict[str, Any]:
         ],
         "isAccordionReordered": True,
     }
-
-
-def _searched_settings(trials: list[dict[str, str]]) -> list[list[str]]:
-    """List the axes of each objective's chart, which shows every run that has those settings."""
-    found: list[list[str]] = []
-    for objective in sorted({trial["objective"] for trial in trials if trial}):
-        own = [trial for trial in trials if trial.get("objective") == objective]
-        varied = [name for name in own[0] if len({trial.get(name) for trial in own}) > 1]
-        varied = [name for name in varied if name != "seed"]
-        if varied and (axes := ["objective", *sorted(varied)]) not in found:
-            found.append(axes)
-    return found
 
 
 def _chart(section: str, **fields: Any) -> dict[str, Any]:

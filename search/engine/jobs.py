@@ -105,5 +105,6 @@ class Jobs:
             "versions": worker_versions(),
             "fold": self._fold_of(run),
             "small_steps": self._small_steps,
+            "gpu_bytes": resources.gpu_bytes,
             "import_path": import_path_for(arm.code),
         }

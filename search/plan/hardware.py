@@ -49,9 +49,8 @@ class Hardware:
         return _SHARE_OF_THE_STORE * min(node.store for node in self.nodes())
 
     @property
-    def trains_on_these_cpus(self) -> bool:
-        resources = one_run_a_device(self._request, self.nodes())
-        return self._cluster.is_local and not resources.gpus_per_trial
+    def is_local(self) -> bool:
+        return self._cluster.is_local
 
     def await_a_worker(self, runs: int, budget: TimeBudget) -> float:
         """Ask for the nodes of so many runs at once. Return the seconds until the first was up."""

@@ -17,14 +17,13 @@ from infotune.spaces.candidates import entry_for
 from infotune.study.plan import Arm, Resources
 from infotune.trainables.data import Tokens
 from infotune.trainables.encoders import PackedEncoder
-from infotune.trainables.encoders.base import cpu_has_bfloat16
 from infotune.trainables.objectives.adversarial import Perturbed
 from infotune.trainables.objectives.custom import import_path_for, type_of
 from infotune.trainables.training.timing import EpochCost
 from infotune.trainables.worker.measuring import Measurement, layer_seconds
 
-_LEAST_GAIN = 1.3  # in speed, for which a CPU takes bfloat16
-_BFLOAT16_FROM_WIDTH = 256  # a smaller model gains too little for the timing to tell
+_LEAST_GAIN = 1.3  # in speed, for which a device leaves its usual precision
+_TIMED_FROM_WIDTH = 256  # a smaller model differs too little for the timing to tell
 _STEP_OVER_PASS = 4  # for the host, with the backward pass
 
 
@@ -74,8 +73,10 @@ class TimedSteps:
         how = resources.device_type, resources.threads
         call = partial(layer_seconds, self._share(model), tokens, *how)
         [(exact, lowered, one_pass)] = self.workers.map([call], resources)
-        on_gpu, may_gain = bool(resources.gpus_per_trial), width >= _BFLOAT16_FROM_WIDTH
-        if not (on_gpu or (may_gain and cpu_has_bfloat16() and _LEAST_GAIN * lowered < exact)):
+        on_gpu = bool(resources.gpus_per_trial)
+        usual, other = (lowered, exact) if on_gpu else (exact, lowered)
+        changes = width >= _TIMED_FROM_WIDTH and _LEAST_GAIN * other < usual
+        if changes == on_gpu:  # so it computes in float32
             lowered = exact
         return Speed(exact / width**2, lowered / width**2, _STEP_OVER_PASS * one_pass, on_gpu)
 

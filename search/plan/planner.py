@@ -113,9 +113,8 @@ def plan_without_time(request: StudyRequest, nodes: Sequence[Machine]) -> Prepar
     choice = BackboneChooser(_recipe(request, preset, datasets), hardware, budget, False).choose(
         False
     )
-    recipe = replace(
-        choice.recipe, request=with_dropout_for_views(request, choice.backbone), lowers=False
-    )
+    request = with_dropout_for_views(request, choice.backbone)
+    recipe = replace(choice.recipe, request=request, precision="auto")
     return _prepared(choice._replace(recipe=recipe, reasons=[]), nodes, budget)
 
 
@@ -148,7 +147,7 @@ def _prepared(choice: Choice, nodes: Sequence[Machine], horizon: TimeBudget) -> 
         "prefix": option.entry.prefix,
         "frozen_tokens": max(FROZEN_TOKENS, int(more)),
     }
-    about["lowers_states"] = choice.speed.gains_by_lowering
+    about["lowers_states"] = choice.speed.precision == "bfloat16"
     return prepared.with_plan(**about, candidates=choice.candidates, reasons=choice.reasons)
 
 

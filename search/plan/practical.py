@@ -54,9 +54,9 @@ class BackboneChooser:
         with collected_messages():
             arms = arms_for(request, recipe.preset, datasets)
         speed = self._time()
-        self._recipe = replace(
-            recipe, lowers=hardware.trains_on_these_cpus and speed.gains_by_lowering
-        )
+        # A cluster's CPUs may differ from the one that was timed.
+        is_timed = speed.on_gpu or hardware.is_local
+        self._recipe = replace(recipe, precision=speed.precision if is_timed else "auto")
         lengths = {name: each.lengths for name, each in tokens.items()}
         self._price = Pricing(
             self._recipe, arms, lengths, hardware.likely_resources(), speed, horizon.limit
@@ -134,7 +134,7 @@ class BackboneChooser:
                 recipes = (replace(self._recipe, option=each, reading=reading) for each in own)
                 settings = {r.option: r.for_probes(samples) for r in recipes}
                 time = self._horizon.limited_to(to_end.left())
-                how = meter.resources, meter.at_once, self._price.speed.gains_by_lowering
+                how = meter.resources, meter.at_once, self._price.speed.precision
                 yield partial(
                     probe_for, time, meter.workers.share(backbone), samples, settings, *how
                 )

@@ -61,11 +61,11 @@ def probe_for(
     settings: SettingsOf,
     resources: Resources,
     at_once: int,
-    lowers: bool,
+    precision: str,
 ) -> list[Probed]:
     """On a worker, try a backbone's options for `time.limit`, but at least one."""
     backbone, time, found = shared.get(), time.part(time.limit), []
-    how = torch.device(resources.device_type), "bfloat16" if lowers else "auto", at_once
+    how = torch.device(resources.device_type), precision, at_once
     with torch_threads(resources.threads):  # more would wait for each other on a busy machine
         for option, tried in probe(backbone, samples, settings, *how):
             found.append(Probed(option, tried))

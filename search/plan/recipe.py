@@ -33,7 +33,7 @@ class Recipe:
     datasets: Mapping[str, Dataset]
     option: Option = _UNCHOSEN
     reading: Reading = Settings().reading
-    lowers: bool = False  # the CPUs that train are quicker in bfloat16
+    precision: str = "auto"  # in which the devices that train are quickest
 
     def rows(self, task: str) -> dict[str, int]:
         """Count the rows of each split that the networks read."""
@@ -61,7 +61,9 @@ class Recipe:
         optimizer = given(self.request, "optimizer") or [preset.settings["optimizer"]]
         rates = rates_for(option.entry.width, option.trained, optimizer[0])
         # A single layer's step is too small to gain by bfloat16.
-        precision = "bfloat16" if self.lowers and option.trained > 1 else "auto"
+        precision = (
+            "auto" if (self.precision, option.trained) == ("bfloat16", 1) else self.precision
+        )
         settings = {"learning_rate": rates[1], "precision": precision, **option.settings}
         settings |= self.reading._asdict()
         grid: Grid = {"learning_rate": [*rates]}

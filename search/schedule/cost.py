@@ -14,7 +14,6 @@ MOST_TOKENS = 8192  # of a row
 # These are fitted to steps on an H100, as `benchmarks/gpu.py` times them.
 _SHARE_OF_PEAK = 0.6  # of the data sheet's arithmetic that the products reach
 _BYTES_PER_WEIGHT = 0.4  # that a token moves through the rest of a layer, over the width squared
-_FLOAT32_OVER_BFLOAT16 = 4
 _LAUNCH_SECONDS = 2.3e-3
 _FOR_TAKING_TURNS = 1.3  # on a shared GPU, over the time of the kernels alone
 # In tokens that pass through a layer: the update of its weights, on a CPU and on a GPU.
@@ -34,19 +33,24 @@ class Speed(NamedTuple):
     """One worker's seconds for a token in a layer, over the square of the layer's width."""
 
     exact: float  # in float32
-    lowered: float  # in bfloat16, or the same where that gains nothing
+    lowered: float  # in 16 bits, or the same where the device keeps to float32
     launch: float  # seconds for a layer's forward and backward pass, however few the tokens
     on_gpu: bool
 
     @property
-    def gains_by_lowering(self) -> bool:
-        """Whether a CPU does. A GPU needs no telling."""
-        return not self.on_gpu and self.lowered < self.exact
+    def precision(self) -> str:
+        """Give the setting for the quicker way. `auto` is 16 bits on a GPU, and 32 on a CPU."""
+        if self.lowered == self.exact:
+            return "float32" if self.on_gpu else "auto"
+        return "auto" if self.on_gpu else "bfloat16"
 
     @classmethod
     def of(cls, card: Card) -> Self:
-        lowered = 24 / (_SHARE_OF_PEAK * card.flops) + _BYTES_PER_WEIGHT / card.bandwidth
-        return cls(_FLOAT32_OVER_BFLOAT16 * lowered, lowered, _LAUNCH_SECONDS, True)
+        exact, lowered = (
+            24 / (_SHARE_OF_PEAK * flops) + _BYTES_PER_WEIGHT / card.bandwidth
+            for flops in (card.float32_flops, card.flops)
+        )
+        return cls(exact, lowered, _LAUNCH_SECONDS, True)
 
 
 @dataclass(frozen=True)

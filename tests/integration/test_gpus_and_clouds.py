@@ -1,16 +1,21 @@
 """Sharing a GPU, unfit GPUs and buckets. The GPUs are stand-ins, and the S3 server is real."""
 
+import os
 import platform
 import re
+import sys
 import threading
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import ray
 import requests
 import torch
 from moto.server import create_backend_app
-from support import prepared_for
+from ray.util import placement_group
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+from support import FIXTURES, prepared_for, run
 from werkzeug.serving import make_server
 
 from infotune import gpu
@@ -99,6 +104,41 @@ def test_a_gpu_that_cannot_run_a_kernel_is_refused_before_any_trial(monkeypatch)
     ThisMachine().check(None, wants_gpu=False)
 
 
+@pytest.fixture
+def four_gpus(monkeypatch):
+    """The second is full, and other programs have most of the third."""
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6,7")
+    free = [70 * GB, 0, 9 * GB, 60 * GB]
+    monkeypatch.setattr(gpu, "fault", lambda index: "" if free[index] else gpu.FULL)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda index: (free[index], 80 * GB))
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda index: "H100")
+    monkeypatch.setattr(gpu, "examine_from_outside", gpu.examine)
+    return free
+
+
+def test_full_gpus_are_left_out_unless_all_are_full(four_gpus):
+    (machine := ThisMachine(Machine(2, 4))).check(None)
+    assert [(n.gpus, n.gpu_memory) for n in machine.nodes()] == [(2, 60 * GB + gpu.CONTEXT_BYTES)]
+    four_gpus[:] = [0] * 4
+    with pytest.raises(UsageError, match="memory is full"):
+        machine.check(None)
+
+
+@pytest.mark.slow
+def test_ray_gives_no_run_a_gpu_that_is_left_out(four_gpus):
+    (machine := ThisMachine(Machine(2, 4))).check(None)
+    try:
+        machine.start()
+        group = placement_group([{"GPU": 1}] * 2)
+        ask = ray.remote(num_cpus=0, num_gpus=1)(lambda: os.environ["CUDA_VISIBLE_DEVICES"])
+        places = (PlacementGroupSchedulingStrategy(group, n) for n in range(2))
+        given = ray.get([ask.options(scheduling_strategy=p).remote() for p in places], timeout=120)
+        assert not placement_group([{"GPU": 1}]).wait(2)
+    finally:
+        machine.stop()
+    assert sorted(given) == ["4", "7"]
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 def test_another_process_examines_the_gpus():
@@ -180,6 +220,25 @@ def test_windows_is_refused_before_anything_is_written(cli, monkeypatch, tmp_pat
     assert "WSL" in cli("search", "--task=demo", "--out=study", status=2)[1]
     assert "WSL" in cli("ui", status=2)[1]
     assert not list(tmp_path.iterdir())
+
+
+AS_ON_WINDOWS = """
+import os, platform, signal, sys
+import infotune.cli, pandas, ray.tune, sklearn.metrics, torch, transformers.modeling_utils
+from transformers import AutoModel, AutoTokenizer, BertModel
+del os.register_at_fork, os.killpg, signal.SIGHUP, signal.SIGUSR1, signal.pthread_sigmask
+sys.modules["fcntl"], platform.system = None, lambda: "Windows"
+print(infotune.cli.main(["predict", sys.argv[1], "rows.csv", "--out=out.csv"]))
+print(infotune.cli.main(["search", "--task=demo"]))
+"""
+
+
+@pytest.mark.slow
+def test_without_what_windows_lacks_a_model_predicts_and_a_search_names_wsl(tmp_path):
+    (tmp_path / "rows.csv").write_text("text\nIs it late?\n")
+    command = [sys.executable, "-c", AS_ON_WINDOWS, FIXTURES / "model-format-4"]
+    done = run([], tmp_path, command=command)
+    assert (done.stdout.split()[-2:], "WSL" in done.stderr) == (["0", "2"], True)
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ import pytest
 import requests
 from support import ManualClock, read_json, wait_until
 
-from infotune.baselines.chat import ChatClient
+from infotune.baselines.chat import ChatClient, ChatError
 from infotune.baselines.zero_shot import NO_CLASS, class_in, score_zero_shot
 from infotune.config import Target
 from infotune.data.builtin import load_task
@@ -29,7 +29,7 @@ TRUTH = {
 
 
 class Scripted(BaseHTTPRequestHandler):
-    """The server's `reply` turns a prompt into an answer, or into an HTTP status."""
+    """The server's `reply` turns a prompt into an answer, a whole choice or an HTTP status."""
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -42,9 +42,8 @@ class Scripted(BaseHTTPRequestHandler):
         self.send_response(reply if failed else 200)
         self.send_header("Retry-After", "7")
         self.end_headers()
-        content = (
-            {"error": f"no, {key}"} if failed else {"choices": [{"message": {"content": reply}}]}
-        )
+        choice = reply if isinstance(reply, dict) else {"message": {"content": reply}}
+        content = {"error": f"no, {key}"} if failed else {"choices": [choice]}
         self.wfile.write(json.dumps(content).encode())
 
     def think_in_vain(self):
@@ -202,6 +201,39 @@ def test_a_reasoning_model_is_asked_in_its_own_way(server, status):
     server.reasons, server.reply = status, lambda text: "yes"
     client = ChatClient(Endpoint(url=server.url, model="thinks"), ManualClock())
     assert [client.ask("a"), client.ask("b"), len(server.asked)] == ["yes", "yes", 3]
+
+
+def zero_shot(server, file):
+    client = ChatClient(Endpoint(url=server.url, model="m"), ManualClock())
+    return score_zero_shot(DEMO, client, file, lambda: None)
+
+
+@pytest.mark.parametrize("opening", ["<think>", ""], ids=["whole", "opened by the template"])
+def test_the_answer_is_what_follows_a_thought(server, tmp_path, opening):
+    thought = f"{opening}Is it {' or '.join(DEMO.target.names)}?\n</think>\n\n"
+    server.reply = lambda text: thought + TRUTH[text]
+    assert zero_shot(server, tmp_path / "answers").test_score == 100
+
+
+def test_a_thought_that_is_cut_off_gets_more_tokens(server):
+    replies = iter([{"message": {"content": "<think>Hm"}, "finish_reason": "length"}, "yes"])
+    server.reply = lambda text: next(replies)
+    assert ChatClient(Endpoint(url=server.url, model="m"), ManualClock()).ask("?") == "yes"
+
+
+@pytest.mark.parametrize("refusal", [400, 403, {"message": {}, "finish_reason": "content_filter"}])
+def test_a_row_that_a_filter_refuses_counts_as_wrong(server, tmp_path, refusal):
+    server.reply = lambda text: refusal if text == TEST.texts[5] else TRUTH.get(text, "yes")
+    assert zero_shot(server, tmp_path / "answers").settings == {"answers": 64, "unusable": 1}
+
+
+@pytest.mark.parametrize(("reply", "said"), [(403, "HTTP 403"), ("Well,", "no answer of m")])
+def test_a_server_that_fails_on_every_row_gets_no_score(server, tmp_path, reply, said):
+    server.reply = lambda text: reply
+    with pytest.raises(ChatError, match=said):
+        zero_shot(server, tmp_path / "answers")
+    server.reply = TRUTH.get
+    assert zero_shot(server, tmp_path / "answers").test_score == 100
 
 
 def test_a_server_that_answers_nothing_is_refused_before_training(server, train):

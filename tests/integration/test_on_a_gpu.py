@@ -1,5 +1,6 @@
 """Whole studies on a GPU. It is simulated, except where a test can use one that is at hand."""
 
+import copy
 import gc
 from contextlib import nullcontext
 from dataclasses import replace
@@ -30,7 +31,7 @@ from infotune.trainables.encoders import encoder_for
 from infotune.trainables.objectives import OBJECTIVES, objective_type
 from infotune.trainables.training import timing
 from infotune.trainables.training.inference import frozen_features
-from infotune.trainables.training.states import cached_depth
+from infotune.trainables.training.states import cached_depth, frozen_states
 from infotune.trainables.training.trainer import Trainer
 from infotune.trainables.worker.measuring import Measurement
 
@@ -172,6 +173,39 @@ def test_without_bfloat16_a_run_learns_in_float16_and_skips_what_overflows(
         assert 1 < trainer.objective._scaler.get_scale() < 2.0**24
     assert kinds == {torch.float16, torch.float32}  # scores are exact
     assert losses[-1] < 0.95 * losses[0]
+
+
+@pytest.mark.parametrize("scale", [1, 1e8], ids=["in range", "too large"])
+def test_without_bfloat16_the_states_are_computed_in_float16_unless_they_overflow(
+    tiny, monkeypatch, scale
+):
+    model, tokens = copy.deepcopy(tiny().model), demo_data(tiny()).train.tokens
+    model.encoder.layer[0].intermediate.dense.weight.data *= scale
+    exact = frozen_states(model, tokens, 2, torch.device("cpu"), exact=True)
+    with a_gpu(), monkeypatch.context() as patch:
+        patch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: False)
+        error = abs(frozen_states(model, tokens, 2, CUDA, exact=True) - exact).max()
+    assert (error > 1e-5, error < 0.02) == (scale == 1, True)
+
+
+@only_simulated
+def test_states_that_fit_stay_on_the_gpu_and_change_no_result(search, tmp_path, monkeypatch):
+    flags = ["--objective=cifm", "--set=trained_layers=1", "--set=epochs=1", "--baselines=none"]
+    kinds, step = [], Trainer.step
+
+    def noted(trainer, batch):
+        kinds.append(type(batch.tokens.states[0]))
+        return step(trainer, batch)
+
+    monkeypatch.setattr(Trainer, "step", noted)
+    with SimulatedGpu():
+        search(*flags, "--out=roomy", command="train")
+        assert kinds[-1] is torch.Tensor
+        monkeypatch.setattr(gpu, "spare_bytes", lambda share, needed: 1000)
+        search(*flags, command="train")
+        assert kinds[-1] is np.ndarray
+    stored = (Study.open(tmp_path / n).outputs("demo/cifm/seed-0") for n in ("roomy", "study"))
+    np.testing.assert_array_equal(*(each["test"] for each in stored))
 
 
 @pytest.fixture(autouse=True)

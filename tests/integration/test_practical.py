@@ -227,14 +227,18 @@ def test_the_model_is_sized_for_the_nodes_that_are_up(planned, monkeypatch):
     assert (choice(is_up=True), choice(is_up=False) == BASE) == (BASE, False)
 
 
-@pytest.mark.parametrize(("lowered", "lowers"), [(0.4, True), (0.9, False), (8, False)])
-def test_a_cpu_takes_bfloat16_only_where_it_times_quicker(monkeypatch, lowered, lowers):
+@pytest.mark.parametrize(
+    ("gpus", "lowered", "precision"),
+    [(0, 0.4, "bfloat16"), (0, 0.9, "auto"), (0, 8, "auto"), (1, 1.1, "auto"), (1, 2, "float32")],
+)
+def test_a_device_leaves_its_usual_precision_where_the_other_times_clearly_quicker(
+    monkeypatch, gpus, lowered, precision
+):
     monkeypatch.setattr(timing, "time_a_layer", lambda *_: (1, lowered, 1))
-    monkeypatch.setattr(meter, "cpu_has_bfloat16", lambda: True)
-    resources = one_run_a_device(StudyRequest(), LAPTOP)
+    resources = one_run_a_device(StudyRequest(), [Machine(2, gpus)])
     model = transformers.BertModel(transformers.BertConfig(num_hidden_layers=0, vocab_size=9))
     timed = meter.TimedSteps(ThisProcess(), resources, TimeBudget.of(None), "")
-    assert timed.speed(model, None).gains_by_lowering == lowers
+    assert timed.speed(model, None).precision == precision
 
 
 def test_the_time_that_the_plan_names_buys_the_usual_length(planned):

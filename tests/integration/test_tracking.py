@@ -9,17 +9,20 @@ import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
+from urllib.request import url2pathname
 
 import pandas as pd
 import pytest
 import requests
 from support import FIXTURES, finish, mlflow_runs, run, start, study_with, wait_until
 
+from infotune.study.folder import Study
 from infotune.tracking.client import TIMEOUT_VARIABLE, import_mlflow, open_experiment
 from infotune.tracking.model import ModelPage, log_model
 from infotune.tracking.runs import MlflowWriter
 from infotune.tracking.store import choose_store
+from infotune.tracking.view import study_views
 
 pytestmark = pytest.mark.slow
 
@@ -57,6 +60,10 @@ def test_a_named_experiment_moves_with_its_project_and_a_failed_upload_is_tried_
         patch.setenv("MLFLOW_EXPERIMENT_NAME", "tickets")
         assert "warning" not in cli(*smoke, "--out=runs/study")[1]
     assert timeouts == [1800, 1800]
+    client, _ = open_experiment(choose_store(None, "tickets"))
+    client.create_registered_model("router")
+    [logged] = Study.open(before / "runs/study").manifest.tracking.models.values()
+    client.create_model_version("router", logged)
 
     monkeypatch.chdir(before.rename(after))
     _artifact_repos_cache.clear()  # as in a new process
@@ -66,7 +73,10 @@ def test_a_named_experiment_moves_with_its_project_and_a_failed_upload_is_tried_
     runs = client.search_runs([experiment])
     assert len(runs) == 4
     assert all(each.info.artifact_uri.startswith(after.as_uri()) for each in runs)
-    assert client.get_experiment_by_name("infotune") is None
+    assert "Did you mean 'tickets'?" in cli("ui", "--experiment=ticket", status=2)[1]
+    assert {each.name for each in client.search_experiments()} == {"Default", "tickets"}
+    registered = client.get_model_version_download_uri("router", "1")
+    assert Path(url2pathname(urlsplit(registered).path), "MLmodel").is_file()
 
     model = next(after.glob("runs/mlartifacts/models/*/artifacts"))
     code = {file.relative_to(model / "code/infotune") for file in model.glob("code/*/**/*.*")}
@@ -116,6 +126,25 @@ def test_a_retried_run_has_its_own_reason_epochs_and_times(store, tmp_path):
     assert points == [(1, 7, 1_800_000_000_000), (2, 7, 1_800_000_090_000)]
     assert (retried.info.start_time, retried.info.end_time) == (1_799_999_999_000, points[1][2])
     assert [each.data.tags["reason"] for each in children.values()] == ["out of memory"]
+
+
+def test_a_pruned_trial_says_so_and_the_views_are_whole_before_any_run(store, tmp_path):
+    study = study_with(tmp_path / "study", {"demo": {"ce": [50]}})
+    arm = study.plan.arms[0].model_copy(update={"trials": 2, "grid": {"dropout": [0, 0.1]}})
+    study.update(plan=study.plan.model_copy(update={"arms": [arm]}))
+    writer = MlflowWriter(choose_store(f"{tmp_path}/runs/mlflow.db"), study)
+    views = study_views(mlflow_runs(tmp_path)[1].data.tags)
+    assert [*views] == ["trial", "seed"]
+    assert "params.`dropout`" in views["trial"]["selectedColumns"]
+
+    [seed] = study.runs.values()
+    trial = seed.model_copy(
+        update={"stage": "trial", "status": "running", "settings": {"dropout": 0}}
+    )
+    writer.sync(trial)
+    writer.sync(trial.model_copy(update={"status": "pruned"}))
+    [logged] = mlflow_runs(tmp_path)[2].values()
+    assert logged.info.run_name == "pruned: ce trial 0 on demo: dropout=0"
 
 
 def free_port():

@@ -131,7 +131,8 @@ def test_mlflow_mirrors_the_record(searched, study):
         record = read_json(study / f"records/{key}.json")
         assert child.data.tags["mlflow.parentRunId"] == parent.info.run_id
         assert child.info.run_name.startswith(
-            "{objective} {stage} {number} on demo".format(**record)
+            "pruned: " * (record["status"] == "pruned")
+            + "{objective} {stage} {number} on demo".format(**record)
         )
         assert child.data.tags["status"] == record["status"]
         assert child.info.status == "FINISHED"

@@ -31,7 +31,7 @@ class Encoder(nn.Module, ABC):
     frozen = 0  # the lowest layers, which are not trained, and nor are the embeddings then
     cpu_bf16 = False
     gpu_bf16 = True
-    float16 = False  # in training, on a GPU without bfloat16. The loss must then be scaled.
+    float16 = False  # on a GPU without bfloat16. In training, the loss must then be scaled.
     exact_scores = True  # with dropout off, it computes in float32 whatever the precision
 
     def __init__(self, model: PreTrainedModel) -> None:
@@ -109,7 +109,7 @@ class Encoder(nn.Module, ABC):
         them.
         """
         kind = "cuda" if self.device.type == "cuda" else "cpu"
-        if self.float16 and self.training:
+        if self.float16 and (self.training or not self.exact_scores):
             return torch.autocast(kind, torch.float16)
         return torch.autocast(kind, torch.bfloat16, self.uses_bfloat16())
 

@@ -17,7 +17,7 @@ from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
 from infotune.gpu import without_cudnn_attention
-from infotune.trainables.data import Tokens, to_device
+from infotune.trainables.data import Tokens, joined_on
 from infotune.trainables.encoders.attention import FusedAttention, GroupedAttention
 from infotune.trainables.encoders.base import Encoder, by_row, mean_by_row
 from infotune.trainables.encoders.bert import Bert, BertLayer, DistilBert, Electra, Roberta
@@ -51,7 +51,6 @@ class PackedEncoder(Encoder):
 
     def lay_out(self, tokens: Tokens, groups: list[slice]) -> Layout:
         attention = FusedAttention if self.prefers_few_kernels() else GroupedAttention
-        states = None if tokens.states is None else np.concatenate(list(tokens.states))
         return Layout(
             ids=self.indices(tokens.ids),
             segments=self.indices(tokens.segments),
@@ -60,7 +59,7 @@ class PackedEncoder(Encoder):
             rows=self.indices(tokens.rows[tokens.pooled]) if self.pooling == "mean" else None,
             pooled=None if tokens.marked is None else self.indices(np.flatnonzero(tokens.pooled)),
             attention=attention(self, tokens, groups),
-            states=None if states is None else to_device(states, self.device).float(),
+            states=None if tokens.states is None else joined_on(self.device, tokens.states).float(),
             depth=tokens.depth,
         )
 

@@ -1,5 +1,7 @@
 """Score rows. Training and prediction share this, so that they give the same numbers."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -28,9 +30,22 @@ def frozen_features(encoder: Encoder, tokens: Tokens) -> NDArray:
     """Compute `z` for a linear model, (rows, width), at the precision and speed of training."""
     encoder.exact_scores = False
     try:
-        return outputs_of(encoder, nn.Identity(), tokens, _ROWS_PER_FROZEN_BATCH)
+        how = nn.Identity(), tokens, _ROWS_PER_FROZEN_BATCH
+        return without_overflow(encoder, lambda: outputs_of(encoder, *how))
     finally:
         encoder.exact_scores = True
+
+
+def without_overflow(encoder: Encoder, compute: Callable[[], NDArray]) -> NDArray:
+    """Compute again in float32 what was too large for float16."""
+    found = compute()
+    if not encoder.float16 or np.isfinite(found).all():
+        return found
+    encoder.float16 = False
+    try:
+        return compute()
+    finally:
+        encoder.float16 = True
 
 
 def batches_for(encoder: Encoder, tokens: Tokens, batch_size: int) -> list[NDArray]:

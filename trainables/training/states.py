@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 from transformers import PreTrainedModel
 
 from infotune.config import Settings
+from infotune.gpu import has_bfloat16
 from infotune.heartbeat import beat, in_threads
-from infotune.trainables.data import Tokens, TrainingData
+from infotune.trainables.data import Tokens, TrainingData, joined_on
 from infotune.trainables.encoders import PackedEncoder, encoder_for
 from infotune.trainables.encoders.base import cpu_has_bfloat16
 from infotune.trainables.layers import depth_of, view_of
+from infotune.trainables.training.inference import without_overflow
 
 # On a CPU, a batch of this many tokens keeps a layer's tensors in the cache.
 _TOKENS_PER_BATCH = {"cpu": 1024, "cuda": 16_384}
@@ -56,6 +58,7 @@ def frozen_encoder(model: PreTrainedModel, precision: str, device: torch.device 
     settings = Settings.model_validate({"pooling": "mean", "precision": precision})
     encoder = encoder_for(model).configure(settings).to(device).eval()
     encoder.exact_scores = False
+    encoder.float16 = encoder.device.type == "cuda" and precision == "auto" and not has_bfloat16()
     return encoder
 
 
@@ -73,13 +76,32 @@ def frozen_states(
     tokens, _ = tokens.windows()
     states = np.empty((len(tokens.ids), encoder.width), np.float32)
     order = np.argsort(tokens.lengths, kind="stable")
-    for rows in in_chunks(order, tokens.lengths[order], _TOKENS_PER_BATCH[device.type]):
-        beat()
-        for row, found in zip(rows, encoder.states(tokens.take(rows), depth), strict=True):
-            states[tokens.starts[row] :][: len(found)] = found.numpy()
+
+    def computed() -> NDArray:
+        for rows in in_chunks(order, tokens.lengths[order], _TOKENS_PER_BATCH[device.type]):
+            beat()
+            for row, found in zip(rows, encoder.states(tokens.take(rows), depth), strict=True):
+                states[tokens.starts[row] :][: len(found)] = found.numpy()
+        return states
+
+    without_overflow(encoder, computed)
     # Some families have a few states that are too large for float16.
     fits = max(states.max(), -states.min()) < np.finfo(np.float16).max
     return torch.from_numpy(states).half().numpy() if fits and not exact else states
+
+
+def with_states_on(device: torch.device, data: TrainingData, room: float) -> TrainingData:
+    """Move the rows' states to a GPU if they fit in so many bytes, so that no step copies any."""
+    both = data.train.tokens, data.validation.tokens
+    states = [each.states for each in both if each.states is not None]
+    if not states or sum(row.nbytes for each in states for row in each) > room:
+        return data
+
+    def moved(tokens: Tokens, own: NDArray) -> Tokens:
+        parts = in_chunks(own, tokens.lengths, _TOKENS_PER_BATCH[device.type])
+        return tokens.with_states((joined_on(device, part) for part in parts), tokens.depth)
+
+    return data.with_tokens(*map(moved, both, states))
 
 
 def in_chunks(rows: NDArray, lengths: NDArray, tokens: int) -> list[NDArray]:

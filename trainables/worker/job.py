@@ -44,6 +44,7 @@ class Job:
     versions: dict[str, str]  # the driver's
     fold: int = 0  # that it leaves out
     small_steps: bool = False  # of a small model, in bfloat16; the same for a whole study
+    gpu_bytes: float | None = None  # that a run needs of its GPU, without any states
     import_path: tuple[str, ...] = ()  # the driver's, for what a user's objective imports
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:

@@ -30,7 +30,7 @@ class Training:
     def __init__(
         self,
         job: TrainJob,
-        new_trainer: Callable[[], Trainer],
+        new_trainer: Callable[[bool], Trainer],
         writer: BackgroundWriter,
         clock: Clock,
         warn: Callable[[str], None],
@@ -148,9 +148,7 @@ class Training:
         return outputs
 
     def _start(self) -> Trainer:
-        job, trainer = self.job, self._new_trainer()
-        if self._save_memory:
-            trainer.encoder.save_memory()
+        job, trainer = self.job, self._new_trainer(self._save_memory)
         began = self._clock.now()
         if checkpoint := self._checkpoint():
             if job.keeps_best and checkpoint.best_weights:

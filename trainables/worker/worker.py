@@ -2,6 +2,7 @@
 
 import gc
 from dataclasses import replace
+from math import inf
 
 import safetensors.torch
 import torch
@@ -15,6 +16,7 @@ from infotune.study.storage import StorageError
 from infotune.trainables.data import TrainingData
 from infotune.trainables.objectives.base import Objective
 from infotune.trainables.objectives.custom import extend_import_path, type_of
+from infotune.trainables.training.states import with_states_on
 from infotune.trainables.training.trained import Trained
 from infotune.trainables.training.trainer import DivergedError, Trainer
 from infotune.trainables.worker.job import EpochResult, InspectJob, Job, ScoreJob, Shared, TrainJob
@@ -32,6 +34,7 @@ class Worker:
         self._node, self._clock, self._gpu_share = node, clock, gpu_share
         self._checked = False
         self._pretrained: tuple[Shared, PreTrainedModel] | None = None
+        self._on_gpu: tuple[Shared, TrainingData] | None = None
         self._writer = BackgroundWriter(clock)
         self._training: Training | None = None
         self._still_saving: TrainJob | None = None
@@ -120,14 +123,16 @@ class Worker:
         trained = Trained.load(model, objective, settings, weights, job.seed, device)
         return EpochResult(finished=True, readings=job.measure(trained, job.rows.get()))
 
-    def _inputs(self) -> tuple[PreTrainedModel, TrainingData, type[Objective], Settings]:
+    def _inputs(
+        self, save_memory: bool = False
+    ) -> tuple[PreTrainedModel, TrainingData, type[Objective], Settings]:
         job, began = self._job, self._clock.now()
         if not self._checked:
             self._check_node()
         # Kept from run to run, and with it what the head start has computed from it.
         if self._pretrained is None or self._pretrained[0] != job.model:
             self._pretrained = job.model, patiently(job.model.get)
-        model, data = self._pretrained[1], patiently(job.data.get).for_fold(job.fold)
+        model, data = self._pretrained[1], self._data(save_memory).for_fold(job.fold)
         if self._training:
             self._training.other_seconds += self._clock.now() - began
         torch.set_num_threads(job.threads)
@@ -137,10 +142,28 @@ class Worker:
         objective = type_of(job.objective, job.code, data.target.kind)
         return model, data, objective, objective.settings_type.model_validate(job.settings)
 
-    def _new_trainer(self) -> Trainer:
-        if self._gpu_share:
-            gc.collect()  # what the last run left in cycles would count against this one's share
-        return Trainer(*self._inputs(), self._job.seed, torch.device(self._job.device), self._clock)
+    def _data(self, save_memory: bool) -> TrainingData:
+        """States that fit stay on the GPU from run to run, until a run lacks memory."""
+        job = self._job
+        if self._on_gpu and (save_memory or self._on_gpu[0] != job.data):
+            self._on_gpu = None
+        if not self._gpu_share:
+            return patiently(job.data.get)
+        gc.collect()  # what the last run left in cycles would count against this one's share
+        if not self._on_gpu:
+            room = 0 if save_memory else gpu.spare_bytes(self._gpu_share, job.gpu_bytes or inf)
+            device = torch.device(job.device)
+            self._on_gpu = job.data, with_states_on(device, patiently(job.data.get), room)
+        return self._on_gpu[1]
+
+    def _new_trainer(self, save_memory: bool = False) -> Trainer:
+        job = self._job
+        trainer = Trainer(
+            *self._inputs(save_memory), job.seed, torch.device(job.device), self._clock
+        )
+        if save_memory:
+            trainer.encoder.save_memory()
+        return trainer
 
     def _warn(self, warning: str) -> None:
         self._warnings.append(warning)

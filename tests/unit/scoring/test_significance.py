@@ -68,7 +68,7 @@ def test_the_rows_count_only_for_what_a_methods_seeds_share(shared):
 
 def test_a_finalist_counts_as_often_as_it_would_win():
     two = finalists((70, 60), (69, 70))
-    noisy, missed = stats.norm.cdf(-1 / 2**0.5), 0.25
+    noisy, missed = stats.norm.cdf(-1 / 2**0.5), 0.3
     for chance, found in ((noisy, search_term(two, True, 1)), (missed, search_term(two, False, 0))):
         assert found == (pytest.approx(0.8 * 100 * chance * (1 - chance), rel=0.05), 1)
 
@@ -77,7 +77,9 @@ def test_a_finalist_far_behind_hardly_counts():
     close = (44, 44), (43.5, 45), (43, 43)
     without, with_it = (finalists(*close, last) for last in ((43, 44), (36, 36)))
     assert search_term(with_it, True, 0.7).variance < 1.2 * search_term(without, True, 0.7).variance
-    assert search_term(with_it, False, 0.7).variance < np.var([44, 45, 43, 36]) / 8
+    # It wins only where another search misses all three of the others.
+    winner = stats.rv_discrete(values=([44, 45, 43, 36], [0.7, 0.3 * 0.7, 0.3**2 * 0.7, 0.3**3]))
+    assert search_term(with_it, False, 0).variance == pytest.approx(0.8 * winner.var(), rel=0.15)
 
 
 def test_searches_of_the_same_points_seldom_get_a_verdict():
