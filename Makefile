@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest --dist=loadgroup
 
-.PHONY: setup setup-runtime demo test test-slow test-exhaustive test-all lint docs
+.PHONY: setup setup-runtime demo test test-slow test-exhaustive test-lowest test-all lint docs
 
 setup: .venv/installed
 
@@ -37,7 +37,18 @@ test-slow: setup
 test-exhaustive: setup
 	$(PYTEST) --numprocesses=3 --no-loadscope-reorder -m exhaustive
 
-test-all: test test-slow test-exhaustive
+# The oldest transformers and MLflow that pyproject.toml admits, in front of the pinned ones.
+lowest = $(shell sed -n 's/.*"$(1)>=\([0-9.]*\).*/\1/p' pyproject.toml)
+.venv/lowest: pyproject.toml | .venv/installed
+	rm -rf $@
+	$(BIN)/python -m pip install --quiet $(PIP_FLAGS) --no-deps --target $@ transformers==$(call lowest,transformers) \
+		$(foreach name,mlflow mlflow-skinny mlflow-tracing,$(name)==$(call lowest,mlflow))
+
+test-lowest: .venv/lowest
+	PYTHONPATH=$(CURDIR)/$< $(PYTEST) --numprocesses=2 -m "not slow" tests/unit/trainables/test_encoders.py \
+		$(foreach name,exports formats tracking,tests/integration/test_$(name).py) tests/system/test_study.py
+
+test-all: test test-slow test-exhaustive test-lowest
 
 docs: setup
 	$(BIN)/python docs/reference.py
