@@ -43,7 +43,7 @@ def run(task: str, options: argparse.Namespace) -> None:
         if key not in cached:
             tokens = {n: tokenize(backbone.tokenizer, s, 128) for n, s in sample.splits.items()}
             data = training_data(sample, tokens)
-            cached[key] = with_frozen_states(backbone.model, data, depth, CPU)
+            cached[key] = with_frozen_states(backbone.model, data, depth, CPU, "bfloat16")
         objective, started = objective_type(arm.objective, dataset.target.kind), time.perf_counter()
         settings = objective.settings_type.model_validate(arm.fixed)
         trainer = Trainer(backbone.model, cached[key], objective, settings, options.seed, CPU)

@@ -78,7 +78,7 @@ def time_ratio(model: Predictor, texts: list[str], rows: int) -> float:
     about, whole = model.about.model_copy(update={"familiarity": None}), model.ensemble
     tensors = load_file(model.path / "head.safetensors")
     plain = Ensemble(about, model.tokenizer, whole.trunk.model, tensors, whole.trunk.device)
-    ratios = []
+    ratios: list[float] = []
     for start in range(0, min(len(texts), 200 * rows) - rows, rows):
         part, seconds = model.checked(texts[start : start + rows], None), {}
         for ensemble in (whole, plain)[:: (-1) ** len(ratios)]:

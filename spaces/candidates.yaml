@@ -13,6 +13,11 @@ english:
     prefix: "query:"
     width: 768
     depths: [8, 12]
+  - &e5-large
+    model: intfloat/e5-large-v2
+    prefix: "query:"
+    width: 1024
+    depths: [16, 24]
 # A sentence encoder's last layers have never compared two texts.
 pairs:
   - model: cross-encoder/ms-marco-MiniLM-L6-v2
@@ -20,8 +25,16 @@ pairs:
     depths: [4, 6]
   - <<: *e5
     depths: [6, 8]
+  - model: FacebookAI/roberta-base
+    width: 768
+    depths: [8, 12]
+  - *e5-large
 multilingual:
   - model: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2
     width: 384
     depths: [6, 9, 12]
+    is_multilingual: true
+  - model: sentence-transformers/paraphrase-multilingual-mpnet-base-v2
+    width: 768
+    depths: [8, 12]
     is_multilingual: true

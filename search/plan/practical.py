@@ -80,13 +80,15 @@ class BackboneChooser:
         is_free = (
             not given(self._request, "trained_layers") and not given(self._request, "layers")[1:]
         )
-        deeper = policy.deeper(best, self._price, self._limits()) if is_free else None
-        if deeper and not probes and self._price.speed.on_gpu:
-            best = deeper
-        elif deeper and probes and (both := self._probed([best, deeper])):
-            # The top layer alone is tried again, so that both have the same sample.
-            tried = [each for each in tried if each.option != best] + both
-            best = cheapest_of_the_best(both, lambda option: option.trained)
+        # With no time to fill, the caller gets the likeliest backbone.
+        others = options if self._horizon.is_limited else []
+        larger = policy.larger(best, others, self._price, self._limits(), rows) if is_free else []
+        if larger and not probes and self._price.speed.on_gpu:
+            best = larger[-1]
+        elif larger and probes and (again := self._probed([best, *larger])):
+            # The top layer alone is tried again, so that all have the same sample.
+            tried = [each for each in tried if each.option != best] + again
+            best = cheapest_of_the_best(again, lambda each: each.trained * each.entry.width**2)
         if (backbone := self._candidates.backbone(best.entry)) is None:  # so it was never probed
             self._candidates.entries.remove(best.entry)
             return self.choose(probes)

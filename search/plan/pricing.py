@@ -50,10 +50,12 @@ class Pricing:
             baselines += cost.baseline_seconds(plan, task, self.speed, above, most)
         states /= self._resources.devices
         short, usual = Forecast(plan), Forecast(self._draft(recipe, lengths[-1]))
+        is_ample = all(recipe.rows(task)["train"] >= policy.AMPLE_ROWS for task in self._datasets)
+        search = (short, policy.SHORT_SEARCH) if is_ample else (usual, policy.FULL_SEARCH)
         runs = (
             policy.needed(short, 0, policy.fewest_seeds(plan, short, policy.FEWEST_SEEDS)),
             policy.needed(short, 0),
-            policy.needed(usual, policy.FULL_SEARCH),
+            policy.needed(*search),
         )
         return policy.Estimate(size, states, *(states + baselines + each for each in runs))
 

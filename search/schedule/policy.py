@@ -16,7 +16,7 @@ from infotune.study.plan import Plan
 from infotune.study.runs import Run
 
 SECONDS_PER_TASK = 900  # by default
-FULL_SEARCH, FEWEST_SEEDS = 12, 2
+FULL_SEARCH, SHORT_SEARCH, FEWEST_SEEDS = 12, 5, 2
 USUAL_STEPS = 400  # of a run
 # Shares of the whole time.
 FOR_PROBES, _FOR_TFIDF, FOR_MORE_FROZEN_ROWS = 0.12, 0.2, 0.06
@@ -24,8 +24,8 @@ FOR_PROBES, _FOR_TFIDF, FOR_MORE_FROZEN_ROWS = 0.12, 0.2, 0.06
 FOR_A_BASELINE, _FOR_STATES, _FOR_ALL = 0.5, 0.4, 0.85
 _MARGIN = 1.15  # for work that is slower than that before it
 _FEWEST_TOKENS, _FEWEST_ROWS = 128, 500
-_AMPLE_ROWS = 20_000  # beyond which a better backbone gains more than further rows
-_MORE_LAYERS = (4, 2)  # to train, if not all fit
+AMPLE_ROWS = 20_000  # from which a larger model goes before further rows, epochs and trials
+_MORE_LAYERS = (16, 12, 8, 6, 4, 2)  # to train, if not all fit
 _PROBE_ROWS = (3000, 2000, 1500, 1000, 600, 300)
 
 
@@ -36,7 +36,7 @@ class Estimate(NamedTuple):
     states: float
     least: float  # with two short seeds of the cheapest objective
     seeds: float  # with all seeds, short and unsearched
-    whole: float  # with a full search, and runs of the usual length
+    whole: float  # with a full search, and runs of the usual length; on ample rows, a short one
 
 
 class Limits(NamedTuple):
@@ -80,11 +80,25 @@ def felt_cost(option: Option, price: Price, limits: Limits) -> float:
     return max(_FOR_ALL * limits.seconds, price(replace(option, most_rows=None)).whole)
 
 
-def deeper(option: Option, price: Price, limits: Limits) -> Option | None:
-    """Find the most layers that there is time to train, if that is more than `option` trains."""
-    counts = [n for n in (option.layers, *_MORE_LAYERS) if option.trained < n <= option.layers]
-    options = (replace(option, trained=count) for count in counts)
-    return next((each for each in options if has_time(each, price, limits)), None)
+def larger(
+    best: Option, tried: Sequence[Option], price: Price, limits: Limits, rows: int
+) -> list[Option]:
+    """List `best` with more trained layers, and then the widest backbone that has time for more.
+
+    A top layer alone may not show what a wide backbone can learn. A second layer may cost up to
+    half of ample rows.
+    """
+
+    def deeper(option: Option) -> Option | None:
+        counts = [n for n in (option.layers, *_MORE_LAYERS) if option.trained < n <= option.layers]
+        options = [replace(option, trained=count) for count in counts]
+        if options and not option.most_rows:
+            options += _fewer_rows(options[-1], rows, max(AMPLE_ROWS, rows // 2))
+        return next((each for each in options if has_time(each, price, limits)), None)
+
+    wider = [each for each in tried if each.entry.width > best.entry.width]
+    wider.sort(key=lambda each: (each.entry.width, each.layers), reverse=True)
+    return [*filter(None, (deeper(best), next(filter(None, map(deeper, wider)), None)))]
 
 
 def probe_rows(seconds_on: Callable[[int], float], limit: float) -> int:
@@ -205,7 +219,7 @@ def can_end(estimate: Estimate, limits: Limits) -> bool:
 
 def _with_ample_rows(option: Option, price: Price, limits: Limits, rows: int) -> Option:
     """Sample large data until all seeds fit, so that more rows never cost a candidate its place."""
-    for sampled in [option, *_fewer_rows(option, rows, _AMPLE_ROWS)]:
+    for sampled in [option, *_fewer_rows(option, rows, AMPLE_ROWS)]:
         estimate = price(sampled)
         in_time = can_end(estimate, limits) and estimate.seeds <= _FOR_ALL * limits.seconds
         if in_time or (not limits.is_firm and estimate.state_bytes <= limits.state_bytes):

@@ -266,8 +266,11 @@ _BACKBONES = {e.model for e in _LISTS.english + _LISTS.pairs + _LISTS.multilingu
 @pytest.mark.parametrize("lengths", [(12, 128), (250, 512)], ids=["short", "long"])
 @pytest.mark.parametrize("name", sorted({*_BACKBONES, "FacebookAI/roberta-base"}))
 def test_the_planned_memory_of_real_backbones(pretrained, name, lengths):
-    if "multilingual" in name:  # it is e5-small in all but its vocabulary, and a large download
-        like = pretrained(_LISTS.english[0].model)
+    if (
+        "multilingual" in name
+    ):  # it has an e5's shape but for its vocabulary, and is a large download
+        [width] = (each.width for each in _LISTS.multilingual if each.model == name)
+        like = pretrained(next(each.model for each in _LISTS.english if each.width == width))
         config = transformers.BertConfig(**like.model.config.to_dict() | {"vocab_size": 250_037})
         backbone = Backbone(name, transformers.BertModel(config).eval(), like.tokenizer)
     else:

@@ -45,6 +45,7 @@ from infotune.search.plan.practical import BackboneChooser
 from infotune.search.plan.prepare import load_inputs
 from infotune.search.plan.probe import Probed, Tried, cheapest_of_the_best
 from infotune.search.plan.recipe import LEAST_STEPS, Recipe
+from infotune.search.schedule import policy
 from infotune.search.schedule.budget import TimeBudget
 from infotune.search.schedule.cost import Option
 from infotune.search.workers import ThisProcess
@@ -55,8 +56,8 @@ from infotune.study.runs import Baseline
 from infotune.trainables.training import timing
 from infotune.trainables.worker.measuring import Measurement
 
-E5, MINI, BASE = (entry.model for entry in load_candidates().english)
-[MULTILINGUAL] = (entry.model for entry in load_candidates().multilingual)
+E5, MINI, BASE, LARGE = (entry.model for entry in load_candidates().english)
+MULTILINGUAL, _ = MULTILINGUALS = [entry.model for entry in load_candidates().multilingual]
 
 
 def probed(option, score, loss=1.0):
@@ -74,7 +75,7 @@ def planned(tiny, monkeypatch):
         if name in plan.missing:
             raise infotune.UsageError(f"cannot use the model '{name}': offline.")
         plan.loaded.append(name)
-        return replace(tiny(layers=12), name=name)
+        return replace(tiny(layers=24 if name == LARGE else 12), name=name)
 
     def plan(micros=60, score=lambda option: 50, loss=lambda option: 1, nodes=LAPTOP, **keywords):
         def probe(backbone, samples, options, *_):
@@ -133,7 +134,7 @@ def test_the_best_on_validation_is_chosen_and_every_score_is_recorded(planned):
     assert [(each.layers, each.validation_score) for each in plan.candidates if each.chosen] == [
         (10, 60)
     ]
-    assert {each.model for each in plan.candidates} == {E5, MINI, BASE}
+    assert {each.model for each in plan.candidates} == {E5, MINI, BASE, LARGE}
     assert (plan.prefix, plan.arms[0].trials, study.budget.limit) == ("query:", 12, 900)
 
 
@@ -171,7 +172,15 @@ def test_more_time_buys_a_wider_backbone_and_more_trained_layers(planned):
 
     assert choice_of(planned(200, score, time_limit="4m")) == (E5, 12, 1)
     assert BASE not in planned.loaded
-    assert choice_of(planned(score=score, time_limit="24h")) == (BASE, 12, "all")
+    assert choice_of(planned(score=score, time_limit="24h")) == (LARGE, 24, "all")
+
+
+def test_a_wide_backbone_that_gains_only_by_training_more_layers_gets_its_chance(planned):
+    def score(option):
+        return 50 if option.entry.model != LARGE else 40 + option.trained
+
+    assert choice_of(planned(score=score, time_limit="24h")) == (LARGE, 24, "all")
+    assert choice_of(planned(time_limit="24h"))[2] == 1
 
 
 def test_short_time_takes_fewer_layers_before_fewer_rows_and_says_so(planned):
@@ -224,7 +233,7 @@ def test_the_model_is_sized_for_the_nodes_that_are_up(planned, monkeypatch):
         monkeypatch.setattr(ThisMachine, "nodes", lambda self: nodes)
         return choice_of(planned(800, score))[0]
 
-    assert (choice(is_up=True), choice(is_up=False) == BASE) == (BASE, False)
+    assert [choice(is_up) in (BASE, LARGE) for is_up in (True, False)] == [True, False]
 
 
 @pytest.mark.parametrize(
@@ -255,25 +264,44 @@ def test_the_default_time_does_not_cut_what_the_user_has_fixed(planned, asked):
     assert study.prepared.plan.steps == 403
 
 
-def test_a_dry_run_expects_a_gpu_to_train_every_layer(planned):
-    study = planned(1e4, gpu="A100", dry_run=True)
-    assert choice_of(study)[2] == "all"
+def test_a_dry_run_expects_a_gpu_to_train_a_large_model(planned):
+    study = planned(1e4, gpu="H100", dry_run=True)
+    assert choice_of(study) == (LARGE, 24, "all")
     assert study.cost.gpu_hours > 0
+
+
+@pytest.mark.parametrize(
+    ("rows", "affordable", "expected"),
+    [
+        (50_000, 200_000, [(4, None)]),
+        (50_000, 90_000, [(2, 45_000)]),
+        (50_000, 50_000, [(2, 25_000)]),
+        (50_000, 49_000, []),
+        (20_000, 39_000, []),
+    ],
+)
+def test_a_second_layer_costs_at_most_half_of_ample_rows(rows, affordable, expected):
+    def price(option):
+        return policy.Estimate(0, 0, 0, 0, option.trained * (option.most_rows or rows))
+
+    limits = policy.Limits(affordable / 0.85 + 1, 0, True)
+    found = policy.larger(Option(load_candidates().english[0], 12, 1), [], price, limits, rows)
+    assert [(each.trained, each.most_rows) for each in found] == expected
 
 
 def test_download_fetches_every_candidate(planned):
     planned(1e3, dry_run=True, download=True)
-    assert set(planned.loaded) == {E5, MINI, BASE}
+    assert set(planned.loaded) == {E5, MINI, BASE, LARGE}
 
 
 def test_a_candidate_that_cannot_be_downloaded_is_passed_over(planned):
-    planned.missing = (E5, BASE)
+    planned.missing = (E5, BASE, LARGE)
     plan = planned().prepared.plan
     assert (plan.model, plan.reasons[0]) == (
         MINI,
         f"{E5} could not be loaded, and was passed over.",
     )
-    planned.missing = (E5, MINI, BASE)
+    planned.missing = (E5, MINI, BASE, LARGE)
     with pytest.raises(infotune.UsageError, match="offline"):
         planned()
 
@@ -296,14 +324,14 @@ def test_pairs_and_other_languages_have_their_own_candidates(planned):
     rows = rows.assign(text=[f"这款茶壶{n}很好用" for n in range(100)])
     for keywords, english in (({}, E5), ({"text_pair": "other"}, load_candidates().pairs[0].model)):
         plan = planned(data=rows.assign(other="茶壶"), **keywords).prepared.plan
-        assert {each.model for each in plan.candidates} == {MULTILINGUAL, english}
-        assert plan.model == MULTILINGUAL
+        assert {each.model for each in plan.candidates} == {*MULTILINGUALS, english}
+        assert plan.model in MULTILINGUALS
         assert "of the text in data is not English" in plan.reasons[0]
     assert (
         planned(data=rows, score=lambda o: 50 + 9 * (o.entry.model == E5)).prepared.plan.model == E5
     )
     assert planned(data=rows, dry_run=True).prepared.plan.model == MULTILINGUAL
-    planned.missing = [MULTILINGUAL]
+    planned.missing = MULTILINGUALS
     with pytest.raises(infotune.UsageError, match="offline"):
         planned(data=rows)
 
