@@ -425,6 +425,7 @@ def compiled(folder, file):
 def history_of(study):
     """Each run's record, without its times and its machines."""
     unwanted = {"nodes": True, "epochs": {"__all__": {"seconds", "other_seconds", "ended_at"}}}
+    unwanted["early_scores"] = {"__all__": {"seconds"}}
     return {key: run.model_dump(exclude=unwanted) for key, run in study.runs.items()}
 
 

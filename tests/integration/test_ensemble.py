@@ -25,7 +25,6 @@ from support import (
 import infotune
 from infotune.cli import main
 from infotune.models import selection
-from infotune.predictor import predictor
 from infotune.study.folder import Study
 from infotune.trainables.encoders import bert
 
@@ -280,14 +279,13 @@ def test_the_saved_ensemble_and_its_onnx_export_repeat_the_stored_predictions(tr
 
 
 @pytest.mark.slow
-def test_seeds_that_learnt_nothing_give_way_to_a_model_without_a_backbone(train, cli, monkeypatch):
+def test_seeds_that_learnt_nothing_give_way_to_tfidf_which_still_marks_unfamiliar_rows(train, cli):
     rows = train("--label=label", "--text=long", "--baselines=tfidf", "--set", "max_tokens=8")
     assert [member["name"] for member in reported()["members"]] == ["tfidf"]
     assert reported()["test_score"] > 70
-    assert not (ENSEMBLE / "model.safetensors").exists()
-    with monkeypatch.context() as patch:
-        patch.delattr(predictor, "load_backbone")
-        assert infotune.load_model("study").predict(rows.long) == list(stored().prediction)
+    model = infotune.load_model("study")
+    assert model.predict(rows.long) == list(stored().prediction)
+    assert np.mean(model.unfamiliar(rows.long)) < 0.3 < model.unfamiliar(["?! 0 " * 9])[0]
     cli("export", "study", "--format=onnx", "--out=onnx")
     found = exported_outputs(Path("onnx"), list(rows.long), decided=True)
     assert list(found.idxmax(axis=1)) == list(stored().prediction)

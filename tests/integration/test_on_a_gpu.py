@@ -276,7 +276,9 @@ def test_the_planned_memory_of_real_backbones(pretrained, name, lengths):
     else:
         backbone = pretrained(name)
     practical = {"batch_size": 32, "optimizer": "adamw"}
-    points = [practical, practical | {"trained_layers": 1}]
+    # The host holds the simulated card's weights, which for the largest take too much of it.
+    most = "all" if backbone.model.num_parameters() < 2e8 else 4
+    points = [practical | {"trained_layers": count} for count in (most, 1)]
     if "roberta" in name:
         points = [{"batch_size": 128 if lengths[0] < 100 else 32, "weight_decay": 0.01}]
     for point in points:

@@ -410,7 +410,9 @@ def test_a_whole_study_reports_exports_and_is_analysed(cli, skewed, tmp_path):
     assert (first, sorted(others)) == ("rows/ensemble", ["rows/ce", "rows/spc"])
     assert [each["trained_layers"] for each in report["studies"][0]["candidates"]] == [1, 3]
     assert re.match("On rows, (use|do not ship) the ensemble", out)
-    assert "seeds of ce" in (study.report_folder / "report.md").read_text()
+    assert re.search(
+        "Validation chose .*seeds? of", (study.report_folder / "report.md").read_text()
+    )
 
 
 @pytest.mark.usefixtures("store", "no_page")

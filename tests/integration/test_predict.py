@@ -141,7 +141,7 @@ def test_a_logged_pair_model_neither_needs_nor_hides_an_installed_infotune(
     folder = Path(logged.artifact_location.removeprefix("file://"))
     signature = mlflow.models.Model.load(folder).signature
     assert signature.inputs.input_names() == ["text", "text_pair"]
-    assert signature.outputs.input_names() == ["prediction:asks", "prediction:size"]
+    assert signature.outputs.input_names() == ["prediction:asks", "prediction:size", "unfamiliar"]
     assert "infotune" not in (folder / "requirements.txt").read_text()
     assert (folder / "code/infotune/trainables/encoders/packed.py").is_file()
     rows = pd.DataFrame({"text": test_rows.message, "text_pair": test_rows.reply})
@@ -153,7 +153,7 @@ def test_a_logged_pair_model_neither_needs_nor_hides_an_installed_infotune(
         python, home = [sys.executable, "-S", "-c", LOAD_LOGGED], folder / "code"
     done = run([folder], tmp_path, command=python, PYTHONPATH=sysconfig.get_path("purelib"))
     assert Path(done.stdout.strip()).samefile(home / "infotune/__init__.py")
-    predicted = pd.read_pickle(tmp_path / "predicted")
+    predicted = pd.read_pickle(tmp_path / "predicted").drop(columns="unfamiliar")
     pd.testing.assert_frame_equal(predicted, expected, check_exact=True)
 
 

@@ -63,7 +63,9 @@ def test_a_named_experiment_moves_with_its_project_and_a_failed_upload_is_tried_
     client, _ = open_experiment(choose_store(None, "tickets"))
     client.create_registered_model("router")
     [logged] = Study.open(before / "runs/study").manifest.tracking.models.values()
-    client.create_model_version("router", logged)
+    with monkeypatch.context() as patch:  # the registry looks the model up in the usual store
+        patch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
+        client.create_model_version("router", logged)
 
     monkeypatch.chdir(before.rename(after))
     _artifact_repos_cache.clear()  # as in a new process

@@ -116,7 +116,7 @@ def _advice(
             max(needed, seeds + 1) if needed else _MOST_GROWTH * seeds, _MOST_GROWTH * seeds
         )
         count = min(count, MOST_SEEDS)
-        outlook = "but are unlikely to settle a difference this small"
+        outlook = "but may not settle the question"
         if needed:
             outlook = f"and a difference of this size takes about {needed} each"
         text += f" More would narrow the interval, {outlook}:"
