@@ -12,6 +12,8 @@ from infotune.study.folder import Study
 from infotune.study.runs import Run
 from infotune.trainables.training.distance import Distance
 
+_ROUNDING = 0.01  # of a row's features, between the shared states and a model's own
+
 
 def familiarity_of(
     study: Study, seeds: Sequence[Run], members: Collection[str]
@@ -31,11 +33,13 @@ def familiarity_of(
                 if run.settings == seed.settings
             }
             distances = np.sort(np.concatenate([*by_fold.values()]))
+            # Where the rows hardly vary, rounding alone would take each far from them.
+            by_rounding = _ROUNDING**2 * float(np.square(own["whitening"]).sum(axis=0).mean())
             familiarity = Familiarity(
                 layers=layers,
                 member="" if layers else member_name(seed),
                 # A little above, so that rounding marks no row that equals this one.
-                threshold=1.001 * float(distances[-marked_of(len(distances))]) + 1e-3,
+                threshold=max(1.001 * float(distances[-marked_of(len(distances))]), by_rounding),
                 held_rows=len(distances),
             )
             return familiarity, {DISTANCE + n: torch.tensor(own[n]) for n in Distance.TENSORS}

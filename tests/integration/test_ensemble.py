@@ -285,7 +285,8 @@ def test_seeds_that_learnt_nothing_give_way_to_tfidf_which_still_marks_unfamilia
     assert reported()["test_score"] > 70
     model = infotune.load_model("study")
     assert model.predict(rows.long) == list(stored().prediction)
-    assert np.mean(model.unfamiliar(rows.long)) < 0.3 < model.unfamiliar(["?! 0 " * 9])[0]
+    # The network reads only the start that all rows share, so their features do not vary at all.
+    assert model.unfamiliar([*rows.long, "card order"]) == [False] * len(rows) + [True]
     cli("export", "study", "--format=onnx", "--out=onnx")
     found = exported_outputs(Path("onnx"), list(rows.long), decided=True)
     assert list(found.idxmax(axis=1)) == list(stored().prediction)

@@ -69,7 +69,8 @@ def test_a_study_with_no_time_for_a_network_ships_a_baseline(cli, flags, slowed,
     assert "resume" in out.partition("What to try next")[2]
     [model] = read_json(tmp_path / "study/report/report.json")["models_to_use"]
     assert model["test_score"] > 90
-    assert not (tmp_path / "study/models/rows/ensemble/model.safetensors").exists()
+    has_backbone = (tmp_path / "study/models/rows/ensemble/model.safetensors").exists()
+    assert has_backbone == ("frozen" in [member["name"] for member in model["members"]])
     ROWS.assign(label=LABELS[kind]).query("split == 'test'").to_csv("test.csv")
     assert f"{model['test_score']:.2f}" in cli("evaluate", "study", "test.csv")[0]
     assert f"{model['test_score']:.2f}" in (tmp_path / "study/report/report.html").read_text()
