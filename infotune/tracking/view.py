@@ -22,7 +22,7 @@ def study_views(tags: Mapping[str, str]) -> dict[str, dict[str, Any]]:
     grids, views = json.loads(tags.get("searched", "[[]]")), {}
     for stage in ["trial"] * bool(grids) + ["seed"]:
         metrics = [_BEST_SCORE, *["test/score"] * (stage == "seed")]
-        params = ["objective", *sorted(set().union(*grids)), "task", "seed"]
+        params = ["objective", *sorted(set().union(*grids)), "task", *["seed"] * (stage == "seed")]
         views[stage] = _charts(grids if stage == "trial" else []) | {
             "selectedColumns": [
                 *(f"metrics.`{name}`" for name in metrics),

@@ -26,6 +26,7 @@ _MARGIN = 1.15  # for work that is slower than that before it
 _FEWEST_TOKENS, _FEWEST_ROWS = 128, 500
 AMPLE_ROWS = 20_000  # from which a larger model goes before further rows, epochs and trials
 _MORE_LAYERS = (16, 12, 8, 6, 4, 2)  # to train, if not all fit
+_LAYERS_OF_A_LARGE_ONE = 6
 _PROBE_ROWS = (3000, 2000, 1500, 1000, 600, 300)
 
 
@@ -55,10 +56,16 @@ def worth_trying(
 ) -> list[Option]:
     """List the options that fit. Unless `all_widths`, a wide one must leave time for a search."""
     narrowest = min(option.entry.width for option in listed)
+
+    def is_affordable(option: Option) -> bool:
+        if option.entry.width > 2 * narrowest:  # its top layer alone would hardly repay its trial
+            option = replace(option, trained=max(option.trained, _LAYERS_OF_A_LARGE_ONE))
+        return option.entry.width == narrowest or has_time(option, price, limits)
+
     fitting = [
         fitted
         for option in listed
-        if all_widths or option.entry.width == narrowest or has_time(option, price, limits)
+        if all_widths or is_affordable(option)
         if can_end(price(fitted := _with_ample_rows(option, price, limits, rows)), limits)
     ]
     if fitting:

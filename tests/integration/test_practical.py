@@ -134,7 +134,7 @@ def test_the_best_on_validation_is_chosen_and_every_score_is_recorded(planned):
     assert [(each.layers, each.validation_score) for each in plan.candidates if each.chosen] == [
         (10, 60)
     ]
-    assert {each.model for each in plan.candidates} == {E5, MINI, BASE, LARGE}
+    assert {each.model for each in plan.candidates} == {E5, MINI, BASE}
     assert (plan.prefix, plan.arms[0].trials, study.budget.limit) == ("query:", 12, 900)
 
 
@@ -172,6 +172,8 @@ def test_more_time_buys_a_wider_backbone_and_more_trained_layers(planned):
 
     assert choice_of(planned(200, score, time_limit="4m")) == (E5, 12, 1)
     assert BASE not in planned.loaded
+    planned(200, score)
+    assert (BASE in planned.loaded, LARGE in planned.loaded) == (True, False)
     assert choice_of(planned(score=score, time_limit="24h")) == (LARGE, 24, "all")
 
 
@@ -319,7 +321,7 @@ def test_a_dry_run_tries_and_fetches_no_further_candidate(planned):
 
 def test_pairs_and_other_languages_have_their_own_candidates(planned):
     rows = many_rows(100)
-    plan = planned(data=rows.assign(other="a card"), text_pair="other").prepared.plan
+    plan = planned(6, data=rows.assign(other="a card"), text_pair="other").prepared.plan
     assert {each.model for each in plan.candidates} == {e.model for e in load_candidates().pairs}
     rows = rows.assign(text=[f"这款茶壶{n}很好用" for n in range(100)])
     for keywords, english in (({}, E5), ({"text_pair": "other"}, load_candidates().pairs[0].model)):
