@@ -35,7 +35,8 @@ test-slow: setup
 	$(PYTEST) --numprocesses=3 --no-loadscope-reorder -m "slow and not exhaustive"
 
 test-exhaustive: setup
-	$(PYTEST) --numprocesses=3 --no-loadscope-reorder -m exhaustive
+	$(PYTEST) --numprocesses=3 --no-loadscope-reorder -m "exhaustive and not alone"
+	$(PYTEST) -m alone
 
 # The oldest transformers and MLflow that pyproject.toml admits, in front of the pinned ones.
 lowest = $(shell sed -n 's/.*"$(1)>=\([0-9.]*\).*/\1/p' pyproject.toml)

@@ -173,7 +173,7 @@ def test_an_address_with_no_storage_and_what_is_refused_before_training(tmp_path
         assert "[0, 0, 1, 1]" in refusal
 
 
-@pytest.mark.longest
+@pytest.mark.alone
 @pytest.mark.exhaustive
 def test_a_study_names_the_nodes_that_never_come_and_keeps_its_time(tmp_path, two_layers):
     promised = {"INFOTUNE_WORKERS": "count=3 cpus=1 gpus=0"}
