@@ -17,7 +17,7 @@ from infotune.errors import StudyFailedError, UsageError, first_line, refuse_win
 from infotune.study.folder import Study
 from infotune.tracking.client import mlflow_settings, open_experiment, uri_for_mlflow
 from infotune.tracking.store import Store, choose_store, store_of
-from infotune.tracking.view import study_views
+from infotune.tracking.view import study_views, tags_from_runs
 
 _DEFAULT_PORT = 5000
 _START_SECONDS = 120
@@ -68,7 +68,10 @@ def _pages(store: Store, parent: str | None) -> dict[str, str]:
         if not studies:
             return {"Runs": table}
         parent = studies[0].info.run_id
-    for stage, view in study_views(client.get_run(parent).data.tags).items():
+    if "best" not in (tags := client.get_run(parent).data.tags):
+        children = client.search_runs([experiment], f"tags.mlflow.parentRunId = '{parent}'")
+        tags |= tags_from_runs(children)
+    for stage, view in study_views(tags).items():
         key = f"{parent}-{stage}"
         client.set_experiment_tag(experiment, f"mlflow.sharedViewState.{key}", json.dumps(view))
         pages[f"The {stage}s, best first"] = page = f"{table}&viewStateShareKey={key}"

@@ -1,9 +1,10 @@
 """The views that `infotune ui` links to, in the form that the UI's button for sharing stores."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from infotune.config import ERROR_METRICS
 from infotune.study.plan import Plan
 
 _SCORE, _BEST_SCORE = "validation/score", "validation/best_score"
@@ -13,13 +14,27 @@ _TRIALS, _CURVES = "Settings against the validation score", "Learning curves"
 def tags_for_views(plan: Plan) -> dict[str, str]:
     """Put on the parent run what the views need, so that they are whole before any run exists."""
     grids = dict.fromkeys(tuple(sorted(arm.grid)) for arm in plan.arms if arm.trials)
-    lowest_first = any(task.target.lower_is_better for task in plan.tasks.values())
-    return {"searched": json.dumps([*grids]), "best": "lowest" if lowest_first else "highest"}
+    return _tags([*grids], any(task.target.lower_is_better for task in plan.tasks.values()))
+
+
+def tags_from_runs(runs: Sequence[Any]) -> dict[str, str]:
+    """Work out the same for a stored study whose parent run lacks them."""
+    grids = dict[tuple[str, ...], None]()
+    for objective in sorted({run.data.params.get("objective", "") for run in runs}):
+        own = [run.data.params for run in runs if run.data.params.get("objective") == objective]
+        varied = {name for each in own for name in each if each[name] != own[0].get(name)}
+        grids[tuple(sorted(varied - {"seed", "task"}))] = None
+    keys = {"/".join(key.split("/")[:2]) for run in runs for key in run.data.metrics}
+    return _tags([*grids], any(f"validation/{name}" in keys for name in ERROR_METRICS))
+
+
+def _tags(grids: list[tuple[str, ...]], lowest_first: bool) -> dict[str, str]:
+    return {"searched": json.dumps(grids), "best": "lowest" if lowest_first else "highest"}
 
 
 def study_views(tags: Mapping[str, str]) -> dict[str, dict[str, Any]]:
     """Return a view of the trials, if there is a search, and one of the seeds, by their stage."""
-    grids, views = json.loads(tags.get("searched", "[[]]")), {}
+    grids, views = json.loads(tags["searched"]), {}
     for stage in ["trial"] * bool(grids) + ["seed"]:
         metrics = [_BEST_SCORE, *["test/score"] * (stage == "seed")]
         params = ["objective", *sorted(set().union(*grids)), "task", *["seed"] * (stage == "seed")]
@@ -30,7 +45,7 @@ def study_views(tags: Mapping[str, str]) -> dict[str, dict[str, Any]]:
                 "tags.`status`",
             ],
             "orderByKey": f"metrics.`{_BEST_SCORE}`",
-            "orderByAsc": tags.get("best") == "lowest",
+            "orderByAsc": tags["best"] == "lowest",
             "searchFilter": f"tags.study = '{tags['study']}' and tags.stage = '{stage}'",
         }
     return views

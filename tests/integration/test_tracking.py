@@ -1,5 +1,6 @@
 """MLflow as teams use it: a named experiment, a moved project, logins and PostgreSQL."""
 
+import json
 import os
 import shutil
 import signal
@@ -18,6 +19,7 @@ import requests
 from support import FIXTURES, finish, mlflow_runs, run, start, study_with, wait_until
 
 from infotune.study.folder import Study
+from infotune.tracking import ui
 from infotune.tracking.client import TIMEOUT_VARIABLE, import_mlflow, open_experiment
 from infotune.tracking.model import ModelPage, log_model
 from infotune.tracking.runs import MlflowWriter
@@ -147,6 +149,20 @@ def test_a_pruned_trial_says_so_and_the_views_are_whole_before_any_run(store, tm
     writer.sync(trial.model_copy(update={"status": "pruned"}))
     [logged] = mlflow_runs(tmp_path)[2].values()
     assert logged.info.run_name == "pruned: ce trial 0 on demo: dropout=0"
+
+
+def test_a_stored_study_without_the_views_tags_still_has_its_least_error_first(store):
+    client, experiment = open_experiment(chosen := choose_store(None))
+    parent = client.create_run(experiment, tags={"stage": "study", "study": "old"}).info.run_id
+    for beta in (1, 2):
+        child = client.create_run(experiment, tags={"mlflow.parentRunId": parent}).info.run_id
+        client.log_param(child, "objective", "spc")
+        client.log_param(child, "beta", beta)
+        client.log_metric(child, "validation/rmse", beta)
+    ui._pages(chosen, None)
+    tags = client.get_experiment(experiment).tags
+    view = json.loads(tags[f"mlflow.sharedViewState.{parent}-trial"])
+    assert (view["orderByAsc"], "params.`beta`" in view["selectedColumns"]) == (True, True)
 
 
 def free_port():
