@@ -6,7 +6,7 @@ from pathlib import Path as _Path
 
 from infotune.errors import StudyFailedError, UsageError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # A clone without symbolic links has plain files where search/ and its siblings should be.
 if not (_Path(__file__).parent / "search").is_dir():
