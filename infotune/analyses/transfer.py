@@ -1,4 +1,7 @@
-"""Train new heads on another task, over the fine-tuned encoder's frozen token states."""
+"""Train new heads on another task, over the fine-tuned encoder's frozen token states.
+
+One is linear, and one a convolution with a ReLU and max pooling. Both train with Adamax.
+"""
 
 import copy
 import math

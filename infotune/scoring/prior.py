@@ -1,7 +1,11 @@
 """Fit a classifier's decisions to the task's metric, by adding a constant to each logit.
 
 The prior correction subtracts τ · log(each class's share of the training rows), as in Menon et al.
-(2021). Between two classes, the threshold can be chosen freely instead.
+(2021). Between two classes, the threshold can be chosen freely instead, among quantiles of the gap
+between the logits.
+
+An epoch is judged with and without the correction. The corrected score alone favours a lucky τ,
+and the other stays flat while a rare class is missed.
 """
 
 import math

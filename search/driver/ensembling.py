@@ -149,7 +149,10 @@ class Ensembler:
         return replace(self, groups=groups, held=self.held.take(places))
 
     def selections(self) -> tuple[Selection, Selection]:
-        """Choose the ensemble, and the one for ONNX, whose graph has tokens and no characters."""
+        """Choose the ensemble, and the one for ONNX, whose graph has tokens and no characters.
+
+        So TF-IDF on characters enters only if it clearly beats the best ensemble without it.
+        """
         target, held = self.dataset.target, self.held
         outputs = {name: group.outputs["validation"] for name, group in self.groups.items()}
         labels, train = (outputs_for(e.labels, target) for e in (held, self.dataset.trained_on))

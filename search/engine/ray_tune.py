@@ -1,4 +1,9 @@
-"""The executor that runs all trials and seeds in one Ray Tune experiment, on reused actors."""
+"""The executor that runs all trials and seeds in one Ray Tune experiment, on reused actors.
+
+It does not use Tune's searchers and schedulers, which rank by the last epoch, repeat points and
+forget trials that stopped early. Nor does it use `Tuner.restore`, which empties the rungs, cannot
+add trials, and needs a pickle.
+"""
 
 import logging
 import shutil

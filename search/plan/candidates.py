@@ -18,7 +18,10 @@ _ROWS_FOR_LANGUAGE, _MOSTLY = 500, 0.5
 
 
 class BackboneCandidates:
-    """`entries` begins with one that has been loaded. `reasons` says why these were taken."""
+    """`entries` begins with one that has been loaded. `reasons` says why these were taken.
+
+    Where the text is mostly foreign, only the first English one is tried beside the multilingual.
+    """
 
     def __init__(self, request: StudyRequest, datasets: Mapping[str, Dataset]) -> None:
         self._request, self._loaded = request, dict[str, Backbone | UsageError]()

@@ -1,4 +1,9 @@
-"""Choose the backbone and its depth for the preset `practical`, by trying those that fit."""
+"""Choose the backbone and its depth for the preset `practical`, by trying those that fit.
+
+Those within a standard error of the best, in score and then in loss, stay in. The choice is the one
+of least loss that leaves time for a full search, or else the cheapest. Under folds, the first
+candidate goes before any other that stays in.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

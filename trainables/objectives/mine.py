@@ -21,7 +21,10 @@ _MOMENTUM = 0.1
 
 
 class Mine(nn.Module):
-    """A lower bound on I(X; Z), in nats, that tightens as its critic is trained to raise it."""
+    """A lower bound on I(X; Z), in nats, that tightens as its critic is trained to raise it.
+
+    Shuffling the batch gives the marginals, and the gradient divides by a moving average.
+    """
 
     log_average: Tensor
 

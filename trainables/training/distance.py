@@ -1,4 +1,7 @@
-"""How far a row lies from the training rows: Mahalanobis' distance to the nearest class."""
+"""How far a row lies from the training rows: Mahalanobis' distance to the nearest class.
+
+A row is its mean state after the frozen layers, or else the network's own `z`.
+"""
 
 from typing import Self
 

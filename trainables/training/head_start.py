@@ -1,6 +1,8 @@
 """Start a head from a linear model on the frozen encoder, as in LP-FT (Kumar et al., 2022).
 
-A random head's first gradients would wear away what the encoder knows.
+A random head's first gradients would wear away what the encoder knows. A Gaussian head takes the
+linear model as its mean, scaled down to suit the KL term, and a latent head takes its principal
+components.
 """
 
 import hashlib
