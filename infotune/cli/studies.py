@@ -11,7 +11,7 @@ from infotune.reports.content.tables import aligned
 from infotune.reports.data.fairness import duration
 from infotune.reports.data.results import result_of, spread
 from infotune.request.results import ListRequest, StatusRequest
-from infotune.search.schedule.forecast import seconds_left
+from infotune.search.schedule.eta import seconds_left
 from infotune.study.completeness import check_records
 from infotune.study.damage import resume_command
 from infotune.study.folder import Study

@@ -8,7 +8,7 @@ from infotune.config import Settings, show, show_choices
 from infotune.messages import counted
 from infotune.reports.data.fairness import folds_in_words, layers_in_words
 from infotune.search.plan.estimate import Cost
-from infotune.search.schedule.forecast import seconds_left_of
+from infotune.search.schedule.eta import seconds_left_of
 from infotune.study.analysis_runs import AnalysisRun
 from infotune.study.folder import Study
 from infotune.study.plan import Arm, Manifest, Plan, Resources

@@ -15,7 +15,7 @@ from rich.text import Text
 
 from infotune.config import describe, show_score
 from infotune.messages import as_line, now_doing, user_log
-from infotune.search.schedule.forecast import seconds_left, seconds_left_of
+from infotune.search.schedule.eta import seconds_left, seconds_left_of
 from infotune.study.analysis_runs import AnalysisRun
 from infotune.study.folder import Study
 from infotune.study.runs import Run

@@ -11,7 +11,7 @@ from infotune.search.engine.executor import Executor
 from infotune.search.engine.jobs import Jobs
 from infotune.search.plan.analysis import PlannedRun
 from infotune.search.plan.prepared import Prepared, View
-from infotune.search.schedule.forecast import seconds_left_of
+from infotune.search.schedule.eta import seconds_left_of
 from infotune.study.analysis_runs import AnalysisRun, Measurement
 from infotune.study.folder import Study
 from infotune.trainables.data import Examples

@@ -2,13 +2,10 @@
 
 import heapq
 import statistics
-import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from infotune.search.schedule import cost
-from infotune.study.analysis_runs import AnalysisRun
-from infotune.study.folder import Study
 from infotune.study.plan import Arm, Plan
 from infotune.study.runs import Run, best_on_validation
 
@@ -136,26 +133,6 @@ def slowed(plan: Plan, times: float) -> Plan:
     )
     arms = [arm.model_copy(update=pace) for arm, pace in zip(plan.arms, paces, strict=True)]
     return plan.model_copy(update={"arms": arms})
-
-
-def seconds_left(study: Study) -> float | None:
-    """Give the ETA, which never exceeds the time limit. It is None until a pace is known."""
-    forecast, ends_by = Forecast(study.plan, list(study.runs.values())), study.manifest.ends_by
-    if not forecast.has_a_pace:
-        return None
-    left = forecast.runs() + 2 / 3 * forecast.ending()  # the rest of that is a margin
-    return min(left, max(0.0, ends_by - time.time())) if ends_by else left
-
-
-def seconds_left_of(study: Study, analysis_runs: Iterable[AnalysisRun]) -> float:
-    """Estimate the device time left for an analysis, if each run goes as its seed did."""
-    total = 0.0
-    for run in analysis_runs:
-        if not run.ended:
-            seed = study.runs[run.seed_key]
-            share_left = max(0, 1 - len(run.epochs) / len(seed.epochs))
-            total += run.share_of_rows * seed.seconds * share_left
-    return total
 
 
 def _capped(count: int, most: int | None) -> int:

@@ -4,6 +4,7 @@ The cheap, whole models come first, and later work is begun only if it can end. 
 short. What is given up first is trials, then seeds, and then whole objectives.
 """
 
+from bisect import bisect
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -163,6 +164,14 @@ def next_work(
     # An estimate ends no search while trials are about to measure the pace.
     goes_on |= not forecast.is_measured and any(not run.ended for run in trials)
     return Work(count, not goes_on, _seeds_that_fit(plan, runs, forecast, count, seconds_left))
+
+
+def work_to_come(plan: Plan, runs: Sequence[Run], seconds_left: float) -> Work:
+    """Say how far `next_work` will let the runs go in the end, if their pace holds."""
+    work = next_work(plan, runs, seconds_left, plan.resources.concurrency)
+    forecast, counts = Forecast(plan, runs), range(1, max(arm.trials for arm in plan.arms) + 1)
+    fitting = bisect(counts, False, key=lambda count: not fits(forecast, seconds_left, count))
+    return work._replace(trials=max(work.trials, fitting))
 
 
 def must_end(forecast: Forecast, seconds_left: float, load: float) -> bool:
