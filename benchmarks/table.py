@@ -27,15 +27,13 @@ from infotune.study.folder import Study
 FOLDER = Path(__file__).with_name("table")
 PAGE = Path(__file__).parents[1] / "docs" / "results.md"
 OBJECTIVES = ("ce", "cifm", "spc")
-# The tasks of over 15,000 training rows get twice the default time.
-LARGEST = ("emoji", "sentiment", "goemotions", "claire")
 
 Summary = dict[str, Any]
 
 
 def run(task: str) -> None:
     out = Path(tempfile.mkdtemp(prefix=f"table-{task}-"))
-    flags = [f"--task={task}", "--preset=practical", *["--time-limit=30m"] * (task in LARGEST)]
+    flags = [f"--task={task}", "--preset=practical"]
     places = [f"--out={out / task}", f"--tracking-uri=sqlite:///{out}/mlflow.db"]
     started = time.monotonic()
     subprocess.run([sys.executable, "-m", "infotune", "search", *flags, *places], check=True)
@@ -52,10 +50,12 @@ def run(task: str) -> None:
 def summary_of(study: Study) -> Summary:
     report = summarise([study], comparison_groups([study]))
     kept = {"settings", "test", "validation", "budget"}
+    shipped = {"members", "validation_score", "test_score", "interval"}
     return {
         "backbone": study.plan.model,
         "results": {each.objective: each.model_dump(include=kept) for each in report.results},
         "comparisons": {each.objective: each.model_dump() for each in report.comparisons},
+        "model_to_use": report.models_to_use[0].model_dump(include=shipped),
         "baselines": {each.name: each.test_score for each in report.floors},
         "published": {p.method: p.mean for p in report.published if p.backbone == "roberta-base"},
         "notes": [*study.plan.reasons, *(note.text for note in report.notes)],
@@ -76,19 +76,22 @@ def average(found: dict[str, Summary], objective: str) -> tuple[float, float, fl
 
 
 def markdown(found: dict[str, Summary]) -> str:
-    header = "Task | Backbone, layers | Trials | Seeds | Minutes | `ce` | `cifm` | `spc` | TF-IDF"
-    lines = [f"{header} | Frozen | Published", " | ".join(["---"] * 11)]
+    header = "Task | Backbone, layers | Trials | Minutes | Model to use | `ce` | `cifm` | `spc`"
+    lines = [f"{header} | TF-IDF | Frozen | Published", " | ".join(["---"] * 11)]
     for task, summary in found.items():
-        results, first = summary["results"], summary["results"]["ce"]
-        backbone = summary["backbone"].rpartition("/")[2]
-        cells = [task, f"{backbone}, {first['settings']['layers']}", str(first["budget"]["trials"])]
-        cells += [str(len(first["test"]["values"])), f"{summary['minutes']:.0f}"]
+        results, settings = summary["results"], summary["results"]["ce"]["settings"]
+        backbone = f"{summary['backbone'].rpartition('/')[2]}, {settings['layers']}"
+        if settings["trained_layers"] != 1:
+            backbone += f" ({settings['trained_layers']})"
+        cells = [task, backbone, str(results["cifm"]["budget"]["trials"])]
+        cells += [f"{summary['minutes']:.0f}", f"**{summary['model_to_use']['test_score']:.1f}**"]
         for name in OBJECTIVES:
-            verdict = summary["comparisons"].get(name, {}).get("verdict")
-            mark = {"better": " ↑", "worse": " ↓"}.get(verdict, "")
-            cells.append(
-                spread(results[name]["test"]["mean"], results[name]["test"]["std"], 1) + mark
+            test, verdict = (
+                results[name]["test"],
+                summary["comparisons"].get(name, {}).get("verdict"),
             )
+            mark = {"better": " ↑", "worse": " ↓"}.get(verdict, "")
+            cells.append(spread(test["mean"], test["std"], 1) + mark)
         cells += [_score(summary["baselines"].get(name)) for name in ("tfidf", "frozen")]
         cells.append(" / ".join(_score(summary["published"].get(name)) for name in OBJECTIVES))
         lines.append(" | ".join(cells))

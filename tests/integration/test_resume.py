@@ -62,7 +62,7 @@ def records(folder):
 @pytest.mark.longest
 @pytest.mark.exhaustive
 def test_kills_at_random_moments_lose_nothing(one_layer, tmp_path):
-    soak = [sys.executable, ROOT / "benchmarks/soak.py"]
+    soak = [sys.executable, ROOT / "tests/soak.py"]
     done = finish(
         start(["--moments=2", "--model", one_layer.name], tmp_path, command=soak),
         900,

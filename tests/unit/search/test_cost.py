@@ -1,4 +1,4 @@
-"""The estimates of `--dry-run`. How near its times come is for benchmarks/overhead.py."""
+"""The estimates of `--dry-run`."""
 
 import re
 from itertools import groupby

@@ -1,6 +1,6 @@
 """Kill a search's driver at seeded random moments, resume it, and check that nothing was lost.
 
-python benchmarks/soak.py [--moments 20] [--parallel 1] [--seed 0] [--model NAME]
+python tests/soak.py [--moments 20] [--parallel 1] [--seed 0] [--model NAME]
 """
 
 import argparse
