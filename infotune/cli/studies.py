@@ -116,11 +116,13 @@ def _arm_facts(study: Study, arm: Arm) -> dict[str, Any]:
         "best_validation": best.validation_score if best else None,
         "test_mean": result.test.mean if result else None,
         "test_std": result.test.std if result else None,
+        "out_of_fold": not study.plan.tasks[arm.task].has_test,
     }
 
 
 def _test(arm: dict[str, Any]) -> str:
     if arm["test_mean"] is None:
         return ""
+    score = spread(arm["test_mean"], arm["test_std"]) + " out of fold" * arm["out_of_fold"]
     part = f" ({arm['seeds_scored']} of {arm['seeds']} seeds)"
-    return spread(arm["test_mean"], arm["test_std"]) + part * (arm["seeds_scored"] < arm["seeds"])
+    return score + part * (arm["seeds_scored"] < arm["seeds"])

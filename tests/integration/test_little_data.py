@@ -88,6 +88,8 @@ def test_every_row_is_scored_once_and_the_report_says_how(rows, cli):
     out = cli("report", "study")[0]
     assert "Its out-of-fold macro F1 is " in out
     assert "too few rows" in out
+    for command in ("list", "status"):
+        assert cli(command, "study")[0].count(" out of fold") == len(report["results"])
     texts = [file.read_text("utf-8") for file in Path("study").glob("[mr]*/**/*.md")]
     for text in [out, Path("study/report/report.html").read_text("utf-8"), *texts]:
         assert "test rows" not in text.partition("Scores are the mean")[0]
