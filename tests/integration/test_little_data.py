@@ -178,6 +178,7 @@ def test_classes_of_a_single_text_lower_the_score_by_their_share(train):
     assert model["test_score"] == model["interval"][1] == pytest.approx(75)
 
 
+@pytest.mark.slow
 def test_the_fewest_rows_still_give_a_model(train):
     texts = [f"{KEYWORDS[n % 2]} {in_letters(n)}" for n in range(4)]
     pd.DataFrame({"text": texts, "label": [*"abab"]}).to_csv("rows.csv")

@@ -92,7 +92,8 @@ def test_scoring_within_an_epoch_changes_no_weight_whatever_runs_in_between(tiny
     torch.testing.assert_close(weights_of(stopping), weights_of(plain), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("ray", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("ray", [False, True])
 def test_a_hopeless_trial_stops_within_its_first_epoch(cli, tiny, store, tmp_path, ray):
     rng = np.random.default_rng(0)
     words = rng.choice(["card", "parcel", "my", "the", "to", "is"], (1500, 12))

@@ -185,6 +185,7 @@ def test_a_wide_backbone_that_gains_only_by_training_more_layers_gets_its_chance
     assert choice_of(planned(time_limit="24h"))[2] == 1
 
 
+@pytest.mark.slow
 def test_short_time_takes_fewer_layers_before_fewer_rows_and_says_so(planned):
     rows = many_rows(20_000).assign(
         text=lambda r: [f"{t} " * 8 + in_letters(n) for n, t in enumerate(r.text)]
@@ -252,6 +253,7 @@ def test_a_device_leaves_its_usual_precision_where_the_other_times_clearly_quick
     assert timed.speed(model, None).precision == precision
 
 
+@pytest.mark.slow
 def test_the_time_that_the_plan_names_buys_the_usual_length(planned):
     short = planned(600, time_limit="3m", objective="ce,spc,vib", model=MINI).prepared.plan
     limit = short.reasons[-1].partition(", and ")[2].split()[0]

@@ -72,6 +72,7 @@ def test_the_report_is_rebuilt_from_the_folder_alone_byte_for_byte(custom_study,
     assert all(file.read_bytes() == (copy / "report" / file.name).read_bytes() for file in files)
 
 
+@pytest.mark.slow
 def test_the_stated_command_repeats_the_study(custom_study, cli, monkeypatch):
     [source] = read_json(custom_study / "study/report/report.json")["studies"]
     monkeypatch.chdir(custom_study)

@@ -6,6 +6,7 @@ from playwright.sync_api import expect, sync_playwright
 from support import STAY_ON_LOOPBACK, finish, start, survivors, wait_until
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
 def test_the_link_opens_on_the_trials_from_the_best_and_a_second_compares_them(searched, tmp_path):
     server = start(["ui", searched[0] / "study"], tmp_path)

@@ -86,6 +86,7 @@ def test_trials_go_first_then_seeds_and_then_an_objective(tmp_path, limit, trial
     assert (ended.completed("trial"), ended.completed("seed")) == ([trials] * 2, seeds)
 
 
+@pytest.mark.slow
 @settings(max_examples=120)
 @given(
     limit=st.integers(60, 2000),
