@@ -10,7 +10,7 @@ import yaml
 from infotune.config import describe, show_score
 from infotune.models.description import Description
 from infotune.predictor.folder import read_description
-from infotune.reports.content.answers import MEMBERS, member_title
+from infotune.reports.content.answers import member_title, members_caption
 from infotune.reports.content.tables import members_table
 from infotune.reports.content.verdicts import listed
 from infotune.reports.data.fairness import layers_in_words
@@ -65,7 +65,7 @@ def _card(shipped: Shipped, about: Description) -> str:
             [member_title(model, c.name) for c in model.contributions if c.weight] or [""]
         ),
         members_table=escaping.markdown_table(*members_table(model)),
-        members_caption=MEMBERS,
+        members_caption=members_caption(model),
         layers=layers_in_words(arm),
         settings=describe(about.settings),
         head=_head_in_words(about, is_own=bool(arm.code)),

@@ -94,6 +94,9 @@ def test_every_row_is_scored_once_and_the_report_says_how(rows, cli):
     for text in [out, Path("study/report/report.html").read_text("utf-8"), *texts]:
         assert "test rows" not in text.partition("Scores are the mean")[0]
         assert "test score" not in text.partition("Scores are the mean")[0]
+        assert "Validation alone chose the members" not in text
+    for file in ("report/report.html", "report/report.md", "models/rows/ensemble/README.md"):
+        assert "These same rows chose the members" in Path("study", file).read_text("utf-8")
 
 
 def test_a_run_is_scored_only_on_rows_that_it_has_not_trained_on(train, monkeypatch):

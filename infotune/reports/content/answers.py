@@ -38,12 +38,6 @@ OUT_OF_FOLD = (
     "allows for shared training rows."
 )
 
-MEMBERS = (
-    "Validation alone chose the members and their weights. “So far” is the score of a "
-    "member together with those above it. A baseline gets the ensemble's kind of decision rule "
-    "here, which may change its score."
-)
-
 _MOST_METRICS_NAMED = 3
 _METRIC_WORDS = {name: name.upper() for name in ("f1", "mcc", "roc", "auc", "rmse", "mae")}
 _METRIC_WORDS |= {name: name.title() for name in ("pearson", "spearman")}
@@ -248,6 +242,19 @@ def model_to_use(group: ComparisonGroup) -> str:
         return f"{text} Validation chose {listed(parts)} for it."
     text += f" It is seed {model.seed}, the best on validation"
     return text + (", of the objective with the best mean there." if group.entries[1:] else ".")
+
+
+def members_caption(model: ModelToUse) -> str:
+    chosen = (
+        "These same rows chose the members and their weights, which flatters the last “so far”. "
+        "The model's own score is corrected for that."
+        if model.scored_rows
+        else "Validation alone chose the members and their weights."
+    )
+    return (
+        f"{chosen} “So far” is the score of a member together with those above it. A baseline gets "
+        "the ensemble's kind of decision rule here, which may change its score."
+    )
 
 
 def member_title(model: ModelToUse, group: str) -> str:

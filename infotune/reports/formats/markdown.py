@@ -93,7 +93,7 @@ def _members(group: ComparisonGroup) -> list[str]:
     if not (group.shipped and group.shipped.model.contributions):
         return []
     table = markdown_table(*tables.members_table(group.shipped.model))
-    return ["### The ensemble", answers.MEMBERS, table]
+    return ["### The ensemble", answers.members_caption(group.shipped.model), table]
 
 
 def _list(items: Sequence[str]) -> str:
