@@ -35,6 +35,8 @@ from infotune.trainables.training.states import cached_depth, frozen_states
 from infotune.trainables.training.trainer import Trainer
 from infotune.trainables.worker.measuring import Measurement
 
+pytestmark = pytest.mark.slow
+
 IS_REAL = torch.cuda.is_available()
 only_simulated = pytest.mark.skipif(IS_REAL, reason="a real GPU is at hand")
 
@@ -73,7 +75,6 @@ def test_the_simulation_refuses_what_a_gpu_would_and_counts_its_bytes(tiny):
             trainer.run_epoch()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("trained", ["1", "all"], ids=["cached states", "every layer"])
 def test_a_study_with_every_objective_and_all_that_follows_it(search, cli, tmp_path, trained):
     with a_gpu() as device:
@@ -123,7 +124,6 @@ def test_what_a_gpu_has_trained_repeats_its_test_outputs_anywhere(search, tmp_pa
     np.testing.assert_allclose(study.outputs("demo/frozen")["test"], wanted, atol=1e-3)
 
 
-@pytest.mark.slow
 @only_simulated
 def test_cifm_recovers_from_running_out_of_memory(search, monkeypatch, tmp_path):
     flags = ["--objective=cifm", "--preset=cpu", "--set=epochs=2", "--seeds=4", "--baselines=none"]
@@ -261,7 +261,6 @@ _LISTS = load_candidates()
 _BACKBONES = {e.model for e in _LISTS.english + _LISTS.pairs + _LISTS.multilingual}
 
 
-@pytest.mark.slow
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("lengths", [(12, 128), (250, 512)], ids=["short", "long"])
 @pytest.mark.parametrize("name", sorted({*_BACKBONES, "FacebookAI/roberta-base"}))

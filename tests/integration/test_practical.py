@@ -56,6 +56,8 @@ from infotune.study.runs import Baseline
 from infotune.trainables.training import timing
 from infotune.trainables.worker.measuring import Measurement
 
+pytestmark = pytest.mark.slow
+
 E5, MINI, BASE, LARGE = (entry.model for entry in load_candidates().english)
 MULTILINGUAL, _ = MULTILINGUALS = [entry.model for entry in load_candidates().multilingual]
 
@@ -185,7 +187,6 @@ def test_a_wide_backbone_that_gains_only_by_training_more_layers_gets_its_chance
     assert choice_of(planned(time_limit="24h"))[2] == 1
 
 
-@pytest.mark.slow
 def test_short_time_takes_fewer_layers_before_fewer_rows_and_says_so(planned):
     rows = many_rows(20_000).assign(
         text=lambda r: [f"{t} " * 8 + in_letters(n) for n, t in enumerate(r.text)]
@@ -201,7 +202,6 @@ def test_short_time_takes_fewer_layers_before_fewer_rows_and_says_so(planned):
     ]
 
 
-@pytest.mark.slow
 def test_more_rows_keep_the_limit_and_cost_no_candidate_its_place(planned):
     rows = many_rows(400_000).assign(
         text=lambda r: [f"{t} {t} {in_letters(n)}" for n, t in enumerate(r.text)]
@@ -253,7 +253,6 @@ def test_a_device_leaves_its_usual_precision_where_the_other_times_clearly_quick
     assert timed.speed(model, None).precision == precision
 
 
-@pytest.mark.slow
 def test_the_time_that_the_plan_names_buys_the_usual_length(planned):
     short = planned(600, time_limit="3m", objective="ce,spc,vib", model=MINI).prepared.plan
     limit = short.reasons[-1].partition(", and ")[2].split()[0]
@@ -399,7 +398,6 @@ def test_a_folder_whose_name_has_an_equals_sign_keeps_it(tmp_path):
 
 
 @pytest.mark.usefixtures("store")
-@pytest.mark.slow
 def test_a_whole_study_reports_exports_and_is_analysed(cli, skewed, tmp_path):
     out, _ = cli(*skewed, "--set", "beta=0.001,0.01", "normalize=false", "--out=study")
     study, report = Study.open(tmp_path / "study"), read_json(tmp_path / "study/report/report.json")
@@ -448,7 +446,6 @@ def test_a_study_on_cached_states_gives_a_stock_classifier_and_the_analyses(cli,
 
 
 @pytest.mark.usefixtures("store", "no_page")
-@pytest.mark.slow
 def test_a_study_on_cached_states_resumes_to_the_same_runs_and_never_reads_test_labels(
     cli, skewed, tmp_path
 ):
